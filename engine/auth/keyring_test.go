@@ -1,0 +1,71 @@
+package auth_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"crewmemory.dev/warm-operator/engine/auth"
+)
+
+var token = auth.NewToken("k1")
+
+func entry(extra string) string {
+	return fmt.Sprintf(`{"id": "k1", "hash": %q, "tenants": ["acme"], "scopes": ["read"]%s}`, auth.Hash(token), extra)
+}
+
+func file(entries ...string) string { return `{"keys": [` + strings.Join(entries, ",") + `]}` }
+
+func TestAuthenticate(t *testing.T) {
+	upperCaseHash := fmt.Sprintf(`, "hash": "sha256:%s"`, strings.ToUpper(strings.TrimPrefix(auth.Hash(token), "sha256:")))
+	for name, c := range map[string]struct {
+		file, token string
+		want        bool
+	}{
+		"its token":        {file(entry("")), token, true},
+		"saved on Windows": {"\ufeff" + file(entry(upperCaseHash)) + "\r\n", token, true},
+		"another secret":   {file(entry("")), auth.NewToken("k1"), false},
+		"its hash":         {file(entry("")), auth.Hash(token), false},
+		"no token":         {file(entry("")), "", false},
+		"no keys":          {file(), token, false},
+		"disabled":         {file(entry(`, "disabled": true`)), token, false},
+		"first second":     {file(entry(`, "not_before": 100, "expires_at": 101`)), token, true},
+		"not yet valid":    {file(entry(`, "not_before": 101`)), token, false},
+		"expired":          {file(entry(`, "expires_at": 100`)), token, false},
+		"expired at zero":  {file(entry(`, "expires_at": 0`)), token, false},
+	} {
+		ring := auth.NewKeyring("")
+		if err := ring.Load([]byte(c.file)); err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		if _, got := ring.Authenticate(c.token, time.Unix(100, 0)); got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestABadFileNamesItsFaultAndKeepsTheOldKeys(t *testing.T) {
+	ring, good := auth.NewKeyring(""), file(entry(""))
+	if err := ring.Load([]byte(good)); err != nil {
+		t.Fatal(err)
+	}
+	for content, want := range map[string]string{
+		``:                                       "not UTF-8 JSON",
+		`{}`:                                     "exactly one object",
+		good + good:                              "exactly one object",
+		file(entry(""), entry("")):               "used twice",
+		file(entry(`, "expires": 1`)):            `unknown field "expires"`,
+		file(entry(`, "id": "a.b"`)):             "id must be",
+		file(entry(`, "hash": "` + token + `"`)): "hash must be",
+		file(entry(`, "tenants": ["*", "a"]`)):   "tenants must be",
+		file(entry(`, "scopes": ["sideways"]`)):  "scopes must list",
+	} {
+		if err := ring.Load([]byte(content)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), token) {
+			t.Errorf("got %v, want %q and no token", err, want)
+		}
+		if _, ok := ring.Authenticate(token, time.Now()); !ok || ring.Digest() != auth.Hash(good) {
+			t.Fatalf("the old keys were dropped for %s", content)
+		}
+	}
+}

@@ -1,0 +1,108 @@
+// Package client is the Go client of warm-server.
+package client
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+// Config says where a server is and who is calling.
+type Config struct {
+	URL    string
+	APIKey string
+	// Tenant may be empty if the key has just one.
+	Tenant string
+	// CACert, in PEM, replaces the system's roots.
+	CACert []byte
+	// Dial, if set, makes the connections. The certificate is still checked against URL.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// Client calls one server. A refused call returns a *wire.Problem.
+type Client struct {
+	config Config
+	http   *http.Client
+}
+
+// New returns a client, which must be closed.
+func New(config Config) (*Client, error) {
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
+	if len(config.CACert) > 0 {
+		tlsConfig.RootCAs = x509.NewCertPool()
+		if !tlsConfig.RootCAs.AppendCertsFromPEM(config.CACert) {
+			return nil, errors.New("the CA certificate is not PEM")
+		}
+	}
+	transport := &http.Transport{TLSClientConfig: tlsConfig, DialContext: config.Dial}
+	return &Client{config: config, http: &http.Client{Transport: transport}}, nil
+}
+
+// Close drops the connections that the client has kept.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// Info describes the server. It succeeds only if the key is accepted for the tenant.
+func (c *Client) Info(ctx context.Context) (wire.Info, error) {
+	return send[wire.Info](ctx, c, http.MethodGet, "/api/v1/info", nil)
+}
+
+// Put adds or replaces all of the documents or none.
+func (c *Client) Put(ctx context.Context, documents ...wire.Document) error {
+	_, err := send[wire.Added](ctx, c, http.MethodPost, "/api/v1/documents/batch", documents)
+	return err
+}
+
+// Query returns the nearest documents, best first.
+func (c *Client) Query(ctx context.Context, query wire.Query) ([]wire.Match, error) {
+	reply, err := send[wire.Matches](ctx, c, http.MethodPost, "/api/v1/query", query)
+	return reply.Matches, err
+}
+
+func send[Reply any](ctx context.Context, c *Client, method, path string, body any) (reply Reply, err error) {
+	var content []byte
+	if body != nil {
+		if content, err = json.Marshal(body); err != nil {
+			return reply, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, c.config.URL+path, bytes.NewReader(content))
+	if err != nil {
+		return reply, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Authorization", "Bearer "+c.config.APIKey)
+	if c.config.Tenant != "" {
+		request.Header.Set(wire.TenantHeader, c.config.Tenant)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return reply, err
+	}
+	defer response.Body.Close()
+	decoder := json.NewDecoder(response.Body)
+	if response.StatusCode == http.StatusOK {
+		err = decoder.Decode(&reply)
+		return reply, err
+	}
+	problem := &wire.Problem{}
+	if decoder.Decode(problem) != nil || problem.Code == "" {
+		return reply, fmt.Errorf("%s %s: %s", method, path, response.Status)
+	}
+	return reply, problem
+}
+
+// Status returns the HTTP status with which the server refused a call, or 0 for any other error.
+func Status(err error) int {
+	if problem, ok := errors.AsType[*wire.Problem](err); ok {
+		return problem.Status
+	}
+	return 0
+}

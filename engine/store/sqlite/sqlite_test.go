@@ -1,0 +1,86 @@
+package sqlite
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/storetest"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newDirectory(t *testing.T) *Directory {
+	d, err := Lock(filepath.Join(t.TempDir(), "odd ?name#%41"))
+	must(t, err)
+	t.Cleanup(func() { must(t, d.Close()) })
+	return d
+}
+
+func TestContract(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) store.Backend { return newDirectory(t) })
+}
+
+func TestOneProcessHoldsADirectory(t *testing.T) {
+	if _, err := Lock(newDirectory(t).path); !errors.Is(err, ErrLocked) {
+		t.Fatalf("got %v, want ErrLocked", err)
+	}
+}
+
+func TestBadFilesAreRefusedUntouched(t *testing.T) {
+	const userVersionLastByte = 63 // in SQLite's file header
+	vector := []float32{1.25, -7.5}
+	replace := func(old []byte) func([]byte) []byte {
+		return func(file []byte) []byte { return bytes.ReplaceAll(file, old, bytes.Repeat([]byte{'x'}, len(old))) }
+	}
+	for name, c := range map[string]struct {
+		change func(file []byte) []byte
+		class  error
+		cause  string
+	}{
+		"newer format":   {func(f []byte) []byte { f[userVersionLastByte]++; return f }, record.ErrIncompatible, "format version 2"},
+		"emptied":        {func([]byte) []byte { return nil }, record.ErrDamaged, "not a warm-server store"},
+		"cut short":      {func(f []byte) []byte { return f[:len(f)/2] }, record.ErrDamaged, "malformed"},
+		"not SQLite":     {replace([]byte("SQLite format")), record.ErrDamaged, "not a database"},
+		"changed text":   {replace([]byte("Friday")), record.ErrDamaged, "record 1 fails its checksum"},
+		"changed vector": {replace(encodeVector(vector)), record.ErrDamaged, "record 1 fails its checksum"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newDirectory(t)
+			s, err := d.Open(t.Context(), "a", storetest.Space, true)
+			must(t, err)
+			_, err = s.Commit(t.Context(), store.Batch{Puts: []record.Record{
+				{Key: record.Key{Kind: record.Document, ID: "id"}, Text: "Friday", Metadata: []byte("{}"), Vector: vector},
+			}})
+			must(t, errors.Join(err, s.Close()))
+			path := filepath.Join(d.path, "tenants", "61", "store.db")
+			file, err := os.ReadFile(path)
+			must(t, err)
+			file = c.change(file)
+			must(t, os.WriteFile(path, file, fileMode))
+
+			if s, err = d.Open(t.Context(), "a", storetest.Space, true); err == nil {
+				_, err = s.Snapshot(t.Context(), func(record.Record) error { return nil })
+				must(t, s.Close())
+			}
+			if !errors.Is(err, c.class) || !strings.Contains(err.Error(), c.cause) {
+				t.Errorf("got %v, want %v with %q", err, c.class, c.cause)
+			}
+			after, err := os.ReadFile(path)
+			must(t, err)
+			if !bytes.Equal(file, after) {
+				t.Error("the refused file was changed")
+			}
+		})
+	}
+}
