@@ -1,0 +1,27 @@
+# Targets: operator and engine. BUILDER needs Go, a shell and /etc/ssl/certs/ca-certificates.crt.
+ARG BUILDER=golang:1.26
+
+FROM --platform=$BUILDPLATFORM ${BUILDER} AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY api api
+COPY cmd cmd
+COPY controllers controllers
+COPY engine engine
+ARG TARGETOS
+ARG TARGETARCH
+RUN --mount=type=cache,target=/root/.cache/go-build \
+    CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -ldflags='-s -w' -o /out/ ./cmd/...
+
+FROM scratch AS operator
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /out/warm-operator /
+USER 65532:65532
+ENTRYPOINT ["/warm-operator"]
+
+FROM scratch AS engine
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /out/warm-server /
+USER 65532:65532
+ENTRYPOINT ["/warm-server"]

@@ -1,0 +1,7 @@
+apiVersion: v2
+name: warm-operator
+description: Durable, isolated memory for CrewAI crews
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"

@@ -1,0 +1,4 @@
+{{- /* As templates the CRDs are upgraded with the chart. Their resource policy keeps them on uninstall. */}}
+{{- range $path, $_ := .Files.Glob "generated/crewmemory.dev_*.yaml" }}
+{{ $.Files.Get $path }}
+{{- end }}

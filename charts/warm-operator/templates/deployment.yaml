@@ -1,0 +1,41 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "warm-operator.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "warm-operator.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "warm-operator.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "warm-operator.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "warm-operator.name" . }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- if $value }}
+      {{ $key }}: {{- toYaml $value | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ include "warm-operator.image" (list .Values.image .Chart) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - {{ print "--engine-image=" (include "warm-operator.image" (list .Values.engine.image .Chart)) | quote }}
+          ports:
+            - {name: health, containerPort: 8081}
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}

@@ -1,0 +1,38 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: warm-operator
+  labels:
+    app.kubernetes.io/name: warm-operator
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: warm-operator
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: warm-operator
+    spec:
+      serviceAccountName: warm-operator
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: warm-operator:0.1.0
+          args:
+            - --engine-image=warm-server:0.1.0
+          ports:
+            - {name: health, containerPort: 8081}
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 50m, memory: 64Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}

@@ -1,0 +1,103 @@
+// Package resources builds the objects that the operator manages. Its functions are pure.
+//
+// Nothing is copied from a resource's own labels or annotations: a GitOps tool that found
+// its tracking label on a retained object would prune it.
+package resources
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	metaapply "k8s.io/client-go/applyconfigurations/meta/v1"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+)
+
+// The labels by which the operator knows its own objects.
+const (
+	LabelManagedBy  = "app.kubernetes.io/managed-by"
+	LabelComponent  = "app.kubernetes.io/component"
+	LabelCrewMemory = "crewmemory.dev/crew-memory"
+	LabelTenant     = "crewmemory.dev/tenant"
+)
+
+// Manager is the value of LabelManagedBy, and the operator's field manager.
+const Manager = "warm-operator"
+
+// Port is where the engine and its Service listen.
+const Port = 8443
+
+// Identity says which object fills a role, and how to tell it from a stranger of the same name.
+type Identity struct {
+	types.NamespacedName
+	Labels labels.Set
+	// Owner is the resource that the object is for.
+	Owner metav1.Object
+}
+
+// Matches reports whether object fills the role. Labels are enough, as a retained or
+// restored object has no owner reference.
+func (id Identity) Matches(object metav1.Object) bool {
+	return metav1.IsControlledBy(object, id.Owner) || id.Labels.AsSelector().Matches(labels.Set(object.GetLabels()))
+}
+
+func crewChild(crew *v1alpha1.CrewMemory, suffix, component string) Identity {
+	return Identity{
+		NamespacedName: types.NamespacedName{Namespace: crew.Namespace, Name: crew.Name + suffix},
+		Labels:         labels.Set{LabelManagedBy: Manager, LabelCrewMemory: crew.Name, LabelComponent: component},
+		Owner:          crew,
+	}
+}
+
+// EngineID identifies the Deployment, the Service and the claim. Its labels select the pods.
+func EngineID(crew *v1alpha1.CrewMemory) Identity { return crewChild(crew, "-warm", "engine") }
+
+// AuthorityID identifies the Secret of the CA.
+func AuthorityID(crew *v1alpha1.CrewMemory) Identity { return crewChild(crew, "-warm-ca", "ca") }
+
+// CertificateID identifies the Secret of the serving certificate.
+func CertificateID(crew *v1alpha1.CrewMemory) Identity { return crewChild(crew, "-warm-tls", "tls") }
+
+// KeysID identifies the Secret of the keys file.
+func KeysID(crew *v1alpha1.CrewMemory) Identity { return crewChild(crew, "-warm-keys", "keys") }
+
+// OperatorKeyID identifies the Secret of the key with which the operator calls the engine.
+func OperatorKeyID(crew *v1alpha1.CrewMemory) Identity {
+	return crewChild(crew, "-warm-operator", "operator-key")
+}
+
+// TenantSecretID identifies the Secret that a tenant's crews read.
+func TenantSecretID(tenant *v1alpha1.MemoryTenant) Identity {
+	return Identity{
+		NamespacedName: types.NamespacedName{Namespace: tenant.Namespace, Name: tenant.SecretName()},
+		Labels: labels.Set{
+			LabelManagedBy: Manager, LabelCrewMemory: tenant.Spec.CrewMemoryRef.Name,
+			LabelComponent: "tenant", LabelTenant: tenant.Name,
+		},
+		Owner: tenant,
+	}
+}
+
+// Hosts lists the Service's names. None has the cluster's domain, which differs among clusters.
+func Hosts(crew *v1alpha1.CrewMemory) []string {
+	name := EngineID(crew).Name
+	return []string{name + "." + crew.Namespace + ".svc", name + "." + crew.Namespace, name}
+}
+
+// Address is the Service's host and port.
+func Address(crew *v1alpha1.CrewMemory) string { return fmt.Sprintf("%s:%d", Hosts(crew)[0], Port) }
+
+// URL is where crews reach the engine.
+func URL(crew *v1alpha1.CrewMemory) string { return "https://" + Address(crew) }
+
+func (id Identity) ownerReference() *metaapply.OwnerReferenceApplyConfiguration {
+	kind := "CrewMemory"
+	if _, isTenant := id.Owner.(*v1alpha1.MemoryTenant); isTenant {
+		kind = "MemoryTenant"
+	}
+	return metaapply.OwnerReference().
+		WithAPIVersion(v1alpha1.GroupVersion.String()).WithKind(kind).
+		WithName(id.Owner.GetName()).WithUID(id.Owner.GetUID()).WithController(true)
+}
