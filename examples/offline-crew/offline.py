@@ -1,0 +1,55 @@
+"""An LLM and an embedder that need no key and no network."""
+
+from __future__ import annotations
+
+import json
+import re
+import zlib
+from typing import Any
+
+import numpy as np
+from crewai import BaseLLM
+from crewai.rag.core.types import Documents, Embeddings
+from crewai.rag.embeddings.providers.custom.embedding_callable import CustomEmbeddingFunction
+from pydantic import Field
+
+DIMENSION = 384
+FACT_MARK = "Remember this: "
+
+
+class WordEmbedder(CustomEmbeddingFunction):
+    """Counts words by their hash, so texts that share words are near each other."""
+
+    def __call__(self, input: Documents) -> Embeddings:
+        vectors = np.zeros((len(input), DIMENSION), dtype=np.float32)
+        for vector, text in zip(vectors, input, strict=True):
+            for word in re.findall(r"\w+", text.lower()):
+                vector[zlib.crc32(word.encode()) % DIMENSION] += 1
+        return list(vectors)
+
+
+EMBEDDER: Any = {"provider": "custom", "config": {"embedding_callable": WordEmbedder}}
+
+
+class ScriptedLLM(BaseLLM):
+    """Answers by the kind of prompt, and knows nothing that the prompt does not say."""
+
+    model: str = "scripted"
+    task_prompts: list[str] = Field(default_factory=list)
+
+    def call(self, messages: Any, *args: Any, **kwargs: Any) -> str:
+        prompt = messages if isinstance(messages, str) else "\n".join(m["content"] for m in messages)
+        if prompt.startswith("You extract discrete"):
+            return json.dumps({"memories": re.findall(f"{FACT_MARK}(.+)", prompt)[:1]})
+        if prompt.startswith("You analyze content"):
+            return json.dumps({"suggested_scope": "/facts", "categories": ["fact"], "importance": 0.8})
+        if prompt.startswith("You are comparing"):
+            return json.dumps({"actions": [], "insert_new": True})
+        if prompt.startswith("You analyze a query"):
+            return json.dumps({"keywords": [], "suggested_scopes": [], "complexity": "simple"})
+        self.task_prompts.append(messages[-1]["content"])
+        return "Final Answer: Done."
+
+    def get_input_tokens_count(self, messages: Any, *args: Any, **kwargs: Any) -> int:
+        """Without a count of its own, CrewAI warns at every call."""
+        return len(str(messages).split())
