@@ -23,7 +23,7 @@ const (
 	Admin Scope = "admin"
 )
 
-// AllTenants, alone in a key's tenants, opens every tenant to it.
+// AllTenants opens every tenant to a key that lists it alone.
 const AllTenants = "*"
 
 var (

@@ -1,0 +1,65 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help demo test test-go test-python e2e lint generate lock build images
+
+VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
+# A prefix for the images' names, with its final slash.
+REGISTRY ?=
+CONTAINER_TOOL ?= $(if $(shell docker info >/dev/null 2>&1 && echo yes),docker,buildah)
+BUILD_FLAGS ?=
+
+export CGO_ENABLED := 0
+
+# The assignment is a command of its own so that a missing tool stops the recipe.
+tool = path=$$(hack/tool $(1)); "$$path"
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' Makefile
+
+demo: ## Show a crew's memory outliving its pod, in a throwaway cluster (KEEP=1 keeps it)
+	@hack/demo
+
+test: test-go test-python ## Run the Go and Python tests
+
+test-go:
+	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 ./...
+	go test -count=1 -tags purego ./engine/vector
+
+test-python: .venv/ready
+	.venv/bin/pytest python
+
+e2e: ## Run the end-to-end tests in a throwaway cluster (KEEP=1 keeps it)
+	hack/e2e
+
+lint: .venv/ready ## Run the linters, and check that generated files are current
+	$(call tool,golangci-lint) run
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy --strict python/src examples
+	$(call tool,shellcheck) --external-sources .ci/run hack/*
+	$(call tool,helm) lint --strict charts/warm-operator
+	hack/generate --check
+	go mod tidy -diff
+	GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/warm-server
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/warm-server
+
+generate: ## Write the generated code, CRDs and RBAC
+	hack/generate
+
+lock: ## Pin the newest Python packages for the tests
+	$(call tool,uv) --directory python pip compile --quiet --upgrade --universal --python-version 3.10 \
+		--no-header --no-annotate --group dev pyproject.toml --output-file requirements.txt
+
+build: ## Build both programs into bin/
+	go build -o bin/ ./cmd/...
+
+images: ## Build both images from the Dockerfile
+	$(CONTAINER_TOOL) build $(BUILD_FLAGS) --target operator --tag $(REGISTRY)warm-operator:$(VERSION) .
+	$(CONTAINER_TOOL) build $(BUILD_FLAGS) --target engine --tag $(REGISTRY)warm-server:$(VERSION) .
+
+.venv/ready: python/requirements.txt python/pyproject.toml
+	$(call tool,uv) venv --quiet --clear --python '>=3.10,<3.14' .venv
+	$(call tool,uv) pip install --quiet --python .venv --requirement python/requirements.txt --editable python
+	touch $@

@@ -1,0 +1,125 @@
+package controllers
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/resources"
+	"crewmemory.dev/warm-operator/engine/auth"
+	engineclient "crewmemory.dev/warm-operator/engine/client"
+	"crewmemory.dev/warm-operator/test/enginetest"
+	"crewmemory.dev/warm-operator/test/kubetest"
+)
+
+func TestTheSecretDescribesTheEngineWhichGetsOnlyAHash(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	serve(n, v1alpha1.CrewMemorySpec{Embedder: &v1alpha1.Embedder{Provider: "openai", Model: "text-embedding-3-large"}})
+	awaitArg(n, "--input-dim=3072")
+	awaitArg(n, "--max-top-k=100")
+	got := map[string]string{}
+	for name, value := range kubetest.Get[corev1.Secret](n, "acme-memory").Data {
+		got[name] = string(value)
+	}
+	token := got["WARM_API_KEY"]
+	if diff := cmp.Diff(map[string]string{
+		"WARM_URL": "https://research-warm." + n.Name + ".svc:8443", "WARM_TENANT_ID": "acme", "WARM_API_KEY": token,
+		"WARM_INPUT_DIM": "3072", "WARM_MAX_FETCH": "100",
+		"WARM_EMBEDDER_PROVIDER": "openai", "WARM_EMBEDDER_MODEL": "text-embedding-3-large",
+		"WARM_CA_CERT": string(kubetest.Get[corev1.Secret](n, "research-warm-ca").Data["tls.crt"]),
+	}, got); diff != "" {
+		t.Error(diff)
+	}
+	if keys := string(kubetest.Get[corev1.Secret](n, "research-warm-keys").Data["keys.json"]); !strings.Contains(keys, auth.Hash(token)) || strings.Contains(keys, token) {
+		t.Errorf("the keys file is %s", keys)
+	}
+}
+
+func TestATenantIsReadyOnlyOnceEveryPodAndTheServiceTakeItsKey(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	crew, _, stalePod := serve(n, threeDimensions)
+	late := n.Tenant("late", crew.Name)
+	n.Await(late, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
+
+	freshPod := startPod(n, crew)
+	freshPod.followAnnotation(func() error { return freshPod.try(n.Binding(late)) })
+	if result, err := (memoryTenantReconciler{operator}).Reconcile(t.Context(), request(n.Name, late.Name)); err != nil || result.IsZero() {
+		t.Fatalf("with one pod behind: got %v, %v; want a retry", result, err)
+	}
+	n.Await(late, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
+
+	routes.Delete(resources.Address(crew))
+	stalePod.refreshMounts()
+	expectMessage(t, n.Await(late, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineUnreachable), resources.Address(crew))
+	routes.Store(resources.Address(crew), stalePod.engine.Address)
+	n.AwaitReady(late)
+	n.Must(stalePod.try(n.Binding(late)))
+}
+
+func TestATenantWaitsForItsCrewMemory(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	early := n.Tenant("early", "research")
+	expectMessage(t, n.Await(early, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound), "CrewMemory research does not exist")
+	_, _, pod := serve(n, threeDimensions)
+	pod.followAnnotation(func() error { return pod.try(n.Binding(early)) })
+	n.AwaitReady(early)
+}
+
+func TestADeletedTenantsKeyDiesAndItsNamesakeGetsANewOne(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	crew, tenant, pod := serve(n, threeDimensions)
+	old := n.Binding(tenant)
+	oldKeyIsRefused := func() error {
+		if err := pod.try(old); engineclient.Status(err) != http.StatusUnauthorized {
+			return fmt.Errorf("the old key gets %w", err)
+		}
+		return nil
+	}
+	// envtest collects no garbage, so the old Secret stays, as it would for a moment in a cluster.
+	n.Must(n.Client.Delete(t.Context(), tenant))
+	pod.followAnnotation(oldKeyIsRefused)
+	tenant = n.Tenant(tenant.Name, crew.Name)
+	pod.followAnnotation(func() error { return pod.try(n.Binding(tenant)) })
+	n.Must(oldKeyIsRefused())
+}
+
+func TestAKeySurvivesTheLossOfItsSecretsLabels(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	_, tenant, _ := serve(n, threeDimensions)
+	before := n.Binding(tenant).APIKey
+	n.Must(n.Patch(kubetest.Get[corev1.Secret](n, "acme-memory"), `{"metadata": {"labels": null}}`))
+	enginetest.Eventually(t, func() error {
+		if labels := kubetest.Get[corev1.Secret](n, "acme-memory").Labels; labels[resources.LabelTenant] != "acme" {
+			return fmt.Errorf("the labels are %v", labels)
+		}
+		return nil
+	})
+	if n.Binding(tenant).APIKey != before {
+		t.Error("the key was replaced")
+	}
+}
+
+func TestATenantCannotTakeOverAnotherSecret(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	crew, acme, _ := serve(n, threeDimensions)
+	n.Must(n.Client.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "database"}}))
+	for _, name := range []string{"database", "acme-memory", "research-warm-ca"} {
+		before := kubetest.Get[corev1.Secret](n, name)
+		greedy := &v1alpha1.MemoryTenant{
+			ObjectMeta: metav1.ObjectMeta{GenerateName: "greedy-"},
+			Spec:       v1alpha1.MemoryTenantSpec{CrewMemoryRef: v1alpha1.CrewMemoryRef{Name: crew.Name}, SecretName: name},
+		}
+		n.Must(n.Client.Create(t.Context(), greedy))
+		expectMessage(t, n.Await(greedy, v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "Secret "+name)
+		if kubetest.Get[corev1.Secret](n, name).ResourceVersion != before.ResourceVersion {
+			t.Errorf("Secret %s was changed", name)
+		}
+	}
+	n.AwaitReady(crew, acme)
+}
