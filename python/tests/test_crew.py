@@ -24,7 +24,7 @@ def server(start_server):
 
 @pytest.fixture(autouse=True)
 def uninstall(monkeypatch):
-    monkeypatch.setattr(Memory, "model_post_init", Memory.model_post_init)
+    monkeypatch.setattr(Memory, "__init__", Memory.__init__)
     yield
     set_memory_storage_factory(None)
 
@@ -127,6 +127,25 @@ def test_an_embedder_that_does_not_fit_raises_before_any_work(plane, options, gi
         learning_crew(**options)
 
 
+def test_a_subclass_defined_before_install_is_checked_too(plane):
+    class Custom(Memory):
+        pass
+
+    install(plane.new_tenant())
+    with pytest.raises(WarmError, match="gives 384 dimensions"):
+        Custom(embedder=offline.WordEmbedder())
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # from CrewAI's own copy
+def test_a_copy_of_an_agent_keeps_the_tenant_and_the_embedder(server, embedding_requests):
+    config = replace(server.new_tenant(), embedder_provider="openai", embedder_model="text-embedding-3-small")
+    install(config)
+    agent = Agent(role="A", goal="B", backstory="C", memory=True, llm=offline.ScriptedLLM(model="scripted"))
+    memory = agent.copy().memory
+    assert (memory._storage.config.tenant_id, memory.embedder) == (config.tenant_id, agent.memory.embedder)
+    assert memory.embedder["config"]["model_name"] == "text-embedding-3-small"
+
+
 def test_install_spares_flows_with_no_embedder_and_stores_chosen_by_path(plane, tmp_path):
     class Plain(Flow):
         pass
@@ -138,7 +157,7 @@ def test_install_spares_flows_with_no_embedder_and_stores_chosen_by_path(plane, 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"api_key": "wrong"}, "401"), ({"input_dim": 3}, r"input_dim is 3, but .* takes 2 dimensions")],
+    [({"api_key": "wrong"}, "401"), ({"input_dim": 3}, "input_dim is 3, but the server has 2")],
 )
 def test_install_checks_the_server_at_once(plane, change, cause):
     with pytest.raises(WarmError, match=cause):

@@ -153,12 +153,13 @@ def test_a_record_with_no_embedding_is_kept_out_of_search(storage):
     assert (storage.get_record("blank").embedding, found(storage)) == (None, [])
 
 
-def test_a_wrong_dimension_names_both_and_saves_nothing(storage):
+def test_a_wrong_dimension_names_both_and_saves_nothing(storage, caplog):
     with pytest.raises(
         EmbeddingDimensionMismatchError, match="gives 3 dimensions, but the server takes 2"
     ) as raised:
         storage.save([record("good"), record("bad", embedding=[1.0, 2.0, 3.0])])
     assert isinstance(raised.value, WarmError)
+    assert str(raised.value) in caplog.text
     assert storage.count() == 0
 
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from warm_crewai._config import WarmConfig
-from warm_crewai._errors import DimensionError, WarmError
+from warm_crewai._errors import DimensionError, WarmError, logged
 from warm_crewai._transport import Transport, encode
 
 Filter = dict[str, Any]
@@ -54,10 +54,8 @@ class Collection:
         """The server's limits. Asking proves that it answers and accepts the key."""
         info = self._transport.request("GET", "/api/v1/info")
         if self._config.input_dim not in (None, info["input_dim"]):
-            raise WarmError(
-                f"input_dim is {self._config.input_dim}, but the server at {self._config.url} "
-                f"takes {info['input_dim']} dimensions"
-            )
+            mismatch = f"input_dim is {self._config.input_dim}, but the server has {info['input_dim']}"
+            raise logged(WarmError(mismatch))
         return Limits(info["input_dim"], min(info["max_top_k"], self._config.max_fetch))
 
     def put(self, documents: Sequence[Document]) -> None:
@@ -122,7 +120,7 @@ class Collection:
 
     def _checked(self, vector: Sequence[float]) -> list[float]:
         if len(vector) != self.limits.dimension:
-            raise DimensionError(self.limits.dimension, len(vector))
+            raise logged(DimensionError(self.limits.dimension, len(vector)))
         return [float(x) for x in vector]
 
     def _wire_id(self, record_id: str) -> str:

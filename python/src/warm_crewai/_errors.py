@@ -1,5 +1,7 @@
 """The errors that the package raises."""
 
+import logging
+
 from crewai.memory.storage.backend import EmbeddingDimensionMismatchError
 
 
@@ -25,3 +27,9 @@ class DimensionError(WarmError, EmbeddingDimensionMismatchError):
         )
         self.stored_dim = stored_dim
         self.new_dim = new_dim
+
+
+def logged(error: WarmError) -> WarmError:
+    """Log an error on its way up: CrewAI hides a failed save, and shows a failed search as no memories."""
+    logging.getLogger("warm_crewai").error("%s", error)
+    return error

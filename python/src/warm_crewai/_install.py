@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import closing
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 from crewai.memory.storage.factory import set_memory_storage_factory
@@ -21,7 +22,7 @@ _CHECK_SECONDS = 5.0
 # Where a provider does not call its model setting "model_name". ONNX has a single model.
 _MODEL_SETTING = {"voyageai": "model", "watsonx": "model_id", "onnx": None}
 
-_crewai_post_init = Memory.model_post_init
+_crewai_init = Memory.__init__
 
 
 def install(config: WarmConfig | None = None) -> None:
@@ -37,12 +38,14 @@ def install(config: WarmConfig | None = None) -> None:
         checked = replace(config, input_dim=check.input_dim)
     # A Memory that names a path or another backend has asked for a store of its own.
     set_memory_storage_factory(lambda spec: WarmMemoryStorage(checked) if spec == _DEFAULT_SPEC else None)
-    # The factory is not told the embedder, and this is the first place that has both.
-    Memory.model_post_init = _post_init  # type: ignore[method-assign,assignment]
+    # The factory is not told the embedder. model_post_init would be a narrower hook, but pydantic
+    # copies that into each subclass, so one defined before this call would go unchecked.
+    Memory.__init__ = _init  # type: ignore[method-assign,assignment]
 
 
-def _post_init(memory: Memory, context: Any) -> None:
-    _crewai_post_init(memory, context)
+@wraps(_crewai_init)
+def _init(memory: Memory, /, **fields: Any) -> None:
+    _crewai_init(memory, **fields)
     if isinstance(memory.storage, str) and isinstance(memory._storage, WarmMemoryStorage):
         _fit_embedder(memory, memory._storage.config)
 
@@ -59,7 +62,8 @@ def _fit_embedder(memory: Memory, config: WarmConfig) -> None:
         if config.input_dim != _DEFAULT_EMBEDDER_DIM:
             raise WarmError(
                 f"CrewAI's default embedder gives {_DEFAULT_EMBEDDER_DIM} dimensions, but the server takes "
-                f"{config.input_dim}; pass the embedder that the CrewMemory was made for"
+                f"{config.input_dim}; pass the embedder that the CrewMemory was made for, as in "
+                "Crew(embedder=...) or Agent(memory=Memory(embedder=...))"
             )
         return
     dimension = len(embed_text(memory._embedder, "dimension check"))

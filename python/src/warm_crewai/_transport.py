@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import ssl
 import threading
 import time
@@ -12,9 +11,7 @@ from typing import Any
 import httpx
 
 from warm_crewai._config import WarmConfig
-from warm_crewai._errors import WarmError
-
-logger = logging.getLogger("warm_crewai")
+from warm_crewai._errors import WarmError, logged
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 2.0
@@ -24,7 +21,7 @@ def encode(value: object) -> bytes:
     try:
         return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
     except (TypeError, ValueError) as error:
-        raise WarmError(f"cannot send this as JSON: {error}") from None
+        raise logged(WarmError(f"cannot send this as JSON: {error}")) from None
 
 
 class Transport:
@@ -49,8 +46,7 @@ class Transport:
         try:
             return _read(self._send_until_answered(method, path, body))
         except WarmError as error:
-            # CrewAI hides a failed save, and shows a failed search as "no memories".
-            logger.error("%s %s failed: %s", method, path, error)
+            logged(error)
             raise
 
     def _send_until_answered(self, method: str, path: str, body: bytes | None) -> httpx.Response:
