@@ -116,6 +116,8 @@ func TestAnyIDCanBeDeletedByPath(t *testing.T) {
 		a.gives("DELETE /api/v1/documents/"+url.PathEscape(id), "", `{"deleted":true}`)
 		a.refuses("DELETE /api/v1/documents/"+url.PathEscape(id), "", 404, "not_found", "no such document")
 	}
+	a.gives("POST /api/v1/documents", `{"id": "half/escaped|", "vector": [1, 0]}`, `{"added":1}`)
+	a.gives("DELETE /api/v1/documents/half%2Fescaped|", "", `{"deleted":true}`)
 }
 
 func TestListingAndDeleting(t *testing.T) {

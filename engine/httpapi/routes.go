@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"net/http"
@@ -46,7 +47,8 @@ var openAPIDocument []byte
 // findRoute returns the request's route and sets its path values, or else returns the
 // methods that its path allows. http.ServeMux would not do: it redirects ids like "..".
 func findRoute(r *http.Request) (found *route, allowed []string) {
-	segments := strings.Split(r.URL.EscapedPath(), "/")
+	// EscapedPath alone would turn %2F back into a slash in a path that is not fully escaped.
+	segments := strings.Split(cmp.Or(r.URL.RawPath, r.URL.EscapedPath()), "/")
 	for i := range routes {
 		values, matches := routes[i].match(segments)
 		if !matches {

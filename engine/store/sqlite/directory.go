@@ -23,10 +23,9 @@ import (
 // ErrLocked means that another process has the data directory.
 var ErrLocked = errors.New("another process holds the lock")
 
-// Group access lets a pod that runs as another user, with the same fsGroup, take the volume over.
 const (
-	directoryMode = 0o770
-	fileMode      = 0o660
+	directoryMode = 0o700
+	fileMode      = 0o600
 )
 
 // Directory is a locked data directory. It implements store.Backend.

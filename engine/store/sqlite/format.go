@@ -60,7 +60,7 @@ CREATE TABLE deletions (
 `
 
 func initialise(ctx context.Context, path string, space store.Space) (err error) {
-	db, err := connect(path)
+	db, err := connect(path, "rw")
 	if err != nil {
 		return err
 	}

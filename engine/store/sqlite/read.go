@@ -23,7 +23,7 @@ var readOnly = &sql.TxOptions{ReadOnly: true}
 func (s *fileStore) Version(ctx context.Context) (store.Version, error) {
 	var version store.Version
 	err := s.db.QueryRowContext(ctx, selectVersion).Scan(&version)
-	return version, classify(err)
+	return version, classify(ctx, err)
 }
 
 func (s *fileStore) Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error) {

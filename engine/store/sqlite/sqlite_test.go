@@ -37,6 +37,30 @@ func TestOneProcessHoldsADirectory(t *testing.T) {
 	}
 }
 
+func TestARefusedStoreKeepsTheLogThatACrashLeft(t *testing.T) {
+	live, crashed := newDirectory(t), newDirectory(t)
+	s, err := live.Open(t.Context(), "a", storetest.Space, true)
+	must(t, err)
+	_, err = s.Commit(t.Context(), store.Batch{Puts: []record.Record{{Key: record.Key{Kind: record.Note, ID: "id"}, Metadata: []byte("{}")}}})
+	must(t, err)
+	must(t, os.CopyFS(filepath.Join(crashed.path, "tenants"), os.DirFS(filepath.Join(live.path, "tenants"))))
+	must(t, s.Close())
+	files := func() []byte {
+		path := filepath.Join(crashed.path, "tenants", "61", "store.db")
+		file, fileErr := os.ReadFile(path)
+		log, logErr := os.ReadFile(path + "-wal")
+		must(t, errors.Join(fileErr, logErr))
+		return append(file, log...)
+	}
+	before := files()
+	if _, err := crashed.Open(t.Context(), "a", store.Space{Dimension: 9}, true); !errors.Is(err, record.ErrIncompatible) {
+		t.Fatalf("got %v, want ErrIncompatible", err)
+	}
+	if !bytes.Equal(before, files()) {
+		t.Error("the refused store was changed")
+	}
+}
+
 func TestBadFilesAreRefusedUntouched(t *testing.T) {
 	const userVersionLastByte = 63 // in SQLite's file header
 	vector := []float32{1.25, -7.5}

@@ -25,9 +25,10 @@ type fileStore struct {
 	writer sync.Mutex
 }
 
-func connect(path string) (*sql.DB, error) {
+// connect opens an existing file, in the mode "ro" or "rw".
+func connect(path, mode string) (*sql.DB, error) {
 	options := url.Values{
-		"mode":    {"rw"},
+		"mode":    {mode},
 		"_txlock": {"immediate"},
 		// fullfsync is what makes a sync reach the disk on macOS. A pod has no
 		// writable directory for temporary files.
@@ -43,13 +44,18 @@ func connect(path string) (*sql.DB, error) {
 }
 
 func open(ctx context.Context, path string, space store.Space) (store.Store, error) {
-	db, err := connect(path)
+	// Read-only first, because closing a writable connection moves the log into the file.
+	reader, err := connect(path, "ro")
 	if err != nil {
 		return nil, err
 	}
-	id, err := identify(ctx, db, space)
+	id, err := identify(ctx, reader, space)
+	if err := errors.Join(classify(ctx, err), reader.Close()); err != nil {
+		return nil, err
+	}
+	db, err := connect(path, "rw")
 	if err != nil {
-		return nil, errors.Join(classify(err), db.Close())
+		return nil, err
 	}
 	return &fileStore{id: id, db: db}, nil
 }
@@ -62,16 +68,19 @@ func (s *fileStore) Close() error { return s.db.Close() }
 func (s *fileStore) transact(ctx context.Context, options *sql.TxOptions, work func(*sql.Tx) error) error {
 	tx, err := s.db.BeginTx(ctx, options)
 	if err != nil {
-		return classify(err)
+		return classify(ctx, err)
 	}
 	defer func() { _ = tx.Rollback() }() // fails only when the transaction has already ended
 	if err := work(tx); err != nil {
-		return classify(err)
+		return classify(ctx, err)
 	}
-	return classify(tx.Commit())
+	return classify(ctx, tx.Commit())
 }
 
-func classify(err error) error {
+func classify(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err() // database/sql reports a cancelled transaction in several ways
+	}
 	if cause, ok := errors.AsType[*driver.Error](err); ok {
 		const primaryCode = 0xff
 		switch cause.Code() & primaryCode {
