@@ -35,8 +35,8 @@ func (c cluster) find(ctx context.Context, id resources.Identity, into client.Ob
 	case err != nil:
 		return fmt.Errorf("read %s %s: %w", kindOf(into), id.Name, err)
 	case !id.Matches(into):
-		return stalled(v1alpha1.ReasonNameTaken, "%s %s exists and does not belong to this resource; remove it, or use another name",
-			kindOf(into), id.Name)
+		return stalled(v1alpha1.ReasonNameTaken, "%s %s exists, but was not made for this resource; use another name or, "+
+			"if it is this resource's after all, give it back the labels %s", kindOf(into), id.Name, id.Labels)
 	}
 	return nil
 }

@@ -64,13 +64,23 @@ func (r crewMemoryReconciler) Reconcile(ctx context.Context, req ctrl.Request) (
 	before := crew.DeepCopy()
 	crew.Status.URL, crew.Status.InputDim = resources.URL(crew), crew.Spec.Dimension()
 	p := &crewPass{cluster: r.cluster, crew: crew}
-	// Keys come first, so that no other fault can keep a revoked one alive.
-	err := runSteps(ctx, p.applyKeys, p.applyCertificates, p.claimVolume, p.applyService, p.applyDeployment,
-		p.awaitKeys, p.awaitRollout, p.growVolume)
+	err := p.run(ctx)
 	return r.report(ctx, outcome{
 		before: before, after: crew, status: &crew.Status.Status, err: err,
 		reason: v1alpha1.ReasonServing, message: "the engine is serving",
 	})
+}
+
+func (p *crewPass) run(ctx context.Context) error {
+	if err := runSteps(ctx, p.applyKeys, p.applyCertificates); err != nil {
+		return err
+	}
+	workloadErr := runSteps(ctx, p.claimVolume, p.applyService, p.applyDeployment)
+	// A running pod is given its keys whatever else is wrong, or a revoked one would stay alive.
+	if err := cmp.Or(workloadErr, p.awaitKeys(ctx)); err != nil {
+		return err
+	}
+	return runSteps(ctx, p.checkClaimStays, p.awaitRollout, p.growVolume)
 }
 
 func runSteps(ctx context.Context, steps ...func(context.Context) error) error {
@@ -146,7 +156,7 @@ func (p *crewPass) awaitRollout(ctx context.Context) error {
 	}
 	for _, pod := range pods {
 		if cause := obstacle(pod); cause != "" {
-			return waiting(v1alpha1.ReasonEngineStarting, "pod %s is not running: %s", pod.Name, cause)
+			return waiting(v1alpha1.ReasonEngineStarting, "pod %s is not running%s: %s", pod.Name, p.describeUnboundClaim(), cause)
 		}
 	}
 	return waiting(v1alpha1.ReasonEngineStarting, "waiting for the pod of Deployment %s", resources.EngineID(p.crew).Name)

@@ -43,7 +43,10 @@ func awaitArg(n kubetest.Namespace, arg string) {
 func TestAConvergedPassWritesNothingEvenInANewerOperator(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	crew, tenant, _ := serve(n, v1alpha1.CrewMemorySpec{
-		InputDim: 3, Resources: &v1alpha1.Resources{Limits: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1024Mi")}},
+		InputDim: 3, Resources: &v1alpha1.Resources{Limits: corev1.ResourceList{
+			// The API server rewrites both.
+			corev1.ResourceMemory: resource.MustParse("1024Mi"), corev1.ResourceCPU: resource.MustParse("0.1005"),
+		}},
 	})
 	newer := operator
 	newer.options.EngineImage = "warm-server:newer"
@@ -117,6 +120,32 @@ func TestTheVolumeGrowsOnlyIfItsClassAllows(t *testing.T) {
 	if size := kubetest.Get[corev1.PersistentVolumeClaim](n, claim.Name).Spec.Resources.Requests.Storage().String(); size != "8Gi" {
 		t.Errorf("the claim asks for %s", size)
 	}
+}
+
+func TestADeletedClaimIsReportedWhileItCanBeSaved(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	crew, _, _ := serve(n, threeDimensions)
+	n.Must(n.Client.Delete(t.Context(), kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm")))
+	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonVolumeDeleted), "to Retain now")
+}
+
+func TestARelabelledClaimStallsWithASafeRemedyAndKeysStillChange(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	crew, _, pod := serve(n, threeDimensions)
+	n.Must(n.Patch(kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm"), `{"metadata": {"labels": null}}`))
+	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "give it back the labels app.kubernetes.io/component=engine,")
+	n.Must(n.Patch(pod.object, `{"metadata": {"annotations": null}}`))
+	late := n.Tenant("late", crew.Name)
+	pod.followAnnotation(func() error { return pod.try(n.Binding(late)) })
+}
+
+func TestAnUnscheduledPodIsReportedWithItsUnboundClaim(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	crew, _, pod := serve(n, v1alpha1.CrewMemorySpec{InputDim: 3, Storage: v1alpha1.Storage{Volume: &v1alpha1.Volume{StorageClassName: new("typo")}}})
+	unscheduled := kubetest.Get[corev1.Pod](n, pod.object.Name)
+	unscheduled.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "no node fits"}}
+	n.Must(n.Client.Status().Update(t.Context(), unscheduled))
+	expectMessage(t, n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting), `storage class "typo" is not bound: no node fits`)
 }
 
 func TestAStrangersServiceIsLeftAlone(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
@@ -30,6 +31,24 @@ func (p *crewPass) claimVolume(ctx context.Context) error {
 				"or delete the claim and with it the records", wanted.Name, mismatch)
 	}
 	return nil
+}
+
+// checkClaimStays gives warning while there is time: a deleted claim lasts only as long as its pod.
+func (p *crewPass) checkClaimStays(context.Context) error {
+	if p.claim.DeletionTimestamp == nil {
+		return nil
+	}
+	return stalled(v1alpha1.ReasonVolumeDeleted,
+		"PersistentVolumeClaim %s is being deleted, and an empty one will replace it when the pod stops; "+
+			"to keep the records, set the reclaim policy of PersistentVolume %q to Retain now", p.claim.Name, p.claim.Spec.VolumeName)
+}
+
+// describeUnboundClaim names the class, which may be that of an earlier CrewMemory's spec.
+func (p *crewPass) describeUnboundClaim() string {
+	if p.claim.Status.Phase != corev1.ClaimPending {
+		return ""
+	}
+	return fmt.Sprintf(", and PersistentVolumeClaim %s of storage class %q is not bound", p.claim.Name, ptr.Deref(p.claim.Spec.StorageClassName, ""))
 }
 
 // growVolume is the last step, so that a volume that cannot grow keeps serving.

@@ -22,6 +22,7 @@ const (
 	ReasonLoadingKeys        = "LoadingKeys"
 	ReasonNameTaken          = "NameTaken"
 	ReasonVolumeMismatch     = "VolumeMismatch"
+	ReasonVolumeDeleted      = "VolumeDeleted"
 	ReasonVolumeNotGrown     = "VolumeNotGrown"
 	ReasonReconcileFailed    = "ReconcileFailed"
 )

@@ -130,10 +130,20 @@ func requirements(wanted *v1alpha1.Resources) *coreapply.ResourceRequirementsApp
 		})
 	}
 	if len(wanted.Requests) > 0 {
-		requirements.WithRequests(wanted.Requests)
+		requirements.WithRequests(asStored(wanted.Requests))
 	}
 	if len(wanted.Limits) > 0 {
-		requirements.WithLimits(wanted.Limits)
+		requirements.WithLimits(asStored(wanted.Limits))
 	}
 	return requirements
+}
+
+// asStored rounds as the API server does, or the Deployment would never equal what is wanted.
+func asStored(list corev1.ResourceList) corev1.ResourceList {
+	rounded := list.DeepCopy()
+	for name, quantity := range rounded {
+		quantity.RoundUp(resource.Milli)
+		rounded[name] = quantity
+	}
+	return rounded
 }
