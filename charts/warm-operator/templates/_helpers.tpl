@@ -15,5 +15,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{/* Takes a list: the image's values, and the chart. */}}
 {{- define "warm-operator.image" -}}
-{{- $image := first . }}{{ $image.repository }}:{{ $image.tag | default (last .).AppVersion }}
+{{- $image := first . }}
+{{- if kindIs "float64" $image.tag }}{{ fail "put the image's tag in quotes, or YAML reads it as a number" }}{{ end }}
+{{- $image.repository }}:{{ $image.tag | default (last .).AppVersion }}
 {{- end }}
