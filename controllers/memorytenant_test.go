@@ -66,7 +66,7 @@ func TestATenantWaitsForItsCrewMemory(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	early := n.Tenant("early", "research")
 	expectMessage(t, n.Await(early, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound), "CrewMemory research does not exist")
-	_, _, pod := serve(n, threeDimensions)
+	pod := startPod(n, n.CrewMemory("research", threeDimensions))
 	pod.followAnnotation(func() error { return pod.try(n.Binding(early)) })
 	n.AwaitReady(early)
 }
