@@ -11,6 +11,8 @@ CONTAINER_TOOL ?= $(if $(shell docker info >/dev/null 2>&1 && echo yes),docker,b
 BUILD_FLAGS ?=
 
 export CGO_ENABLED := 0
+# This cache holds absolute paths: shared, it would report the files of another checkout.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 
 # The assignment is a command of its own so that a missing tool stops the recipe.
 tool = path=$$(hack/tool $(1)); "$$path"
