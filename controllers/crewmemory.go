@@ -52,6 +52,7 @@ type crewPass struct {
 	keysDigest string
 	claim      corev1.PersistentVolumeClaim
 	deployment appsv1.Deployment
+	pods       []corev1.Pod
 	// rolledOut is true when the Deployment's pods are those of the present spec.
 	rolledOut bool
 }
@@ -77,7 +78,7 @@ func (p *crewPass) run(ctx context.Context) error {
 	}
 	workloadErr := runSteps(ctx, p.claimVolume, p.applyService, p.applyDeployment)
 	// A running pod is given its keys whatever else is wrong, or a revoked one would stay alive.
-	if err := cmp.Or(workloadErr, p.awaitKeys(ctx)); err != nil {
+	if err := cmp.Or(workloadErr, runSteps(ctx, p.findPods, p.awaitKeys)); err != nil {
 		return err
 	}
 	return runSteps(ctx, p.checkClaimStays, p.awaitRollout, p.growVolume)
@@ -118,14 +119,15 @@ func (p *crewPass) applyDeployment(ctx context.Context) error {
 	return err
 }
 
+func (p *crewPass) findPods(ctx context.Context) (err error) {
+	p.pods, err = p.enginePods(ctx, p.crew)
+	return err
+}
+
 // awaitKeys checks that every serving pod has the present keys file and a trusted certificate.
 func (p *crewPass) awaitKeys(ctx context.Context) error {
-	pods, err := p.enginePods(ctx, p.crew)
-	if err != nil {
-		return err
-	}
 	var pending error
-	for _, pod := range serving(pods) {
+	for _, pod := range serving(p.pods) {
 		info, err := p.ask(ctx, p.crew, podAddress(pod), p.operator)
 		if err == nil && info.KeysDigest == p.keysDigest {
 			continue
@@ -140,12 +142,8 @@ func (p *crewPass) awaitKeys(ctx context.Context) error {
 	return pending
 }
 
-func (p *crewPass) awaitRollout(ctx context.Context) error {
-	pods, err := p.enginePods(ctx, p.crew)
-	if err != nil {
-		return err
-	}
-	if p.rolledOut && len(serving(pods)) > 0 {
+func (p *crewPass) awaitRollout(context.Context) error {
+	if p.rolledOut && len(serving(p.pods)) > 0 {
 		p.crew.Status.Image = p.image()
 		return nil
 	}
@@ -154,7 +152,7 @@ func (p *crewPass) awaitRollout(ctx context.Context) error {
 			return waiting(v1alpha1.ReasonEngineStarting, "the engine's pod cannot be made: %s", condition.Message)
 		}
 	}
-	for _, pod := range pods {
+	for _, pod := range p.pods {
 		if cause := obstacle(pod); cause != "" {
 			return waiting(v1alpha1.ReasonEngineStarting, "pod %s is not running%s: %s", pod.Name, p.describeUnboundClaim(), cause)
 		}
