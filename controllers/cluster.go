@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
@@ -19,6 +20,10 @@ type cluster struct {
 	client.Client
 	uncached client.Reader
 	options  Options
+}
+
+func newCluster(manager ctrl.Manager, options Options) cluster {
+	return cluster{Client: manager.GetClient(), uncached: manager.GetAPIReader(), options: options}
 }
 
 // find reads the object that fills a role, and leaves into empty if there is none.

@@ -136,7 +136,7 @@ func TestARelabelledClaimStallsWithASafeRemedyAndKeysStillChange(t *testing.T) {
 	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "give it back the labels app.kubernetes.io/component=engine,")
 	n.Must(n.Patch(pod.object, `{"metadata": {"annotations": null}}`))
 	late := n.Tenant("late", crew.Name)
-	pod.followAnnotation(func() error { return pod.try(n.Binding(late)) })
+	pod.awaitKeyOf(late)
 }
 
 func TestAnUnscheduledPodIsReportedWithItsUnboundClaim(t *testing.T) {

@@ -48,7 +48,7 @@ func TestATenantIsReadyOnlyOnceEveryPodAndTheServiceTakeItsKey(t *testing.T) {
 	n.Await(late, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
 
 	freshPod := startPod(n, crew)
-	freshPod.followAnnotation(func() error { return freshPod.try(n.Binding(late)) })
+	freshPod.awaitKeyOf(late)
 	if result, err := (memoryTenantReconciler{operator}).Reconcile(t.Context(), request(n.Name, late.Name)); err != nil || result.IsZero() {
 		t.Fatalf("with one pod behind: got %v, %v; want a retry", result, err)
 	}
@@ -67,7 +67,7 @@ func TestATenantWaitsForItsCrewMemory(t *testing.T) {
 	early := n.Tenant("early", "research")
 	expectMessage(t, n.Await(early, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound), "CrewMemory research does not exist")
 	pod := startPod(n, n.CrewMemory("research", threeDimensions))
-	pod.followAnnotation(func() error { return pod.try(n.Binding(early)) })
+	pod.awaitKeyOf(early)
 	n.AwaitReady(early)
 }
 
@@ -85,7 +85,7 @@ func TestADeletedTenantsKeyDiesAndItsNamesakeGetsANewOne(t *testing.T) {
 	n.Must(n.Client.Delete(t.Context(), tenant))
 	pod.followAnnotation(oldKeyIsRefused)
 	tenant = n.Tenant(tenant.Name, crew.Name)
-	pod.followAnnotation(func() error { return pod.try(n.Binding(tenant)) })
+	pod.awaitKeyOf(tenant)
 	n.Must(oldKeyIsRefused())
 }
 

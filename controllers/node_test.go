@@ -80,6 +80,11 @@ func (p *testPod) followAnnotation(done func() error) {
 	})
 }
 
+func (p *testPod) awaitKeyOf(tenant *v1alpha1.MemoryTenant) {
+	p.T.Helper()
+	p.followAnnotation(func() error { return p.try(p.Binding(tenant)) })
+}
+
 // try calls the engine as a crew with this binding would.
 func (p *testPod) try(binding engineclient.Config) error {
 	binding.Dial = dial
@@ -91,7 +96,7 @@ func (p *testPod) try(binding engineclient.Config) error {
 func serve(n kubetest.Namespace, spec v1alpha1.CrewMemorySpec) (*v1alpha1.CrewMemory, *v1alpha1.MemoryTenant, *testPod) {
 	crew, tenant := n.CrewMemory("research", spec), n.Tenant("acme", "research")
 	pod := startPod(n, crew)
-	pod.followAnnotation(func() error { return pod.try(n.Binding(tenant)) })
+	pod.awaitKeyOf(tenant)
 	n.AwaitReady(crew, tenant)
 	return crew, tenant, pod
 }

@@ -72,7 +72,7 @@ func NewManager(ctx context.Context, config *rest.Config, managerOptions ctrl.Op
 	if err != nil {
 		return nil, err
 	}
-	shared := cluster{Client: manager.GetClient(), uncached: manager.GetAPIReader(), options: options}
+	shared := newCluster(manager, options)
 	return manager, errors.Join(
 		manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.MemoryTenant{}, crewMemoryIndex, crewMemoryName),
 		crewMemoryReconciler{shared}.register(manager),

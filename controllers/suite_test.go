@@ -62,7 +62,7 @@ func runWithOperator(m *testing.M) (code int, err error) {
 	if admin, err = client.New(config, client.Options{Scheme: manager.GetScheme()}); err != nil {
 		return 0, err
 	}
-	operator = cluster{Client: manager.GetClient(), uncached: manager.GetAPIReader(), options: options}
+	operator = newCluster(manager, options)
 	stopped := make(chan error, 1)
 	go func() { stopped <- manager.Start(ctx) }()
 	code = m.Run()

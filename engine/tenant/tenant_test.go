@@ -15,16 +15,12 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
 	"crewmemory.dev/warm-operator/engine/tenant"
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 const dimension = 37
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = enginetest.Must
 
 // opener returns a function that opens one tenant afresh, as another replica would.
 func opener(t *testing.T) func() *tenant.Tenant {

@@ -11,14 +11,10 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/storetest"
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = enginetest.Must
 
 func newDirectory(t *testing.T) *Directory {
 	d, err := Lock(filepath.Join(t.TempDir(), "odd ?name#%41"))
