@@ -1,0 +1,113 @@
+package keyword
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+)
+
+// The parameters of BM25.
+const (
+	k1 = 1.2  // how slowly repeats of a term stop counting
+	b  = 0.75 // how much length counts against a text
+)
+
+// Query is the distinct terms of what a person typed.
+type Query struct {
+	terms []string // sorted, so that the order of words cannot change how a score rounds
+}
+
+// ParseQuery reads words only, never syntax: quotes, -, *, AND and : are not operators.
+func ParseQuery(text string) Query {
+	distinct := slices.Compact(slices.Sorted(terms(text)))
+	for i, term := range distinct {
+		distinct[i] = strings.Clone(term) // An index from NewFor must not hold on to text.
+	}
+	return Query{terms: distinct}
+}
+
+// IsEmpty reports whether the query has no terms, and so matches nothing.
+func (q Query) IsEmpty() bool { return len(q.terms) == 0 }
+
+// Hit is an entry that matched. Its score is above zero, and higher is better.
+type Hit struct {
+	ID    string
+	Score float64
+}
+
+// Search returns up to k entries that hold any term of q: best first, ties by ascending id.
+func (x *Index) Search(q Query, k int) []Hit {
+	if q.IsEmpty() || k <= 0 {
+		return nil
+	}
+	scores := make([]float64, len(x.entries))
+	for _, term := range q.terms {
+		if list := x.lists[term]; list != nil {
+			x.addScores(scores, list)
+		}
+	}
+	return x.best(scores, k)
+}
+
+func (x *Index) addScores(scores []float64, list *postingList) {
+	var holders float64
+	for slot := range list.all() {
+		if x.entries[slot].live() {
+			holders++
+		}
+	}
+	total := float64(len(x.slots))
+	idf := math.Log1p((total - holders + 0.5) / (holders + 0.5))
+	lengthCost := k1 * b * total / float64(x.totalLength)
+	for slot, count := range list.all() {
+		if e := x.entries[slot]; e.live() {
+			// The outer conversion stops a fused multiply and add, which rounds differently.
+			damping := k1*(1-b) + float64(lengthCost*float64(e.length))
+			scores[slot] += idf * (k1 + 1) * float64(count) / (float64(count) + damping)
+		}
+	}
+}
+
+// best keeps a heap of k hits with the worst on top, since a common word matches far
+// more entries than are worth sorting.
+func (x *Index) best(scores []float64, k int) []Hit {
+	var hits []Hit
+	for slot, score := range scores {
+		if score == 0 {
+			continue
+		}
+		hit := Hit{ID: x.entries[slot].id, Score: score}
+		if len(hits) < k {
+			if hits = append(hits, hit); len(hits) == k {
+				for i := k / 2; i >= 0; i-- {
+					siftDown(hits, i)
+				}
+			}
+		} else if byRank(hit, hits[0]) < 0 {
+			hits[0] = hit
+			siftDown(hits, 0)
+		}
+	}
+	slices.SortFunc(hits, byRank)
+	return hits
+}
+
+func siftDown(heap []Hit, parent int) {
+	for child := 2*parent + 1; child < len(heap); parent, child = child, 2*child+1 {
+		if child+1 < len(heap) && byRank(heap[child+1], heap[child]) > 0 {
+			child++
+		}
+		if byRank(heap[child], heap[parent]) <= 0 {
+			return
+		}
+		heap[parent], heap[child] = heap[child], heap[parent]
+	}
+}
+
+func byRank(x, y Hit) int {
+	if x.Score != y.Score {
+		return cmp.Compare(y.Score, x.Score)
+	}
+	return strings.Compare(x.ID, y.ID)
+}

@@ -1,0 +1,124 @@
+package keyword
+
+import (
+	"iter"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// terms yields the terms of a text, with repeats. Where a script has no spaces, only a
+// dictionary could tell where a word ends, so each character and each pair is a term.
+// Korean is among those scripts because it joins particles to its words.
+func terms(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		folded := fold(text)
+		previous := 0 // bytes in the unspaced character that ends at start, if any
+		for start := 0; start < len(folded); {
+			first, size := classify(folded[start:])
+			if first == separator || first == mark {
+				start, previous = start+size, 0
+				continue
+			}
+			end := termEnd(folded, start+size, first)
+			if !yield(folded[start:end]) {
+				return
+			}
+			if first == unspaced && previous > 0 && !yield(folded[start-previous:end]) {
+				return
+			}
+			previous = 0
+			if first == unspaced {
+				previous = end - start
+			}
+			start = end
+		}
+	}
+}
+
+// termEnd skips the rest of a spaced word, or the marks on an unspaced character.
+func termEnd(folded string, end int, first class) int {
+	for end < len(folded) {
+		next, size := classify(folded[end:])
+		if next != mark && (first != spaced || next != spaced) {
+			break
+		}
+		end += size
+	}
+	return end
+}
+
+type class int
+
+const (
+	separator class = iota
+	mark
+	spaced
+	unspaced
+)
+
+var unspacedScripts = []*unicode.RangeTable{
+	unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Hangul, unicode.Bopomofo,
+	unicode.Thai, unicode.Lao, unicode.Khmer, unicode.Myanmar,
+}
+
+// classify returns the class and size of the first rune.
+func classify(folded string) (class, int) {
+	switch c := folded[0]; {
+	case 'a' <= c && c <= 'z', '0' <= c && c <= '9':
+		return spaced, 1
+	case c < utf8.RuneSelf:
+		return separator, 1
+	}
+	switch r, size := utf8.DecodeRuneInString(folded); {
+	case unicode.IsMark(r):
+		return mark, size
+	case !unicode.IsLetter(r) && !unicode.IsNumber(r):
+		return separator, size
+	case r == 'ー', r == '〆', unicode.In(r, unspacedScripts...): // Unicode gives the two no script.
+		return unspaced, size
+	default:
+		return spaced, size
+	}
+}
+
+var (
+	// A trade mark sign would otherwise decompose into letters and join the name before it.
+	tradeMarks = strings.NewReplacer("™", " ", "℠", " ")
+	// These letters do not decompose, but are typed this way on a keyboard that lacks them.
+	plainLetters = strings.NewReplacer("ß", "ss", "æ", "ae", "œ", "oe", "ø", "o", "ł", "l", "đ", "d")
+)
+
+// fold removes differences of case, accent, width and normal form.
+func fold(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		return strings.ToLower(text)
+	}
+	decomposed := norm.NFKD.String(tradeMarks.Replace(text))
+	// Composing again turns Korean letters back into syllables.
+	return norm.NFC.String(plainLetters.Replace(strings.Map(foldRune, decomposed)))
+}
+
+func foldRune(r rune) rune {
+	if r >= utf8.RuneSelf && (isAccent(r) || isInvisible(r)) {
+		return -1
+	}
+	// Going through the capital unites ς with σ, and ı with i.
+	return unicode.ToLower(unicode.ToUpper(r))
+}
+
+// isAccent is true of the marks that scripts share, and of the optional vowels of Hebrew
+// and Arabic. Other marks tell words apart, as do the two that voice kana.
+func isAccent(r rune) bool {
+	const dakuten, handakuten = '\u3099', '\u309a'
+	return unicode.IsMark(r) && r != dakuten && r != handakuten &&
+		unicode.In(r, unicode.Inherited, unicode.Hebrew, unicode.Arabic)
+}
+
+// isInvisible is true of soft hyphens, joiners and the like, which do not end a word.
+func isInvisible(r rune) bool {
+	const zeroWidthSpace = '\u200b'
+	return r != zeroWidthSpace && unicode.Is(unicode.Cf, r)
+}
