@@ -2,108 +2,110 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
-	"os"
+	"runtime/debug"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/httpapi"
 	"crewmemory.dev/warm-operator/engine/reload"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
 	"crewmemory.dev/warm-operator/engine/tenant"
-	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-const (
-	lockRetry = 200 * time.Millisecond
-	// drainTimeout is within the 30 seconds that Kubernetes gives a pod to stop.
-	drainTimeout = 25 * time.Second
-)
+const lockRetry = 200 * time.Millisecond
 
-func serve(ctx context.Context, o options) error {
-	log := slog.New(slog.NewJSONHandler(os.Stderr, nil))
-	keys := auth.NewKeyring(o.apiKey)
+func serve(ctx context.Context, o options) (err error) {
+	config := apiConfig(o)
+	// A lower GOMEMLIMIT stays in force.
+	debug.SetMemoryLimit(min(config.Memory.Heap, debug.SetMemoryLimit(-1)))
+	// Keys that are revoked during the drain must still stop working.
+	watching := context.WithoutCancel(ctx)
 	if o.keysFile != "" {
-		if err := reload.Watch(ctx, log, func(files [][]byte) error { return keys.Load(files[0]) }, o.keysFile); err != nil {
+		load := func(files [][]byte) error { return config.Keys.Load(files[0]) }
+		if config.KeysFile, err = reload.Watch(watching, o.log, load, o.keysFile); err != nil {
 			return fmt.Errorf("keys file: %w", err)
 		}
 	}
-	listener, err := listen(ctx, log, o)
+	listener, certificate, err := listen(watching, o)
 	if err != nil {
 		return err
 	}
-	api := httpapi.New(wire.Info{InputDim: o.space.Dimension, MaxTopK: o.maxTopK, EmbeddingModel: o.space.Model}, keys, log)
+	config.Certificate = certificate
+	api := httpapi.New(config)
 	server := &http.Server{
 		Handler:           api,
-		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       time.Minute,
+		ReadHeaderTimeout: seconds(o.headerSeconds),
 		IdleTimeout:       2 * time.Minute,
-		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		MaxHeaderBytes:    64 << 10,
+		ConnState:         api.CountConnection,
+		ErrorLog:          slog.NewLogLogger(o.log.Handler(), slog.LevelWarn),
 	}
 	// Serving starts before the lock is held, so that liveness probes pass during the wait.
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	announce := sync.OnceFunc(func() { fmt.Println("warm-server listening on", listener.Addr()) })
 
-	directory, err := awaitLock(ctx, o.dataDir, func(reason string) {
+	directory, err := awaitLock(ctx, o, func(reason string) {
 		api.SetNotReady(reason)
 		announce()
-		log.Warn(reason)
+		o.log.Warn(reason)
 	})
 	if errors.Is(err, context.Canceled) {
 		return server.Close()
 	} else if err != nil {
 		return errors.Join(err, server.Close())
 	}
-	tenants := tenant.NewRegistry(directory, o.space)
+	directory.Resume(o.space)
+	tenants := tenant.NewRegistry(directory, tenant.Config{
+		Space: o.space, Memory: config.Memory.Tenants, MaxOpen: o.maxTenants, IdleTimeout: seconds(o.idleSeconds), Log: o.log,
+	})
 	api.Serve(tenants)
 	announce()
-	log.Info("ready", "data_dir", o.dataDir, "input_dim", o.space.Dimension)
+	o.log.Info("ready", "data_dir", o.dataDir, "input_dim", o.space.Dimension, "memory_limit_bytes", o.memoryLimit)
 
 	select {
 	case err = <-failed:
 	case <-ctx.Done():
 		api.SetNotReady("stopping")
-		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
-		defer cancel()
-		err = server.Shutdown(drain)
+		drain(server, o)
 	}
-	return errors.Join(err, tenants.Close(), directory.Close())
+	_ = server.Close() // it ends the requests that are left, which the registry waits for
+	tenants.Close()
+	return errors.Join(err, directory.Close())
 }
 
-func listen(ctx context.Context, log *slog.Logger, o options) (net.Listener, error) {
-	if o.tlsCert == "" {
-		return new(net.ListenConfig).Listen(ctx, "tcp", o.bind)
+func apiConfig(o options) httpapi.Config {
+	return httpapi.Config{
+		Dimension: o.space.Dimension, Model: o.space.Model, Revision: o.space.Revision,
+		MaxTopK: o.maxTopK, MaxBatch: o.maxBatch, MaxBodyBytes: o.maxBodyBytes,
+		BodyTimeout: seconds(o.bodySeconds), QueueTimeout: time.Duration(o.queueMilliseconds) * time.Millisecond,
+		ReceiptTTL: seconds(o.receiptSeconds), Memory: budget.Divide(o.memoryLimit),
+		Keys: auth.NewKeyring(o.apiKey), NoAuth: o.noAuth, PublicMetrics: o.publicMetrics,
+		Quota: o.quota, RateBurst: o.rateBurst, Log: o.log,
 	}
-	var certificate atomic.Pointer[tls.Certificate]
-	err := reload.Watch(ctx, log, func(files [][]byte) error {
-		pair, err := tls.X509KeyPair(files[0], files[1])
-		if err == nil {
-			certificate.Store(&pair)
-		}
-		return err
-	}, o.tlsCert, o.tlsKey)
-	if err != nil {
-		return nil, fmt.Errorf("TLS certificate: %w", err)
+}
+
+func drain(server *http.Server, o options) {
+	o.log.Info("stopping")
+	time.Sleep(seconds(o.delaySeconds))
+	grace, cancel := context.WithTimeout(context.Background(), seconds(o.graceSeconds))
+	defer cancel()
+	if err := server.Shutdown(grace); err != nil {
+		o.log.Warn("some requests did not finish in time", "error", err)
 	}
-	return tls.Listen("tcp", o.bind, &tls.Config{
-		MinVersion:     tls.VersionTLS12,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate.Load(), nil },
-	})
 }
 
 // awaitLock waits for the data directory, because a deleted pod can overlap its replacement.
 // It calls waiting once, if it has to wait.
-func awaitLock(ctx context.Context, path string, waiting func(reason string)) (*sqlite.Directory, error) {
+func awaitLock(ctx context.Context, o options, waiting func(reason string)) (*sqlite.Directory, error) {
 	for first := true; ; first = false {
-		directory, err := sqlite.Lock(path)
+		directory, err := sqlite.Lock(o.dataDir, o.log)
 		if !errors.Is(err, sqlite.ErrLocked) {
 			return directory, err
 		}

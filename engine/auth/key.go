@@ -16,11 +16,12 @@ import (
 // Scope is a kind of access.
 type Scope string
 
-// Admin covers the other two scopes. Write does not cover Read.
+// Admin covers the other scopes. Write does not cover Read.
 const (
-	Read  Scope = "read"
-	Write Scope = "write"
-	Admin Scope = "admin"
+	Read    Scope = "read"
+	Write   Scope = "write"
+	Metrics Scope = "metrics"
+	Admin   Scope = "admin"
 )
 
 // AllTenants opens every tenant to a key that lists it alone.
@@ -40,10 +41,13 @@ type Key struct {
 	Tenants []string `json:"tenants"`
 	Scopes  []Scope  `json:"scopes"`
 	// The key is valid from NotBefore until just before ExpiresAt, in Unix seconds.
-	NotBefore *int64 `json:"not_before,omitempty"`
-	ExpiresAt *int64 `json:"expires_at,omitempty"`
-	Disabled  bool   `json:"disabled,omitempty"`
+	NotBefore *int64 `json:"not_before,omitzero"`
+	ExpiresAt *int64 `json:"expires_at,omitzero"`
+	Disabled  bool   `json:"disabled,omitzero"`
 }
+
+// Master returns a key with every scope on every tenant.
+func Master() Key { return Key{Tenants: []string{AllTenants}, Scopes: []Scope{Admin}} }
 
 // NewToken returns a random token for the key with this id.
 func NewToken(id string) string {
@@ -93,10 +97,10 @@ func (k Key) validAt(now time.Time) bool {
 		(k.ExpiresAt == nil || now.Unix() < *k.ExpiresAt)
 }
 
-// validate quotes no value, since a token pasted into the wrong field would reach the log.
-func (k Key) validate() error {
+// Validate checks the entry. It quotes no value, since a token pasted into the wrong field would reach the log.
+func (k Key) Validate() error {
 	invalidTenant := func(id string) bool { return !ValidTenant(id) }
-	invalidScope := func(s Scope) bool { return s != Read && s != Write && s != Admin }
+	invalidScope := func(s Scope) bool { return s != Read && s != Write && s != Metrics && s != Admin }
 	switch {
 	case !keyIDPattern.MatchString(k.ID):
 		return errors.New("id must be 1 to 32 letters, digits, _ or -")
@@ -105,7 +109,7 @@ func (k Key) validate() error {
 	case len(k.Tenants) == 0 || (!k.ReachesAll() && slices.ContainsFunc(k.Tenants, invalidTenant)):
 		return errors.New(`tenants must be ["*"], or list ids of 1 to 64 letters, digits, _ or -`)
 	case len(k.Scopes) == 0 || slices.ContainsFunc(k.Scopes, invalidScope):
-		return errors.New("scopes must list one or more of read, write and admin")
+		return errors.New("scopes must list one or more of read, write, metrics and admin")
 	}
 	return nil
 }

@@ -1,23 +1,15 @@
 package auth
 
 import (
-	"bytes"
 	"crypto/subtle"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"strings"
 	"sync/atomic"
 	"time"
 )
 
-// File is the content of a keys file.
-type File struct {
-	Keys []Key `json:"keys"`
-}
-
 type keySet struct {
 	byID   map[string]Key
+	quotas map[string]Quota
 	digest string
 }
 
@@ -40,25 +32,12 @@ func NewKeyring(masterToken string) *Keyring {
 
 // Load replaces the keys with those of a keys file. On an error the old ones stay.
 func (r *Keyring) Load(content []byte) error {
-	// Windows editors begin UTF-8 files with a byte order mark.
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(content, []byte("\ufeff"))))
-	// A misspelt "expires_at" or "disabled" must not leave a key valid.
-	decoder.DisallowUnknownFields()
-	var file File
-	if err := decoder.Decode(&file); err != nil {
-		return fmt.Errorf(`not UTF-8 JSON of the form {"keys": [...]}: %w`, err)
+	file, err := Parse(content)
+	if err != nil {
+		return err
 	}
-	if file.Keys == nil || decoder.More() {
-		return errors.New(`it must hold exactly one object, of the form {"keys": [...]}`)
-	}
-	set := &keySet{byID: make(map[string]Key, len(file.Keys)), digest: Hash(content)}
-	for i, key := range file.Keys {
-		if err := key.validate(); err != nil {
-			return fmt.Errorf("keys[%d]: %w", i, err)
-		}
-		if _, taken := set.byID[key.ID]; taken {
-			return fmt.Errorf("keys[%d]: id %q is used twice", i, key.ID)
-		}
+	set := &keySet{byID: make(map[string]Key, len(file.Keys)), quotas: file.Quotas, digest: Hash(content)}
+	for _, key := range file.Keys {
 		key.Hash = strings.ToLower(key.Hash)
 		set.byID[key.ID] = key
 	}
@@ -69,11 +48,17 @@ func (r *Keyring) Load(content []byte) error {
 // Digest is the Hash of the loaded file, by which its writer can tell that it is in force.
 func (r *Keyring) Digest() string { return r.loaded.Load().digest }
 
+// Len is the number of keys in the loaded file.
+func (r *Keyring) Len() int { return len(r.loaded.Load().byID) }
+
+// Quota returns what the loaded file gives a tenant.
+func (r *Keyring) Quota(tenant string) Quota { return r.loaded.Load().quotas[tenant] }
+
 // Authenticate returns the key that a token stands for, if it is valid now.
 func (r *Keyring) Authenticate(token string, now time.Time) (Key, bool) {
 	hash := []byte(Hash(token))
 	if subtle.ConstantTimeCompare(hash, []byte(r.masterHash)) == 1 {
-		return Key{Tenants: []string{AllTenants}, Scopes: []Scope{Admin}}, true
+		return Master(), true
 	}
 	key := r.loaded.Load().byID[TokenID(token)]
 	if subtle.ConstantTimeCompare(hash, []byte(key.Hash)) == 1 && key.validAt(now) {

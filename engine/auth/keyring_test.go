@@ -18,13 +18,14 @@ func entry(extra string) string {
 func file(entries ...string) string { return `{"keys": [` + strings.Join(entries, ",") + `]}` }
 
 func TestAuthenticate(t *testing.T) {
-	upperCaseHash := fmt.Sprintf(`, "hash": "sha256:%s"`, strings.ToUpper(strings.TrimPrefix(auth.Hash(token), "sha256:")))
+	digits := strings.TrimPrefix(auth.Hash(token), "sha256:")
+	upperCaseHash := strings.Replace(entry(""), digits, strings.ToUpper(digits), 1)
 	for name, c := range map[string]struct {
 		file, token string
 		want        bool
 	}{
 		"its token":        {file(entry("")), token, true},
-		"saved on Windows": {"\ufeff" + file(entry(upperCaseHash)) + "\r\n", token, true},
+		"saved on Windows": {"\ufeff" + file(upperCaseHash) + "\r\n", token, true},
 		"another secret":   {file(entry("")), auth.NewToken("k1"), false},
 		"its hash":         {file(entry("")), auth.Hash(token), false},
 		"no token":         {file(entry("")), "", false},
@@ -50,16 +51,21 @@ func TestABadFileNamesItsFaultAndKeepsTheOldKeys(t *testing.T) {
 	if err := ring.Load([]byte(good)); err != nil {
 		t.Fatal(err)
 	}
+	with := func(old, changed string) string { return strings.Replace(good, old, changed, 1) }
 	for content, want := range map[string]string{
-		``:                                       "not UTF-8 JSON",
-		`{}`:                                     "exactly one object",
-		good + good:                              "exactly one object",
-		file(entry(""), entry("")):               "used twice",
-		file(entry(`, "expires": 1`)):            `unknown field "expires"`,
-		file(entry(`, "id": "a.b"`)):             "id must be",
-		file(entry(`, "hash": "` + token + `"`)): "hash must be",
-		file(entry(`, "tenants": ["*", "a"]`)):   "tenants must be",
-		file(entry(`, "scopes": ["sideways"]`)):  "scopes must list",
+		``:                            "not UTF-8 JSON",
+		`{}`:                          "exactly one object",
+		good + good:                   "after top-level value",
+		file(entry(""), entry("")):    "used twice",
+		file(entry(`, "expires": 1`)): `unknown object member name "expires"`,
+		file(entry(`, "disabled": true, "disabled": false`)): "duplicate",
+		with(`]}]`, `]}], "quotas": {"a.b": {}}`):            "named by tenant ids",
+		with(`]}]`, `]}], "quotas": {"a": {"bytes": -1}}`):   "quotas.a must not be negative",
+		with(`]}]`, `]}], "quotas": {"a": {"record": 1}}`):   `"record"`,
+		with(`"k1"`, `"a.b"`):                                "id must be",
+		with(auth.Hash(token), token):                        "hash must be",
+		with(`"acme"`, `"*", "a"`):                           "tenants must be",
+		with(`"read"`, `"sideways"`):                         "scopes must list",
 	} {
 		if err := ring.Load([]byte(content)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), token) {
 			t.Errorf("got %v, want %q and no token", err, want)

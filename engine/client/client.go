@@ -6,11 +6,12 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
+
+	"github.com/go-json-experiment/json"
 
 	"crewmemory.dev/warm-operator/engine/wire"
 )
@@ -69,7 +70,7 @@ func (c *Client) Query(ctx context.Context, query wire.Query) ([]wire.Match, err
 func send[Reply any](ctx context.Context, c *Client, method, path string, body any) (reply Reply, err error) {
 	var content []byte
 	if body != nil {
-		if content, err = json.Marshal(body); err != nil {
+		if content, err = json.Marshal(body, wire.Base64Vectors); err != nil {
 			return reply, err
 		}
 	}
@@ -87,13 +88,12 @@ func send[Reply any](ctx context.Context, c *Client, method, path string, body a
 		return reply, err
 	}
 	defer response.Body.Close()
-	decoder := json.NewDecoder(response.Body)
 	if response.StatusCode == http.StatusOK {
-		err = decoder.Decode(&reply)
+		err = json.UnmarshalRead(response.Body, &reply, wire.StoredMetadata)
 		return reply, err
 	}
 	problem := &wire.Problem{}
-	if decoder.Decode(problem) != nil || problem.Code == "" {
+	if json.UnmarshalRead(response.Body, problem) != nil || problem.Code == "" {
 		return reply, fmt.Errorf("%s %s: %s", method, path, response.Status)
 	}
 	return reply, problem

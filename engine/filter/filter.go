@@ -1,117 +1,100 @@
-// Package filter is the language that selects records by their metadata.
+// Package filter is the language that selects records by their metadata, and the
+// equality and order of the values in it.
 //
-// A filter is a JSON object of key: term pairs, all of which must hold. A term is a
-// value to equal, or an object of the operators $eq, $in and $exists. An array in
-// the metadata also equals each of its elements.
+// A filter is a JSON object whose members must all hold. A member is $and, $or or $not,
+// or else names a metadata key and gives a value to equal or an object of operators.
+// Parse turns one into a tree, which package index evaluates.
 package filter
 
-import (
-	"errors"
-	"fmt"
-	"slices"
-	"strings"
-)
+import "iter"
 
-// Limits on one filter.
-const (
-	MaxBytes    = 1 << 20
-	MaxInValues = 1024
-)
+// Filter is All, Any, Not, Exists, Equals or Range. Nil selects every record.
+type Filter interface{ isFilter() }
 
-// Filter selects records. The zero value selects all of them.
-type Filter struct {
-	conditions []condition
+// All holds if each of its filters does.
+type All []Filter
+
+// Any holds if one of its filters does.
+type Any []Filter
+
+// Not holds if its filter does not.
+type Not struct{ Filter Filter }
+
+// Exists holds if the metadata has Key, whatever its value.
+type Exists struct{ Key string }
+
+// Equals holds if Key has one of Values, or is an array with one that is not itself an array.
+type Equals struct {
+	Key    string
+	Values []Value
 }
 
-// A condition tests the canonical forms of one key, which are nil if it is missing.
-type condition struct {
-	key   string
-	holds func(forms []string) bool
+// Range holds if Key has a value within all of its bounds. It does not look into arrays.
+type Range struct {
+	Key    string
+	bounds []bound
 }
 
-// Parse reads a filter. No data, null and {} select everything.
-func Parse(data []byte) (Filter, error) {
-	var f Filter
-	if len(data) == 0 {
-		return f, nil
+func (All) isFilter()    {}
+func (Any) isFilter()    {}
+func (Not) isFilter()    {}
+func (Exists) isFilter() {}
+func (Equals) isFilter() {}
+func (Range) isFilter()  {}
+
+type bound struct {
+	value            Value
+	lower, inclusive bool
+}
+
+// edge is the least Value on the upper side of the bound.
+func (b bound) edge() Value {
+	if b.lower == b.inclusive {
+		return b.value.Rank()
 	}
-	if len(data) > MaxBytes {
-		return f, fmt.Errorf("filter has %d bytes; the limit is %d", len(data), MaxBytes)
-	}
-	terms, err := decodeObject(data)
-	if err != nil {
-		return f, errors.New("filter must be a JSON object")
-	}
-	for key, term := range terms {
-		if strings.HasPrefix(key, "$") {
-			return Filter{}, fmt.Errorf("filter key %q must not begin with $", key)
+	return b.value.aboveRank()
+}
+
+// comparesAsText is the one case across classes: "2026-03" is no timestamp, but bounds them usefully.
+func (b bound) comparesAsText(c class) bool { return b.value.class() == text && c == timestamp }
+
+// Holds reports whether v is within the range.
+func (r Range) Holds(v Value) bool {
+	for _, b := range r.bounds {
+		compared := v
+		if b.comparesAsText(v.class()) {
+			compared = Value(text) + v[timestampRankBytes:]
 		}
-		for operator, operand := range operatorsOf(term) {
-			holds, err := compile(operator, operand)
-			if err != nil {
-				return Filter{}, fmt.Errorf("filter key %q: %w", key, err)
-			}
-			f.conditions = append(f.conditions, condition{key, holds})
-		}
-	}
-	return f, nil
-}
-
-// IsEmpty reports whether the filter has no conditions.
-func (f Filter) IsEmpty() bool { return len(f.conditions) == 0 }
-
-// Matches reports whether a record with these fields is selected.
-func (f Filter) Matches(fields Fields) bool {
-	for _, c := range f.conditions {
-		if !c.holds(fields[c.key]) {
+		if compared.class() != b.value.class() || (compared >= b.edge()) != b.lower {
 			return false
 		}
 	}
 	return true
 }
 
-func operatorsOf(term any) map[string]any {
-	object, _ := term.(map[string]any)
-	for key := range object {
-		if strings.HasPrefix(key, "$") {
-			return object
+// Spans yields intervals [from, to) that contain every value for which the range Holds.
+func (r Range) Spans() iter.Seq2[Value, Value] {
+	return func(yield func(from, to Value) bool) {
+		for c := number; c < unordered; c++ {
+			if from, to := r.span(c); from < to && !yield(from, to) {
+				return
+			}
 		}
-	}
-	return map[string]any{"$eq": term}
-}
-
-func compile(operator string, operand any) (func(forms []string) bool, error) {
-	switch operator {
-	case "$eq":
-		want := canonical(operand)
-		return func(forms []string) bool { return slices.Contains(forms, want) }, nil
-	case "$in":
-		return compileIn(operand)
-	case "$exists":
-		want, ok := operand.(bool)
-		if !ok {
-			return nil, errors.New("$exists takes true or false")
-		}
-		return func(forms []string) bool { return (forms != nil) == want }, nil
-	default:
-		return nil, fmt.Errorf("%q is not an operator; use $eq, $in or $exists", operator)
 	}
 }
 
-func compileIn(operand any) (func(forms []string) bool, error) {
-	values, ok := operand.([]any)
-	if !ok || len(values) > MaxInValues {
-		return nil, fmt.Errorf("$in takes an array of at most %d values", MaxInValues)
-	}
-	wanted := make(map[string]bool, len(values))
-	for _, value := range values {
-		switch value.(type) {
-		case []any, map[string]any:
-			return nil, errors.New("$in takes only strings, numbers, booleans and null")
+func (r Range) span(c class) (from, to Value) {
+	from, to = Value(c), Value(c+1)
+	for _, b := range r.bounds {
+		switch {
+		case b.comparesAsText(c):
+		case b.value.class() != c:
+			return "", ""
+		case b.lower:
+			from = max(from, b.edge())
+		default:
+			to = min(to, b.edge())
 		}
-		wanted[canonical(value)] = true
 	}
-	return func(forms []string) bool {
-		return slices.ContainsFunc(forms, func(form string) bool { return wanted[form] })
-	}, nil
+	return from, to
 }

@@ -1,86 +1,167 @@
 package filter
 
 import (
-	"bytes"
-	"encoding/json"
-	"maps"
-	"slices"
+	"encoding/binary"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Fields is a record's metadata, prepared for matching. It maps each key to the
-// canonical forms that equal its value: the value's own and, for an array, those of
-// the elements that are not arrays.
-type Fields map[string][]string
+// Value is a JSON value in a form that Go's operators can compare. Two are equal only if
+// they are the same with strict types: 1, 1.0 and true all differ, while 1.0 and 1e0 do not.
+// Numbers come first in order of size, then timestamps by instant, other strings by their
+// bytes, and last the values that have no order.
+//
+// It is a class, then bytes that give the order, then whatever else tells values apart:
+//
+//	number     sign, exponent, digits, an end mark; the canonical JSON
+//	timestamp  seconds, nanoseconds; the string
+//	text       the string
+//	unordered  the canonical JSON
+type Value string
 
-// ParseFields prepares a JSON object for matching.
-func ParseFields(metadata []byte) (Fields, error) {
-	object, err := decodeObject(metadata)
-	if err != nil {
-		return nil, err
-	}
-	fields := make(Fields, len(object))
-	for key, value := range object {
-		forms := []string{canonical(value)}
-		elements, _ := value.([]any)
-		for _, element := range elements {
-			if _, nested := element.([]any); !nested {
-				forms = append(forms, canonical(element))
-			}
+type class byte
+
+const (
+	number class = iota + 1
+	timestamp
+	text
+	unordered
+)
+
+// Places in the order of values, which are not values themselves.
+const (
+	FirstUnordered = Value(unordered)
+	FirstArray     = FirstUnordered + "["
+	AboveArrays    = FirstUnordered + Value(rune('['+1))
+)
+
+const (
+	numberDigitsAt     = 1 + 1 + 8
+	timestampRankBytes = 1 + 8 + 4
+	// signBit makes a two's complement integer sort by its bytes.
+	signBit = 1 << 63
+)
+
+func (v Value) class() class { return class(v[0]) }
+
+// IsOrdered reports whether v is a number or a string.
+func (v Value) IsOrdered() bool { return v < FirstUnordered }
+
+// IsArray reports whether v is a JSON array.
+func (v Value) IsArray() bool { return FirstArray <= v && v < AboveArrays }
+
+// Rank is the part of v that gives its order. 1 and 1.0 share one, as do two spellings of an instant.
+func (v Value) Rank() Value {
+	switch v.class() {
+	case number:
+		end := numberDigitsAt
+		for v[end] != positiveEnd && v[end] != ^positiveEnd {
+			end++
 		}
-		fields[key] = forms
+		return v[:end+1]
+	case timestamp:
+		return v[:timestampRankBytes]
 	}
-	return fields, nil
+	return v
 }
 
-func decodeObject(data []byte) (map[string]any, error) {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	var object map[string]any
-	err := decoder.Decode(&object)
-	return object, err
+// aboveRank is above every value of v's rank, and not above any of a higher rank.
+func (v Value) aboveRank() Value {
+	if v.class() == number || v.class() == timestamp {
+		return v.Rank() + "\xff" // what follows their rank is ASCII
+	}
+	return v + "\x00"
 }
 
-// canonical returns a string that two JSON values share only if they are the same.
-// Types are strict: 1, 1.0 and true all differ, while 1.0 and 1e0 do not.
-func canonical(value any) string {
-	return string(appendCanonical(nil, value))
+// MarshalJSON returns the canonical JSON of v.
+func (v Value) MarshalJSON() ([]byte, error) {
+	switch v.class() {
+	case number:
+		return []byte(v[len(v.Rank()):]), nil
+	case timestamp:
+		return jsontext.AppendQuote(nil, v[timestampRankBytes:])
+	case text:
+		return jsontext.AppendQuote(nil, v[1:])
+	}
+	return []byte(v[1:]), nil
 }
 
-func appendCanonical(form []byte, value any) []byte {
-	switch value := value.(type) {
-	case bool:
-		return strconv.AppendBool(form, value)
-	case string:
-		return strconv.AppendQuote(form, value)
-	case json.Number:
-		return appendNumber(form, value)
-	case []any:
-		form = append(form, '[')
-		for _, element := range value {
-			form = append(appendCanonical(form, element), ',')
+// valueOf converts valid JSON.
+func valueOf(source jsontext.Value) Value {
+	switch source.Kind() {
+	case '0':
+		return numberValue(canonicalNumber(string(source)))
+	case '"':
+		return stringValue(unquote(source))
+	}
+	return Value(appendCanonical([]byte{byte(unordered)}, source))
+}
+
+// positiveEnd sorts below every digit. A negative number has its bytes inverted, this one too.
+const positiveEnd byte = 0
+
+// numberValue orders by decimal digits, because float64 cannot tell large integers apart.
+func numberValue(canonical string) Value {
+	magnitude, negative := strings.CutPrefix(canonical, "-")
+	mantissa, power, _ := strings.Cut(strings.ToLower(magnitude), "e")
+	whole, fraction, _ := strings.Cut(mantissa, ".")
+	digits := strings.TrimLeft(whole+fraction, "0")
+	exponent, _ := strconv.ParseInt(power, 10, 48) // 0 if there is none, and clamped if it is absurd
+	exponent += int64(len(digits) - len(fraction))
+
+	form := []byte{byte(number), '>'}
+	if digits == "" {
+		form[1], exponent, negative = '=', 0, false
+	}
+	form = binary.BigEndian.AppendUint64(form, uint64(exponent)^signBit) //nolint:gosec // the bits are wanted
+	form = append(append(form, strings.TrimRight(digits, "0")...), positiveEnd)
+	if negative {
+		form[1] = '<'
+		for i := 2; i < len(form); i++ {
+			form[i] = ^form[i]
 		}
-		return append(form, ']')
-	case map[string]any:
-		form = append(form, '{')
-		for _, key := range slices.Sorted(maps.Keys(value)) {
-			form = append(appendCanonical(strconv.AppendQuote(form, key), value[key]), ',')
-		}
-		return append(form, '}')
-	default:
-		return append(form, "null"...)
 	}
+	return Value(append(form, canonical...))
 }
 
-func appendNumber(form []byte, number json.Number) []byte {
-	float, err := number.Float64()
-	// Integers, and floats too large for float64, keep every digit.
-	if err != nil || !strings.ContainsAny(number.String(), ".eE") {
-		return append(form, number...)
+func stringValue(s string) Value {
+	instant, ok := parseTimestamp(s)
+	if !ok {
+		return Value(text) + Value(s)
 	}
-	if float == 0 {
-		float = 0 // -0.0 equals 0.0
+	form := append(make([]byte, 0, timestampRankBytes+len(s)), byte(timestamp))
+	form = binary.BigEndian.AppendUint64(form, uint64(instant.Unix())^signBit) //nolint:gosec // the bits are wanted
+	form = binary.BigEndian.AppendUint32(form, uint32(instant.Nanosecond()))   //nolint:gosec // below 1e9
+	return Value(append(form, s...))
+}
+
+// zoneLayouts is by the length of the zone.
+var zoneLayouts = map[int]string{0: "", 1: "Z07", 3: "-07", 5: "-0700", 6: "-07:00"}
+
+// parseTimestamp reads an ISO 8601 date, with or without a time. With no zone it is in UTC.
+func parseTimestamp(s string) (time.Time, bool) {
+	const dateBytes, maxBytes = len(time.DateOnly), 64
+	if len(s) < dateBytes || len(s) > maxBytes || s[4] != '-' || s[7] != '-' {
+		return time.Time{}, false
 	}
-	return strconv.AppendFloat(form, float, 'e', -1, 64)
+	s, layout := strings.ToUpper(s), time.DateOnly
+	if len(s) > dateBytes {
+		clock, zone := s[dateBytes+1:], ""
+		if at := strings.IndexAny(clock, "Z+-"); at >= 0 {
+			clock, zone = clock[:at], clock[at:]
+		}
+		separator, clockLayout := "T", time.TimeOnly
+		if s[dateBytes] == ' ' {
+			separator = " "
+		}
+		if len(clock) == len("15:04") {
+			clockLayout = "15:04"
+		}
+		layout += separator + clockLayout + zoneLayouts[len(zone)]
+	}
+	instant, err := time.ParseInLocation(layout, s, time.UTC)
+	return instant, err == nil
 }

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -13,8 +12,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
 	"crewmemory.dev/warm-operator/engine/tenant"
@@ -31,13 +32,13 @@ const (
 var acmeKey, otherKey, readKey, writeKey = auth.NewToken("acme"), auth.NewToken("other"), auth.NewToken("read"), auth.NewToken("write")
 
 type api struct {
-	t       *testing.T
+	t       testing.TB
 	server  *Server
 	dataDir string
 	header  http.Header
 }
 
-func newAPI(t *testing.T) api {
+func newAPI(t testing.TB, changes ...func(*Config)) api {
 	var file auth.File
 	for token, key := range map[string]auth.Key{
 		acmeKey:  {Tenants: []string{"acme"}, Scopes: []auth.Scope{auth.Admin}},
@@ -52,11 +53,24 @@ func newAPI(t *testing.T) api {
 	enginetest.Must(t, err)
 	keys := auth.NewKeyring("master")
 	enginetest.Must(t, keys.Load(content))
-	a := api{t: t, dataDir: t.TempDir(), server: New(wire.Info{InputDim: 2, MaxTopK: 5, EmbeddingModel: "m"}, keys, slog.New(slog.DiscardHandler))}
-	directory, err := sqlite.Lock(a.dataDir)
+	config := Config{
+		Dimension: 2, Model: "m", Revision: "r", MaxTopK: 5, MaxBatch: wire.DefaultMaxBatch, MaxBodyBytes: wire.DefaultMaxBodyBytes,
+		BodyTimeout: time.Minute, QueueTimeout: time.Minute, ReceiptTTL: time.Hour, Memory: budget.Divide(1 << 30),
+		Keys: keys, Log: slog.New(slog.DiscardHandler),
+	}
+	for _, change := range changes {
+		change(&config)
+	}
+	a := api{t: t, dataDir: t.TempDir(), server: New(config)}
+	directory, err := sqlite.Lock(a.dataDir, config.Log)
 	enginetest.Must(t, err)
-	tenants := tenant.NewRegistry(directory, store.Space{Dimension: 2})
-	t.Cleanup(func() { enginetest.Must(t, cmp.Or(tenants.Close(), directory.Close())) })
+	tenants := tenant.NewRegistry(directory, tenant.Config{
+		Space: store.Space{Dimension: config.Dimension}, Memory: config.Memory.Tenants, MaxOpen: 64, Log: config.Log,
+	})
+	t.Cleanup(func() {
+		tenants.Close()
+		enginetest.Must(t, directory.Close())
+	})
 	a.server.Serve(tenants)
 	return a.as(acmeKey)
 }
@@ -129,7 +143,7 @@ func TestListingAndDeleting(t *testing.T) {
 	a.gives(remove, `{"document_ids": []}`, `{"deleted":0}`)
 	a.gives(remove, `{"document_ids": ["a", "b"], "filter": {"k": 1}}`, `{"deleted":0}`)
 	a.gives(remove, `{"document_ids": ["a", "a"]}`, `{"deleted":1}`)
-	a.refuses(remove, `{"filter": {}}`, 422, "invalid_request", "name what to delete")
+	a.refuses(remove, `{"filter": {}}`, 422, "invalid_request", "name the documents")
 	a.refuses(remove, `{"ids": ["b"], "filter": {"k": 1}}`, 400, "invalid_json", `unknown field "ids"`)
 	a.gives(all+"?limit=2&after=a", "", `{"documents":[{"id":"b","metadata":{}},{"id":"c","metadata":{"k":1}}],"next_cursor":null,"count":2}`)
 	a.gives(list, `{"filter": {"k": 1}, "include": ["text", "vector"]}`,
@@ -137,7 +151,7 @@ func TestListingAndDeleting(t *testing.T) {
 	a.gives(remove, `{"filter": {"k": 1}}`, `{"deleted":1}`)
 	const state = `{"documentIndexTrained":false,"vectorIndex":{"rows":1,"graph":false,"current":true,"staleMutations":0,"rebuildRecommended":false}`
 	a.gives("POST /api/v1/index/maintain", `{}`, state+`}`)
-	a.gives("GET /api/v1/stats", "", state+`,"tenant":"acme","documents":1,"vectors":1,"usedBytes":11,"capacityBytes":0}`)
+	a.gives("GET /api/v1/stats", "", state+`,"tenant":"acme","documents":1,"vectors":1,"usedBytes":11,"capacityBytes":0,"quota":{"records":0,"bytes":0,"requests_per_second":0}}`)
 }
 
 func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
@@ -146,12 +160,12 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		`{"id": "a", "vector": [1, 2, 3]}`:         "document 1: vector has 3 dimensions, but this server takes 2",
 		`{"id": "a"}`:                              "vector has 0 dimensions",
 		`{"id": "", "vector": [1, 0]}`:             "1 to 256",
-		`{"id": "a\u0007", "vector": [1, 0]}`:      "control characters",
+		`{"id": "a\u0007", "vector": [1, 0]}`:      "no control characters",
 		`{"id": "hms:a", "vector": [1, 0]}`:        "must not begin",
 		`{"id": "a", "metadata": []}`:              "metadata must be a JSON object",
 		`{"id": "a", "text": "` + long + `"}`:      "the limit is 65536",
 		`{"id":"a","metadata":{"` + long + `":1}}`: "the limit is 65536",
-		strings.Repeat(good, 999) + `{}`:           "1 to 1000",
+		strings.Repeat(good, 999) + `{"id": "a"}`:  "1 to 1000",
 	} {
 		a.refuses(batch, "["+good+document+"]", 422, "invalid_request", message)
 	}
@@ -160,14 +174,14 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		`{"id": 1}`:                           "id does not take a JSON number",
 		`{"id": "a", "vector": [1, null]}`:    "only numbers",
 		`{"id": "a", "vector": [1, 1e999]}`:   "1e999",
-		"{\"id\": \"a\", \"text\": \"\xff\"}": "not UTF-8",
+		"{\"id\": \"a\", \"text\": \"\xff\"}": "invalid UTF-8",
 		`{`:                                   "invalid character",
 	} {
 		a.refuses(batch, "["+good+document+"]", 400, "invalid_json", message)
 	}
 	for body, message := range map[string]string{
 		`{"query_vector": [1]}`:                                "vector has 1 dimensions, but this server takes 2",
-		`{"query": "words"}`:                                   "query_vector is required",
+		`{}`:                                                   "query_vector is required",
 		`{"query_vector": [1, 0], "top_k": 6}`:                 "top_k is 6; it must be from 1 to 5",
 		`{"query_vector": [1, 0], "top_k": 0}`:                 "top_k is 0",
 		`{"query_vector": [1, 0], "filter": "x"}`:              "filter must be",
@@ -177,10 +191,10 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		a.refuses(query, body, 422, "invalid_request", message)
 	}
 	a.refuses(batch, `[]`, 422, "invalid_request", "1 to 1000")
-	a.refuses(batch, strings.Repeat(" ", wire.MaxBodyBytes+1), 413, "payload_too_large", "33554432")
+	a.refuses(batch, strings.Repeat(" ", wire.DefaultMaxBodyBytes+1), 413, "payload_too_large", "33554432")
 	a.refuses(all+"?limit=1001", "", 422, "invalid_request", "1 to 1000")
 	a.refuses("PUT /api/v1/query", "", 405, "method_not_allowed", "POST")
-	a.refuses("GET /api/v1/documents/a/chunks/0", "", 501, "not_implemented", "/documents/list")
+	a.refuses("GET /api/v1/documents/a/chunks/0", "", 501, "not_implemented", "/documents/fetch")
 	a.gives(all, "", `{"documents":[],"next_cursor":null,"count":0}`)
 	if _, err := os.Stat(filepath.Join(a.dataDir, "tenants")); !os.IsNotExist(err) {
 		t.Errorf("a store was made with nothing to put in it: %v", err)
@@ -193,12 +207,14 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	a.as(otherKey).gives(batch, `[{"id": "a", "vector": [1, 0], "text": "other's"}]`, `{"added":1}`)
 	a.as(otherKey).gives("DELETE /api/v1/documents/a", "", `{"deleted":true}`)
 	for _, r := range routes {
-		route := r.method + " " + strings.NewReplacer("{id}", "a", "{index}", "0").Replace(r.path)
+		route := r.method + " " + strings.NewReplacer("{id}", "a", "{index}", "0", "{tenant}", "acme").Replace(r.path)
 		if r.scope == public {
 			continue
 		}
 		a.as(auth.NewToken("acme")).refuses(route, "", 401, "unauthorized", "")
-		a.as(otherKey, "acme").refuses(route, "", 403, "tenant_forbidden", "acme")
+		if r.scope == auth.Read || r.scope == auth.Write || r.path == "/api/v1/info" {
+			a.as(otherKey, "acme").refuses(route, "", 403, "tenant_forbidden", "acme")
+		}
 		if lacking, scoped := map[auth.Scope]string{auth.Read: writeKey, auth.Write: readKey}[r.scope]; scoped {
 			a.as(lacking).refuses(route, "", 403, "forbidden", string(r.scope))
 		}
@@ -209,9 +225,11 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	for _, reader := range []api{a.as(readKey), a.as("master", "acme")} {
 		reader.gives(query, `{"query_vector": [1, 0]}`, `{"matches":[{"id":"a","text":"acme's","metadata":{},"score":1}]}`)
 	}
-	const info = `{"input_dim":2,"max_top_k":5,"embedding_model":"m"`
+	const info = `{"input_dim":2,"max_top_k":5,"embedding_model":"m","embedding_revision":"r","limits":{"batch":1000,"page":1000,` +
+		`"document_ids":1000,"id_bytes":256,"text_bytes":65536,"metadata_bytes":65536,"body_bytes":33554432,"item_bytes":4194304,` +
+		`"nesting":128,"filter_bytes":1048576,"filter_conditions":1024,"in_values":1024}`
 	a.gives("GET /api/v1/info", "", info+`}`)
-	a.as("master").gives("GET /api/v1/info", "", info+`,"keys_digest":"`+a.server.keys.Digest()+`"}`)
+	a.as("master").gives("GET /api/v1/info", "", info+`,"keys_digest":"`+a.server.Keys.Digest()+`"}`)
 }
 
 func TestOpenAPIDescribesEveryRoute(t *testing.T) {

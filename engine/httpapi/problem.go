@@ -18,35 +18,51 @@ func problem(status int, code, format string, args ...any) *wire.Problem {
 	}
 }
 
-func problemOf(err error) *wire.Problem {
-	if p, ok := errors.AsType[*wire.Problem](err); ok {
-		return p
-	}
-	switch {
-	case errors.Is(err, record.ErrInvalid):
-		return problem(http.StatusUnprocessableEntity, "invalid_request", "%v", err)
-	case errors.Is(err, record.ErrIncompatible):
-		return problem(http.StatusConflict, "store_incompatible", "%v", err)
-	case errors.Is(err, record.ErrDamaged):
-		return problem(http.StatusInternalServerError, "store_damaged", "%v", err)
-	case errors.Is(err, context.Canceled):
-		return problem(http.StatusRequestTimeout, "request_timeout", "the client closed the request")
-	default:
-		// The cause may name paths and other tenants, so only the log gets it.
-		return problem(http.StatusInternalServerError, "internal", "internal error; the server's log has the cause under this request id")
-	}
+func invalidJSON(format string, args ...any) error {
+	return problem(http.StatusBadRequest, "invalid_json", format, args...)
 }
 
-func (s *Server) writeProblem(w http.ResponseWriter, requestID string, err error) {
-	p := problemOf(err)
-	p.RequestID, p.Instance = requestID, "urn:hms:request:"+requestID
-	switch {
-	case p.Status == http.StatusUnauthorized:
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	case p.Status == http.StatusServiceUnavailable:
-		w.Header().Set("Retry-After", "1")
-	case p.Status == http.StatusInternalServerError, errors.Is(err, record.ErrIncompatible):
-		s.log.Error("request failed", "request_id", requestID, "error", err)
+func invalid(format string, args ...any) error {
+	return problem(http.StatusUnprocessableEntity, "invalid_request", format, args...)
+}
+
+func tooLarge(format string, args ...any) error {
+	return problem(http.StatusRequestEntityTooLarge, "payload_too_large", format, args...)
+}
+
+func notImplemented(advice string) error {
+	return problem(http.StatusNotImplemented, "not_implemented", "%s", advice)
+}
+
+var errorClasses = []struct {
+	class  error
+	status int
+	code   string
+	// isLogged is for what the server's owner must mend. The other messages may quote a request.
+	isLogged bool
+}{
+	{record.ErrInvalid, http.StatusUnprocessableEntity, "invalid_request", false},
+	{record.ErrKeyReused, http.StatusUnprocessableEntity, "idempotency_key_reused", false},
+	{record.ErrTooLarge, http.StatusRequestEntityTooLarge, "payload_too_large", false},
+	{record.ErrQuota, http.StatusTooManyRequests, "quota_exceeded", false},
+	{record.ErrBusy, http.StatusServiceUnavailable, "server_busy", false},
+	{context.Canceled, http.StatusRequestTimeout, "request_timeout", false},
+	{record.ErrDiskFull, http.StatusInsufficientStorage, "disk_full", true},
+	{record.ErrMemoryFull, http.StatusInsufficientStorage, "memory_full", true},
+	{record.ErrIncompatible, http.StatusConflict, "store_incompatible", true},
+	{record.ErrDamaged, http.StatusInternalServerError, "store_damaged", true},
+}
+
+// problemOf returns what the client is told of an error, and whether the log gets the error itself.
+func problemOf(err error) (p *wire.Problem, isLogged bool) {
+	if p, ok := errors.AsType[*wire.Problem](err); ok {
+		return p, false
 	}
-	s.write(w, p.Status, "application/problem+json", p)
+	for _, c := range errorClasses {
+		if errors.Is(err, c.class) {
+			return problem(c.status, c.code, "%v", err), c.isLogged
+		}
+	}
+	// The cause may name paths and other tenants, so only the log gets it.
+	return problem(http.StatusInternalServerError, "internal", "internal error; the server's log has the cause under this request id"), true
 }

@@ -2,14 +2,11 @@ package httpapi
 
 import (
 	"cmp"
-	_ "embed"
-	"encoding/json"
 	"net/http"
 	"net/url"
 	"strings"
 
 	"crewmemory.dev/warm-operator/engine/auth"
-	"crewmemory.dev/warm-operator/engine/wire"
 )
 
 // What a route may ask for in place of a scope.
@@ -21,86 +18,106 @@ const (
 type route struct {
 	method, path string
 	scope        auth.Scope
-	handle       func(*Server, call) (any, error)
+	// prepare, if set, makes the checks that follow the scope.
+	prepare func(*call) error
+	handle  func(*call) (any, error)
 }
+
+const (
+	get, post, put, del = http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete
+
+	noSnapshots  = "there are no snapshots; read documents whole with POST /api/v1/documents/list, or snapshot the volume"
+	noCompaction = "there is nothing to compact; deleted records are erased in the background"
+)
+
+var forRecords, asAdminOfAll = (*call).forRecords, (*call).asAdminOfAll
 
 var routes = []route{
-	{http.MethodGet, "/healthz", public, (*Server).health},
-	{http.MethodGet, "/readyz", public, (*Server).readiness},
-	{http.MethodGet, "/openapi.json", public, (*Server).openAPI},
-	{http.MethodGet, "/api/v1/info", anyScope, (*Server).serverInfo},
-	{http.MethodGet, "/api/v1/stats", auth.Read, (*Server).stats},
-	{http.MethodPost, "/api/v1/index/maintain", auth.Write, (*Server).maintain},
-	{http.MethodPost, "/api/v1/query", auth.Read, (*Server).query},
-	{http.MethodGet, "/api/v1/documents", auth.Read, (*Server).listAll},
-	{http.MethodPost, "/api/v1/documents", auth.Write, (*Server).putOne},
-	{http.MethodPost, "/api/v1/documents/batch", auth.Write, (*Server).putBatch},
-	{http.MethodPost, "/api/v1/documents/list", auth.Read, (*Server).listSelected},
-	{http.MethodPost, "/api/v1/documents/delete", auth.Write, (*Server).deleteSelected},
-	{http.MethodDelete, "/api/v1/documents/{id}", auth.Write, (*Server).deleteOne},
-	{http.MethodGet, "/api/v1/documents/{id}/chunks/{index}", auth.Read, (*Server).chunk},
+	{get, "/healthz", public, nil, (*call).health},
+	{get, "/readyz", public, nil, (*call).readiness},
+	{get, "/openapi.json", public, nil, (*call).openAPI},
+	{get, "/metrics", auth.Metrics, nil, (*call).scrape},
+	{get, "/api/v1/info", anyScope, (*call).forTenantInHeader, (*call).info},
+
+	{post, "/api/v1/query", auth.Read, forRecords, (*call).query},
+	{post, "/api/v1/search", auth.Read, forRecords, (*call).search},
+	{get, "/api/v1/stats", auth.Read, forRecords, (*call).stats},
+	{get, "/api/v1/documents", auth.Read, forRecords, (*call).listAll},
+	{post, "/api/v1/documents/list", auth.Read, forRecords, (*call).listSelected},
+	{post, "/api/v1/documents/fetch", auth.Read, forRecords, (*call).fetch},
+	{post, "/api/v1/documents/count", auth.Read, forRecords, (*call).count},
+	{post, "/api/v1/documents/aggregate", auth.Read, forRecords, (*call).aggregate},
+
+	{post, "/api/v1/documents", auth.Write, forRecords, (*call).putOne},
+	{post, "/api/v1/documents/batch", auth.Write, forRecords, (*call).putBatch},
+	{post, "/api/v1/documents/write", auth.Write, forRecords, (*call).change},
+	{post, "/api/v1/documents/patch", auth.Write, forRecords, (*call).patch},
+	{post, "/api/v1/documents/delete", auth.Write, forRecords, (*call).deleteSelected},
+	{del, "/api/v1/documents/{id}", auth.Write, forRecords, (*call).deleteOne},
+	{post, "/api/v1/index/maintain", auth.Write, forRecords, (*call).maintain},
+
+	{post, "/api/v1/admin/keys/reload", auth.Admin, asAdminOfAll, (*call).reloadKeys},
+	{post, "/api/v1/admin/tls/reload", auth.Admin, asAdminOfAll, (*call).reloadCertificate},
+	{get, "/api/v1/admin/tenants", auth.Admin, asAdminOfAll, (*call).listTenants},
+	{del, "/api/v1/admin/tenants/{tenant}", auth.Admin, (*call).forTenantInPath, (*call).deleteTenant},
+
+	leftOut(post, "/api/v1/memory/{operation}", "there is no memory API; use /api/v1/documents and /api/v1/query"),
+	leftOut(post, "/api/v1/documents/stream", "there is no streaming; send batches to POST /api/v1/documents/batch"),
+	leftOut(post, "/api/v1/query/vector", "use POST /api/v1/query, which takes query_vector as base64 float32"),
+	leftOut(get, "/api/v1/documents/{id}/chunks/{index}", "documents are stored whole; read them with POST /api/v1/documents/fetch"),
+	leftOut(get, "/api/v1/compaction", noCompaction),
+	leftOut(post, "/api/v1/compaction", noCompaction),
+	leftOut(get, "/api/v1/snapshots", noSnapshots),
+	leftOut(post, "/api/v1/snapshots", noSnapshots),
+	leftOut(del, "/api/v1/snapshots/{id}", noSnapshots),
+	leftOut(get, "/api/v1/snapshots/{id}/archive", noSnapshots),
+	leftOut(post, "/api/v1/snapshots/{id}/restore", noSnapshots),
+	leftOut(put, "/api/v1/restore", noSnapshots),
 }
 
-//go:embed openapi.json
-var openAPIDocument []byte
+// leftOut is a route of WARM's that this server does not have.
+func leftOut(method, path, advice string) route {
+	return route{method, path, anyScope, nil, func(*call) (any, error) { return nil, notImplemented(advice) }}
+}
 
 // findRoute returns the request's route and sets its path values, or else returns the
 // methods that its path allows. http.ServeMux would not do: it redirects ids like "..".
 func findRoute(r *http.Request) (found *route, allowed []string) {
 	// EscapedPath alone would turn %2F back into a slash in a path that is not fully escaped.
-	segments := strings.Split(cmp.Or(r.URL.RawPath, r.URL.EscapedPath()), "/")
+	path := cmp.Or(r.URL.RawPath, r.URL.EscapedPath())
+	segments := make([]string, 0, 8)
+	for escaped := range strings.SplitSeq(path, "/") {
+		segment, err := url.PathUnescape(escaped)
+		if err != nil || len(segments) == cap(segments) {
+			return nil, nil
+		}
+		segments = append(segments, segment)
+	}
 	for i := range routes {
-		values, matches := routes[i].match(segments)
-		if !matches {
-			continue
+		switch candidate := &routes[i]; {
+		case !candidate.match(segments, func(string, string) {}):
+		case candidate.method == r.Method:
+			candidate.match(segments, r.SetPathValue)
+			return candidate, nil
+		default:
+			allowed = append(allowed, candidate.method)
 		}
-		if routes[i].method != r.Method {
-			allowed = append(allowed, routes[i].method)
-			continue
-		}
-		for name, value := range values {
-			r.SetPathValue(name, value)
-		}
-		return &routes[i], nil
 	}
 	return nil, allowed
 }
 
-func (r route) match(segments []string) (map[string]string, bool) {
-	pattern := strings.Split(r.path, "/")
-	if len(pattern) != len(segments) {
-		return nil, false
+func (r *route) match(segments []string, bind func(name, value string)) bool {
+	if strings.Count(r.path, "/")+1 != len(segments) {
+		return false
 	}
-	values := map[string]string{}
-	for i, want := range pattern {
-		segment, err := url.PathUnescape(segments[i])
-		switch name := strings.Trim(want, "{}"); {
-		case err != nil:
-			return nil, false
-		case name != want:
-			values[name] = segment
-		case segment != want:
-			return nil, false
+	pattern := r.path
+	for _, segment := range segments {
+		var want string
+		if want, pattern, _ = strings.Cut(pattern, "/"); strings.HasPrefix(want, "{") {
+			bind(strings.Trim(want, "{}"), segment)
+		} else if segment != want {
+			return false
 		}
 	}
-	return values, true
-}
-
-func (*Server) health(call) (any, error) { return wire.Health{Status: "ok"}, nil }
-
-func (s *Server) readiness(call) (any, error) {
-	if reason := s.notReady.Load(); reason != nil {
-		return nil, problem(http.StatusServiceUnavailable, "not_ready", "%s", *reason)
-	}
-	return wire.Health{Status: "ready"}, nil
-}
-
-func (*Server) openAPI(call) (any, error) { return json.RawMessage(openAPIDocument), nil }
-
-func (s *Server) serverInfo(c call) (any, error) {
-	info := s.info
-	if c.key.Grants(auth.Admin) && c.key.ReachesAll() {
-		info.KeysDigest = s.keys.Digest()
-	}
-	return info, nil
+	return true
 }

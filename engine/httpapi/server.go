@@ -4,7 +4,6 @@ package httpapi
 import (
 	"crypto/rand"
 	"encoding/hex"
-	"encoding/json"
 	"log/slog"
 	"net/http"
 	"regexp"
@@ -13,27 +12,56 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/reload"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-const requestIDHeader = "X-Request-Id"
+// Config is a server's settings. Only the watchers may be nil.
+type Config struct {
+	Dimension       int
+	Model, Revision string
+	MaxTopK         int
+	MaxBatch        int
+	MaxBodyBytes    int64
+	// BodyTimeout is for receiving a body, and QueueTimeout for waiting until there is memory for it.
+	BodyTimeout, QueueTimeout time.Duration
+	// ReceiptTTL is how long an Idempotency-Key is remembered.
+	ReceiptTTL time.Duration
+	Memory     budget.Plan
 
-var requestIDPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
+	Keys *auth.Keyring
+	// NoAuth lets in every request that does not come from a web page.
+	NoAuth        bool
+	PublicMetrics bool
+	// Quota applies where the keys file gives none. RateBurst is 0 for one second's worth.
+	Quota     auth.Quota
+	RateBurst int
+
+	KeysFile, Certificate *reload.Watcher
+	Log                   *slog.Logger
+}
 
 // Server is an http.Handler. Until Serve is called it is alive, but not ready.
 type Server struct {
-	info    wire.Info
-	keys    *auth.Keyring
-	log     *slog.Logger
+	Config
 	tenants atomic.Pointer[tenant.Registry]
 	// notReady says why /readyz fails, and is nil while it passes.
-	notReady atomic.Pointer[string]
+	notReady          atomic.Pointer[string]
+	requests, replies *budget.Pool
+	throttles         throttles
+	metrics           *metrics
 }
 
-// New returns a server with the limits in info.
-func New(info wire.Info, keys *auth.Keyring, log *slog.Logger) *Server {
-	s := &Server{info: info, keys: keys, log: log}
+// New returns a server.
+func New(config Config) *Server {
+	s := &Server{
+		Config:   config,
+		requests: budget.NewPool(config.Memory.Requests, config.QueueTimeout),
+		replies:  budget.NewPool(config.Memory.Replies, config.QueueTimeout),
+	}
+	s.metrics = newMetrics(s)
 	s.SetNotReady("starting")
 	return s
 }
@@ -47,93 +75,110 @@ func (s *Server) Serve(tenants *tenant.Registry) {
 // SetNotReady makes /readyz fail with this reason.
 func (s *Server) SetNotReady(reason string) { s.notReady.Store(&reason) }
 
-// A call is a request that has passed its route's checks.
+// A call is a request, and what its checks have found so far.
 type call struct {
 	*http.Request
+	*Server
+	response http.ResponseWriter
+	id       string
+	route    *route
 	key      auth.Key
+	registry *tenant.Registry
+
 	tenantID string
-	tenant   *tenant.Tenant
+	tenant   tenant.Tenant
+	quota    auth.Quota
+	throttle *throttle
+	body     body
+	// releases give back, once the reply has gone, what the call has borrowed.
+	releases []func()
 }
+
+var requestIDPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	requestID := r.Header.Get(requestIDHeader)
-	if !requestIDPattern.MatchString(requestID) {
+	c := &call{Request: r, Server: s, response: w, id: r.Header.Get(wire.RequestIDHeader)}
+	if !requestIDPattern.MatchString(c.id) {
 		random := make([]byte, 8)
 		rand.Read(random)
-		requestID = hex.EncodeToString(random)
+		c.id = hex.EncodeToString(random)
 	}
-	w.Header().Set(requestIDHeader, requestID)
-	r.Body = http.MaxBytesReader(w, r.Body, wire.MaxBodyBytes)
-
-	reply, err := s.dispatch(w.Header(), r)
-	if err != nil {
-		s.writeProblem(w, requestID, err)
-		return
-	}
-	s.write(w, http.StatusOK, "application/json", reply)
+	w.Header().Set(wire.RequestIDHeader, c.id)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	c.startBodyClock()
+	c.answer()
+	c.discardBody()
 }
 
-// dispatch checks, in the protocol's order: credentials, route, scope, tenant.
-func (s *Server) dispatch(header http.Header, r *http.Request) (any, error) {
-	route, allowed := findRoute(r)
-	if route != nil && route.scope == public {
-		return route.handle(s, call{Request: r})
+func (c *call) answer() {
+	start := time.Now()
+	c.metrics.inFlight.Inc()
+	defer func() {
+		c.metrics.inFlight.Dec()
+		for _, release := range c.releases {
+			release()
+		}
+	}()
+	reply, err := c.dispatch()
+	outcome := c.send(reply, err)
+	c.report(outcome, time.Since(start))
+}
+
+// dispatch checks, in the protocol's order: credentials, route, scope, tenant, rate.
+func (c *call) dispatch() (_ any, err error) {
+	var allowed []string
+	if c.route, allowed = findRoute(c.Request); c.route != nil && c.isPublic(c.route) {
+		c.key = auth.Master()
+		return c.route.handle(c)
 	}
-	key, ok := s.authenticate(r)
-	switch {
-	case !ok:
-		return nil, problem(http.StatusUnauthorized, "unauthorized", "send one valid API key, as Authorization: Bearer KEY")
-	case route == nil && allowed == nil:
-		return nil, problem(http.StatusNotFound, "not_found", "no such route; see /openapi.json")
-	case route == nil:
-		header.Set("Allow", strings.Join(allowed, ", "))
-		return nil, problem(http.StatusMethodNotAllowed, "method_not_allowed", "this route takes %s", header.Get("Allow"))
-	case route.scope != anyScope && !key.Grants(route.scope):
-		return nil, problem(http.StatusForbidden, "forbidden", "this key lacks the %s scope", route.scope)
-	}
-	tenantID, err := tenantOf(r, key)
-	if err != nil {
+	switch c.key, err = c.authenticate(); {
+	case err != nil:
 		return nil, err
+	case c.route == nil && allowed == nil:
+		return nil, problem(http.StatusNotFound, "not_found", "no such route; see /openapi.json")
+	case c.route == nil:
+		c.response.Header().Set("Allow", strings.Join(allowed, ", "))
+		return nil, problem(http.StatusMethodNotAllowed, "method_not_allowed", "this route takes %s", strings.Join(allowed, ", "))
+	case c.route.scope != anyScope && !c.key.Grants(c.route.scope):
+		return nil, problem(http.StatusForbidden, "forbidden", "this key lacks the %s scope", c.route.scope)
 	}
-	tenants := s.tenants.Load()
-	if tenants == nil {
-		return nil, problem(http.StatusServiceUnavailable, "not_ready", "the server is starting; see /readyz")
-	}
-	return route.handle(s, call{Request: r, key: key, tenantID: tenantID, tenant: tenants.Tenant(tenantID)})
-}
-
-func (s *Server) authenticate(r *http.Request) (auth.Key, bool) {
-	values := r.Header.Values("Authorization")
-	if len(values) != 1 {
-		return auth.Key{}, false
-	}
-	scheme, token, _ := strings.Cut(values[0], " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return auth.Key{}, false
-	}
-	return s.keys.Authenticate(strings.TrimSpace(token), time.Now())
-}
-
-func tenantOf(r *http.Request, key auth.Key) (string, error) {
-	id := key.DefaultTenant()
-	if values := r.Header.Values(wire.TenantHeader); len(values) > 0 {
-		if id = values[0]; len(values) > 1 || !auth.ValidTenant(id) {
-			return "", problem(http.StatusBadRequest, "invalid_tenant", "send one %s of 1 to 64 letters, digits, _ or -", wire.TenantHeader)
+	if c.route.prepare != nil {
+		if err := c.route.prepare(c); err != nil {
+			return nil, err
 		}
 	}
-	if !key.Reaches(id) {
-		return "", problem(http.StatusForbidden, "tenant_forbidden", "this key is not for tenant %s", id)
-	}
-	return id, nil
+	return c.route.handle(c)
 }
 
-func (s *Server) write(w http.ResponseWriter, status int, contentType string, body any) {
-	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(body); err != nil {
-		s.log.Warn("reply not sent", "request_id", w.Header().Get(requestIDHeader), "error", err)
+// report names the route and not the path, which can hold a document's id.
+func (c *call) report(o outcome, elapsed time.Duration) {
+	path, level := "unmatched", slog.LevelInfo
+	if c.route != nil {
+		path = c.route.path
 	}
+	method := knownMethod(c.Method)
+	c.metrics.observe(path, method, o, elapsed)
+	attributes := []slog.Attr{
+		slog.String("request_id", c.id), slog.String("method", method), slog.String("route", path),
+		slog.Int("status", o.status), slog.Float64("duration_ms", float64(elapsed.Microseconds())/1000),
+	}
+	for _, known := range []slog.Attr{slog.String("tenant", c.tenantID), slog.String("key_id", c.key.ID), slog.String("code", o.code)} {
+		if known.Value.String() != "" {
+			attributes = append(attributes, known)
+		}
+	}
+	if o.cause != nil {
+		level, attributes = slog.LevelError, append(attributes, slog.Any("error", o.cause))
+	} else if c.route != nil && (c.route.scope == public || c.route.scope == auth.Metrics) && o.status != http.StatusUnauthorized {
+		level = slog.LevelDebug
+	}
+	c.Log.LogAttrs(c.Context(), level, "request", attributes...)
+}
+
+func knownMethod(method string) string {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions:
+		return method
+	}
+	return "other"
 }

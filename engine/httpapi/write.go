@@ -1,71 +1,126 @@
 package httpapi
 
 import (
-	"fmt"
 	"net/http"
+	"regexp"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-func (*Server) putOne(c call) (any, error) {
+func (c *call) putOne() (any, error) {
 	var document wire.Document
-	if err := c.decode(&document); err != nil {
+	if err := c.decodeWith(&document, documentExpansion, lenient, nil); err != nil {
 		return nil, err
 	}
-	return put(c, []wire.Document{document})
+	if err := c.checkDocument(document, 0); err != nil {
+		return nil, err
+	}
+	_, err := c.write(nil, document)
+	return wire.Added{Added: 1}, err
 }
 
-func (*Server) putBatch(c call) (any, error) {
+func (c *call) putBatch() (any, error) {
 	var documents []wire.Document
-	if err := c.decode(&documents); err != nil {
+	if err := c.decodeDocuments(&documents, lenient); err != nil {
+		return nil, err
+	} else if len(documents) == 0 {
+		return nil, invalid("the batch has no documents; it must have 1 to %d", c.MaxBatch)
+	}
+	_, err := c.write(nil, documents...)
+	return wire.Added{Added: len(documents)}, err
+}
+
+func (c *call) change() (any, error) {
+	var change wire.Change
+	if err := c.decodeDocuments(&change, strict); err != nil {
 		return nil, err
 	}
-	return put(c, documents)
+	var doomed *tenant.Selection
+	if change.Delete != nil {
+		selection, err := parseTarget(*change.Delete)
+		if err != nil {
+			return nil, err
+		}
+		doomed = &selection
+	}
+	result, err := c.write(doomed, change.Put...)
+	return wire.Changed{Added: len(change.Put), Deleted: result.Deleted}, err
 }
 
-func put(c call, documents []wire.Document) (any, error) {
-	if len(documents) == 0 || len(documents) > wire.MaxBatch {
-		return nil, record.Invalidf("the batch has %d documents; it must have 1 to %d", len(documents), wire.MaxBatch)
-	}
-	records := make([]record.Record, len(documents))
-	for i, document := range documents {
-		if document.ID == nil {
-			return nil, problem(http.StatusBadRequest, "invalid_json", "document %d has no id", i)
-		}
-		var err error
-		if records[i], err = document.Record(); err != nil {
-			return nil, fmt.Errorf("document %d: %w", i, err)
-		}
-	}
-	return wire.Added{Added: len(records)}, c.tenant.Put(c.Context(), records)
-}
-
-func (*Server) deleteOne(c call) (any, error) {
+func (c *call) deleteOne() (any, error) {
 	id := c.PathValue("id")
 	if err := record.ValidateID(id); err != nil {
 		return nil, err
 	}
-	deleted, err := c.tenant.Delete(c.Context(), tenant.Selection{IDs: []string{id}})
-	if err == nil && deleted == 0 {
+	result, err := c.write(&tenant.Selection{IDs: []string{id}})
+	if err == nil && result.Deleted == 0 {
 		return nil, problem(http.StatusNotFound, "not_found", "no such document")
 	}
 	return wire.DeletedOne{Deleted: true}, err
 }
 
-func (*Server) deleteSelected(c call) (any, error) {
-	var request wire.Selection
-	if err := c.decodeStrictly(&request); err != nil {
+func (c *call) deleteSelected() (any, error) {
+	var deletion wire.Deletion
+	if err := c.decode(&deletion, strict); err != nil {
 		return nil, err
 	}
-	selection, err := parseSelection(request)
+	selection, err := parseTarget(deletion.Target)
 	if err != nil {
 		return nil, err
 	}
-	if selection.IDs == nil && selection.Filter.IsEmpty() {
-		return nil, record.Invalidf("name what to delete, with document_ids or a filter that is not empty")
+	if deletion.DryRun {
+		count, err := c.tenant.Count(c.Context(), selection)
+		return wire.DeletedMany{Deleted: count, DryRun: true}, err
 	}
-	deleted, err := c.tenant.Delete(c.Context(), selection)
-	return wire.DeletedMany{Deleted: deleted}, err
+	result, err := c.write(&selection)
+	return wire.DeletedMany{Deleted: result.Deleted}, err
+}
+
+func (c *call) patch() (any, error) {
+	var patch wire.Patch
+	if err := c.decode(&patch, strict); err != nil {
+		return nil, err
+	}
+	selection, err := parseTarget(patch.Target)
+	if err != nil {
+		return nil, err
+	}
+	result, err := c.commit(func(terms tenant.Terms) (tenant.Result, error) {
+		return c.tenant.Patch(c.Context(), tenant.Patch{Selection: selection, Set: patch.Set.OrEmpty(), Unset: patch.Unset}, terms)
+	})
+	return wire.Patched{Patched: result.Patched}, err
+}
+
+func (c *call) write(doomed *tenant.Selection, documents ...wire.Document) (tenant.Result, error) {
+	change := tenant.Change{Delete: doomed, Puts: make([]record.Record, len(documents))}
+	for i, document := range documents {
+		change.Puts[i] = document.Record()
+	}
+	result, err := c.commit(func(terms tenant.Terms) (tenant.Result, error) { return c.tenant.Write(c.Context(), change, terms) })
+	if err == nil && !result.Replayed {
+		c.metrics.ingested.Add(float64(len(documents)))
+	}
+	return result, err
+}
+
+var idempotencyKeyPattern = regexp.MustCompile(`^[!-~]{1,128}$`)
+
+// commit runs a write under the tenant's quota and the request's Idempotency-Key.
+func (c *call) commit(write func(tenant.Terms) (tenant.Result, error)) (tenant.Result, error) {
+	terms := tenant.Terms{Quota: tenant.Quota{Records: c.quota.Records, Bytes: c.quota.Bytes}}
+	if keys := c.Header.Values(wire.IdempotencyKeyHeader); len(keys) > 0 {
+		if len(keys) > 1 || !idempotencyKeyPattern.MatchString(keys[0]) {
+			return tenant.Result{}, invalid("send one %s of 1 to 128 visible ASCII characters", wire.IdempotencyKeyHeader)
+		}
+		terms.Receipt = &tenant.Receipt{Key: keys[0], Digest: c.digest(), Expires: time.Now().Add(c.ReceiptTTL)}
+	}
+	result, err := write(terms)
+	if result.Replayed {
+		c.response.Header().Set(wire.ReplayedHeader, "true")
+		c.metrics.replays.Inc()
+	}
+	return result, err
 }

@@ -1,57 +1,63 @@
-// Package index is one tenant's documents in memory: what a search or a filter needs,
-// and no text. It is not safe for use while it is being changed.
+// Package index is one tenant's documents in memory: their vectors, and an inverted
+// index of their metadata. It holds no text. Any number of readers may use it at once,
+// but not while it is being changed.
 package index
 
 import (
-	"cmp"
 	"fmt"
-	"iter"
-	"slices"
-	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/btree"
 
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/vector"
 )
 
-// Selection picks the documents that match Filter and, unless IDs is nil, have one of IDs.
-type Selection struct {
-	Filter filter.Filter
-	IDs    []string
+const treeDegree = 32
+
+// Ref names a document, and says how many bytes fetching it takes.
+type Ref struct {
+	ID string
+	// Size is as record.Record.Size has it.
+	Size int64
 }
 
-// Hit is a document found by Search.
-type Hit struct {
-	ID     string
-	Cosine float32
-}
-
+// A row is a document. Bitmaps know it by its slot, which is reused once it has gone.
 type row struct {
-	id     string
+	Ref
 	number int64
-	size   int64
+	slot   uint32
 	unit   []float32
-	fields filter.Fields
+	terms  []*term
 }
 
 // Index holds the documents of one tenant.
 type Index struct {
-	rows     []row
-	byID     map[string]int
-	byNumber map[int64]int
-	bytes    int64
+	rows      []*row // by slot
+	freeSlots []uint32
+	live      *roaring.Bitmap
+	byID      *btree.BTreeG[*row]
+	byNumber  map[int64]*row
+	fields    map[string]*field
+	// spareNodes is shared, or each field's trees would allocate a list of their own.
+	spareNodes *btree.FreeListG[*term]
+	footprint  int64
 }
 
 // New returns an empty index.
 func New() *Index {
-	return &Index{byID: map[string]int{}, byNumber: map[int64]int{}}
+	return &Index{
+		live:       roaring.New(),
+		byID:       btree.NewG(treeDegree, func(a, b *row) bool { return a.ID < b.ID }),
+		byNumber:   map[int64]*row{},
+		fields:     map[string]*field{},
+		spareNodes: btree.NewFreeListG[*term](0),
+	}
 }
 
 // Len is the number of documents.
-func (x *Index) Len() int { return len(x.rows) }
-
-// Bytes is the sum of the documents' sizes.
-func (x *Index) Bytes() int64 { return x.bytes }
+func (x *Index) Len() int { return len(x.byNumber) }
 
 // Put adds or replaces a document. It ignores other kinds of record.
 func (x *Index) Put(r record.Record) error {
@@ -62,79 +68,48 @@ func (x *Index) Put(r record.Record) error {
 	if err != nil {
 		return fmt.Errorf("%w: the metadata of record %d is not a JSON object", record.ErrDamaged, r.Number)
 	}
-	if at, found := x.byID[r.ID]; found {
-		x.Remove(x.rows[at].number)
+	if old, found := x.find(r.ID); found {
+		x.Remove(old.number)
 	}
-	x.byID[r.ID], x.byNumber[r.Number] = len(x.rows), len(x.rows)
-	x.rows = append(x.rows, row{id: r.ID, number: r.Number, size: r.Size(), unit: vector.Unit(r.Vector), fields: fields})
-	x.bytes += r.Size()
+	added := &row{Ref: Ref{ID: r.ID, Size: r.Size()}, number: r.Number, slot: x.takeSlot(), unit: vector.Unit(r.Vector)}
+	x.rows[added.slot], x.byNumber[r.Number] = added, added
+	x.byID.ReplaceOrInsert(added)
+	x.live.Add(added.slot)
+	x.footprint += rowFootprint(r.ID, len(r.Vector))
+	x.post(added, fields)
 	return nil
 }
 
 // Remove drops the document with this number, if there is one.
 func (x *Index) Remove(number int64) {
-	at, found := x.byNumber[number]
+	removed, found := x.byNumber[number]
 	if !found {
 		return
 	}
-	last := len(x.rows) - 1
-	removed, moved := x.rows[at], x.rows[last]
-	x.rows[at], x.byID[moved.id], x.byNumber[moved.number] = moved, at, at
-	x.rows = slices.Delete(x.rows, last, last+1)
-	delete(x.byID, removed.id)
+	x.unpost(removed)
+	x.footprint -= rowFootprint(removed.ID, len(removed.unit))
+	x.live.Remove(removed.slot)
+	x.byID.Delete(removed)
 	delete(x.byNumber, number)
-	x.bytes -= removed.size
+	x.rows[removed.slot], x.freeSlots = nil, append(x.freeSlots, removed.slot)
 }
 
-// IDs returns the ids of the selected documents in ascending byte order.
-func (x *Index) IDs(selection Selection) []string {
-	var ids []string
-	for r := range x.selected(selection) {
-		ids = append(ids, r.id)
+// Lookup returns the document with this id. If there is none, the Ref has only the id.
+func (x *Index) Lookup(id string) (Ref, bool) {
+	if r, found := x.find(id); found {
+		return r.Ref, true
 	}
-	slices.Sort(ids)
-	return ids
+	return Ref{ID: id}, false
 }
 
-// Search scans the selected documents and returns the k nearest to query, best
-// first and with ties in id order. k must be positive.
-func (x *Index) Search(query []float32, k int, selection Selection) []Hit {
-	unit := vector.Unit(query)
-	var best []Hit
-	for r := range x.selected(selection) {
-		hit := Hit{ID: r.id, Cosine: vector.Cosine(unit, r.unit)}
-		if len(best) == k {
-			if rank(hit, best[k-1]) > 0 {
-				continue
-			}
-			best = best[:k-1]
-		}
-		at, _ := slices.BinarySearchFunc(best, hit, rank)
-		best = slices.Insert(best, at, hit)
+func (x *Index) find(id string) (*row, bool) { return x.byID.Get(&row{Ref: Ref{ID: id}}) }
+
+func (x *Index) takeSlot() uint32 {
+	if last := len(x.freeSlots) - 1; last >= 0 {
+		slot := x.freeSlots[last]
+		x.freeSlots = x.freeSlots[:last]
+		return slot
 	}
-	return best
-}
-
-func rank(a, b Hit) int {
-	return cmp.Or(cmp.Compare(b.Cosine, a.Cosine), strings.Compare(a.ID, b.ID))
-}
-
-func (x *Index) selected(selection Selection) iter.Seq[*row] {
-	return func(yield func(*row) bool) {
-		offer := func(at int) bool {
-			return !selection.Filter.Matches(x.rows[at].fields) || yield(&x.rows[at])
-		}
-		if selection.IDs == nil {
-			for at := range x.rows {
-				if !offer(at) {
-					return
-				}
-			}
-		}
-		for _, id := range slices.Compact(slices.Sorted(slices.Values(selection.IDs))) {
-			if at, found := x.byID[id]; found && !offer(at) {
-				return
-			}
-		}
-	}
+	x.rows = append(x.rows, nil)
+	return uint32(len(x.rows) - 1) //nolint:gosec // four billion rows would need terabytes
 }

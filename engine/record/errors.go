@@ -6,12 +6,22 @@ import (
 )
 
 // The classes of error, for errors.Is. A message in one of these classes is shown to
-// the tenant, so it must hold no stored text.
+// the tenant, so it must hold no stored text and nothing of another tenant.
 var (
 	// ErrInvalid means that a value in the request is refused.
 	ErrInvalid = errors.New("invalid request")
 	// ErrQuota means that a write would take the tenant past its quota.
 	ErrQuota = errors.New("quota exceeded")
+	// ErrDiskFull means that a write would use the space that is kept for reads and deletes.
+	ErrDiskFull = errors.New("the disk is full")
+	// ErrMemoryFull means that a tenant would not fit in the server's memory.
+	ErrMemoryFull = errors.New("memory is full")
+	// ErrTooLarge means that a request or its reply could never fit in the memory for requests.
+	ErrTooLarge = errors.New("too large")
+	// ErrBusy means that nothing was done, and that the same request may succeed soon.
+	ErrBusy = errors.New("the server is busy")
+	// ErrKeyReused means that an idempotency key belongs to a different request.
+	ErrKeyReused = errors.New("the idempotency key was used for a different request")
 	// ErrIncompatible means that a store is sound, but has another dimension, model or format.
 	ErrIncompatible = errors.New("incompatible store")
 	// ErrDamaged means that a store does not hold what was written to it.

@@ -5,6 +5,7 @@ package record
 import (
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Limits on one record.
@@ -39,7 +40,9 @@ type Record struct {
 	Key
 	// Number is given by the store at first insertion. It never changes or recurs.
 	Number int64
-	Text   string
+	// Version is that of the commit that last wrote the record. The store gives it too.
+	Version int64
+	Text    string
 	// Metadata is a compact JSON object, with its numbers as the client wrote them.
 	Metadata []byte
 	// Vector is as the client sent it, not normalised. A note has none.
@@ -59,8 +62,8 @@ func (r Record) Validate(dimension int) error {
 	if len(r.Text) > MaxTextBytes {
 		return Invalidf("text has %d bytes; the limit is %d", len(r.Text), MaxTextBytes)
 	}
-	if len(r.Metadata) > MaxMetadataBytes {
-		return Invalidf("metadata has %d bytes; the limit is %d", len(r.Metadata), MaxMetadataBytes)
+	if err := ValidateMetadata(r.Metadata); err != nil {
+		return err
 	}
 	if r.Kind == Document {
 		return ValidateVector(r.Vector, dimension)
@@ -73,10 +76,18 @@ func ValidateID(id string) error {
 	switch {
 	case id == "" || len(id) > MaxIDBytes:
 		return Invalidf("id has %d bytes; it must have 1 to %d", len(id), MaxIDBytes)
-	case strings.ContainsFunc(id, unicode.IsControl):
-		return Invalidf("id must not hold control characters")
+	case !utf8.ValidString(id) || strings.ContainsFunc(id, unicode.IsControl):
+		return Invalidf("id must be UTF-8 with no control characters")
 	case strings.HasPrefix(id, reservedIDPrefix):
 		return Invalidf("id must not begin with %q", reservedIDPrefix)
+	}
+	return nil
+}
+
+// ValidateMetadata checks the size of compact metadata.
+func ValidateMetadata(metadata []byte) error {
+	if len(metadata) > MaxMetadataBytes {
+		return Invalidf("metadata has %d bytes; the limit is %d", len(metadata), MaxMetadataBytes)
 	}
 	return nil
 }

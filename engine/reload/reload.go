@@ -12,53 +12,67 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
 const interval = 250 * time.Millisecond
 
+// Watcher follows some files.
+type Watcher struct {
+	paths []string
+	load  func([][]byte) error
+	log   *slog.Logger
+
+	mu      sync.Mutex
+	loaded  [][]byte
+	failure error
+}
+
 // Watch calls load with the contents of paths, and again whenever they change, until
 // ctx ends. The first failure is returned. Later ones are logged, once each, and load
 // must then leave its old state in force.
-func Watch(ctx context.Context, log *slog.Logger, load func(contents [][]byte) error, paths ...string) error {
-	w := watcher{paths: paths, load: load}
+func Watch(ctx context.Context, log *slog.Logger, load func(contents [][]byte) error, paths ...string) (*Watcher, error) {
+	w := &Watcher{paths: paths, load: load, log: log}
 	if _, err := w.refresh(); err != nil {
-		return err
+		return nil, err
 	}
-	go w.follow(ctx, log)
-	return nil
+	go func() {
+		for ticks := time.Tick(interval); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks:
+				_ = w.Reload() // it is logged
+			}
+		}
+	}()
+	return w, nil
 }
 
-type watcher struct {
-	paths  []string
-	load   func([][]byte) error
-	loaded [][]byte
-}
-
-func (w *watcher) follow(ctx context.Context, log *slog.Logger) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	var reported string
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		changed, err := w.refresh()
-		if err == nil {
-			reported = ""
-		} else if err.Error() != reported {
-			reported = err.Error()
-			log.Error("reload failed; the last good version stays in force", "error", err)
-		}
-		if changed {
-			log.Info("reloaded", "files", w.paths)
-		}
+// Reload looks at the files now.
+func (w *Watcher) Reload() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	changed, err := w.refresh()
+	if err != nil && (w.failure == nil || err.Error() != w.failure.Error()) {
+		w.log.Error("reload failed; the last good version stays in force", "error", err)
 	}
+	if changed {
+		w.log.Info("reloaded", "files", w.paths)
+	}
+	w.failure = err
+	return err
 }
 
-func (w *watcher) refresh() (changed bool, err error) {
+// IsFailing reports whether the files, as they were last seen, could not be loaded.
+func (w *Watcher) IsFailing() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.failure != nil
+}
+
+func (w *Watcher) refresh() (changed bool, err error) {
 	contents := make([][]byte, len(w.paths))
 	for i, path := range w.paths {
 		if contents[i], err = os.ReadFile(path); err != nil {

@@ -1,19 +1,20 @@
 // Package store defines durable storage for one tenant's records.
 //
-// Every commit that changes something takes the next version. A reader that holds
-// a version follows the store through Changes, so several readers, in one process
-// or many, can keep the same index. Package storetest is the contract.
+// A commit that changes something takes the next version, which concurrent commits may
+// share. A reader that holds a version follows the store through Changes, so several
+// readers, in one process or many, can keep the same index. Package storetest is the contract.
 package store
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// History is how many versions a reader may fall behind and still use Changes.
+// History is how many versions a reader may fall behind and be sure that Changes works.
 const History = 256
 
 var (
@@ -24,7 +25,7 @@ var (
 )
 
 // Version counts a store's commits. An empty, new store is at 0.
-type Version int64
+type Version = int64
 
 // Space says which vectors a store holds. It is fixed at creation, because vectors of
 // two models cannot be compared.
@@ -38,10 +39,41 @@ func (s Space) String() string {
 	return fmt.Sprintf("%d dimensions, model %q, revision %q", s.Dimension, s.Model, s.Revision)
 }
 
-// Quota bounds a store. Zero means no bound.
-type Quota struct {
+// Usage is how many records a store holds, of every kind, and the sum of their sizes.
+type Usage struct {
 	Records int64
 	Bytes   int64
+}
+
+// Quota bounds a store's Usage. Zero means no bound.
+type Quota Usage
+
+// Check refuses a change that grows a store past the quota. One that shrinks it always passes.
+func (q Quota) Check(before, after Usage) error {
+	check := func(unit string, before, after, limit int64) error {
+		if limit > 0 && after > limit && after > before {
+			return fmt.Errorf("%w: the tenant would hold %d %s; its limit is %d", record.ErrQuota, after, unit, limit)
+		}
+		return nil
+	}
+	if err := check("records", before.Records, after.Records, q.Records); err != nil {
+		return err
+	}
+	return check("bytes", before.Bytes, after.Bytes, q.Bytes)
+}
+
+// Patch gives a record new metadata, if the record exists.
+type Patch struct {
+	Key      record.Key
+	Metadata []byte
+}
+
+// Receipt makes a batch safe to send again. Until it expires, a batch with the same Key
+// changes nothing: it gets the first one's Result, or record.ErrKeyReused if its Digest differs.
+type Receipt struct {
+	Key     string
+	Digest  []byte
+	Expires time.Time
 }
 
 // Batch is one atomic change, applied in the order of its fields.
@@ -51,16 +83,21 @@ type Batch struct {
 	Puts []record.Record
 	// Inserts are added only if their key is absent.
 	Inserts []record.Record
-	// Quota refuses a batch that grows the store past it. One that shrinks it always passes.
-	Quota Quota
+	Patches []Patch
+	Quota   Quota
+	// Receipt, if set, commits with the batch.
+	Receipt *Receipt
 }
 
-// Result describes a committed batch.
+// Result describes a committed batch. Receipts keep it as JSON.
 type Result struct {
-	Version Version
-	Deleted int
+	Version Version `json:"version"`
+	Deleted int     `json:"deleted,omitzero"`
+	Patched int     `json:"patched,omitzero"`
 	// Numbers holds, for each of the batch's Inserts, the number of the record that has its key.
-	Numbers []int64
+	Numbers []int64 `json:"numbers,omitempty"`
+	// Replayed means that this is the result of an earlier batch with the same Receipt.
+	Replayed bool `json:"-"`
 }
 
 // Change is the present state of a record. A deleted one has only its Number.
@@ -73,10 +110,12 @@ type Change struct {
 type Store interface {
 	// ID is random, and fixed at the store's creation.
 	ID() string
-	// Version returns the latest committed version.
+	// Version returns the version of the last commit that has returned, or a later one.
 	Version(ctx context.Context) (Version, error)
 	// Commit applies all of a batch or none, and returns once it is durable.
 	Commit(ctx context.Context, batch Batch) (Result, error)
+	// Replay returns what Commit would for a known receipt, and otherwise a Result that is not Replayed.
+	Replay(ctx context.Context, receipt Receipt) (Result, error)
 	// Fetch returns the records that exist, in the order of keys, as of one version.
 	Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error)
 	// Changes visits what differs from version since, deletions first, and returns
@@ -87,9 +126,15 @@ type Store interface {
 	Close() error
 }
 
-// Backend holds the stores of all tenants.
+// Backend holds the stores of all tenants. It is safe for concurrent use.
 type Backend interface {
 	// Open opens a tenant's store. If there is none, it makes one or returns ErrNotExist,
 	// as create says. A store that it refuses is left untouched.
 	Open(ctx context.Context, tenant string, space Space, create bool) (Store, error)
+	// Tenants lists those that have a store, in order.
+	Tenants(ctx context.Context) ([]string, error)
+	// Usage is cheap whether the store is open or not. It is zero if there is no store.
+	Usage(ctx context.Context, tenant string) (Usage, error)
+	// Delete erases a closed store, even one that Open refuses. It returns ErrNotExist if there is none.
+	Delete(ctx context.Context, tenant string) error
 }

@@ -1,51 +1,240 @@
-// Package tenant joins each tenant's store to its index.
+// Package tenant joins each tenant's store to its index, and decides which tenants are open.
 //
 // The store is the truth, and the index learns only from the store's changes. A read
 // first brings the index up to the store's version, so it sees every acknowledged write.
 package tenant
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"sync"
+	"time"
 
-	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// Registry holds the tenants of one server.
+// Config says what a Registry's tenants hold, and how many may be open.
+type Config struct {
+	Space store.Space
+	// Memory bounds all open tenants together, and so each of them.
+	Memory int64
+	// MaxOpen is the number of open tenants above which idle ones are closed.
+	MaxOpen int
+	// IdleTimeout closes a tenant that has had no request for this long. Zero means never.
+	IdleTimeout time.Duration
+	Log         *slog.Logger
+}
+
+// errReopen means that nothing was done, and that the request should start again.
+var errReopen = errors.New("the tenant is being closed")
+
+// Registry holds the tenants of one server. A tenant is opened by its first request, and its
+// store made by its first write. One that is slow or damaged holds up no other.
 type Registry struct {
 	backend store.Backend
-	space   store.Space
+	config  Config
 
-	mu      sync.Mutex
-	tenants map[string]*Tenant
+	running    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+
+	mu        sync.Mutex
+	residents map[string]*resident
+	arrivals  int64
+	evictions int64
+	// memoryUsed is the sum of the residents' charges.
+	memoryUsed int64
+	// changed is closed and replaced when a wait for memory may have ended.
+	changed chan struct{}
 }
 
-// NewRegistry returns a registry whose tenants keep vectors of space in backend.
-func NewRegistry(backend store.Backend, space store.Space) *Registry {
-	return &Registry{backend: backend, space: space, tenants: map[string]*Tenant{}}
+// A lease is a resident's place in the registry, whose lock guards it.
+type lease struct {
+	arrival  int64
+	users    int
+	lastUsed time.Time
+	// founders counts the load and the request that began it, until they end.
+	founders int
+	// isLeaving turns new requests away. The last user to go closes the store.
+	isLeaving bool
+	// erase asks for the store to be deleted once it is closed.
+	erase    bool
+	eraseErr error
+	charges  [purposes]int64
+	// documents is the size of the index, where Status can read it without waiting.
+	documents       int
+	dismissed, gone chan struct{}
 }
 
-// Tenant returns the tenant with this id. Its store is opened on first use, and made
-// on its first write, so a slow or damaged tenant holds up no other.
-func (r *Registry) Tenant(id string) *Tenant {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	t, found := r.tenants[id]
-	if !found {
-		t = &Tenant{id: id, backend: r.backend, space: r.space, index: index.New()}
-		r.tenants[id] = t
+// NewRegistry returns a registry of the tenants in backend, which must be closed.
+func NewRegistry(backend store.Backend, config Config) *Registry {
+	g := &Registry{backend: backend, config: config, residents: map[string]*resident{}, changed: make(chan struct{})}
+	g.running, g.stop = context.WithCancel(context.Background())
+	if config.IdleTimeout > 0 {
+		g.background.Go(g.closeIdle)
 	}
-	return t
+	return g
 }
 
-// Close closes every open store. Stop using the tenants first.
-func (r *Registry) Close() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	var errs []error
-	for _, t := range r.tenants {
-		errs = append(errs, t.close())
+// Close waits for the requests under way, and closes every store.
+func (g *Registry) Close() {
+	g.mu.Lock()
+	g.stop()
+	var leaving []chan struct{}
+	for _, r := range g.residents {
+		g.dismiss(r)
+		leaving = append(leaving, r.gone)
 	}
-	return errors.Join(errs...)
+	g.mu.Unlock()
+	for _, gone := range leaving {
+		<-gone
+	}
+	g.background.Wait()
+}
+
+// Tenants lists those that have a store.
+func (g *Registry) Tenants(ctx context.Context) ([]string, error) { return g.backend.Tenants(ctx) }
+
+// Usage returns what a tenant holds, without loading it.
+func (g *Registry) Usage(ctx context.Context, id string) (store.Usage, error) {
+	return g.backend.Usage(ctx, id)
+}
+
+// Erase deletes a tenant's store, once its requests have ended, and reports whether there was one.
+func (g *Registry) Erase(id string) (bool, error) {
+	g.mu.Lock()
+	r := g.residents[id]
+	if r == nil {
+		r = g.admit(id)
+	}
+	r.erase = true
+	g.dismiss(r)
+	g.mu.Unlock()
+	<-r.gone
+	if errors.Is(r.eraseErr, store.ErrNotExist) {
+		return false, nil
+	}
+	return r.eraseErr == nil, r.eraseErr
+}
+
+// use runs work on the tenant once it has loaded, and keeps it open meanwhile.
+func (g *Registry) use(ctx context.Context, id string, work func(*resident) error) error {
+	for {
+		if err := g.useOnce(ctx, id, work); !errors.Is(err, errReopen) {
+			return err
+		}
+	}
+}
+
+func (g *Registry) useOnce(ctx context.Context, id string, work func(*resident) error) error {
+	g.mu.Lock()
+	if g.running.Err() != nil {
+		g.mu.Unlock()
+		return fmt.Errorf("%w: it is stopping", record.ErrBusy)
+	}
+	r, isOpen := g.residents[id]
+	if !isOpen {
+		r = g.admit(id)
+		r.users, r.founders = 1, 2
+		// A client that gives up must not throw away a long load that its retry would start again.
+		g.background.Go(func() { g.load(r) })
+	} else if r.isLeaving {
+		g.mu.Unlock()
+		return await(ctx, r.gone, errReopen)
+	}
+	r.users++
+	g.mu.Unlock()
+	defer g.leave(r, !isOpen)
+
+	if err := await(ctx, r.loaded, nil); err != nil {
+		return err
+	} else if r.loadErr != nil {
+		return fmt.Errorf("tenant %s: %w", id, r.loadErr)
+	}
+	return work(r)
+}
+
+func await(ctx context.Context, event <-chan struct{}, then error) error {
+	select {
+	case <-event:
+		return then
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (g *Registry) admit(id string) *resident {
+	g.arrivals++
+	r := newResident(g, id)
+	r.lease = lease{arrival: g.arrivals, dismissed: make(chan struct{}), gone: make(chan struct{})}
+	g.residents[id] = r
+	return r
+}
+
+func (g *Registry) load(r *resident) {
+	start := time.Now()
+	r.loadErr = r.load(g.running)
+	r.settle()
+	close(r.loaded)
+	if errors.Is(r.loadErr, record.ErrDamaged) || errors.Is(r.loadErr, record.ErrMemoryFull) {
+		// The refusal is remembered for a while, or its clients' retries would keep a core busy.
+		select {
+		case <-time.After(min(10*time.Since(start), 10*time.Second)):
+		case <-r.dismissed:
+		}
+	}
+	g.leave(r, true)
+}
+
+func (g *Registry) leave(r *resident, isFounder bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	r.users, r.lastUsed = r.users-1, time.Now()
+	if isFounder {
+		r.founders--
+		g.announce()
+	}
+	switch {
+	case r.isLeaving && r.users == 0:
+		go g.close(r)
+	// A resident with no charge has no store: it failed to load, or there is none.
+	case r.founders == 0 && r.charge() == 0 && (r.users == 0 || r.loadErr != nil):
+		g.dismiss(r)
+	}
+	g.closeSurplus()
+}
+
+// dismiss needs the lock.
+func (g *Registry) dismiss(r *resident) {
+	if r.isLeaving {
+		return
+	}
+	r.isLeaving = true
+	close(r.dismissed)
+	g.announce()
+	if r.users == 0 {
+		go g.close(r)
+	}
+}
+
+func (g *Registry) close(r *resident) {
+	if r.store != nil {
+		if err := r.store.Close(); err != nil {
+			g.config.Log.Error("cannot close a store", "tenant", r.id, "error", err)
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if r.erase {
+		g.mu.Unlock()
+		r.eraseErr = g.backend.Delete(context.Background(), r.id)
+		g.mu.Lock()
+	}
+	g.memoryUsed -= r.charge()
+	delete(g.residents, r.id)
+	close(r.gone)
+	g.announce()
 }

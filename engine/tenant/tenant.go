@@ -4,134 +4,142 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// Tenant is one isolated set of records. It is safe for concurrent use.
+// These are the index's, under names that the protocols may use.
+type (
+	// Selection picks documents by filter and id.
+	Selection = index.Selection
+	// Listing asks for one page of documents.
+	Listing = index.Listing
+	// Sort orders a listing by a metadata key.
+	Sort = index.Sort
+	// Position is a place in a listing.
+	Position = index.Position
+	// Summary describes some documents.
+	Summary = index.Summary
+)
+
+// These are the store's, likewise.
+type (
+	// Quota bounds what a tenant holds.
+	Quota = store.Quota
+	// Receipt makes a write safe to send again.
+	Receipt = store.Receipt
+	// Result describes a write.
+	Result = store.Result
+)
+
+// Tenant is one request's access to an isolated set of records.
 type Tenant struct {
-	id      string
-	backend store.Backend
-	space   store.Space
-
-	// A write holds mu from its commit until the index has it, so the text that a
-	// read fetches belongs to the vector and metadata that it matched.
-	mu      sync.RWMutex
-	store   store.Store // nil until it exists and has loaded
-	index   *index.Index
-	version store.Version // of the index
+	registry *Registry
+	id       string
+	// reply is made to cover the records that a method fetches. The caller releases it.
+	reply *budget.Loan
 }
 
-// read runs work while the index matches the store. With no store the index is empty.
-func (t *Tenant) read(ctx context.Context, work func() error) error {
-	t.mu.RLock()
-	if t.isCurrent(ctx) {
-		defer t.mu.RUnlock()
-		return work()
-	}
-	t.mu.RUnlock()
-	return t.exclusively(ctx, false, work)
+// Tenant returns access to the tenant with this id, for one goroutine.
+func (g *Registry) Tenant(id string, reply *budget.Loan) Tenant {
+	return Tenant{registry: g, id: id, reply: reply}
 }
 
-// isCurrent takes an error for "no", as catching up then meets it and reports it.
-func (t *Tenant) isCurrent(ctx context.Context) bool {
-	if t.store == nil {
-		return false
-	}
-	latest, err := t.store.Version(ctx)
-	return err == nil && latest == t.version
+// A choice is some documents, picked at one version of a store.
+type choice struct {
+	refs    []index.Ref
+	store   store.Store
+	version store.Version
 }
 
-// exclusively runs work alone, with the index caught up. If create is set there is a store.
-func (t *Tenant) exclusively(ctx context.Context, create bool, work func() error) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	// A client that gives up must not throw away a long load that its retry would start again.
-	ctx = context.WithoutCancel(ctx)
-	var err error
-	if t.store == nil {
-		err = t.open(ctx, create)
-	} else {
-		err = t.catchUp(ctx)
-	}
-	if err != nil {
-		return fmt.Errorf("tenant %s: %w", t.id, err)
-	}
-	return work()
+func (r *resident) choose(ctx context.Context, pick func(*index.Index) []index.Ref) (c choice, err error) {
+	c.store, c.version, err = r.view(ctx, func(x *index.Index) { c.refs = pick(x) })
+	return c, err
 }
 
-func (t *Tenant) open(ctx context.Context, create bool) error {
-	opened, err := t.backend.Open(ctx, t.id, t.space, create)
-	if errors.Is(err, store.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := t.load(ctx, opened); err != nil {
-		return errors.Join(err, opened.Close())
-	}
-	t.store = opened
-	return nil
-}
+var errOvertaken = errors.New("a write has changed the chosen documents")
 
-func (t *Tenant) load(ctx context.Context, from store.Store) error {
-	loaded := index.New()
-	version, err := from.Snapshot(ctx, loaded.Put)
-	if err != nil {
-		return err
-	}
-	t.index, t.version = loaded, version
-	return nil
-}
-
-// catchUp may be repeated after a failure, as applying a change twice does no harm.
-func (t *Tenant) catchUp(ctx context.Context) error {
-	version, err := t.store.Changes(ctx, t.version, func(change store.Change) error {
-		if change.Deleted {
-			t.index.Remove(change.Record.Number)
-			return nil
+// read fetches the documents that choose picks, as they were when it picked them.
+func (t Tenant) read(ctx context.Context, withVectors bool, choose func(*resident) (choice, error)) (records []record.Record, err error) {
+	err = t.registry.use(ctx, t.id, func(r *resident) error {
+		chosen, err := choose(r)
+		if err == nil {
+			records, err = t.fetch(ctx, chosen, withVectors, 0)
 		}
-		return t.index.Put(change.Record)
-	})
-	if errors.Is(err, store.ErrHistoryGone) {
-		return t.load(ctx, t.store)
-	} else if err != nil {
+		if errors.Is(err, errOvertaken) {
+			r.writes.Lock()
+			defer r.writes.Unlock()
+			records, err = t.readAlone(ctx, withVectors, 0, func() (choice, error) { return choose(r) })
+		}
 		return err
-	}
-	t.version = version
-	return nil
-}
-
-// commit must run within exclusively.
-func (t *Tenant) commit(ctx context.Context, batch store.Batch) (store.Result, error) {
-	ctx = context.WithoutCancel(ctx)
-	result, err := t.store.Commit(ctx, batch)
-	if err != nil {
-		return result, err
-	}
-	return result, t.catchUp(ctx)
-}
-
-// fetch must run within read, on ids from the index.
-func (t *Tenant) fetch(ctx context.Context, ids []string, withVectors bool) ([]record.Record, error) {
-	if len(ids) == 0 {
-		return nil, nil
-	}
-	records, err := t.store.Fetch(ctx, documentKeys(ids), withVectors)
-	if err == nil && len(records) != len(ids) {
-		return nil, fmt.Errorf("%w: %d records have gone missing", record.ErrDamaged, len(ids)-len(records))
-	}
+	})
 	return records, err
 }
 
-func (t *Tenant) close() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.store == nil {
-		return nil
+// readAlone needs the resident's writes lock, so only another replica can overtake it.
+func (t Tenant) readAlone(ctx context.Context, withVectors bool, extra int64, choose func() (choice, error)) ([]record.Record, error) {
+	for last := store.Version(-1); ; {
+		chosen, err := choose()
+		if err != nil {
+			return nil, err
+		} else if chosen.version == last {
+			return nil, fmt.Errorf("%w: records have gone missing", record.ErrDamaged)
+		}
+		if records, err := t.fetch(ctx, chosen, withVectors, extra); !errors.Is(err, errOvertaken) {
+			return records, err
+		}
+		last = chosen.version
 	}
-	return t.store.Close()
+}
+
+// fetchBytes is the memory that a fetched document takes.
+func (t Tenant) fetchBytes(ref index.Ref, withVectors bool) int64 {
+	const overhead = 256
+	if withVectors {
+		return overhead + ref.Size
+	}
+	return overhead + max(0, ref.Size-4*int64(t.registry.config.Space.Dimension))
+}
+
+// fetch borrows memory for the records, and extra bytes for each.
+func (t Tenant) fetch(ctx context.Context, chosen choice, withVectors bool, extra int64) ([]record.Record, error) {
+	if len(chosen.refs) == 0 {
+		return nil, nil
+	}
+	var bytes int64
+	for _, ref := range chosen.refs {
+		bytes += t.fetchBytes(ref, withVectors) + extra
+	}
+	if bytes > t.reply.Largest() {
+		return nil, fmt.Errorf("%w: these %d documents take %d bytes, and this server's memory limit allows %d at once; ask for fewer",
+			record.ErrTooLarge, len(chosen.refs), bytes, t.reply.Largest())
+	}
+	if err := t.reply.Set(ctx, bytes); err != nil {
+		return nil, err
+	}
+	records, err := chosen.store.Fetch(ctx, keysOf(chosen.refs), withVectors)
+	if err != nil {
+		return nil, err
+	} else if len(records) < len(chosen.refs) {
+		return nil, errOvertaken
+	}
+	for _, r := range records {
+		if r.Version > chosen.version {
+			return nil, errOvertaken
+		}
+	}
+	return records, nil
+}
+
+func documentKey(id string) record.Key { return record.Key{Kind: record.Document, ID: id} }
+
+func keysOf(refs []index.Ref) []record.Key {
+	keys := make([]record.Key, len(refs))
+	for i, ref := range refs {
+		keys[i] = documentKey(ref.ID)
+	}
+	return keys
 }

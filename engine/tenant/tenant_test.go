@@ -3,6 +3,7 @@ package tenant_test
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -10,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -22,16 +24,37 @@ const dimension = 37
 
 var must = enginetest.Must
 
-// opener returns a function that opens one tenant afresh, as another replica would.
-func opener(t *testing.T) func() *tenant.Tenant {
-	directory, err := sqlite.Lock(t.TempDir())
+func newBackend(t *testing.T) store.Backend {
+	directory, err := sqlite.Lock(t.TempDir(), slog.Default())
 	must(t, err)
 	t.Cleanup(func() { must(t, directory.Close()) })
-	return func() *tenant.Tenant {
-		registry := tenant.NewRegistry(directory, store.Space{Dimension: dimension})
-		t.Cleanup(func() { must(t, registry.Close()) })
-		return registry.Tenant("acme")
-	}
+	return directory
+}
+
+// A server is a registry. Several on one backend are like replicas.
+type server struct {
+	*tenant.Registry
+	t *testing.T
+}
+
+func newServer(t *testing.T, backend store.Backend, config tenant.Config) server {
+	config.Space, config.Log = store.Space{Dimension: dimension}, slog.Default()
+	config.Memory, config.MaxOpen = cmp.Or(config.Memory, 1<<30), cmp.Or(config.MaxOpen, 64)
+	s := server{tenant.NewRegistry(backend, config), t}
+	t.Cleanup(s.Close)
+	return s
+}
+
+func (s server) tenant(id string) tenant.Tenant { return s.Tenant(id, budget.NewPool(1<<30, 0).Loan()) }
+
+func (s server) put(id string, documents ...record.Record) error {
+	_, err := s.tenant(id).Write(s.t.Context(), tenant.Change{Puts: documents}, tenant.Terms{})
+	return err
+}
+
+func (s server) delete(id string, selection tenant.Selection) {
+	_, err := s.tenant(id).Write(s.t.Context(), tenant.Change{Delete: &selection}, tenant.Terms{})
+	must(s.t, err)
 }
 
 func randomVector(source *rand.Rand) []float32 {
@@ -68,17 +91,18 @@ func cosine(a, b []float32) float64 {
 
 func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 	source := rand.New(rand.NewPCG(1, 1))
-	open := opener(t)
+	backend := newBackend(t)
+	open := func() server { return newServer(t, backend, tenant.Config{}) }
 	writer, follower, laggard := open(), open(), open()
 	model := map[string]record.Record{}
-	check := func(reader *tenant.Tenant) {
+	check := func(reader server) {
 		query, group, k := randomVector(source), source.IntN(3), 1+source.IntN(20)
 		want := slices.DeleteFunc(slices.Collect(maps.Values(model)), func(r record.Record) bool { return r.Text != fmt.Sprint(group) })
 		slices.SortFunc(want, func(a, b record.Record) int { return cmp.Compare(cosine(query, b.Vector), cosine(query, a.Vector)) })
-		got, err := reader.Search(t.Context(), query, k, inGroup(t, group))
+		got, err := reader.tenant("acme").Search(t.Context(), query, k, inGroup(t, group))
 		must(t, err)
 		if !slices.EqualFunc(got, want[:min(k, len(want))], func(m tenant.Match, r record.Record) bool {
-			return m.ID == r.ID && m.Text == r.Text && math.Abs(float64(m.Cosine)-cosine(query, r.Vector)) < 1e-6
+			return m.ID == r.ID && m.Text == r.Text && math.Abs(float64(m.Score)-cosine(query, r.Vector)) < 1e-6
 		}) {
 			t.Fatalf("top %d of group %d: got %v", k, group, got)
 		}
@@ -86,12 +110,11 @@ func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 	for step := range 2 * store.History {
 		id := fmt.Sprint(source.IntN(60))
 		if source.IntN(4) == 0 {
-			_, err := writer.Delete(t.Context(), tenant.Selection{IDs: []string{id}})
-			must(t, err)
+			writer.delete("acme", tenant.Selection{IDs: []string{id}})
 			delete(model, id)
 		} else {
 			model[id] = document(id, source.IntN(3), randomVector(source))
-			must(t, writer.Put(t.Context(), []record.Record{model[id]}))
+			must(t, writer.put("acme", model[id]))
 		}
 		check(writer)
 		if step%7 == 0 {
@@ -101,16 +124,17 @@ func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 			check(laggard) // and not again until the store has forgotten this version
 		}
 	}
+	backend.(*sqlite.Directory).Tidy(t.Context())
 	check(laggard)
 	check(open())
 }
 
 func TestSearchNeverMixesTwoVersionsOfARecord(t *testing.T) {
-	acme, vector, first := opener(t)(), randomVector(rand.New(rand.NewPCG(2, 2))), inGroup(t, 0)
+	s, vector, first := newServer(t, newBackend(t), tenant.Config{}), randomVector(rand.New(rand.NewPCG(2, 2))), inGroup(t, 0)
 	var group sync.WaitGroup
 	group.Go(func() {
 		for i := range 100 {
-			if err := acme.Put(t.Context(), []record.Record{document("a", i%2, vector)}); err != nil {
+			if err := s.put("acme", document("a", i%2, vector)); err != nil {
 				t.Error(err)
 			}
 		}
@@ -118,7 +142,7 @@ func TestSearchNeverMixesTwoVersionsOfARecord(t *testing.T) {
 	for range 3 {
 		group.Go(func() {
 			for range 100 {
-				matches, err := acme.Search(t.Context(), vector, 1, first)
+				matches, err := s.tenant("acme").Search(t.Context(), vector, 1, first)
 				if err != nil || (len(matches) == 1 && matches[0].Text != "0") {
 					t.Errorf("got %v, %v", matches, err)
 				}
@@ -126,4 +150,23 @@ func TestSearchNeverMixesTwoVersionsOfARecord(t *testing.T) {
 		})
 	}
 	group.Wait()
+}
+
+func TestConcurrentPatchesLoseNoKey(t *testing.T) {
+	s := newServer(t, newBackend(t), tenant.Config{})
+	must(t, s.put("acme", document("a", 0, make([]float32, dimension))))
+	var group sync.WaitGroup
+	for i := range 20 {
+		group.Go(func() {
+			if _, err := s.tenant("acme").Patch(t.Context(), tenant.Patch{Set: fmt.Appendf(nil, `{"%d":1}`, i)}, tenant.Terms{}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	group.Wait()
+	found, err := s.tenant("acme").Fetch(t.Context(), []string{"a"}, false)
+	must(t, err)
+	if fields, _ := filter.ParseFields(found[0].Metadata); len(fields) != 21 {
+		t.Errorf("got %s", found[0].Metadata)
+	}
 }

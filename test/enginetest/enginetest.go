@@ -35,7 +35,7 @@ func Main(run func() int) int {
 
 // Command returns warm-server on a free loopback port, with only these variables.
 // It is killed when the test ends.
-func Command(t *testing.T, env []string, args ...string) *exec.Cmd {
+func Command(t testing.TB, env []string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), binary, append(args, "--bind=127.0.0.1:0")...)
 	cmd.Env, cmd.Dir = append([]string{}, env...), t.TempDir()
 	return cmd
@@ -49,9 +49,15 @@ type Engine struct {
 }
 
 // Start runs Command, and returns once the server listens.
-func Start(t *testing.T, env []string, args ...string) *Engine {
+func Start(t testing.TB, env []string, args ...string) *Engine {
 	t.Helper()
-	e := &Engine{cmd: Command(t, env, args...), logPath: filepath.Join(t.TempDir(), "log")}
+	return StartCommand(t, Command(t, env, args...))
+}
+
+// StartCommand is Start for a Command that the test has changed.
+func StartCommand(t testing.TB, cmd *exec.Cmd) *Engine {
+	t.Helper()
+	e := &Engine{cmd: cmd, logPath: filepath.Join(t.TempDir(), "log")}
 	log, err := os.Create(e.logPath)
 	Must(t, err)
 	defer log.Close()
@@ -69,6 +75,9 @@ func Start(t *testing.T, env []string, args ...string) *Engine {
 	return e
 }
 
+// PID is the server's process id.
+func (e *Engine) PID() int { return e.cmd.Process.Pid }
+
 // Stop sends a signal, and returns how the process ended.
 func (e *Engine) Stop(signal syscall.Signal) error {
 	_ = e.cmd.Process.Signal(signal) // it may have ended already
@@ -76,14 +85,14 @@ func (e *Engine) Stop(signal syscall.Signal) error {
 }
 
 // Log returns what the server has logged.
-func (e *Engine) Log(t *testing.T) string {
+func (e *Engine) Log(t testing.TB) string {
 	log, err := os.ReadFile(e.logPath)
 	Must(t, err)
 	return string(log)
 }
 
 // Must ends the test on an error.
-func Must(t *testing.T, err error) {
+func Must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -91,7 +100,7 @@ func Must(t *testing.T, err error) {
 }
 
 // Eventually waits for check to pass. Its limit is only there to end a test that has failed.
-func Eventually(t *testing.T, check func() error) {
+func Eventually(t testing.TB, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(2 * time.Minute)
 	for err := check(); err != nil; err = check() {

@@ -2,143 +2,87 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"errors"
-	"fmt"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// totals mirrors the counters in the store table.
-type totals struct {
-	version                    store.Version
-	lastNumber, records, bytes int64
+// A submission is a batch that waits to be committed, with all others that wait.
+type submission struct {
+	batch  store.Batch
+	result store.Result
+	err    error
+	done   chan struct{}
 }
 
-// A commit applies one batch within a transaction.
-type commit struct {
-	tx      *sql.Tx
-	after   totals
-	changed bool
-	result  store.Result
-}
-
+// Commit does not give up when ctx ends, as it could not then say whether the batch took effect.
 func (s *fileStore) Commit(ctx context.Context, batch store.Batch) (store.Result, error) {
-	s.writer.Lock()
-	defer s.writer.Unlock()
-	var c commit
-	err := s.transact(ctx, nil, func(tx *sql.Tx) error {
-		c.tx = tx
-		return c.run(ctx, batch)
+	result, err := s.submit(batch)
+	if errors.Is(err, record.ErrDiskFull) {
+		s.home.directory.reclaim(ctx)
+		return s.submit(batch)
+	}
+	return result, err
+}
+
+// submit shares one sync between batches: whoever next gets the writer commits the whole queue.
+func (s *fileStore) submit(batch store.Batch) (store.Result, error) {
+	own := &submission{batch: batch, err: errors.New("the commit was abandoned"), done: make(chan struct{})}
+	s.queueLock.Lock()
+	s.queue = append(s.queue, own)
+	s.queueLock.Unlock()
+	select {
+	case <-own.done:
+	case s.writerTurn <- struct{}{}:
+		defer func() { <-s.writerTurn }()
+		s.commitQueue()
+	}
+	if own.err != nil {
+		return store.Result{}, own.err
+	}
+	return own.result, nil
+}
+
+func (s *fileStore) commitQueue() {
+	s.queueLock.Lock()
+	group := s.queue
+	s.queue = nil
+	s.queueLock.Unlock()
+	defer func() {
+		for _, member := range group {
+			close(member.done)
+		}
+	}()
+	if len(group) > 0 && s.commit(group) != nil && len(group) > 1 {
+		// One batch that is refused must not fail the others.
+		for i := range group {
+			_ = s.commit(group[i : i+1]) // the member has the error
+		}
+	}
+}
+
+func (s *fileStore) commit(group []*submission) error {
+	t := transaction{connection: s.writer, home: s.home, totals: *s.totals.Load()}
+	t.next = t.totals.version + 1
+	defer t.releaseDisk()
+	err := t.write(func() (err error) {
+		for _, member := range group {
+			if member.result, err = t.apply(member.batch); err != nil {
+				return err
+			}
+		}
+		return t.saveTotals()
 	})
-	if err != nil {
-		return store.Result{}, err
+	for _, member := range group {
+		member.err = err
 	}
-	return c.result, nil
-}
-
-func (c *commit) run(ctx context.Context, batch store.Batch) error {
-	var before totals
-	if err := c.tx.QueryRowContext(ctx, `SELECT version, last_number, records, bytes FROM store`).
-		Scan(&before.version, &before.lastNumber, &before.records, &before.bytes); err != nil {
-		return err
+	if err == nil {
+		s.totals.Store(&t.totals)
+		s.home.isSound.Store(true)
+		s.checkpointIfLarge()
 	}
-	c.after = before
-	c.after.version++
-	if err := c.apply(ctx, batch); err != nil {
-		return err
-	}
-	if !c.changed {
-		c.result.Version = before.version
-		return nil
-	}
-	if err := errors.Join(
-		checkQuota("records", before.records, c.after.records, batch.Quota.Records),
-		checkQuota("bytes", before.bytes, c.after.bytes, batch.Quota.Bytes),
-	); err != nil {
-		return err
-	}
-	c.result.Version = c.after.version
-	if err := c.exec(ctx, `DELETE FROM deletions WHERE version <= ?`, c.after.version-store.History); err != nil {
-		return err
-	}
-	return c.exec(ctx, `UPDATE store SET version = ?, last_number = ?, records = ?, bytes = ?`,
-		c.after.version, c.after.lastNumber, c.after.records, c.after.bytes)
-}
-
-func checkQuota(unit string, before, after, limit int64) error {
-	if limit > 0 && after > limit && after > before {
-		return fmt.Errorf("%w: the tenant would hold %d %s; its limit is %d", record.ErrQuota, after, unit, limit)
-	}
-	return nil
-}
-
-func (c *commit) apply(ctx context.Context, batch store.Batch) error {
-	for _, key := range batch.Deletes {
-		if err := c.delete(ctx, key); err != nil {
-			return err
-		}
-	}
-	for _, r := range batch.Puts {
-		if _, err := c.write(ctx, r, true); err != nil {
-			return err
-		}
-	}
-	for _, r := range batch.Inserts {
-		number, err := c.write(ctx, r, false)
-		if err != nil {
-			return err
-		}
-		c.result.Numbers = append(c.result.Numbers, number)
-	}
-	return nil
-}
-
-// find returns the number and size of a record, or zeros if it is absent.
-func (c *commit) find(ctx context.Context, key record.Key) (number, size int64, err error) {
-	err = c.tx.QueryRowContext(ctx, `SELECT number, size FROM records WHERE kind = ? AND id = ?`, key.Kind, []byte(key.ID)).
-		Scan(&number, &size)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = nil
-	}
-	return number, size, err
-}
-
-func (c *commit) delete(ctx context.Context, key record.Key) error {
-	number, size, err := c.find(ctx, key)
-	if err != nil || number == 0 {
-		return err
-	}
-	c.changed = true
-	c.after.records--
-	c.after.bytes -= size
-	c.result.Deleted++
-	return c.exec(ctx, `DELETE FROM records WHERE number = ?1; DELETE FROM vectors WHERE number = ?1;
-		INSERT INTO deletions (version, number) VALUES (?2, ?1)`, number, c.after.version)
-}
-
-func (c *commit) write(ctx context.Context, r record.Record, replace bool) (int64, error) {
-	number, oldSize, err := c.find(ctx, r.Key)
-	if err != nil || (number != 0 && !replace) {
-		return number, err
-	}
-	if number == 0 {
-		c.after.lastNumber++
-		c.after.records++
-		number = c.after.lastNumber
-	}
-	c.changed = true
-	c.after.bytes += r.Size() - oldSize
-	id, text, vector := []byte(r.ID), []byte(r.Text), encodeVector(r.Vector)
-	if err := c.exec(ctx, `REPLACE INTO records (number, kind, id, version, size, checksum, metadata, text) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
-		number, r.Kind, id, c.after.version, r.Size(), checksum([]byte{byte(r.Kind)}, id, r.Metadata, text), r.Metadata, text); err != nil {
-		return 0, err
-	}
-	return number, c.exec(ctx, `REPLACE INTO vectors (number, checksum, vector) VALUES (?, ?, ?)`, number, checksum(vector), vector)
-}
-
-func (c *commit) exec(ctx context.Context, statement string, args ...any) error {
-	_, err := c.tx.ExecContext(ctx, statement, args...)
+	// Even a transaction that failed may have left text in the log.
+	s.home.isDue.Store(s.home.isSound.Load())
 	return err
 }

@@ -2,9 +2,11 @@
 //
 //	DIR/lock
 //	DIR/tenants/<hex of the tenant id>/store.db
+//	DIR/tenants/<hex of the tenant id>/untidy     while deleted text awaits erasing
 //
 // Ids are in hex because they are case-sensitive and some file systems are not.
-// A commit returns after its write-ahead log entry is synced.
+// A commit returns after its write-ahead log entry is synced. A delete only hides its
+// records; a janitor then erases them and shrinks the file, in small steps.
 package sqlite
 
 import (
@@ -13,29 +15,50 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
 	"syscall"
 
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
 // ErrLocked means that another process has the data directory.
 var ErrLocked = errors.New("another process holds the lock")
 
+var errStoreInUse = fmt.Errorf("%w: the store is being checked", record.ErrBusy)
+
 const (
 	directoryMode = 0o700
 	fileMode      = 0o600
+	storeName     = "store.db"
+	erasedSuffix  = ".erased"
 )
 
 // Directory is a locked data directory. It implements store.Backend.
 type Directory struct {
 	path string
 	lock *os.File
+	log  *slog.Logger
+	disk disk
+
+	running    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+	// janitor is held while a store is tidied.
+	janitor sync.Mutex
+
+	mu    sync.Mutex
+	homes map[string]*home
 }
 
 // Lock takes the data directory for this process, making it if needed. It does not wait.
-func Lock(path string) (*Directory, error) {
+func Lock(path string, log *slog.Logger) (*Directory, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -53,51 +76,110 @@ func Lock(path string) (*Directory, error) {
 		}
 		return nil, errors.Join(fmt.Errorf("%s: %w", lock.Name(), err), lock.Close())
 	}
-	return &Directory{path: path, lock: lock}, nil
+	d := &Directory{path: path, lock: lock, log: log, disk: disk{path: path}, homes: map[string]*home{}}
+	if err := d.finishErasures(); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	d.running, d.stop = context.WithCancel(context.Background())
+	d.background.Go(d.keepTidy)
+	return d, nil
 }
 
-// Close releases the lock. Close the stores first.
-func (d *Directory) Close() error { return d.lock.Close() }
+// Close stops the janitor and releases the lock. Close the stores first.
+func (d *Directory) Close() error {
+	d.stop()
+	d.background.Wait()
+	return d.lock.Close()
+}
 
-// Open implements store.Backend. Calls for one tenant must not overlap.
+// Open implements store.Backend.
 func (d *Directory) Open(ctx context.Context, tenant string, space store.Space, create bool) (store.Store, error) {
-	path := filepath.Join(d.path, "tenants", hex.EncodeToString([]byte(tenant)), "store.db")
-	_, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if !create {
-			return nil, store.ErrNotExist
-		}
-		err = d.create(ctx, path, space)
+	if !create && !d.has(tenant) {
+		return nil, store.ErrNotExist
+	}
+	opened, err := d.home(tenant).open(ctx, space, create)
+	if errors.Is(err, record.ErrDiskFull) {
+		d.reclaim(ctx)
+		opened, err = d.home(tenant).open(ctx, space, create)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return open(ctx, path, space)
+	return opened, nil
 }
 
-// create builds the file under another name first, so that a file with the real name
-// and no schema is always damage, never an interrupted creation.
-func (d *Directory) create(ctx context.Context, path string, space store.Space) error {
-	home, draft := filepath.Dir(path), path+".new"
-	if err := os.MkdirAll(home, directoryMode); err != nil {
-		return err
+// Tenants implements store.Backend.
+func (d *Directory) Tenants(context.Context) ([]string, error) {
+	entries, err := d.entries()
+	var tenants []string
+	for _, entry := range entries {
+		if tenant, err := hex.DecodeString(entry.Name()); err == nil && d.has(string(tenant)) {
+			tenants = append(tenants, string(tenant))
+		}
 	}
-	if err := os.WriteFile(draft, nil, fileMode); err != nil {
-		return err
-	}
-	if err := initialise(ctx, draft, space); err != nil {
-		return fmt.Errorf("create the store: %w", err)
-	}
-	if err := os.Rename(draft, path); err != nil {
-		return err
-	}
-	return errors.Join(syncDirectory(home), syncDirectory(filepath.Dir(home)), syncDirectory(d.path))
+	return tenants, err
 }
 
-func syncDirectory(path string) error {
-	directory, err := os.Open(path)
-	if err != nil {
-		return err
+// Usage implements store.Backend.
+func (d *Directory) Usage(_ context.Context, tenant string) (store.Usage, error) {
+	if !d.has(tenant) {
+		return store.Usage{}, nil
 	}
-	return errors.Join(directory.Sync(), directory.Close())
+	return d.home(tenant).currentUsage()
+}
+
+// Delete implements store.Backend.
+func (d *Directory) Delete(_ context.Context, tenant string) error {
+	d.janitor.Lock()
+	defer d.janitor.Unlock()
+	return d.home(tenant).erase()
+}
+
+func (d *Directory) finishErasures() error {
+	entries, err := d.entries()
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), erasedSuffix) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(d.tenantsPath(), entry.Name())))
+		}
+	}
+	return err
+}
+
+func (d *Directory) tenantsPath() string { return filepath.Join(d.path, "tenants") }
+
+func (d *Directory) homePath(tenant string) string {
+	return filepath.Join(d.tenantsPath(), hex.EncodeToString([]byte(tenant)))
+}
+
+func (d *Directory) entries() ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(d.tenantsPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+// has is true in doubt, so that a store that cannot be reached is an error and not an empty tenant.
+func (d *Directory) has(tenant string) bool {
+	_, err := os.Stat(filepath.Join(d.homePath(tenant), storeName))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (d *Directory) home(tenant string) *home {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	h := d.homes[tenant]
+	if h == nil {
+		h = &home{directory: d, tenant: tenant, path: d.homePath(tenant)}
+		_, err := os.Stat(h.marker())
+		h.isUntidy.Store(err == nil)
+		d.homes[tenant] = h
+	}
+	return h
+}
+
+func (d *Directory) allHomes() []*home {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Collect(maps.Values(d.homes))
 }

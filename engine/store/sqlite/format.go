@@ -1,30 +1,23 @@
 package sqlite
 
 import (
-	"context"
 	"crypto/rand"
-	"database/sql"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"math"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
 // FormatVersion is the layout that this package writes. It is the file's user_version.
-const FormatVersion = 1
+const FormatVersion = len(formats)
 
 // applicationID, "WARM" in ASCII, tells a store from any other SQLite file.
 const applicationID = 0x5741524d
 
-// Vectors have their own table so that reading text does not page them in.
-// Deletions hold only numbers, so that they keep nothing of what was deleted.
-// auto_vacuum cannot be turned on later without rewriting the file.
-const schema = `
-PRAGMA auto_vacuum = INCREMENTAL;
+// formats holds the step that leads to each format from the one before. A new store takes them all.
+var formats = [...]string{`
 CREATE TABLE store (
 	id          TEXT    NOT NULL,
 	dimension   INTEGER NOT NULL,
@@ -47,60 +40,109 @@ CREATE TABLE records (
 	UNIQUE (kind, id)
 ) STRICT;
 CREATE INDEX records_by_version ON records (version);
+-- Vectors have their own table so that reading text does not page them in.
 CREATE TABLE vectors (
 	number   INTEGER PRIMARY KEY,
 	checksum INTEGER NOT NULL,
 	vector   BLOB    NOT NULL
 ) STRICT;
+-- Deletions hold only numbers, so that they keep nothing of what was deleted.
 CREATE TABLE deletions (
 	version INTEGER NOT NULL,
 	number  INTEGER NOT NULL,
 	PRIMARY KEY (version, number)
 ) STRICT, WITHOUT ROWID;
-`
+`, `
+-- Records that are deleted, but whose rows are still there.
+CREATE TABLE unscrubbed (number INTEGER PRIMARY KEY) STRICT;
+CREATE TABLE receipts (
+	key     BLOB    NOT NULL UNIQUE,
+	digest  BLOB    NOT NULL,
+	expires INTEGER NOT NULL, -- Unix milliseconds
+	result  BLOB    NOT NULL  -- store.Result, as JSON
+) STRICT;
+-- The last version whose deletions may have been dropped.
+ALTER TABLE store ADD forgotten INTEGER NOT NULL DEFAULT 0;
+-- An estimate of the bytes that erasing has left unused inside pages.
+ALTER TABLE store ADD slack INTEGER NOT NULL DEFAULT 0;
+-- While the rows are being repacked, the number to go on from. Otherwise 0.
+ALTER TABLE store ADD repack_from INTEGER NOT NULL DEFAULT 0;
+-- Format 1 left old text in its pages, which repacking overwrites.
+UPDATE store SET forgotten = max(0, version - 256), repack_from = 1;
+`}
 
-func initialise(ctx context.Context, path string, space store.Space) (err error) {
-	db, err := connect(path, "rw")
+func migrate(c *connection, from int) error {
+	for _, step := range formats[from:] {
+		if err := c.exec(step); err != nil {
+			return err
+		}
+	}
+	return c.exec(fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, FormatVersion))
+}
+
+func initialise(path string, space store.Space) (err error) {
+	c, err := connect(path, writing)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, db.Close()) }()
-	stamp := fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d;", applicationID, FormatVersion)
-	if _, err := db.ExecContext(ctx, schema+stamp); err != nil {
+	defer func() { err = errors.Join(err, c.close()) }()
+	// This cannot be turned on once there are tables.
+	if err := c.exec(`PRAGMA auto_vacuum = INCREMENTAL`); err != nil {
 		return err
 	}
-	if _, err := db.ExecContext(ctx, `INSERT INTO store (id, dimension, model, revision) VALUES (?, ?, ?, ?)`,
-		rand.Text(), space.Dimension, space.Model, space.Revision); err != nil {
+	if err := c.write(func() error {
+		if err := migrate(c, 0); err != nil {
+			return err
+		}
+		return c.exec(`INSERT INTO store (id, dimension, model, revision) VALUES (?, ?, ?, ?)`,
+			rand.Text(), space.Dimension, space.Model, space.Revision)
+	}); err != nil {
 		return err
 	}
 	// Last, so that all of the above is in the file itself when it is renamed.
-	_, err = db.ExecContext(ctx, `PRAGMA journal_mode = WAL`)
-	return err
+	return c.exec(`PRAGMA journal_mode = WAL`)
 }
 
-// identify checks, without writing, that db is a store for space, and returns its id.
-func identify(ctx context.Context, db *sql.DB, space store.Space) (string, error) {
-	var application, format int64
-	err := db.QueryRowContext(ctx, `SELECT * FROM pragma_application_id, pragma_user_version`).Scan(&application, &format)
-	switch {
+// totals mirrors the counters in the store table.
+type totals struct {
+	store.Usage
+	version    store.Version
+	lastNumber int64
+}
+
+// header is what every format says about a store.
+type header struct {
+	format int
+	id     string
+	space  store.Space
+	totals totals
+}
+
+func readHeader(c *connection) (h header, err error) {
+	var application int64
+	switch err := c.get([]any{&application, &h.format}, `SELECT * FROM pragma_application_id, pragma_user_version`); {
 	case err != nil:
-		return "", err
-	case application != applicationID:
-		return "", fmt.Errorf("%w: the file is not a warm-server store", record.ErrDamaged)
-	case format != FormatVersion:
-		return "", fmt.Errorf("%w: it has format version %d, but this server reads version %d; run a newer warm-server",
-			record.ErrIncompatible, format, FormatVersion)
+		return h, err
+	case application != applicationID || h.format < 1:
+		return h, fmt.Errorf("%w: the file is not a warm-server store", record.ErrDamaged)
+	case h.format > FormatVersion:
+		return h, fmt.Errorf("%w: it has format version %d, but this server reads up to version %d; run a newer warm-server",
+			record.ErrIncompatible, h.format, FormatVersion)
 	}
-	var id string
-	var stored store.Space
-	if err := db.QueryRowContext(ctx, `SELECT id, dimension, model, revision FROM store`).
-		Scan(&id, &stored.Dimension, &stored.Model, &stored.Revision); err != nil {
-		return "", err
+	space, t := &h.space, &h.totals
+	err = c.get([]any{&h.id, &space.Dimension, &space.Model, &space.Revision, &t.version, &t.lastNumber, &t.Records, &t.Bytes},
+		`SELECT id, dimension, model, revision, version, last_number, records, bytes FROM store`)
+	if err == nil && h.id == "" {
+		err = fmt.Errorf("%w: the store has lost its header", record.ErrDamaged)
 	}
-	if stored != space {
-		return "", fmt.Errorf("%w: it was made for %s, but this server runs with %s", record.ErrIncompatible, stored, space)
+	return h, err
+}
+
+func checkSpace(stored, wanted store.Space) error {
+	if stored != wanted {
+		return fmt.Errorf("%w: it was made for %s, but this server runs with %s", record.ErrIncompatible, stored, wanted)
 	}
-	return id, nil
+	return nil
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -115,21 +157,6 @@ func checksum(parts ...[]byte) int64 {
 	return int64(sum)
 }
 
-func encodeVector(vector []float32) []byte {
-	data := make([]byte, 0, 4*len(vector))
-	for _, x := range vector {
-		data = binary.LittleEndian.AppendUint32(data, math.Float32bits(x))
-	}
-	return data
-}
-
-func decodeVector(data []byte) []float32 {
-	if len(data) == 0 {
-		return nil
-	}
-	vector := make([]float32, len(data)/4)
-	for i := range vector {
-		vector[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
-	}
-	return vector
+func recordChecksum(kind record.Kind, id, metadata, text []byte) int64 {
+	return checksum([]byte{byte(kind)}, id, metadata, text)
 }

@@ -3,44 +3,39 @@ package sqlite
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// Both give the columns that scanRecord reads. The checksum of no vector is 0.
+// Both give the columns that scanRecords reads. The checksum of no vector is 0.
 const (
-	selectWithVectors = `SELECT number, kind, id, records.checksum, metadata, text, coalesce(vectors.checksum, -1), vector
+	selectWithVectors = `SELECT number, version, kind, id, records.checksum, metadata, text, coalesce(vectors.checksum, -1), vector
 		FROM records LEFT JOIN vectors USING (number) `
-	selectWithoutVectors = `SELECT number, kind, id, checksum, metadata, text, 0, NULL FROM records `
-	selectVersion        = `SELECT version FROM store`
+	selectWithoutVectors = `SELECT number, version, kind, id, checksum, metadata, text, 0, NULL FROM records `
 )
 
-var readOnly = &sql.TxOptions{ReadOnly: true}
-
-func (s *fileStore) Version(ctx context.Context) (store.Version, error) {
-	var version store.Version
-	err := s.db.QueryRowContext(ctx, selectVersion).Scan(&version)
-	return version, classify(ctx, err)
-}
+const (
+	isLive = `number NOT IN unscrubbed `
+	byKey  = `WHERE kind = ? AND id = ? AND ` + isLive
+)
 
 func (s *fileStore) Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error) {
-	query := selectWithoutVectors
+	query := selectWithoutVectors + byKey
 	if withVectors {
-		query = selectWithVectors
+		query = selectWithVectors + byKey
 	}
-	var records []record.Record
-	err := s.transact(ctx, readOnly, func(tx *sql.Tx) error {
+	records := make([]record.Record, 0, len(keys))
+	collect := func(r record.Record) error {
+		records = append(records, r)
+		return nil
+	}
+	err := s.readers.read(ctx, func(c *connection) error {
 		for _, key := range keys {
-			r, err := scanRecord(tx.QueryRowContext(ctx, query+`WHERE kind = ? AND id = ?`, key.Kind, []byte(key.ID)))
-			if errors.Is(err, sql.ErrNoRows) {
-				continue
-			} else if err != nil {
+			if err := scanRecords(ctx, c, collect, query, int64(key.Kind), []byte(key.ID)); err != nil {
 				return err
 			}
-			records = append(records, r)
 		}
 		return nil
 	})
@@ -48,70 +43,69 @@ func (s *fileStore) Fetch(ctx context.Context, keys []record.Key, withVectors bo
 }
 
 func (s *fileStore) Changes(ctx context.Context, since store.Version, visit func(store.Change) error) (store.Version, error) {
-	var version store.Version
-	err := s.transact(ctx, readOnly, func(tx *sql.Tx) error {
-		if err := tx.QueryRowContext(ctx, selectVersion).Scan(&version); err != nil {
+	var version, forgotten store.Version
+	err := s.readers.read(ctx, func(c *connection) error {
+		if err := c.get([]any{&version, &forgotten}, `SELECT version, forgotten FROM store`); err != nil {
 			return err
 		}
-		if since > version || since < version-store.History {
+		if since > version || since < forgotten {
 			return store.ErrHistoryGone
 		}
-		if err := forEach(ctx, tx, scanDeletion, visit, `SELECT number FROM deletions WHERE version > ?`, since); err != nil {
+		deletion := store.Change{Deleted: true}
+		if err := c.each([]any{&deletion.Record.Number}, func() error { return visit(deletion) },
+			`SELECT number FROM deletions WHERE version > ?`, since); err != nil {
 			return err
 		}
-		visitRecord := func(r record.Record) error { return visit(store.Change{Record: r}) }
-		return forEach(ctx, tx, scanRecord, visitRecord, selectWithVectors+`WHERE version > ? ORDER BY version`, since)
+		return scanRecords(ctx, c, func(r record.Record) error { return visit(store.Change{Record: r}) },
+			selectWithVectors+`WHERE version > ? AND `+isLive+`ORDER BY version`, since)
 	})
 	return version, err
 }
 
 func (s *fileStore) Snapshot(ctx context.Context, visit func(record.Record) error) (store.Version, error) {
 	var version store.Version
-	err := s.transact(ctx, readOnly, func(tx *sql.Tx) error {
-		if err := tx.QueryRowContext(ctx, selectVersion).Scan(&version); err != nil {
+	err := s.readers.read(ctx, func(c *connection) error {
+		if err := c.get([]any{&version}, `SELECT version FROM store`); err != nil {
 			return err
 		}
-		return forEach(ctx, tx, scanRecord, visit, selectWithVectors+`ORDER BY number`)
+		return scanAll(ctx, c, selectWithVectors+`WHERE `+isLive, visit)
 	})
+	if err == nil {
+		s.home.markSound()
+	}
 	return version, err
 }
 
-type scanner interface{ Scan(columns ...any) error }
-
-func forEach[T any](ctx context.Context, tx *sql.Tx, scan func(scanner) (T, error), visit func(T) error, query string, args ...any) error {
-	rows, err := tx.QueryContext(ctx, query, args...)
-	if err != nil {
+// scanAll counts as it goes, since a damaged page can hide rows with no error.
+func scanAll(ctx context.Context, c *connection, query string, visit func(record.Record) error) error {
+	var want, got int64
+	if err := c.get([]any{&want}, `SELECT records FROM store`); err != nil {
 		return err
 	}
-	defer rows.Close()
-	for rows.Next() {
-		item, err := scan(rows)
-		if err != nil {
-			return err
-		}
-		if err := visit(item); err != nil {
-			return err
-		}
+	err := scanRecords(ctx, c, func(r record.Record) error {
+		got++
+		return visit(r)
+	}, query+`ORDER BY number`)
+	if err == nil && got != want {
+		return fmt.Errorf("%w: it has %d records, where %d were written", record.ErrDamaged, got, want)
 	}
-	return rows.Err()
+	return err
 }
 
-func scanDeletion(row scanner) (store.Change, error) {
-	change := store.Change{Deleted: true}
-	err := row.Scan(&change.Record.Number)
-	return change, err
-}
-
-func scanRecord(row scanner) (record.Record, error) {
+func scanRecords(ctx context.Context, c *connection, visit func(record.Record) error, query string, args ...any) error {
 	var r record.Record
-	var id, text, vector []byte
-	var recordSum, vectorSum int64
-	if err := row.Scan(&r.Number, &r.Kind, &id, &recordSum, &r.Metadata, &text, &vectorSum, &vector); err != nil {
-		return r, err
-	}
-	if recordSum != checksum([]byte{byte(r.Kind)}, id, r.Metadata, text) || vectorSum != checksum(vector) {
-		return r, fmt.Errorf("%w: record %d fails its checksum", record.ErrDamaged, r.Number)
-	}
-	r.ID, r.Text, r.Vector = string(id), string(text), decodeVector(vector)
-	return r, nil
+	var id, text, vector sql.RawBytes
+	var kind, recordSum, vectorSum int64
+	columns := []any{&r.Number, &r.Version, &kind, &id, &recordSum, &r.Metadata, &text, &vectorSum, &vector}
+	return c.each(columns, func() error {
+		r.Kind = record.Kind(kind) //nolint:gosec // the checksum covers it
+		if recordSum != recordChecksum(r.Kind, id, r.Metadata, text) || vectorSum != checksum(vector) {
+			return fmt.Errorf("%w: record %d fails its checksum", record.ErrDamaged, r.Number)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		r.ID, r.Text, r.Vector = string(id), string(text), record.DecodeVector(vector)
+		return visit(r)
+	}, query, args...)
 }

@@ -3,6 +3,7 @@ package sqlite
 import (
 	"bytes"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,7 +18,7 @@ import (
 var must = enginetest.Must
 
 func newDirectory(t *testing.T) *Directory {
-	d, err := Lock(filepath.Join(t.TempDir(), "odd ?name#%41"))
+	d, err := Lock(filepath.Join(t.TempDir(), "odd ?name#%41"), slog.Default())
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
 	return d
@@ -28,7 +29,7 @@ func TestContract(t *testing.T) {
 }
 
 func TestOneProcessHoldsADirectory(t *testing.T) {
-	if _, err := Lock(newDirectory(t).path); !errors.Is(err, ErrLocked) {
+	if _, err := Lock(newDirectory(t).path, slog.Default()); !errors.Is(err, ErrLocked) {
 		t.Fatalf("got %v, want ErrLocked", err)
 	}
 }
@@ -68,12 +69,12 @@ func TestBadFilesAreRefusedUntouched(t *testing.T) {
 		class  error
 		cause  string
 	}{
-		"newer format":   {func(f []byte) []byte { f[userVersionLastByte]++; return f }, record.ErrIncompatible, "format version 2"},
+		"newer format":   {func(f []byte) []byte { f[userVersionLastByte]++; return f }, record.ErrIncompatible, "format version 3"},
 		"emptied":        {func([]byte) []byte { return nil }, record.ErrDamaged, "not a warm-server store"},
 		"cut short":      {func(f []byte) []byte { return f[:len(f)/2] }, record.ErrDamaged, "malformed"},
 		"not SQLite":     {replace([]byte("SQLite format")), record.ErrDamaged, "not a database"},
 		"changed text":   {replace([]byte("Friday")), record.ErrDamaged, "record 1 fails its checksum"},
-		"changed vector": {replace(encodeVector(vector)), record.ErrDamaged, "record 1 fails its checksum"},
+		"changed vector": {replace(record.EncodeVector(vector)), record.ErrDamaged, "record 1 fails its checksum"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := newDirectory(t)
@@ -102,5 +103,27 @@ func TestBadFilesAreRefusedUntouched(t *testing.T) {
 				t.Error("the refused file was changed")
 			}
 		})
+	}
+}
+
+func TestALogLeftByARemovedStoreIsNotReplayed(t *testing.T) {
+	s, d := newSubject(t), newDirectory(t)
+	s.mustCommit(store.Batch{Puts: []record.Record{document("old", "", 2)}})
+	must(t, os.CopyFS(d.tenantsPath(), os.DirFS(s.home.directory.tenantsPath())))
+	must(t, os.Remove(d.home("a").file()))
+	made, err := d.Open(t.Context(), "a", storetest.Space, true)
+	must(t, err)
+	defer made.Close()
+	if version, err := made.Version(t.Context()); version != 0 || err != nil {
+		t.Errorf("the new store is at version %d: %v", version, err)
+	}
+}
+
+func TestRowsThatHaveGoneAreDamage(t *testing.T) {
+	s := newSubject(t)
+	s.mustCommit(store.Batch{Puts: []record.Record{document("a", "", 2), document("b", "", 2)}})
+	must(t, s.writer.exec(`DELETE FROM records WHERE number = 2`))
+	if _, err := s.Snapshot(t.Context(), func(record.Record) error { return nil }); !errors.Is(err, record.ErrDamaged) {
+		t.Errorf("got %v, want ErrDamaged", err)
 	}
 }

@@ -2,91 +2,82 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"errors"
-	"fmt"
-	"net/url"
 	"sync"
-
-	driver "modernc.org/sqlite"
-	codes "modernc.org/sqlite/lib"
+	"sync/atomic"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// maxConnections bounds a store's file descriptors and page caches.
-const maxConnections = 4
-
+// A fileStore is an open file. All who open one tenant share it, so it has the only writer.
 type fileStore struct {
-	id string
-	db *sql.DB
-	// writer queues commits, which would otherwise poll SQLite's lock.
-	writer sync.Mutex
+	home    *home
+	id      string
+	space   store.Space
+	readers *readers
+	// totals is as of the last commit.
+	totals atomic.Pointer[totals]
+
+	// writerTurn is a lock on writer and checkpointAt that can be given up on.
+	writerTurn   chan struct{}
+	writer       *connection
+	checkpointAt int64
+
+	queueLock sync.Mutex
+	queue     []*submission
 }
 
-// connect opens an existing file, in the mode "ro" or "rw".
-func connect(path, mode string) (*sql.DB, error) {
-	options := url.Values{
-		"mode":    {mode},
-		"_txlock": {"immediate"},
-		// fullfsync is what makes a sync reach the disk on macOS. A pod has no
-		// writable directory for temporary files.
-		"_pragma": {"busy_timeout(10000)", "synchronous(FULL)", "fullfsync(1)", "temp_store(MEMORY)"},
-	}
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+// openFile writes nothing unless the store has an older format and is sound. A nil space accepts any.
+func openFile(ctx context.Context, h *home, space *store.Space) (*fileStore, error) {
+	writer, err := connect(h.file(), writing)
 	if err != nil {
 		return nil, err
 	}
-	db.SetMaxOpenConns(maxConnections)
-	db.SetMaxIdleConns(maxConnections)
-	return db, nil
-}
-
-func open(ctx context.Context, path string, space store.Space) (store.Store, error) {
-	// Read-only first, because closing a writable connection moves the log into the file.
-	reader, err := connect(path, "ro")
+	s := &fileStore{
+		home: h, readers: newReaders(h.file()),
+		writerTurn: make(chan struct{}, 1), writer: writer, checkpointAt: checkpointBytes,
+	}
+	var found header
+	err = s.readers.read(ctx, func(c *connection) (err error) {
+		if found, err = readHeader(c); err == nil && space != nil {
+			err = checkSpace(found.space, *space)
+		}
+		if err == nil && found.format < FormatVersion {
+			err = scanAll(ctx, c, selectWithVectors, func(record.Record) error { return nil })
+		}
+		return err
+	})
+	if err == nil && found.format < FormatVersion {
+		h.markUntidy()
+		err = writer.write(func() error { return migrate(writer, found.format) })
+	}
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, s.readers.close(), writer.close())
 	}
-	id, err := identify(ctx, reader, space)
-	if err := errors.Join(classify(ctx, err), reader.Close()); err != nil {
-		return nil, err
-	}
-	db, err := connect(path, "rw")
-	if err != nil {
-		return nil, err
-	}
-	return &fileStore{id: id, db: db}, nil
+	s.id, s.space = found.id, found.space
+	s.totals.Store(&found.totals)
+	return s, nil
 }
 
 func (s *fileStore) ID() string { return s.id }
 
-func (s *fileStore) Close() error { return s.db.Close() }
-
-// transact runs work in a transaction, which commits only if work succeeds.
-func (s *fileStore) transact(ctx context.Context, options *sql.TxOptions, work func(*sql.Tx) error) error {
-	tx, err := s.db.BeginTx(ctx, options)
-	if err != nil {
-		return classify(ctx, err)
-	}
-	defer func() { _ = tx.Rollback() }() // fails only when the transaction has already ended
-	if err := work(tx); err != nil {
-		return classify(ctx, err)
-	}
-	return classify(ctx, tx.Commit())
+func (s *fileStore) Version(context.Context) (store.Version, error) {
+	return s.totals.Load().version, nil
 }
 
-func classify(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err() // database/sql reports a cancelled transaction in several ways
+func (s *fileStore) asWriter(work func() error) error {
+	s.writerTurn <- struct{}{}
+	defer func() { <-s.writerTurn }()
+	return work()
+}
+
+// close closes the writer last, because only it removes the log and the log's index. It
+// has never connected unless the store is sound, which leaves a refused store's log alone.
+func (s *fileStore) close() error {
+	err := s.readers.close()
+	if s.home.isSound.Load() {
+		err = errors.Join(err, s.asWriter(s.checkpoint))
 	}
-	if cause, ok := errors.AsType[*driver.Error](err); ok {
-		const primaryCode = 0xff
-		switch cause.Code() & primaryCode {
-		case codes.SQLITE_CORRUPT, codes.SQLITE_NOTADB:
-			return fmt.Errorf("%w: %w", record.ErrDamaged, err)
-		}
-	}
-	return err
+	return errors.Join(err, s.writer.close())
 }

@@ -1,0 +1,71 @@
+package auth
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+)
+
+// File is the content of a keys file.
+type File struct {
+	Keys []Key `json:"keys"`
+	// Quotas is by tenant, so that all of a tenant's keys share one.
+	Quotas map[string]Quota `json:"quotas,omitempty"`
+}
+
+// Quota bounds a tenant. A field that is zero leaves the bound to the server's flags.
+type Quota struct {
+	Records           int64   `json:"records,omitzero"`
+	Bytes             int64   `json:"bytes,omitzero"`
+	RequestsPerSecond float64 `json:"requests_per_second,omitzero"`
+}
+
+// Or fills in the fields that q leaves open.
+func (q Quota) Or(fallback Quota) Quota {
+	return Quota{
+		Records:           cmp.Or(q.Records, fallback.Records),
+		Bytes:             cmp.Or(q.Bytes, fallback.Bytes),
+		RequestsPerSecond: cmp.Or(q.RequestsPerSecond, fallback.RequestsPerSecond),
+	}
+}
+
+// Parse reads and checks a keys file.
+func Parse(content []byte) (File, error) {
+	var file File
+	// Windows editors begin UTF-8 files with a byte order mark.
+	content = bytes.TrimPrefix(content, []byte("\ufeff"))
+	// A misspelt "expires_at" or "disabled" must not leave a key valid.
+	if err := json.Unmarshal(content, &file, json.RejectUnknownMembers(true)); err != nil {
+		return File{}, fmt.Errorf(`not UTF-8 JSON of the form {"keys": [...]}: %w`, err)
+	}
+	return file, file.Validate()
+}
+
+// Validate checks every key and quota.
+func (f File) Validate() error {
+	if f.Keys == nil {
+		return errors.New(`it must hold exactly one object, of the form {"keys": [...]}`)
+	}
+	taken := make(map[string]bool, len(f.Keys))
+	for i, key := range f.Keys {
+		if err := key.Validate(); err != nil {
+			return fmt.Errorf("keys[%d]: %w", i, err)
+		}
+		if taken[key.ID] {
+			return fmt.Errorf("keys[%d]: id %q is used twice", i, key.ID)
+		}
+		taken[key.ID] = true
+	}
+	for tenant, quota := range f.Quotas {
+		if !ValidTenant(tenant) {
+			return errors.New("quotas must be named by tenant ids of 1 to 64 letters, digits, _ or -")
+		}
+		if quota.Records < 0 || quota.Bytes < 0 || quota.RequestsPerSecond < 0 {
+			return fmt.Errorf("quotas.%s must not be negative", tenant)
+		}
+	}
+	return nil
+}

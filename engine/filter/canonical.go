@@ -1,0 +1,94 @@
+package filter
+
+import (
+	"bytes"
+	"iter"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// lenient reads all that a store may hold. Of two members with one name, the last counts.
+var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+
+// items yields the members of a valid object, or the elements of a valid array with no names.
+func items(source jsontext.Value) iter.Seq2[string, jsontext.Value] {
+	return func(yield func(string, jsontext.Value) bool) {
+		decoder := jsontext.NewDecoder(bytes.NewBuffer(source), lenient...)
+		next := func() jsontext.Value {
+			value, _ := decoder.ReadValue() // nothing at the end
+			end := int(decoder.InputOffset())
+			return source[end-len(value) : end]
+		}
+		opening, _ := decoder.ReadToken()
+		named := opening.Kind() == '{'
+		for item := next(); len(item) > 0; item = next() {
+			name := ""
+			if named {
+				name, item = unquote(item), next()
+			}
+			if !yield(name, item) {
+				return
+			}
+		}
+	}
+}
+
+func unquote(quoted jsontext.Value) string {
+	unquoted, _ := jsontext.AppendUnquote(make([]byte, 0, len(quoted)), quoted) // half a surrogate pair becomes U+FFFD
+	return string(unquoted)
+}
+
+func appendQuoted(form []byte, s string) []byte {
+	form, _ = jsontext.AppendQuote(form, s) // unquote gives valid UTF-8
+	return form
+}
+
+// appendCanonical appends JSON that two values share only if they are the same.
+func appendCanonical(form []byte, source jsontext.Value) []byte {
+	switch source.Kind() {
+	case '"':
+		return appendQuoted(form, unquote(source))
+	case '0':
+		return append(form, canonicalNumber(string(source))...)
+	case '[':
+		form = append(form, '[')
+		for _, element := range items(source) {
+			form = append(appendCanonical(form, element), ',')
+		}
+		return append(bytes.TrimSuffix(form, []byte{','}), ']')
+	case '{':
+		form = append(form, '{')
+		members := maps.Collect(items(source))
+		for _, name := range slices.Sorted(maps.Keys(members)) {
+			form = append(appendCanonical(append(appendQuoted(form, name), ':'), members[name]), ',')
+		}
+		return append(bytes.TrimSuffix(form, []byte{','}), '}')
+	}
+	return append(form, source...)
+}
+
+// canonicalNumber keeps every digit of an integer, and of a float that is too large for float64.
+func canonicalNumber(source string) string {
+	const floatMarks = ".eE"
+	if source == "-0" {
+		return "0"
+	} else if !strings.ContainsAny(source, floatMarks) {
+		return source
+	}
+	float, err := strconv.ParseFloat(source, 64)
+	switch {
+	case err != nil:
+		return source
+	case float == 0:
+		return "0.0"
+	}
+	shortest := string(jsontext.AppendFloat(nil, float, 64))
+	if !strings.ContainsAny(shortest, floatMarks) {
+		shortest += ".0"
+	}
+	return shortest
+}

@@ -1,0 +1,78 @@
+package httpapi
+
+import (
+	"github.com/go-json-experiment/json/jsontext"
+
+	"crewmemory.dev/warm-operator/engine/tenant"
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+func (c *call) count() (any, error) {
+	var request wire.Selection
+	if err := c.decode(&request, strict); err != nil {
+		return nil, err
+	}
+	selection, err := parseSelection(request)
+	if err != nil {
+		return nil, err
+	}
+	count, err := c.tenant.Count(c.Context(), selection)
+	return wire.Counted{Count: count}, err
+}
+
+func (c *call) aggregate() (any, error) {
+	var request wire.Aggregation
+	if err := c.decode(&request, strict); err != nil {
+		return nil, err
+	} else if max(len(request.ValueCounts), len(request.MinMax)) > wire.MaxAggregateKeys {
+		return nil, invalid("value_counts and min_max each take at most %d keys", wire.MaxAggregateKeys)
+	}
+	selection, err := parseSelection(request.Selection)
+	if err != nil {
+		return nil, err
+	}
+	summary, err := c.tenant.Summarise(c.Context(), selection, request.ValueCounts, request.MinMax)
+	reply := wire.Aggregated{Count: summary.Count, ValueCounts: map[string][]wire.ValueCount{}, MinMax: map[string]wire.MinMax{}}
+	for key, counts := range summary.Values {
+		converted := make([]wire.ValueCount, len(counts))
+		for i, count := range counts {
+			converted[i] = wire.ValueCount(count)
+		}
+		reply.ValueCounts[key] = converted
+	}
+	for _, key := range request.MinMax {
+		reply.MinMax[key] = wire.MinMax{}
+		if extent, found := summary.Extents[key]; found {
+			reply.MinMax[key] = wire.MinMax{Min: &extent.Min, Max: &extent.Max}
+		}
+	}
+	return reply, err
+}
+
+func (c *call) stats() (any, error) {
+	documents, err := c.tenant.Count(c.Context(), tenant.Selection{})
+	if err != nil {
+		return nil, err
+	}
+	usage, err := c.registry.Usage(c.Context(), c.tenantID)
+	return cacheable{wire.Stats{
+		IndexState: indexState(documents), Tenant: c.tenantID, Documents: documents, Vectors: documents,
+		UsedBytes: usage.Bytes, CapacityBytes: c.quota.Bytes, Quota: wire.Quota(c.quota),
+	}}, err
+}
+
+// maintain has nothing to do, since every write updates the index.
+func (c *call) maintain() (any, error) {
+	var options jsontext.Value
+	if err := c.decode(&options, lenient); err != nil && !c.body.isEmpty() {
+		return nil, err
+	} else if err == nil && (options.Compact() != nil || string(options) != "{}") {
+		return nil, invalid("the body must be empty or {}")
+	}
+	documents, err := c.tenant.Count(c.Context(), tenant.Selection{})
+	return indexState(documents), err
+}
+
+func indexState(documents int) wire.IndexState {
+	return wire.IndexState{VectorIndex: wire.VectorIndex{Rows: documents, Current: true}}
+}

@@ -1,0 +1,167 @@
+package httpapi
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+const (
+	// tinyBody is about what a connection's own buffers take. A body this small is read
+	// before anything is borrowed, so that a stalled client holds nothing that others need.
+	tinyBody = 32 << 10
+	// readStep bounds how far the decoder reads ahead, which is how exactly an item's size is known.
+	readStep = 32 << 10
+)
+
+// A body is a reader that stops at the first byte past a limit, so that a decoder never holds more.
+type body struct {
+	source io.Reader
+	limit  int64
+	// digest is set if the request has an Idempotency-Key.
+	digest hash.Hash
+	loan   *budget.Loan
+
+	total, item, depth     int64
+	inString, afterEscape  bool
+	isStarted, isExhausted bool
+	// failure is kept because the decoder wraps it in its own errors.
+	failure error
+}
+
+func (b *body) isEmpty() bool { return b.isExhausted && b.total == 0 }
+
+// startItem gives the next document its own allowance.
+func (b *body) startItem() { b.item = 0 }
+
+func (b *body) Read(into []byte) (int, error) {
+	n, err := b.source.Read(into[:min(len(into), readStep)])
+	b.total, b.item = b.total+int64(n), b.item+int64(n)
+	switch {
+	case b.total > b.limit:
+		b.failure = bodyTooLarge(b.limit)
+	case b.item > wire.MaxItemBytes:
+		b.failure = tooLarge("a document, or a request without documents, is over the limit of %d bytes of JSON", wire.MaxItemBytes)
+	case b.nestsTooDeep(into[:n]):
+		b.failure = problem(http.StatusBadRequest, "nesting_too_deep", "the body is nested deeper than the limit of %d", wire.MaxNesting)
+	case errors.Is(err, io.EOF):
+		b.isExhausted = true
+	case err != nil:
+		b.failure = readProblem(err)
+	}
+	if b.failure != nil {
+		return 0, b.failure
+	}
+	if b.digest != nil {
+		b.digest.Write(into[:n])
+	}
+	return n, err
+}
+
+var isStructural = [256]bool{'"': true, '\\': true, '{': true, '}': true, '[': true, ']': true}
+
+func (b *body) nestsTooDeep(data []byte) bool {
+	for _, char := range data {
+		switch {
+		case b.afterEscape:
+			b.afterEscape = false
+		case !isStructural[char]:
+		case char == '"':
+			b.inString = !b.inString
+		case b.inString:
+			b.afterEscape = char == '\\'
+		case char == '{' || char == '[':
+			if b.depth++; b.depth > wire.MaxNesting {
+				return true
+			}
+		default:
+			b.depth--
+		}
+	}
+	return false
+}
+
+func bodyTooLarge(limit int64) error {
+	return tooLarge("the body is over the limit of %d bytes", limit)
+}
+
+func readProblem(err error) error {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return problem(http.StatusRequestTimeout, "request_timeout", "the body took too long to arrive")
+	}
+	return problem(http.StatusBadRequest, "invalid_body", "the body was cut short")
+}
+
+// startBodyClock must not be called once the body has ended: a deadline would then cancel the request.
+func (c *call) startBodyClock() {
+	if c.ContentLength != 0 {
+		_ = http.NewResponseController(c.response).SetReadDeadline(time.Now().Add(c.BodyTimeout))
+	}
+}
+
+// openBody waits until there is memory for the body, which takes expansion times its size once decoded.
+func (c *call) openBody(expansion int64) error {
+	size := c.ContentLength
+	if size > c.MaxBodyBytes {
+		return bodyTooLarge(c.MaxBodyBytes)
+	}
+	c.body = body{source: c.Body, limit: c.MaxBodyBytes, loan: c.requests.Loan()}
+	c.releases = append(c.releases, c.body.loan.Release)
+	if c.Header.Get(wire.IdempotencyKeyHeader) != "" {
+		c.body.digest = sha256.New()
+	}
+	if size <= tinyBody {
+		c.body.isStarted = true
+		head, err := io.ReadAll(io.LimitReader(c.Body, tinyBody+1))
+		if err != nil {
+			return readProblem(err)
+		} else if len(head) <= tinyBody {
+			c.body.source, c.body.isExhausted = bytes.NewReader(head), true
+			return c.body.loan.Set(c.Context(), expansion*int64(len(head)))
+		}
+		c.body.source, size = io.MultiReader(bytes.NewReader(head), c.Body), c.MaxBodyBytes
+	}
+	if err := c.enterBodyLane(size); err != nil {
+		return err
+	}
+	if err := c.body.loan.Set(c.Context(), expansion*size); err != nil {
+		return err
+	}
+	c.body.isStarted = true
+	c.startBodyClock() // the wait was not the client's doing
+	return nil
+}
+
+// digest identifies a request whose body, if the route takes one, has been read.
+func (c *call) digest() []byte {
+	identity := fmt.Appendf(nil, "%s %q ", c.Method, c.URL.Path)
+	if c.body.digest != nil {
+		identity = c.body.digest.Sum(identity)
+	}
+	sum := sha256.Sum256(identity)
+	return sum[:]
+}
+
+// isBodyArriving reports whether more of the body may be unread than net/http will discard.
+func (c *call) isBodyArriving() bool {
+	return !c.body.isExhausted && (c.ContentLength < 0 || c.ContentLength > tinyBody)
+}
+
+// discardBody lets a client that is still sending get to its reply, where closing would reset it.
+// The body's clock bounds the wait.
+func (c *call) discardBody() {
+	awaitsContinue := c.Header.Get("Expect") != "" && !c.body.isStarted
+	if c.response.Header().Get("Connection") == "close" && !awaitsContinue {
+		_ = http.NewResponseController(c.response).Flush()
+		_, _ = io.Copy(io.Discard, c.Body)
+	}
+}

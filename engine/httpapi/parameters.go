@@ -1,0 +1,67 @@
+package httpapi
+
+import (
+	"slices"
+	"strings"
+
+	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/tenant"
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+func parseSelection(selection wire.Selection) (tenant.Selection, error) {
+	parsed, err := filter.Parse(selection.Filter)
+	if err != nil {
+		return tenant.Selection{}, invalid("%v", err)
+	}
+	return tenant.Selection{Filter: parsed, IDs: selection.DocumentIDs}, checkIDs(selection.DocumentIDs)
+}
+
+// parseTarget makes sure that a write reaches every document only when it says so.
+func parseTarget(target wire.Target) (tenant.Selection, error) {
+	selection, err := parseSelection(target.Selection)
+	switch selectsAll := selection.IDs == nil && selection.Filter == nil; {
+	case err != nil:
+	case selectsAll && !target.All:
+		err = invalid(`name the documents, with document_ids, a filter that is not empty, or "all": true`)
+	case !selectsAll && target.All:
+		err = invalid(`"all": true does not go with document_ids or a filter`)
+	}
+	return selection, err
+}
+
+func checkIDs(ids []string) error {
+	for i, id := range ids {
+		if err := record.ValidateID(id); err != nil {
+			return invalid("document_ids[%d]: %v", i, err)
+		}
+	}
+	return nil
+}
+
+// bounded returns a count from a request, which is refused rather than clamped.
+func bounded(name string, value *int, fallback, limit int) (int, error) {
+	if value == nil {
+		return min(fallback, limit), nil
+	}
+	if *value < 1 || *value > limit {
+		return 0, invalid("%s is %d; it must be from 1 to %d", name, *value, limit)
+	}
+	return *value, nil
+}
+
+// oneOf takes an empty value for the first choice.
+func oneOf(name, value string, choices ...string) error {
+	if value != "" && !slices.Contains(choices, value) {
+		return invalid(`%s must be "%s"`, name, strings.Join(choices, `" or "`))
+	}
+	return nil
+}
+
+func checkInclude(include []string, first, second string) error {
+	if slices.ContainsFunc(include, func(field string) bool { return field != first && field != second }) {
+		return invalid("include may hold only %q and %q", first, second)
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+package httpapi
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+func (c *call) query() (any, error) {
+	const defaultTopK, maxEF = 3, 4096
+	var query wire.Query
+	if err := c.decode(&query, lenient); err != nil {
+		return nil, err
+	}
+	k, kErr := bounded("top_k", query.TopK, defaultTopK, c.MaxTopK)
+	_, efErr := bounded("ef", query.EF, 1, maxEF)
+	selection, selectionErr := parseSelection(query.Selection)
+	if err := cmp.Or(checkQuery(query), kErr, efErr, selectionErr); err != nil {
+		return nil, err
+	}
+	found, err := c.tenant.Search(c.Context(), query.QueryVector, k, selection)
+	matches := make([]wire.Match, len(found))
+	for i, match := range found {
+		matches[i] = wire.Match{ID: match.ID, Text: match.Text, Metadata: match.Metadata, Score: match.Score}
+	}
+	return wire.Matches{Matches: matches}, err
+}
+
+func checkQuery(query wire.Query) error {
+	ids := query.DocumentIDs
+	switch {
+	case query.Text != nil:
+		return notImplemented("this server runs no models; send query_vector without query, or search by words with POST /api/v1/search")
+	case query.Index == "graph":
+		return notImplemented(`there is no graph index; use "auto" or "exact"`)
+	case query.QueryVector == nil:
+		return invalid("query_vector is required")
+	case ids != nil && (len(ids) == 0 || len(slices.Compact(slices.Sorted(slices.Values(ids)))) < len(ids)):
+		return invalid("document_ids must hold one or more ids, each once")
+	}
+	return oneOf("index", query.Index, "auto", "exact")
+}
+
+func (c *call) search() (any, error) {
+	const defaultTopK = 10
+	var search wire.Search
+	switch err := c.decode(&search, strict); {
+	case err != nil:
+		return nil, err
+	case search.Query == nil:
+		return nil, invalidJSON("query is required")
+	case len(*search.Query) > wire.MaxSearchBytes:
+		return nil, invalid("query has %d bytes; the limit is %d", len(*search.Query), wire.MaxSearchBytes)
+	case strings.TrimSpace(*search.Query) == "":
+		return nil, invalid("query must hold one word or more")
+	}
+	k, err := bounded("top_k", search.TopK, defaultTopK, c.MaxTopK)
+	if err := cmp.Or(err, checkInclude(search.Include, "text", "metadata")); err != nil {
+		return nil, err
+	}
+	found, err := c.tenant.SearchWords(c.Context(), *search.Query, k)
+	hits := make([]wire.Hit, len(found))
+	for i, match := range found {
+		hits[i] = wire.Hit{ID: match.ID, Score: match.Score}
+		if slices.Contains(search.Include, "text") {
+			hits[i].Text = &match.Text
+		}
+		if slices.Contains(search.Include, "metadata") {
+			hits[i].Metadata = match.Metadata
+		}
+	}
+	return wire.Hits{Hits: hits}, err
+}

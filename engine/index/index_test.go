@@ -1,0 +1,137 @@
+package index_test
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/test/enginetest"
+)
+
+func document(number, dimension int, metadata string) record.Record {
+	return record.Record{
+		Key:    record.Key{Kind: record.Document, ID: fmt.Sprintf("%036d", number)},
+		Number: int64(number + 1), Metadata: []byte(metadata), Vector: make([]float32, dimension),
+	}
+}
+
+func where(t testing.TB, source string) index.Selection {
+	parsed, err := filter.Parse([]byte(source))
+	enginetest.Must(t, err)
+	return index.Selection{Filter: parsed}
+}
+
+func TestFilters(t *testing.T) {
+	x := index.New()
+	enginetest.Must(t, x.Put(document(0, 1, `{
+		"int": 1, "float": 1.0, "bool": true, "null": null, "big": 9007199254740993, "zero": -0.0, "huge": -1e999,
+		"tags": ["a", 2, ["b"], {"k": 1}], "object": {"x": 1, "y": [2]}, "a.b": "dotted", "at": "2026-03-01T12:00:00.5"}`)))
+	for source, want := range map[string]bool{
+		`{"int": 1}`: true, `{"int": 1.0}`: false, `{"int": true}`: false, `{"int": "1"}`: false,
+		`{"float": 1e0}`: true, `{"float": 1}`: false, `{"zero": 0.0}`: true,
+		`{"big": 9007199254740993}`: true, `{"big": 9007199254740992}`: false,
+		`{"null": null}`: true, `{"missing": null}`: false,
+		`{"tags": "a"}`: true, `{"tags": {"k": 1}}`: true, `{"tags": "b"}`: false, `{"tags": ["b"]}`: false,
+		`{"tags": ["a", 2, ["b"], {"k": 1}]}`: true,
+		`{"object": {"y": [2], "x": 1}}`:      true, `{"object": {"x": 1}}`: false,
+		`{"a.b": "dotted"}`: true, `{"object.x": 1}`: false, `{"int": 1, "bool": false}`: false,
+		`{"tags": {"$in": ["z", 2]}}`: true, `{"tags": {"$in": []}}`: false, `{"tags": {"$eq": "a", "$in": ["z"]}}`: false,
+		`{"null": {"$exists": true}}`: true, `{"missing": {"$exists": false}}`: true, `{"int": {"$exists": false}}`: false,
+		`{"missing": {"$ne": 1, "$nin": [1]}}`: true, `{"tags": {"$ne": "a"}}`: false,
+		`{"$or": []}`: false, `{"$or": [{"int": 2}, {"$not": {"int": 2}}]}`: true, `{"$not": {}}`: false,
+		`{"int": {"$gte": 1.0, "$lte": 1e0}}`: true, `{"float": {"$gt": 1}}`: false, `{"bool": {"$gte": 0}}`: false,
+		`{"big": {"$gt": 9007199254740992}}`: true, `{"huge": {"$lt": -1e998}}`: true, `{"tags": {"$gt": 1}}`: false,
+		`{"at": {"$gt": "2026-03-01T13:00:00+01:00"}}`: true, `{"at": {"$lt": "2026-03-01 07:01-0500"}}`: true,
+		`{"at": {"$gte": "2026-03-01T12:00:00.500Z", "$lte": "2026-03-01T12:00:00.500000"}}`: true,
+		`{"at": {"$lte": "2026-03-01"}}`: false, `{"at": {"$gte": "2026-03", "$lt": "2026-04"}}`: true,
+		`{"a.b": {"$gt": "2026-03-01"}}`: false, `{"a.b": {"$gt": "dot"}}`: true, `{"int": {"$lt": "a"}}`: false,
+	} {
+		if got := len(x.Selected(where(t, source))) == 1; got != want {
+			t.Errorf("%s: got %v, want %v", source, got, want)
+		}
+	}
+}
+
+// crewMetadata is in the layout of a CrewAI record, with 50 scopes and 20 categories.
+func crewMetadata(i int) string {
+	at := time.Unix(int64(1.7e9+i), 0).UTC().Format("2006-01-02T15:04:05.000000")
+	return fmt.Sprintf(`{"_warm_id":"%036d","_warm_collection":"","crew_scope":"/crew/%d","crew_s_crew":true,"crew_s_%[2]d":true,`+
+		`"crew_categories":["c%d","c%d"],"crew_c_%[3]d":true,"crew_importance":0.5,"crew_created_at":%[5]q,"crew_last_accessed":%[5]q}`,
+		i, i%50, i%20, i%7, at)
+}
+
+func heapInUse() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestFootprintCoversTheHeap(t *testing.T) {
+	repeat := func(count int, format string, i int) string {
+		parts := make([]string, count)
+		for j := range parts {
+			parts[j] = fmt.Sprintf(format, i, j)
+		}
+		return strings.Join(parts, ",")
+	}
+	for name, shape := range map[string]struct {
+		count, dimension int
+		metadata         func(int) string
+	}{
+		"no metadata":       {20000, 1, func(int) string { return `{}` }},
+		"a crew's":          {4000, 384, crewMetadata},
+		"awkward dimension": {300, 8193, crewMetadata},
+		"distinct keys":     {20, 1, func(i int) string { return `{` + repeat(500, `"%d.%d":[1]`, i) + `}` }},
+		"distinct elements": {40, 1, func(i int) string { return `{"a":[` + repeat(1000, `%d.%d1`, i) + `]}` }},
+		"just past a list":  {65 * 4, 1, func(i int) string { return `{"a":[` + repeat(200, `"%d.%d"`, i/65) + `]}` }},
+	} {
+		before, x, growth := heapInUse(), index.New(), int64(0)
+		for i := range shape.count {
+			added := document(i, shape.dimension, shape.metadata(i))
+			growth += index.Growth(added)
+			enginetest.Must(t, x.Put(added))
+		}
+		if heap := heapInUse() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() > growth {
+			t.Errorf("%s: the heap grew by %d, with footprint %d and growth %d", name, heap, x.Footprint(), growth)
+		}
+		for i := range shape.count {
+			x.Remove(int64(i + 1))
+		}
+		if x.Footprint() != 0 {
+			t.Errorf("%s: an emptied index has footprint %d", name, x.Footprint())
+		}
+	}
+}
+
+// BenchmarkMetadata shows, as ratios between the sizes, which calls do not read every record.
+func BenchmarkMetadata(b *testing.B) {
+	for _, count := range []int{1000, 100000} {
+		x := index.New()
+		for i := range count {
+			enginetest.Must(b, x.Put(document(i, 1, crewMetadata(i))))
+		}
+		crew, one := where(b, `{"_warm_collection": "", "crew_s_crew": true}`), where(b, fmt.Sprintf(`{"_warm_collection": "", "_warm_id": "%036d"}`, 7))
+		newest := index.Listing{Selection: crew, Sort: &index.Sort{Key: "crew_created_at", Descending: true}, Limit: 200}
+		for _, call := range []struct {
+			name string
+			run  func()
+		}{
+			{"filter by id", func() { x.Selected(one) }},
+			{"count", func() { x.Summarise(crew, nil, nil) }},
+			{"scopes and categories", func() { x.Summarise(crew, []string{"crew_scope", "crew_categories"}, []string{"crew_created_at"}) }},
+			{"newest 200", func() { x.List(newest) }},
+		} {
+			b.Run(fmt.Sprintf("%s/%d", call.name, count), func(b *testing.B) {
+				for b.Loop() {
+					call.run()
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,212 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"sync"
+	"syscall"
+
+	driver "modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"crewmemory.dev/warm-operator/engine/record"
+)
+
+// The page caches are small because many stores are open at once, and the system caches the files too.
+var (
+	reading = url.Values{"mode": {"ro"}, "_pragma": {"busy_timeout(10000)", "cache_size(-128)", "temp_store(MEMORY)"}}
+	// peeking takes no locks and makes no files. It is for a store that is closed and has no log.
+	peeking = url.Values{"mode": {"ro"}, "immutable": {"1"}}
+	writing = url.Values{"mode": {"rw"}, "_pragma": {
+		// There is one writer, so only a checkpoint waits, for readers. It can try again later.
+		"busy_timeout(250)",
+		"cache_size(-512)",
+		// fullfsync is what makes a sync reach the disk on macOS.
+		"synchronous(FULL)", "fullfsync(1)",
+		// A pod has no writable directory for temporary files.
+		"temp_store(MEMORY)",
+		// Both are for erasing what is deleted: see checkpoint.
+		"secure_delete(ON)", "wal_autocheckpoint(0)",
+	}}
+)
+
+// A connection keeps its statements prepared, as compiling one costs more than running it.
+// It takes no contexts: to watch one, the driver starts a goroutine for each statement.
+type connection struct {
+	db         *sql.DB
+	conn       *sql.Conn
+	statements map[string]*sql.Stmt
+}
+
+// connect opens an existing file when it is first used.
+func connect(path string, options url.Values) (*connection, error) {
+	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+	return &connection{db: db, statements: map[string]*sql.Stmt{}}, err
+}
+
+func (c *connection) close() (err error) {
+	for _, statement := range c.statements {
+		err = errors.Join(err, statement.Close())
+	}
+	if c.conn != nil {
+		err = errors.Join(err, c.conn.Close())
+	}
+	return errors.Join(err, c.db.Close())
+}
+
+func (c *connection) prepared(query string) (statement *sql.Stmt, err error) {
+	if statement = c.statements[query]; statement != nil {
+		return statement, nil
+	}
+	if c.conn == nil {
+		if c.conn, err = c.db.Conn(context.Background()); err != nil {
+			return nil, err
+		}
+	}
+	if statement, err = c.conn.PrepareContext(context.Background(), query); err == nil {
+		c.statements[query] = statement
+	}
+	return statement, err
+}
+
+// change runs a statement, and returns how many rows it changed.
+func (c *connection) change(query string, args ...any) (int64, error) {
+	statement, err := c.prepared(query)
+	if err != nil {
+		return 0, err
+	}
+	result, err := statement.Exec(args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+func (c *connection) exec(query string, args ...any) error {
+	_, err := c.change(query, args...)
+	return err
+}
+
+// each scans every row into columns, and calls visit, which must not use the connection.
+func (c *connection) each(columns []any, visit func() error, query string, args ...any) error {
+	statement, err := c.prepared(query)
+	if err != nil {
+		return err
+	}
+	rows, err := statement.Query(args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if rows.Scan(columns...) != nil {
+			// The cause would quote what the column holds.
+			return fmt.Errorf("%w: a column has the wrong type", record.ErrDamaged)
+		}
+		if err := visit(); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// get scans the query's last row into columns, and leaves them as they are if there is none.
+func (c *connection) get(columns []any, query string, args ...any) error {
+	return c.each(columns, func() error { return nil }, query, args...)
+}
+
+// transact runs work in a transaction, which commits only if work succeeds.
+func (c *connection) transact(begin string, work func() error) (err error) {
+	if err := c.exec(begin); err != nil {
+		return classify(err)
+	}
+	committed := false
+	defer func() {
+		if !committed {
+			_ = c.exec("ROLLBACK") // fails if SQLite has rolled back already
+		}
+	}()
+	if err = work(); err == nil {
+		err = c.exec("COMMIT")
+	}
+	committed = err == nil
+	return classify(err)
+}
+
+func (c *connection) write(work func() error) error { return c.transact("BEGIN IMMEDIATE", work) }
+
+func classify(err error) error {
+	if cause, ok := errors.AsType[*driver.Error](err); ok {
+		const primaryCode = 0xff
+		switch cause.Code() & primaryCode {
+		case codes.SQLITE_CORRUPT, codes.SQLITE_NOTADB:
+			return fmt.Errorf("%w: %v", record.ErrDamaged, cause) //nolint:errorlint // so that it is classified once
+		case codes.SQLITE_FULL:
+			return errDiskFull
+		}
+	}
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return errDiskFull
+	}
+	return err
+}
+
+// maxReaders bounds a store's file descriptors and page caches.
+const maxReaders = 3
+
+// readers is a pool that connects no more than are in use at once.
+type readers struct {
+	path  string
+	turns chan struct{}
+
+	mu   sync.Mutex
+	idle []*connection
+}
+
+func newReaders(path string) *readers {
+	return &readers{path: path, turns: make(chan struct{}, maxReaders)}
+}
+
+// read runs work on one version of the store.
+func (r *readers) read(ctx context.Context, work func(*connection) error) error {
+	select {
+	case r.turns <- struct{}{}:
+		defer func() { <-r.turns }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	c, err := r.take()
+	if err != nil {
+		return err
+	}
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.idle = append(r.idle, c)
+	}()
+	return c.transact("BEGIN", func() error { return work(c) })
+}
+
+func (r *readers) take() (*connection, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := len(r.idle) - 1
+	if last < 0 {
+		return connect(r.path, reading)
+	}
+	c := r.idle[last]
+	r.idle = r.idle[:last]
+	return c, nil
+}
+
+func (r *readers) close() (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.idle {
+		err = errors.Join(err, c.close())
+	}
+	return err
+}

@@ -1,0 +1,98 @@
+package sqlite
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+var writeFixture = flag.Bool("write-fixture", false, "write testdata's store of the present format, if there is none")
+
+var (
+	fixtureSpace   = store.Space{Dimension: 3, Model: "client-supplied", Revision: "unversioned"}
+	fixtureReceipt = store.Receipt{Key: "key", Digest: []byte("digest"), Expires: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
+)
+
+// fixtureRecords is what every fixture holds. Record 2 was deleted at version 3.
+func fixtureRecords() []record.Record {
+	key := func(id string) record.Key { return record.Key{Kind: record.Document, ID: id} }
+	return []record.Record{
+		{
+			Key: key("crew/a"), Number: 1, Version: 1, Text: " Größe 記憶\r\n", Vector: []float32{1, 0.1, -3e38},
+			Metadata: []byte(`{"n":1.50,"big":12345678901234567890,"tags":["a","b"],"at":"2026-01-02T03:04:05"}`),
+		},
+		{Key: key("b"), Number: 3, Version: 2, Text: "replaced", Metadata: []byte(`{}`), Vector: []float32{0, 0, 1}},
+		{Key: key("odd"), Number: 4, Version: 1, Metadata: []byte(`{"k":1,"k":2,"s":"\ud800"}`), Vector: []float32{0, 0, 0}},
+	}
+}
+
+func fixturePath(format int) string {
+	return filepath.Join("testdata", fmt.Sprintf("format-%d.db", format))
+}
+
+// saveFixture leaves the deleted record unscrubbed, and its receipt.
+func saveFixture(t *testing.T) {
+	d := newDirectory(t)
+	d.stop()
+	s, err := d.Open(t.Context(), "a", fixtureSpace, true)
+	must(t, err)
+	records, gone := fixtureRecords(), document("gone", "x", 3)
+	for _, batch := range []store.Batch{
+		{Puts: []record.Record{records[0], gone, document("b", "old", 3), records[2]}},
+		{Puts: records[1:2]},
+		{Deletes: []record.Key{gone.Key}, Receipt: &fixtureReceipt},
+	} {
+		_, err := s.Commit(t.Context(), batch)
+		must(t, err)
+	}
+	must(t, s.Close())
+	file, err := os.ReadFile(d.home("a").file())
+	must(t, err)
+	must(t, os.WriteFile(fixturePath(FormatVersion), file, fileMode))
+}
+
+// The fixtures were written by the versions that had those formats, and must never be written again.
+func TestAStoreOfEveryFormatOpensWhole(t *testing.T) {
+	if _, err := os.Stat(fixturePath(FormatVersion)); *writeFixture && os.IsNotExist(err) {
+		saveFixture(t)
+	}
+	for format := 1; format <= FormatVersion; format++ {
+		t.Run(fmt.Sprint(format), func(t *testing.T) {
+			d := newDirectory(t)
+			fixture, err := os.ReadFile(fixturePath(format))
+			must(t, err)
+			must(t, os.MkdirAll(d.home("a").path, directoryMode))
+			must(t, os.WriteFile(d.home("a").file(), fixture, fileMode))
+			s, err := d.Open(t.Context(), "a", fixtureSpace, false)
+			must(t, err)
+			var got []record.Record
+			_, err = s.Snapshot(t.Context(), func(r record.Record) error { got = append(got, r); return nil })
+			must(t, err)
+			if diff := cmp.Diff(fixtureRecords(), got); diff != "" {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+			replayed, err := s.Replay(t.Context(), fixtureReceipt)
+			if want := (store.Result{Version: 3, Deleted: 1, Replayed: true}); err != nil || (format > 1 && !cmp.Equal(want, replayed)) {
+				t.Errorf("the receipt: %+v, %v", replayed, err)
+			}
+			result, err := s.Commit(t.Context(), store.Batch{Inserts: []record.Record{document("new", "", 3)}})
+			if want := (store.Result{Version: 4, Numbers: []int64{5}}); err != nil || !cmp.Equal(want, result) {
+				t.Errorf("the next commit: %+v, %v", result, err)
+			}
+			d.Tidy(t.Context())
+			must(t, s.Close())
+			if file, err := os.ReadFile(d.home("a").file()); err != nil || bytes.Contains(file, []byte("gone")) {
+				t.Errorf("the deleted record is still in the file, or: %v", err)
+			}
+		})
+	}
+}

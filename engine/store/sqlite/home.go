@@ -1,0 +1,210 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// A home is one tenant's directory, and what is known of it whether its store is open or not.
+type home struct {
+	directory    *Directory
+	tenant, path string
+
+	// isSound means that the store has been read whole, or written. Until then it may yet be
+	// refused, so nothing tidies it.
+	isSound atomic.Bool
+	// isUntidy mirrors the marker file, which tells the next process that there is erasing to do.
+	isUntidy atomic.Bool
+	// isDue asks for the janitor.
+	isDue atomic.Bool
+	// tidyFailed belongs to the janitor, which reports a lasting failure once.
+	tidyFailed bool
+
+	mu    sync.Mutex
+	store *fileStore
+	users int
+	// usage is that of the closed store, if it is known.
+	usage *store.Usage
+}
+
+func (h *home) file() string   { return filepath.Join(h.path, storeName) }
+func (h *home) log() string    { return h.file() + "-wal" }
+func (h *home) marker() string { return filepath.Join(h.path, "untidy") }
+
+func (h *home) logBytes() int64 {
+	if log, err := os.Stat(h.log()); err == nil {
+		return log.Size()
+	}
+	return 0
+}
+
+func (h *home) markSound() {
+	h.isSound.Store(true)
+	if h.isUntidy.Load() || h.logBytes() > 0 {
+		h.isDue.Store(true)
+	}
+}
+
+// markUntidy comes before the commit that needs it. A delete must not fail for want of the
+// marker: without one, erasing that a crash cuts short waits for the store's next write.
+func (h *home) markUntidy() {
+	if !h.isUntidy.Swap(true) {
+		_ = os.WriteFile(h.marker(), nil, fileMode)
+	}
+}
+
+func (h *home) markTidy() error {
+	h.isDue.Store(false)
+	if h.isUntidy.Swap(false) {
+		return os.RemoveAll(h.marker())
+	}
+	return nil
+}
+
+// A handle is one user's hold on a fileStore.
+type handle struct {
+	*fileStore
+	release func() error
+}
+
+func (h *handle) Close() error { return h.release() }
+
+func (h *home) open(ctx context.Context, space store.Space, create bool) (*handle, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.store != nil {
+		if err := checkSpace(h.store.space, space); err != nil {
+			return nil, err
+		}
+	}
+	_, err := os.Stat(h.file())
+	if h.store == nil && errors.Is(err, fs.ErrNotExist) {
+		if !create {
+			return nil, store.ErrNotExist
+		}
+		if err := h.create(space); err != nil {
+			return nil, classify(err)
+		}
+	}
+	if h.store == nil && !h.isDue.Load() {
+		h.isSound.Store(false) // the file may have changed since it was last open
+	}
+	return h.share(ctx, &space)
+}
+
+// openIfDue returns nil if there is nothing to tidy. Closing a store has emptied its log.
+func (h *home) openIfDue(ctx context.Context) (*handle, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.store == nil && !h.isUntidy.Load() {
+		h.isDue.Store(false)
+	}
+	if !h.isDue.Load() {
+		return nil, nil
+	}
+	return h.share(ctx, nil)
+}
+
+func (h *home) share(ctx context.Context, space *store.Space) (_ *handle, err error) {
+	if h.store == nil {
+		if h.store, err = openFile(ctx, h, space); err != nil {
+			return nil, err
+		}
+	}
+	h.users++
+	return &handle{fileStore: h.store, release: sync.OnceValue(h.release)}, nil
+}
+
+func (h *home) release() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.users--; h.users > 0 {
+		return nil
+	}
+	closing := h.store
+	h.store, h.usage = nil, &closing.totals.Load().Usage
+	return closing.close()
+}
+
+// create builds the file under another name first, so that a file with the real name
+// and no schema is always damage, never an interrupted creation.
+func (h *home) create(space store.Space) error {
+	const newStoreBytes = 32 * pageBytes
+	if err := h.directory.disk.claim(newStoreBytes, wholeReserve, 0); err != nil {
+		return err
+	}
+	defer h.directory.disk.release(newStoreBytes)
+	if err := os.MkdirAll(h.path, directoryMode); err != nil {
+		return err
+	}
+	draft := h.file() + ".new"
+	// SQLite would replay into the new file a log or journal that another has left.
+	if err := errors.Join(os.RemoveAll(h.log()), os.RemoveAll(draft+"-journal"), os.WriteFile(draft, nil, fileMode)); err != nil {
+		return err
+	}
+	if err := initialise(draft, space); err != nil {
+		return fmt.Errorf("create the store: %w", classify(err))
+	}
+	if err := os.Rename(draft, h.file()); err != nil {
+		return err
+	}
+	return errors.Join(syncDirectory(h.path), syncDirectory(filepath.Dir(h.path)), syncDirectory(h.directory.path))
+}
+
+func (h *home) currentUsage() (store.Usage, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.store != nil {
+		return h.store.totals.Load().Usage, nil
+	} else if h.usage != nil {
+		return *h.usage, nil
+	}
+	options := peeking
+	if h.logBytes() > 0 {
+		options = reading
+	}
+	c, err := connect(h.file(), options)
+	if err != nil {
+		return store.Usage{}, err
+	}
+	found, err := readHeader(c)
+	if err = errors.Join(classify(err), c.close()); err == nil {
+		h.usage = &found.totals.Usage
+	}
+	return found.totals.Usage, err
+}
+
+// erase renames first, so that a crash leaves the store whole or gone.
+func (h *home) erase() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.users > 0 {
+		return errStoreInUse
+	}
+	erased := h.path + erasedSuffix
+	if err := errors.Join(os.RemoveAll(erased), os.Rename(h.path, erased)); errors.Is(err, fs.ErrNotExist) {
+		return store.ErrNotExist
+	} else if err != nil {
+		return err
+	}
+	h.usage = nil
+	h.isDue.Store(false)
+	h.isUntidy.Store(false)
+	return errors.Join(syncDirectory(filepath.Dir(h.path)), os.RemoveAll(erased))
+}
+
+func syncDirectory(path string) error {
+	directory, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(directory.Sync(), directory.Close())
+}

@@ -1,0 +1,159 @@
+package sqlite
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/storetest"
+)
+
+// A subject is a store whose janitor works only when the test says so.
+type subject struct {
+	*testing.T
+	*handle
+}
+
+func newSubject(t *testing.T) subject {
+	d := newDirectory(t)
+	d.stop()
+	opened, err := d.home("a").open(t.Context(), storetest.Space, true)
+	must(t, err)
+	t.Cleanup(func() { must(t, opened.Close()) })
+	return subject{t, opened}
+}
+
+func (s subject) mustCommit(batch store.Batch) store.Version {
+	result, err := s.Commit(s.Context(), batch)
+	must(s, err)
+	return result.Version
+}
+
+// tidy returns the largest that the log has been between steps.
+func (s subject) tidy() (largestLog int64) {
+	for more := true; more; {
+		var err error
+		more, err = s.tidyStep()
+		must(s, err)
+		largestLog = max(largestLog, s.home.logBytes())
+	}
+	var verdict string
+	must(s, s.writer.get([]any{&verdict}, `PRAGMA integrity_check`))
+	if verdict != "ok" {
+		s.Fatal(verdict)
+	}
+	return largestLog
+}
+
+func (s subject) files() []byte {
+	file, fileErr := os.ReadFile(s.home.file())
+	log, logErr := os.ReadFile(s.home.log())
+	must(s, errors.Join(fileErr, logErr))
+	return append(file, log...)
+}
+
+func document(id, text string, dimension int) record.Record {
+	return record.Record{Key: record.Key{Kind: record.Document, ID: id}, Text: text, Metadata: []byte(`{}`), Vector: make([]float32, dimension)}
+}
+
+// This much churn leaves copies behind under secure_delete alone.
+func TestNothingDeletedOrReplacedIsLeftInTheFiles(t *testing.T) {
+	s, source, marks := newSubject(t), rand.New(rand.NewPCG(1, 1)), regexp.MustCompile(`<[a-z]\d+>`)
+	for round := range 4 {
+		for commit := range 40 {
+			var batch store.Batch
+			for i := range 40 {
+				serial := (round*40+commit)*40 + i
+				r := document(fmt.Sprintf("<i%d>", source.IntN(1500)), strings.Repeat(fmt.Sprintf("<t%d>", serial), 1+source.IntN(80)), 2)
+				switch source.IntN(10) {
+				case 0, 1:
+					batch.Deletes = append(batch.Deletes, r.Key)
+				case 2:
+					batch.Patches = append(batch.Patches, store.Patch{Key: r.Key, Metadata: fmt.Appendf(nil, `{"k":"<m%d>"}`, serial)})
+				case 3:
+					r.Text = strings.Repeat(r.Text, 12) // past one page
+					fallthrough
+				default:
+					batch.Puts = append(batch.Puts, r)
+				}
+			}
+			s.mustCommit(batch)
+		}
+		s.tidy()
+		left := map[string]bool{}
+		for _, mark := range marks.FindAll(s.files(), -1) {
+			left[string(mark)] = true
+		}
+		_, err := s.Snapshot(t.Context(), func(r record.Record) error {
+			for _, mark := range marks.FindAllString(r.ID+r.Text+string(r.Metadata), -1) {
+				delete(left, mark)
+			}
+			return nil
+		})
+		must(t, err)
+		if len(left) > 0 {
+			t.Fatalf("round %d left %v", round, slices.Sorted(maps.Keys(left)))
+		}
+	}
+}
+
+func TestDeletingHalfGivesItsSpaceBackInSmallSteps(t *testing.T) {
+	for name, c := range map[string]struct {
+		count, dimension int
+		isDeleted        func(i, count int) bool
+	}{
+		"the older half":      {4000, 384, func(i, count int) bool { return i < count/2 }},
+		"every other":         {4000, 384, func(i, _ int) bool { return i%2 == 0 }},
+		"every other, larger": {600, 3072, func(i, _ int) bool { return i%2 == 0 }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSubject(t)
+			var fill, deletion store.Batch
+			for i := range c.count {
+				fill.Puts = append(fill.Puts, document(fmt.Sprint(i), strings.Repeat("x", 300), c.dimension))
+				if c.isDeleted(i, c.count) {
+					deletion.Deletes = append(deletion.Deletes, fill.Puts[i].Key)
+				}
+			}
+			s.mustCommit(fill)
+			s.tidy()
+			before := len(s.files())
+			s.mustCommit(deletion)
+			if size := s.home.logBytes(); size > int64(8*pageBytes+len(deletion.Deletes)*reservePerRecord/2) {
+				t.Errorf("the delete wrote %d bytes of log", size)
+			}
+			if size := s.tidy(); size > checkpointBytes {
+				t.Errorf("tidying let the log reach %d bytes", size)
+			}
+			if after := len(s.files()); after > before*6/10 {
+				t.Errorf("the store went from %d bytes to %d", before, after)
+			}
+			if _, err := s.Snapshot(t.Context(), func(record.Record) error { return nil }); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+func TestAReaderBehindDroppedDeletionsIsTold(t *testing.T) {
+	s, a := newSubject(t), document("a", "", 2)
+	since := s.mustCommit(store.Batch{Puts: []record.Record{a}})
+	s.mustCommit(store.Batch{Deletes: []record.Key{a.Key}})
+	for commits, want := range []error{store.History - 1: nil, store.History: store.ErrHistoryGone} {
+		if commits >= store.History-1 {
+			s.tidy()
+			if _, err := s.Changes(t.Context(), since, func(store.Change) error { return nil }); !errors.Is(err, want) {
+				t.Errorf("%d commits after the delete: got %v, want %v", commits, err, want)
+			}
+		}
+		s.mustCommit(store.Batch{Puts: []record.Record{a}})
+	}
+}

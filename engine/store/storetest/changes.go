@@ -1,0 +1,55 @@
+package storetest
+
+import (
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+func (f fixture) changes(since store.Version) ([]store.Change, store.Version, error) {
+	var changes []store.Change
+	version, err := f.store.Changes(f.Context(), since, func(c store.Change) error {
+		changes = append(changes, c)
+		return nil
+	})
+	return changes, version, err
+}
+
+func changesLeadToThePresent(f fixture) {
+	since := f.put(document("same", ""), document("recreated", "old")).Version
+	recreated := document("recreated", "new")
+	latest := f.commit(store.Batch{Deletes: []record.Key{recreated.Key}, Puts: []record.Record{recreated}}).Version
+	recreated.Number, recreated.Version = 3, latest
+	changes, version, err := f.changes(since)
+	f.must(err)
+	f.equal([]store.Change{{Record: record.Record{Number: 2}, Deleted: true}, {Record: recreated}}, changes)
+	f.equal(latest, version)
+	version, err = f.store.Version(f.Context())
+	f.must(err)
+	f.equal(latest, version)
+}
+
+func historyIsKept(f fixture) {
+	since := f.put(document("a", "")).Version
+	f.commit(store.Batch{Deletes: []record.Key{key("a")}})
+	for range store.History - 1 {
+		f.put(document("b", ""))
+	}
+	changes, latest, err := f.changes(since)
+	f.must(err)
+	f.equal(store.Change{Record: record.Record{Number: 1}, Deleted: true}, changes[0])
+	_, _, err = f.changes(latest + 1)
+	f.failsWith(store.ErrHistoryGone, err)
+}
+
+func snapshotIsConsistent(f fixture) {
+	before := f.put(document("a", "old"), document("b", "old"), document("c", "old")).Version
+	var texts []string
+	version, err := f.store.Snapshot(f.Context(), func(r record.Record) error {
+		f.put(document("c", "new"), document("d", "new"))
+		texts = append(texts, r.Text)
+		return nil
+	})
+	f.must(err)
+	f.equal(before, version)
+	f.equal([]string{"old", "old", "old"}, texts)
+}

@@ -1,0 +1,114 @@
+package tenant
+
+import (
+	"context"
+	"fmt"
+
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/record"
+)
+
+// Match is a document that a search found, without its vector.
+type Match struct {
+	record.Record
+	// Score is a cosine from Search, and BM25 from SearchWords.
+	Score float32
+}
+
+// Page is the answer to a Listing.
+type Page struct {
+	Records []record.Record
+	// Next is where the next page begins, or nil if this is the last.
+	Next *Position
+	// Total counts all selected documents, on any page.
+	Total int
+}
+
+func (t Tenant) readIndexed(ctx context.Context, withVectors bool, pick func(*index.Index) []index.Ref) ([]record.Record, error) {
+	return t.read(ctx, withVectors, func(r *resident) (choice, error) { return r.choose(ctx, pick) })
+}
+
+// Search returns the k selected documents nearest to query, best first. k must be positive.
+func (t Tenant) Search(ctx context.Context, query []float32, k int, selection Selection) ([]Match, error) {
+	if err := record.ValidateVector(query, t.registry.config.Space.Dimension); err != nil {
+		return nil, fmt.Errorf("query: %w", err)
+	}
+	var hits []index.Hit
+	records, err := t.readIndexed(ctx, false, func(x *index.Index) (refs []index.Ref) {
+		hits = x.Search(query, k, selection)
+		for _, hit := range hits {
+			refs = append(refs, hit.Ref)
+		}
+		return refs
+	})
+	matches := make([]Match, len(records))
+	for i, r := range records {
+		matches[i] = Match{Record: r, Score: hits[i].Cosine}
+	}
+	return matches, err
+}
+
+// Fetch returns the documents that exist, in the order of ids.
+func (t Tenant) Fetch(ctx context.Context, ids []string, withVectors bool) ([]record.Record, error) {
+	return t.readIndexed(ctx, withVectors, func(x *index.Index) (refs []index.Ref) {
+		for _, id := range ids {
+			if ref, found := x.Lookup(id); found {
+				refs = append(refs, ref)
+			}
+		}
+		return refs
+	})
+}
+
+// List returns a page, which ends before the listing's limit if no more would fit in memory.
+func (t Tenant) List(ctx context.Context, listing Listing, withVectors bool) (page Page, err error) {
+	// Each skipped document is held while the page is found.
+	const bytesPerSkipped = 80
+	if err := t.reply.Set(ctx, bytesPerSkipped*int64(listing.Offset)); err != nil {
+		return page, err
+	}
+	limit := listing.Limit
+	listing.Limit++
+	page.Records, err = t.readIndexed(ctx, withVectors, func(x *index.Index) (refs []index.Ref) {
+		entries, total := x.List(listing)
+		page.Total, page.Next = total, nil
+		room := t.reply.Largest()
+		for i, entry := range entries {
+			if room -= t.fetchBytes(entry.Ref, withVectors); i == limit || (i > 0 && room < 0) {
+				page.Next = new(entries[i-1].Position())
+				break
+			}
+			refs = append(refs, entry.Ref)
+		}
+		return refs
+	})
+	return page, err
+}
+
+// Count returns the number of selected documents.
+func (t Tenant) Count(ctx context.Context, selection Selection) (int, error) {
+	summary, err := t.Summarise(ctx, selection, nil, nil)
+	return summary.Count, err
+}
+
+// Summarise counts the selected documents and the values of valueKeys, and finds the least
+// and greatest value of extentKeys.
+func (t Tenant) Summarise(ctx context.Context, selection Selection, valueKeys, extentKeys []string) (summary Summary, err error) {
+	const bytesPerValue = 96
+	err = t.registry.use(ctx, t.id, func(r *resident) error {
+		var values int64
+		if _, _, err := r.view(ctx, func(x *index.Index) {
+			for _, key := range valueKeys {
+				values += int64(x.DistinctValues(key))
+			}
+		}); err != nil {
+			return err
+		}
+		if err := t.reply.Set(ctx, values*bytesPerValue); err != nil {
+			return err
+		}
+		_, _, err := r.view(ctx, func(x *index.Index) { summary = x.Summarise(selection, valueKeys, extentKeys) })
+		return err
+	})
+	return summary, err
+}

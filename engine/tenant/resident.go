@@ -1,0 +1,145 @@
+package tenant
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// A resident is a tenant while it is open. Its locks are taken in the order that they stand here.
+type resident struct {
+	registry *Registry
+	id       string
+	lease
+
+	loaded  chan struct{}
+	loadErr error
+
+	// writes is shared by writes that do not depend on what is stored, so that they commit together.
+	// It is held alone by those that do, and by a read that a write has already overtaken once.
+	writes sync.RWMutex
+
+	words words
+
+	// mu is not held while a commit syncs, so searches go on meanwhile.
+	mu      sync.RWMutex
+	store   store.Store // nil while there is none
+	index   *index.Index
+	version store.Version // of the index
+}
+
+func newResident(g *Registry, id string) *resident {
+	return &resident{registry: g, id: id, loaded: make(chan struct{}), index: index.New()}
+}
+
+func (r *resident) load(ctx context.Context) error {
+	g := r.registry
+	opened, err := g.backend.Open(ctx, r.id, g.config.Space, false)
+	if errors.Is(err, store.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	loaded, grown := index.New(), g.reserveAsItGrows(ctx, r, forIndex, 0)
+	version, err := opened.Snapshot(ctx, func(stored record.Record) error {
+		if err := loaded.Put(stored); err != nil {
+			return err
+		}
+		return grown(storeFootprint + loaded.Footprint())
+	})
+	if err != nil {
+		return errors.Join(err, opened.Close())
+	}
+	r.store, r.index, r.version = opened, loaded, version
+	return nil
+}
+
+// settle tells the registry what the store and the index now take.
+func (r *resident) settle() {
+	var footprint int64
+	if r.store != nil {
+		footprint = storeFootprint + r.index.Footprint()
+	}
+	g := r.registry
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	r.documents = r.index.Len()
+	g.addCharge(r, forIndex, footprint-r.charges[forIndex])
+}
+
+// view calls look on an index that has every acknowledged write, and returns the store and the
+// index's version. With no store, the index is empty.
+func (r *resident) view(ctx context.Context, look func(*index.Index)) (store.Store, store.Version, error) {
+	if err := r.catchUp(ctx, false); err != nil {
+		return nil, 0, err
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	look(r.index)
+	return r.store, r.version, nil
+}
+
+func (r *resident) current() (store.Store, store.Version) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.store, r.version
+}
+
+// catchUp makes the store if create is set. It may be repeated after a failure, as applying
+// a change twice does no harm.
+func (r *resident) catchUp(ctx context.Context, create bool) error {
+	opened, version := r.current()
+	if opened == nil {
+		if err := r.attach(ctx, create); errors.Is(err, store.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		opened, version = r.current()
+	}
+	latest, err := opened.Version(ctx)
+	if err != nil || latest == version {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.version != version && r.version >= latest {
+		return nil // another request has done it
+	}
+	return r.applyChanges(context.WithoutCancel(ctx))
+}
+
+func (r *resident) attach(ctx context.Context, create bool) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if g := r.registry; r.store == nil {
+		r.store, err = g.backend.Open(ctx, r.id, g.config.Space, create)
+		r.settle()
+	}
+	return err
+}
+
+func (r *resident) applyChanges(ctx context.Context) error {
+	g := r.registry
+	version, err := r.store.Changes(ctx, r.version, func(change store.Change) error {
+		if change.Deleted {
+			r.index.Remove(change.Record.Number)
+			return nil
+		}
+		return r.index.Put(change.Record)
+	})
+	r.settle()
+	if errors.Is(err, store.ErrHistoryGone) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.dismiss(r)
+		return errReopen
+	} else if err == nil {
+		r.version = version
+	}
+	return err
+}

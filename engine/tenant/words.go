@@ -1,0 +1,116 @@
+package tenant
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/keyword"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// words is a tenant's keyword index. It is built by the first keyword search and follows the
+// store only at later ones, so tenants that have none pay nothing, and writes never wait for it.
+type words struct {
+	mu      sync.Mutex
+	index   *keyword.Index
+	version store.Version
+	// isTooLarge means that records need its memory, and each search reads the store instead.
+	isTooLarge bool
+}
+
+// SearchWords returns the k documents whose text best matches some words, best first.
+func (t Tenant) SearchWords(ctx context.Context, text string, k int) ([]Match, error) {
+	query := keyword.ParseQuery(text)
+	var hits []keyword.Hit
+	records, err := t.read(ctx, false, func(r *resident) (c choice, err error) {
+		if c.store, _, err = r.view(ctx, func(*index.Index) {}); c.store == nil || query.IsEmpty() {
+			return c, err
+		}
+		if hits, c.version, err = r.searchWords(ctx, c.store, query, k); err != nil {
+			return c, err
+		}
+		_, _, err = r.view(ctx, func(x *index.Index) {
+			for _, hit := range hits {
+				ref, _ := x.Lookup(hit.ID) // fetch notices one that has gone
+				c.refs = append(c.refs, ref)
+			}
+		})
+		return c, err
+	})
+	matches := make([]Match, len(records))
+	for i, r := range records {
+		matches[i] = Match{Record: r, Score: float32(hits[i].Score)}
+	}
+	return matches, err
+}
+
+func (r *resident) searchWords(ctx context.Context, from store.Store, query keyword.Query, k int) ([]keyword.Hit, store.Version, error) {
+	w := &r.words
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.isTooLarge {
+		// As with a load, the work is kept for the retry of a client that gives up.
+		err := r.followWords(r.registry.running, from)
+		if err == nil {
+			return w.index.Search(query, k), w.version, nil
+		} else if w.isTooLarge = errors.Is(err, record.ErrMemoryFull); !w.isTooLarge {
+			return nil, 0, err
+		}
+	}
+	passing := keyword.NewFor(query)
+	version, err := from.Snapshot(ctx, func(stored record.Record) error {
+		putWords(passing, stored)
+		return nil
+	})
+	return passing.Search(query, k), version, err
+}
+
+func putWords(x *keyword.Index, stored record.Record) {
+	if stored.Kind == record.Document {
+		x.Put(stored.Number, stored.ID, stored.Text)
+	}
+}
+
+// followWords leaves no index if it fails.
+func (r *resident) followWords(ctx context.Context, from store.Store) (err error) {
+	w, g := &r.words, r.registry
+	follow := from.Changes
+	if w.index == nil {
+		w.index = keyword.New()
+		follow = func(ctx context.Context, _ store.Version, visit func(store.Change) error) (store.Version, error) {
+			return from.Snapshot(ctx, func(stored record.Record) error { return visit(store.Change{Record: stored}) })
+		}
+	}
+	g.settle(r, forWords, w.index.Footprint())
+	grown := g.reserveAsItGrows(ctx, r, forWords, w.index.Footprint())
+	w.version, err = follow(ctx, w.version, func(change store.Change) error {
+		if change.Deleted {
+			w.index.Remove(change.Record.Number)
+		} else {
+			putWords(w.index, change.Record)
+		}
+		return grown(w.index.Footprint())
+	})
+	if err == nil {
+		g.settle(r, forWords, w.index.Footprint())
+		return nil
+	}
+	w.index = nil
+	g.settle(r, forWords, 0)
+	if errors.Is(err, store.ErrHistoryGone) {
+		return r.followWords(ctx, from)
+	}
+	return err
+}
+
+// dropWords frees the keyword index for the sake of records.
+func (r *resident) dropWords() {
+	w := &r.words
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.index = nil
+	r.registry.settle(r, forWords, 0)
+}

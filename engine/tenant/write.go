@@ -1,0 +1,162 @@
+package tenant
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// MaxPatched is the most documents that one patch may select.
+const MaxPatched = 1000
+
+// Terms are the conditions of a write.
+type Terms struct {
+	Quota Quota
+	// Receipt may be nil.
+	Receipt *Receipt
+}
+
+// Change deletes the selected documents, if Delete is set, and then adds or replaces Puts.
+type Change struct {
+	Delete *Selection
+	Puts   []record.Record
+}
+
+// Patch removes the keys Unset from the selected documents' metadata, and gives it the members of Set.
+type Patch struct {
+	Selection
+	// Set is a compact JSON object.
+	Set   []byte
+	Unset []string
+}
+
+// Write makes all of a change or none, and returns once it is durable.
+func (t Tenant) Write(ctx context.Context, change Change, terms Terms) (Result, error) {
+	var growth int64
+	for i, document := range change.Puts {
+		if err := document.Validate(t.registry.config.Space.Dimension); err != nil {
+			return Result{}, fmt.Errorf("document %d: %w", i, err)
+		}
+		growth += index.Growth(document)
+	}
+	selection := change.Delete
+	readsIndex := selection != nil && (selection.Filter != nil || selection.IDs == nil)
+	return t.write(ctx, terms, readsIndex, func(r *resident) (store.Batch, int64, error) {
+		batch := store.Batch{Puts: change.Puts}
+		if readsIndex {
+			chosen, err := r.chooseSelected(ctx, *selection)
+			batch.Deletes = keysOf(chosen.refs)
+			return batch, growth, err
+		} else if selection != nil {
+			for _, id := range selection.IDs {
+				batch.Deletes = append(batch.Deletes, documentKey(id))
+			}
+		}
+		return batch, growth, nil
+	})
+}
+
+func (r *resident) chooseSelected(ctx context.Context, selection Selection) (choice, error) {
+	return r.choose(ctx, func(x *index.Index) []index.Ref { return x.Selected(selection) })
+}
+
+// Patch changes the metadata of all the selected documents or none, and leaves their text and vectors.
+func (t Tenant) Patch(ctx context.Context, patch Patch, terms Terms) (Result, error) {
+	if err := record.ValidateMetadata(patch.Set); err != nil {
+		return Result{}, fmt.Errorf("set: %w", err)
+	}
+	return t.write(ctx, terms, true, func(r *resident) (batch store.Batch, growth int64, err error) {
+		documents, err := t.readAlone(ctx, false, int64(len(patch.Set)), func() (choice, error) {
+			chosen, err := r.chooseSelected(ctx, patch.Selection)
+			if len(chosen.refs) > MaxPatched {
+				err = record.Invalidf("the patch selects %d documents; the limit is %d", len(chosen.refs), MaxPatched)
+			}
+			return chosen, err
+		})
+		for i, document := range documents {
+			metadata := filter.Patch(document.Metadata, patch.Set, patch.Unset)
+			if err := record.ValidateMetadata(metadata); err != nil {
+				return batch, 0, fmt.Errorf("after the patch, a document's %w", err)
+			}
+			batch.Patches = append(batch.Patches, store.Patch{Key: document.Key, Metadata: metadata})
+			documents[i] = record.Record{} // the loan does not cover both copies
+		}
+		return batch, int64(len(documents)) * index.Growth(record.Record{Metadata: patch.Set}), err
+	})
+}
+
+// A plan returns a batch, and the most that it can add to the index.
+type plan func(*resident) (batch store.Batch, growth int64, err error)
+
+func (t Tenant) write(ctx context.Context, terms Terms, alone bool, plan plan) (result Result, err error) {
+	err = t.registry.use(ctx, t.id, func(r *resident) (err error) {
+		lock := r.writes.RLocker()
+		if alone {
+			lock = &r.writes
+		}
+		lock.Lock()
+		defer lock.Unlock()
+		batch, growth, err := plan(r)
+		if opened, _ := r.current(); opened == nil && growth > 0 {
+			growth += storeFootprint
+		}
+		if err == nil {
+			err = r.reserveGrowth(ctx, growth)
+		}
+		if err != nil {
+			result, err = r.replayOr(ctx, terms.Receipt, err)
+			return err
+		}
+		defer t.registry.refund(r, forWrites, growth)
+		batch.Quota, batch.Receipt = terms.Quota, terms.Receipt
+		result, err = r.commit(ctx, batch)
+		return err
+	})
+	return result, err
+}
+
+// reserveGrowth never refuses or delays a delete.
+func (r *resident) reserveGrowth(ctx context.Context, growth int64) error {
+	if growth == 0 {
+		return nil
+	}
+	err := r.registry.reserve(ctx, r, forWrites, growth)
+	if errors.Is(err, record.ErrMemoryFull) {
+		r.dropWords()
+		return r.registry.reserve(ctx, r, forWrites, growth)
+	}
+	return err
+}
+
+// replayOr answers a retry as before, even if the same write would now be refused.
+func (r *resident) replayOr(ctx context.Context, receipt *Receipt, refusal error) (Result, error) {
+	if opened, _ := r.current(); opened != nil && receipt != nil {
+		if result, err := opened.Replay(ctx, *receipt); err != nil || result.Replayed {
+			return result, err
+		}
+	}
+	return Result{}, refusal
+}
+
+func (r *resident) commit(ctx context.Context, batch store.Batch) (Result, error) {
+	opened, _ := r.current()
+	if opened == nil {
+		if err := r.catchUp(ctx, len(batch.Puts) > 0 || batch.Receipt != nil); err != nil {
+			return Result{}, err
+		}
+		if opened, _ = r.current(); opened == nil {
+			return Result{}, nil
+		}
+	}
+	result, err := opened.Commit(ctx, batch)
+	if err == nil {
+		// The write has taken effect, so it must not fail or start again. The next read meets any error.
+		_ = r.catchUp(context.WithoutCancel(ctx), false)
+	}
+	return result, err
+}

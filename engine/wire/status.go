@@ -1,0 +1,82 @@
+package wire
+
+// VectorIndex describes the search index in WARM's terms. There is never a graph to go stale.
+type VectorIndex struct {
+	Rows               int  `json:"rows"`
+	Graph              bool `json:"graph"`
+	Current            bool `json:"current"`
+	StaleMutations     int  `json:"staleMutations"`
+	RebuildRecommended bool `json:"rebuildRecommended"`
+}
+
+// IndexState is the reply to index maintenance.
+type IndexState struct {
+	DocumentIndexTrained bool        `json:"documentIndexTrained"`
+	VectorIndex          VectorIndex `json:"vectorIndex"`
+}
+
+// Quota bounds a tenant. Zero means no bound.
+type Quota struct {
+	Records           int64   `json:"records"`
+	Bytes             int64   `json:"bytes"`
+	RequestsPerSecond float64 `json:"requests_per_second"`
+}
+
+// Stats describes a tenant. CapacityBytes is the quota on bytes, under WARM's name.
+type Stats struct {
+	IndexState
+	Tenant        string `json:"tenant"`
+	Documents     int    `json:"documents"`
+	Vectors       int    `json:"vectors"`
+	UsedBytes     int64  `json:"usedBytes"`
+	CapacityBytes int64  `json:"capacityBytes"`
+	Quota         Quota  `json:"quota"`
+}
+
+// Limits bounds one request.
+type Limits struct {
+	Batch            int   `json:"batch"`
+	Page             int   `json:"page"`
+	DocumentIDs      int   `json:"document_ids"`
+	IDBytes          int   `json:"id_bytes"`
+	TextBytes        int   `json:"text_bytes"`
+	MetadataBytes    int   `json:"metadata_bytes"`
+	BodyBytes        int64 `json:"body_bytes"`
+	ItemBytes        int   `json:"item_bytes"`
+	Nesting          int   `json:"nesting"`
+	FilterBytes      int   `json:"filter_bytes"`
+	FilterConditions int   `json:"filter_conditions"`
+	InValues         int   `json:"in_values"`
+}
+
+// Info describes the server.
+type Info struct {
+	InputDim          int    `json:"input_dim"`
+	MaxTopK           int    `json:"max_top_k"`
+	EmbeddingModel    string `json:"embedding_model"`
+	EmbeddingRevision string `json:"embedding_revision"`
+	Limits            Limits `json:"limits"`
+	// KeysDigest is the hash of the loaded keys file. Only an admin of all tenants sees it.
+	KeysDigest string `json:"keys_digest,omitzero"`
+}
+
+// Health is the reply to a probe.
+type Health struct {
+	Status string `json:"status"`
+}
+
+// Tenants lists the tenants that have a store, and counts those that are open.
+type Tenants struct {
+	Tenants []string `json:"tenants"`
+	Open    int      `json:"open"`
+}
+
+// KeysReloaded counts the keys in the file.
+type KeysReloaded struct {
+	Keys int `json:"keys"`
+}
+
+// CertificateReloaded is the reply to reloading the certificate.
+type CertificateReloaded struct {
+	Reloaded bool `json:"reloaded"`
+}
