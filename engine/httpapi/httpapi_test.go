@@ -29,7 +29,10 @@ const (
 	all   = "GET /api/v1/documents"
 )
 
-var acmeKey, otherKey, readKey, writeKey = auth.NewToken("acme"), auth.NewToken("other"), auth.NewToken("read"), auth.NewToken("write")
+var (
+	acmeKey, otherKey             = auth.NewToken("acme"), auth.NewToken("other")
+	readKey, writeKey, metricsKey = auth.NewToken("read"), auth.NewToken("write"), auth.NewToken("metrics")
+)
 
 type api struct {
 	t       testing.TB
@@ -38,18 +41,22 @@ type api struct {
 	header  http.Header
 }
 
-func newAPI(t testing.TB, changes ...func(*Config)) api {
-	var file auth.File
+func keysFile() (file auth.File) {
 	for token, key := range map[string]auth.Key{
-		acmeKey:  {Tenants: []string{"acme"}, Scopes: []auth.Scope{auth.Admin}},
-		otherKey: {Tenants: []string{"other"}, Scopes: []auth.Scope{auth.Read, auth.Write}},
-		readKey:  {Tenants: []string{"acme"}, Scopes: []auth.Scope{auth.Read}},
-		writeKey: {Tenants: []string{"acme"}, Scopes: []auth.Scope{auth.Write}},
+		acmeKey:    {Tenants: []string{"acme"}, Scopes: []auth.Scope{auth.Admin}},
+		otherKey:   {Tenants: []string{"other"}, Scopes: []auth.Scope{auth.Read, auth.Write}},
+		metricsKey: {Tenants: []string{"*"}, Scopes: []auth.Scope{auth.Metrics}},
+		readKey:    {Tenants: []string{"acme"}, Scopes: []auth.Scope{auth.Read}},
+		writeKey:   {Tenants: []string{"acme"}, Scopes: []auth.Scope{auth.Write}},
 	} {
 		key.ID, key.Hash = auth.TokenID(token), auth.Hash(token)
 		file.Keys = append(file.Keys, key)
 	}
-	content, err := json.Marshal(file)
+	return file
+}
+
+func newAPI(t testing.TB, changes ...func(*Config)) api {
+	content, err := json.Marshal(keysFile())
 	enginetest.Must(t, err)
 	keys := auth.NewKeyring("master")
 	enginetest.Must(t, keys.Load(content))
@@ -135,7 +142,6 @@ func TestAnyIDCanBeDeletedByPath(t *testing.T) {
 }
 
 func TestListingAndDeleting(t *testing.T) {
-	const list, remove = "POST /api/v1/documents/list", "POST /api/v1/documents/delete"
 	a := newAPI(t)
 	a.gives(batch, `[{"id": "c", "vector": [0.1, 7], "text": "C", "metadata": {"k": 1}}, {"id": "a", "vector": [1, 0]},
 		{"id": "b", "vector": [1, 0], "metadata": {"k": 1}}, {"id": "b", "vector": [1, 0]}]`, `{"added":4}`)
@@ -194,7 +200,6 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 	a.refuses(batch, strings.Repeat(" ", wire.DefaultMaxBodyBytes+1), 413, "payload_too_large", "33554432")
 	a.refuses(all+"?limit=1001", "", 422, "invalid_request", "1 to 1000")
 	a.refuses("PUT /api/v1/query", "", 405, "method_not_allowed", "POST")
-	a.refuses("GET /api/v1/documents/a/chunks/0", "", 501, "not_implemented", "/documents/fetch")
 	a.gives(all, "", `{"documents":[],"next_cursor":null,"count":0}`)
 	if _, err := os.Stat(filepath.Join(a.dataDir, "tenants")); !os.IsNotExist(err) {
 		t.Errorf("a store was made with nothing to put in it: %v", err)
