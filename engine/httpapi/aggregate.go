@@ -1,6 +1,8 @@
 package httpapi
 
 import (
+	"io"
+
 	"github.com/go-json-experiment/json/jsontext"
 
 	"crewmemory.dev/warm-operator/engine/tenant"
@@ -63,10 +65,13 @@ func (c *call) stats() (any, error) {
 
 // maintain has nothing to do, since every write updates the index.
 func (c *call) maintain() (any, error) {
-	var options jsontext.Value
-	if err := c.decode(&options, lenient); err != nil && !c.body.isEmpty() {
+	if err := c.openBody(requestExpansion); err != nil {
 		return nil, err
-	} else if err == nil && (options.Compact() != nil || string(options) != "{}") {
+	}
+	content, err := io.ReadAll(&c.body)
+	if options := jsontext.Value(content); err != nil {
+		return nil, err
+	} else if len(options) > 0 && (options.Compact() != nil || string(options) != "{}") {
 		return nil, invalid("the body must be empty or {}")
 	}
 	documents, err := c.tenant.Count(c.Context(), tenant.Selection{})

@@ -33,12 +33,11 @@ type body struct {
 
 	total, item, depth     int64
 	inString, afterEscape  bool
+	hasNesting             bool
 	isStarted, isExhausted bool
 	// failure is kept because the decoder wraps it in its own errors.
 	failure error
 }
-
-func (b *body) isEmpty() bool { return b.isExhausted && b.total == 0 }
 
 // startItem gives the next document its own allowance.
 func (b *body) startItem() { b.item = 0 }
@@ -80,6 +79,7 @@ func (b *body) nestsTooDeep(data []byte) bool {
 		case b.inString:
 			b.afterEscape = char == '\\'
 		case char == '{' || char == '[':
+			b.hasNesting = true
 			if b.depth++; b.depth > wire.MaxNesting {
 				return true
 			}

@@ -77,10 +77,15 @@ func (c *call) decodeWith(into any, expansion int64, unknownFields json.Options,
 		return err
 	}
 	err := json.UnmarshalRead(&c.body, into, unknownFields, json.WithUnmarshalers(hooks))
-	if err == nil || c.body.failure != nil {
+	switch {
+	case c.body.failure != nil:
 		return c.body.failure
+	case err != nil:
+		return decodingProblem(err)
+	case !c.body.hasNesting:
+		return invalidJSON("the body must not be null")
 	}
-	return decodingProblem(err)
+	return nil
 }
 
 // decodeList calls check on each element once it is in the list. An empty array gives a list that is not nil.
@@ -90,6 +95,9 @@ func decodeList[T any](decoder *jsontext.Decoder, list *[]T, check func(*T) erro
 	}
 	_, err := decoder.ReadToken()
 	for *list = []T{}; err == nil && decoder.PeekKind() != ']'; {
+		if decoder.PeekKind() == 'n' {
+			return invalidJSON("a list must not hold null")
+		}
 		*list = append(*list, *new(T))
 		element := &(*list)[len(*list)-1]
 		if err = json.UnmarshalDecode(decoder, element); err == nil {

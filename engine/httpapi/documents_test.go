@@ -77,7 +77,7 @@ func TestARetriedWriteTakesEffectOnce(t *testing.T) {
 		a.gives(batch, `[{"id": "c", "vector": [1, 0]}]`, `{"added":1}`)
 	}
 	keyed.refuses("DELETE /api/v1/documents/a", "", 422, "idempotency_key_reused", "different request")
-	a.with("Idempotency-Key", "two words").refuses(remove, `{"all": true}`, 422, "invalid_request", "Idempotency-Key")
+	a.with("Idempotency-Key", "two words").refuses(remove, `{"all": true, "dry_run": true}`, 422, "invalid_request", "Idempotency-Key")
 	other := a.as(otherKey).with("Idempotency-Key", "once")
 	other.gives(remove, `{"all": true}`, `{"deleted":0}`)
 	other.refuses(remove, `{"all":  true}`, 422, "idempotency_key_reused", "")

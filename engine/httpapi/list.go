@@ -70,10 +70,10 @@ func parseListing(request wire.Listing) (tenant.Listing, error) {
 	case request.Sort.Key == nil:
 		return listing, invalidJSON("sort needs a key")
 	}
-	listing.Sort = &tenant.Sort{Key: *request.Sort.Key, Descending: request.Sort.Order == "desc"}
-	var cursorErr error
-	listing.After, cursorErr = parseSortedCursor(request.After)
-	return listing, cmp.Or(oneOf("sort.order", request.Sort.Order, "asc", "desc"), cursorErr)
+	descending, orderErr := isSecond("sort.order", request.Sort.Order, "asc", "desc")
+	after, cursorErr := parseSortedCursor(request.After)
+	listing.Sort, listing.After = &tenant.Sort{Key: *request.Sort.Key, Descending: descending}, after
+	return listing, cmp.Or(orderErr, cursorErr)
 }
 
 // In id order a cursor is an id, as in WARM. In a sorted listing the rank comes first.
@@ -119,7 +119,12 @@ func (c *call) fetch() (any, error) {
 }
 
 func checkShape(shape wire.Shape) error {
-	return cmp.Or(checkInclude(shape.Include, "text", "vector"), oneOf("vector_encoding", shape.VectorEncoding, "array", "base64"))
+	_, err := wantsBase64(shape)
+	return cmp.Or(checkInclude(shape.Include, "text", "vector"), err)
+}
+
+func wantsBase64(shape wire.Shape) (bool, error) {
+	return isSecond("vector_encoding", shape.VectorEncoding, "array", "base64")
 }
 
 func shaped(records []record.Record, shape wire.Shape) []wire.Listed {
@@ -134,7 +139,7 @@ func shaped(records []record.Record, shape wire.Shape) []wire.Listed {
 }
 
 func encoded(reply any, shape wire.Shape) any {
-	if shape.VectorEncoding == "base64" {
+	if wanted, _ := wantsBase64(shape); wanted {
 		return inBase64{reply}
 	}
 	return reply

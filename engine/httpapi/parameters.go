@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"slices"
-	"strings"
 
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -51,12 +50,12 @@ func bounded(name string, value *int, fallback, limit int) (int, error) {
 	return *value, nil
 }
 
-// oneOf takes an empty value for the first choice.
-func oneOf(name, value string, choices ...string) error {
-	if value != "" && !slices.Contains(choices, value) {
-		return invalid(`%s must be "%s"`, name, strings.Join(choices, `" or "`))
+// isSecond checks a field that has two choices, of which the first is the default.
+func isSecond(name string, value *string, first, second string) (bool, error) {
+	if value != nil && *value != first && *value != second {
+		return false, invalid("%s must be %q or %q", name, first, second)
 	}
-	return nil
+	return value != nil && *value == second, nil
 }
 
 func checkInclude(include []string, first, second string) error {

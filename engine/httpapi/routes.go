@@ -30,7 +30,7 @@ const (
 	noCompaction = "there is nothing to compact; deleted records are erased in the background"
 )
 
-var forRecords, asAdminOfAll = (*call).forRecords, (*call).asAdminOfAll
+var forRecords, forWriting, asAdminOfAll = (*call).forRecords, (*call).forWriting, (*call).asAdminOfAll
 
 var routes = []route{
 	{get, "/healthz", public, nil, (*call).health},
@@ -48,12 +48,12 @@ var routes = []route{
 	{post, "/api/v1/documents/count", auth.Read, forRecords, (*call).count},
 	{post, "/api/v1/documents/aggregate", auth.Read, forRecords, (*call).aggregate},
 
-	{post, "/api/v1/documents", auth.Write, forRecords, (*call).putOne},
-	{post, "/api/v1/documents/batch", auth.Write, forRecords, (*call).putBatch},
-	{post, "/api/v1/documents/write", auth.Write, forRecords, (*call).change},
-	{post, "/api/v1/documents/patch", auth.Write, forRecords, (*call).patch},
-	{post, "/api/v1/documents/delete", auth.Write, forRecords, (*call).deleteSelected},
-	{del, "/api/v1/documents/{id}", auth.Write, forRecords, (*call).deleteOne},
+	{post, "/api/v1/documents", auth.Write, forWriting, (*call).putOne},
+	{post, "/api/v1/documents/batch", auth.Write, forWriting, (*call).putBatch},
+	{post, "/api/v1/documents/write", auth.Write, forWriting, (*call).change},
+	{post, "/api/v1/documents/patch", auth.Write, forWriting, (*call).patch},
+	{post, "/api/v1/documents/delete", auth.Write, forWriting, (*call).deleteSelected},
+	{del, "/api/v1/documents/{id}", auth.Write, forWriting, (*call).deleteOne},
 	{post, "/api/v1/index/maintain", auth.Write, forRecords, (*call).maintain},
 
 	{post, "/api/v1/admin/keys/reload", auth.Admin, asAdminOfAll, (*call).reloadKeys},

@@ -33,14 +33,15 @@ func checkQuery(query wire.Query) error {
 	switch {
 	case query.Text != nil:
 		return notImplemented("this server runs no models; send query_vector without query, or search by words with POST /api/v1/search")
-	case query.Index == "graph":
+	case query.Index != nil && *query.Index == "graph":
 		return notImplemented(`there is no graph index; use "auto" or "exact"`)
 	case query.QueryVector == nil:
 		return invalid("query_vector is required")
 	case ids != nil && (len(ids) == 0 || len(slices.Compact(slices.Sorted(slices.Values(ids)))) < len(ids)):
 		return invalid("document_ids must hold one or more ids, each once")
 	}
-	return oneOf("index", query.Index, "auto", "exact")
+	_, err := isSecond("index", query.Index, "auto", "exact") // every search is exact
+	return err
 }
 
 func (c *call) search() (any, error) {

@@ -108,14 +108,21 @@ func (c *call) write(doomed *tenant.Selection, documents ...wire.Document) (tena
 
 var idempotencyKeyPattern = regexp.MustCompile(`^[!-~]{1,128}$`)
 
+func (c *call) forWriting() error {
+	if err := c.forRecords(); err != nil {
+		return err
+	}
+	if keys := c.Header.Values(wire.IdempotencyKeyHeader); len(keys) > 1 || (len(keys) == 1 && !idempotencyKeyPattern.MatchString(keys[0])) {
+		return invalid("send one %s of 1 to 128 visible ASCII characters", wire.IdempotencyKeyHeader)
+	}
+	return nil
+}
+
 // commit runs a write under the tenant's quota and the request's Idempotency-Key.
 func (c *call) commit(write func(tenant.Terms) (tenant.Result, error)) (tenant.Result, error) {
 	terms := tenant.Terms{Quota: tenant.Quota{Records: c.quota.Records, Bytes: c.quota.Bytes}}
-	if keys := c.Header.Values(wire.IdempotencyKeyHeader); len(keys) > 0 {
-		if len(keys) > 1 || !idempotencyKeyPattern.MatchString(keys[0]) {
-			return tenant.Result{}, invalid("send one %s of 1 to 128 visible ASCII characters", wire.IdempotencyKeyHeader)
-		}
-		terms.Receipt = &tenant.Receipt{Key: keys[0], Digest: c.digest(), Expires: time.Now().Add(c.ReceiptTTL)}
+	if key := c.Header.Get(wire.IdempotencyKeyHeader); key != "" {
+		terms.Receipt = &tenant.Receipt{Key: key, Digest: c.digest(), Expires: time.Now().Add(c.ReceiptTTL)}
 	}
 	result, err := write(terms)
 	if result.Replayed {

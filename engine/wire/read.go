@@ -9,9 +9,9 @@ import (
 // Query asks for the selected documents nearest to a vector.
 type Query struct {
 	Selection
-	QueryVector Vector `json:"query_vector"`
-	TopK        *int   `json:"top_k,omitzero"`
-	Index       string `json:"index,omitzero"`
+	QueryVector Vector  `json:"query_vector"`
+	TopK        *int    `json:"top_k,omitzero"`
+	Index       *string `json:"index,omitzero"`
 	// EF tunes WARM's graph, and Text is for its local models.
 	EF   *int    `json:"ef,omitzero"`
 	Text *string `json:"query,omitzero"`
@@ -56,7 +56,7 @@ type Shape struct {
 	// Include may hold "text" and "vector".
 	Include []string `json:"include,omitzero"`
 	// VectorEncoding is "array", the default, or "base64".
-	VectorEncoding string `json:"vector_encoding,omitzero"`
+	VectorEncoding *string `json:"vector_encoding,omitzero"`
 }
 
 // Listed is a stored document.
@@ -82,7 +82,7 @@ type Fetched struct {
 // Sort orders a Listing by a metadata key. Order is "asc", the default, or "desc".
 type Sort struct {
 	Key   *string `json:"key"`
-	Order string  `json:"order,omitzero"`
+	Order *string `json:"order,omitzero"`
 }
 
 // Listing asks for a page of the selected documents, in id order unless it has a Sort.
