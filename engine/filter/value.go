@@ -116,7 +116,7 @@ func numberValue(canonical string) Value {
 	if digits == "" {
 		form[1], exponent, negative = '=', 0, false
 	}
-	form = binary.BigEndian.AppendUint64(form, uint64(exponent)^signBit) //nolint:gosec // the bits are wanted
+	form = binary.BigEndian.AppendUint64(form, uint64(exponent)^signBit)
 	form = append(append(form, strings.TrimRight(digits, "0")...), positiveEnd)
 	if negative {
 		form[1] = '<'

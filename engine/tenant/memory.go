@@ -3,7 +3,6 @@ package tenant
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
 )
@@ -72,13 +71,6 @@ func (g *Registry) reserveAsItGrows(ctx context.Context, r *resident, p purpose,
 	}
 }
 
-// settle sets a charge to what is really held.
-func (g *Registry) settle(r *resident, p purpose, bytes int64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.addCharge(r, p, bytes-r.charges[p])
-}
-
 func (g *Registry) refund(r *resident, p purpose, bytes int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -94,104 +86,4 @@ func (g *Registry) addCharge(r *resident, p purpose, bytes int64) {
 func (g *Registry) announce() {
 	close(g.changed)
 	g.changed = make(chan struct{})
-}
-
-// evict frees memory for r. A tenant that has yet to serve its first request yields only to an
-// older one like it. So the oldest always gets through, and two never close each other for ever.
-func (g *Registry) evict(r *resident, bytes int64) {
-	for _, other := range g.residents {
-		if other.isLeaving {
-			bytes -= other.charge()
-		}
-	}
-	for bytes > 0 {
-		victim := g.leastUsed(func(other *resident) bool {
-			return other != r && (other.founders == 0 || (r.founders > 0 && other.arrival > r.arrival))
-		})
-		if victim == nil {
-			return
-		}
-		bytes -= victim.charge()
-		g.evictions++
-		g.dismiss(victim)
-	}
-}
-
-// leastUsed prefers a tenant with no requests, and then the one whose last request is oldest.
-func (g *Registry) leastUsed(eligible func(*resident) bool) (least *resident) {
-	for _, r := range g.residents {
-		if r.isLeaving || r.charge() == 0 || !eligible(r) {
-			continue
-		}
-		if least == nil || (r.users == 0 && least.users > 0) || ((r.users == 0) == (least.users == 0) && r.lastUsed.Before(least.lastUsed)) {
-			least = r
-		}
-	}
-	return least
-}
-
-func (g *Registry) closeSurplus() {
-	for len(g.residents) > g.config.MaxOpen && g.countOpen() > g.config.MaxOpen {
-		idle := g.leastUsed(func(r *resident) bool { return r.users == 0 })
-		if idle == nil {
-			return
-		}
-		g.evictions++
-		g.dismiss(idle)
-	}
-}
-
-func (g *Registry) countOpen() (open int) {
-	for _, r := range g.residents {
-		if !r.isLeaving && r.charge() > 0 {
-			open++
-		}
-	}
-	return open
-}
-
-func (g *Registry) closeIdle() {
-	for {
-		select {
-		case <-g.running.Done():
-			return
-		case <-time.After(g.config.IdleTimeout / 4):
-		}
-		g.mu.Lock()
-		for _, r := range g.residents {
-			if r.users == 0 && !r.isLeaving && time.Since(r.lastUsed) >= g.config.IdleTimeout {
-				g.evictions++
-				g.dismiss(r)
-			}
-		}
-		g.mu.Unlock()
-	}
-}
-
-// OpenTenant is the size of an open tenant's index, and the memory that it is charged.
-type OpenTenant struct {
-	Documents int
-	Memory    int64
-}
-
-// Status describes a registry at one moment.
-type Status struct {
-	Open map[string]OpenTenant
-	// MemoryBudget is for all open tenants together.
-	MemoryBudget int64
-	// Evictions counts the tenants that were closed for being idle, or to make room.
-	Evictions int64
-}
-
-// Status says which tenants are open.
-func (g *Registry) Status() Status {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	status := Status{Open: map[string]OpenTenant{}, MemoryBudget: g.config.Memory, Evictions: g.evictions}
-	for id, r := range g.residents {
-		if r.charge() > 0 {
-			status.Open[id] = OpenTenant{Documents: r.documents, Memory: r.charge()}
-		}
-	}
-	return status
 }

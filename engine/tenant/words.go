@@ -84,7 +84,6 @@ func (r *resident) followWords(ctx context.Context, from store.Store) (err error
 			return from.Snapshot(ctx, func(stored record.Record) error { return visit(store.Change{Record: stored}) })
 		}
 	}
-	g.settle(r, forWords, w.index.Footprint())
 	grown := g.reserveAsItGrows(ctx, r, forWords, w.index.Footprint())
 	w.version, err = follow(ctx, w.version, func(change store.Change) error {
 		if change.Deleted {
@@ -95,11 +94,11 @@ func (r *resident) followWords(ctx context.Context, from store.Store) (err error
 		return grown(w.index.Footprint())
 	})
 	if err == nil {
-		g.settle(r, forWords, w.index.Footprint())
+		r.settleWords()
 		return nil
 	}
 	w.index = nil
-	g.settle(r, forWords, 0)
+	r.settleWords()
 	if errors.Is(err, store.ErrHistoryGone) {
 		return r.followWords(ctx, from)
 	}
@@ -112,5 +111,16 @@ func (r *resident) dropWords() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.index = nil
-	r.registry.settle(r, forWords, 0)
+	r.settleWords()
+}
+
+func (r *resident) settleWords() {
+	var footprint int64
+	if r.words.index != nil {
+		footprint = r.words.index.Footprint()
+	}
+	g := r.registry
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.addCharge(r, forWords, footprint-r.charges[forWords])
 }

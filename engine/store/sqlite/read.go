@@ -27,19 +27,22 @@ func (s *fileStore) Fetch(ctx context.Context, keys []record.Key, withVectors bo
 		query = selectWithVectors + byKey
 	}
 	records := make([]record.Record, 0, len(keys))
-	collect := func(r record.Record) error {
-		records = append(records, r)
-		return nil
-	}
 	err := s.readers.read(ctx, func(c *connection) error {
 		for _, key := range keys {
-			if err := scanRecords(ctx, c, collect, query, int64(key.Kind), []byte(key.ID)); err != nil {
+			if err := scanRecords(ctx, c, appendTo(&records), query, int64(key.Kind), []byte(key.ID)); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
 	return records, err
+}
+
+func appendTo(records *[]record.Record) func(record.Record) error {
+	return func(r record.Record) error {
+		*records = append(*records, r)
+		return nil
+	}
 }
 
 func (s *fileStore) Changes(ctx context.Context, since store.Version, visit func(store.Change) error) (store.Version, error) {
