@@ -101,7 +101,11 @@ func (k Key) validAt(now time.Time) bool {
 func (k Key) Validate() error {
 	invalidTenant := func(id string) bool { return !ValidTenant(id) }
 	invalidScope := func(s Scope) bool { return s != Read && s != Write && s != Metrics && s != Admin }
+	// Taken as seconds, such a time is 30,000 years away, and the key would never expire.
+	inMilliseconds := func(at *int64) bool { return at != nil && *at >= 1e12 && *at < 9e12 }
 	switch {
+	case inMilliseconds(k.NotBefore) || inMilliseconds(k.ExpiresAt):
+		return errors.New("not_before and expires_at must be in seconds, not milliseconds")
 	case !keyIDPattern.MatchString(k.ID):
 		return errors.New("id must be 1 to 32 letters, digits, _ or -")
 	case !hashPattern.MatchString(k.Hash):

@@ -62,6 +62,7 @@ func TestABadFileNamesItsFaultAndKeepsTheOldKeys(t *testing.T) {
 		with(`]}]`, `]}], "quotas": {"a.b": {}}`):            "named by tenant ids",
 		with(`]}]`, `]}], "quotas": {"a": {"bytes": -1}}`):   "quotas.a must not be negative",
 		with(`]}]`, `]}], "quotas": {"a": {"record": 1}}`):   `"record"`,
+		file(entry(`, "expires_at": 1900000000000`)):         "not milliseconds",
 		with(`"k1"`, `"a.b"`):                                "id must be",
 		with(auth.Hash(token), token):                        "hash must be",
 		with(`"acme"`, `"*", "a"`):                           "tenants must be",

@@ -82,7 +82,12 @@ func canonicalNumber(source string) string {
 	float, err := strconv.ParseFloat(source, 64)
 	switch {
 	case err != nil:
-		return source
+		negative, digits, exponent := decimal(source)
+		spelling := digits[:1] + strings.TrimSuffix("."+digits[1:], ".") + "e+" + strconv.FormatInt(exponent-1, 10)
+		if negative {
+			return "-" + spelling
+		}
+		return spelling
 	case float == 0:
 		return "0.0"
 	}
@@ -91,4 +96,14 @@ func canonicalNumber(source string) string {
 		shortest += ".0"
 	}
 	return shortest
+}
+
+// decimal reads a JSON number as 0.digits times ten to the exponent. Zero has no digits.
+func decimal(source string) (negative bool, digits string, exponent int64) {
+	magnitude, negative := strings.CutPrefix(source, "-")
+	mantissa, power, _ := strings.Cut(strings.ToLower(magnitude), "e")
+	whole, fraction, _ := strings.Cut(mantissa, ".")
+	digits = strings.TrimLeft(whole+fraction, "0")
+	exponent, _ = strconv.ParseInt(power, 10, 48) // 0 if there is none, and clamped if it is absurd
+	return negative, strings.TrimRight(digits, "0"), exponent + int64(len(digits)-len(fraction))
 }

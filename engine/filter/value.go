@@ -2,7 +2,6 @@ package filter
 
 import (
 	"encoding/binary"
-	"strconv"
 	"strings"
 	"time"
 
@@ -105,19 +104,13 @@ const positiveEnd byte = 0
 
 // numberValue orders by decimal digits, because float64 cannot tell large integers apart.
 func numberValue(canonical string) Value {
-	magnitude, negative := strings.CutPrefix(canonical, "-")
-	mantissa, power, _ := strings.Cut(strings.ToLower(magnitude), "e")
-	whole, fraction, _ := strings.Cut(mantissa, ".")
-	digits := strings.TrimLeft(whole+fraction, "0")
-	exponent, _ := strconv.ParseInt(power, 10, 48) // 0 if there is none, and clamped if it is absurd
-	exponent += int64(len(digits) - len(fraction))
-
+	negative, digits, exponent := decimal(canonical)
 	form := []byte{byte(number), '>'}
 	if digits == "" {
 		form[1], exponent, negative = '=', 0, false
 	}
 	form = binary.BigEndian.AppendUint64(form, uint64(exponent)^signBit)
-	form = append(append(form, strings.TrimRight(digits, "0")...), positiveEnd)
+	form = append(append(form, digits...), positiveEnd)
 	if negative {
 		form[1] = '<'
 		for i := 2; i < len(form); i++ {
@@ -152,6 +145,9 @@ func parseTimestamp(s string) (time.Time, bool) {
 		clock, zone := s[dateBytes+1:], ""
 		if at := strings.IndexAny(clock, "Z+-"); at >= 0 {
 			clock, zone = clock[:at], clock[at:]
+		}
+		if strings.IndexByte(clock, ':') != len("15") || clock[0] == ' ' {
+			return time.Time{}, false // Parse would let an hour have one digit
 		}
 		separator, clockLayout := "T", time.TimeOnly
 		if s[dateBytes] == ' ' {

@@ -45,6 +45,7 @@ func TestFilters(t *testing.T) {
 		`{"missing": {"$ne": 1, "$nin": [1]}}`: true, `{"tags": {"$ne": "a"}}`: false,
 		`{"$or": []}`: false, `{"$or": [{"int": 2}, {"$not": {"int": 2}}]}`: true, `{"$not": {}}`: false,
 		`{"int": {"$gte": 1.0, "$lte": 1e0}}`: true, `{"float": {"$gt": 1}}`: false, `{"bool": {"$gte": 0}}`: false,
+		`{"huge": -10.0E998}`: true, `{"at": {"$gt": "2026-03-01T9:00:00"}}`: false,
 		`{"big": {"$gt": 9007199254740992}}`: true, `{"huge": {"$lt": -1e998}}`: true, `{"tags": {"$gt": 1}}`: false,
 		`{"at": {"$gt": "2026-03-01T13:00:00+01:00"}}`: true, `{"at": {"$lt": "2026-03-01 07:01-0500"}}`: true,
 		`{"at": {"$gte": "2026-03-01T12:00:00.500Z", "$lte": "2026-03-01T12:00:00.500000"}}`: true,
