@@ -23,6 +23,10 @@ os.environ.update(
 for _name in [name for name in os.environ if name.startswith(("WARM_", "OPENAI_", "EMBEDDINGS_"))]:
     del os.environ[_name]
 
+# Hypothesis would keep its caches in the working directory.
+_hypothesis_files = tempfile.TemporaryDirectory()
+os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = _hypothesis_files.name
+
 from warm_crewai import WarmConfig, WarmMemoryStorage  # noqa: E402
 
 REPOSITORY = Path(__file__).parents[2]
@@ -31,16 +35,16 @@ REPOSITORY = Path(__file__).parents[2]
 class Server:
     """A real warm-server, with TLS and a keys file as the operator sets it up."""
 
-    def __init__(self, binary, directory, dimension):
+    def __init__(self, binary, directory, dimension, flags, scopes):
         authority = trustme.CA()
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(directory / "tls.pem")
         token = f"warm_test.{secrets.token_hex(32)}"
         digest = hashlib.sha256(token.encode()).hexdigest()
-        key = {"id": "test", "hash": f"sha256:{digest}", "tenants": ["*"], "scopes": ["read", "write"]}
+        key = {"id": "test", "hash": f"sha256:{digest}", "tenants": ["*"], "scopes": scopes}
         (directory / "keys.json").write_text(json.dumps({"keys": [key]}))
         self.directory = directory
         self.command = [binary, f"--input-dim={dimension}", "--keys-file=keys.json"]
-        self.command += ["--tls-cert=tls.pem", "--tls-key=tls.pem"]
+        self.command += ["--tls-cert=tls.pem", "--tls-key=tls.pem", *flags]
         self.address = "127.0.0.1:0"
         self.start()
         ca_cert = authority.cert_pem.bytes().decode()
@@ -66,8 +70,8 @@ def start_server(tmp_path_factory):
     subprocess.run(["go", "build", "-o", binary, "./cmd/warm-server"], cwd=REPOSITORY, check=True)
     servers = []
 
-    def start(dimension):
-        servers.append(Server(binary, tmp_path_factory.mktemp("server"), dimension))
+    def start(dimension, *flags, scopes=("read", "write")):
+        servers.append(Server(binary, tmp_path_factory.mktemp("server"), dimension, flags, scopes))
         return servers[-1]
 
     yield start
