@@ -7,16 +7,23 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 )
 
+// binaryVariable passes the binary on to a test that runs itself again in another process.
+const binaryVariable = "ENGINETEST_BINARY"
+
 var binary string
 
 // Main builds warm-server, calls run, and returns its exit code. It is for TestMain.
 func Main(run func() int) int {
+	if binary = os.Getenv(binaryVariable); binary != "" {
+		return run()
+	}
 	directory, err := os.MkdirTemp("", "enginetest")
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -33,10 +40,15 @@ func Main(run func() int) int {
 	return run()
 }
 
-// Command returns warm-server on a free loopback port, with only these variables.
-// It is killed when the test ends.
+// Command is Program on a free loopback port.
 func Command(t testing.TB, env []string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(t.Context(), binary, append(args, "--bind=127.0.0.1:0")...)
+	return Program(t, env, append(slices.Clip(args), "--bind=127.0.0.1:0")...)
+}
+
+// Program returns warm-server with only these variables and arguments, in an empty directory.
+// It is killed when the test ends.
+func Program(t testing.TB, env []string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), binary, args...)
 	cmd.Env, cmd.Dir = append([]string{}, env...), t.TempDir()
 	return cmd
 }
@@ -81,14 +93,28 @@ func (e *Engine) PID() int { return e.cmd.Process.Pid }
 // Stop sends a signal, and returns how the process ended.
 func (e *Engine) Stop(signal syscall.Signal) error {
 	_ = e.cmd.Process.Signal(signal) // it may have ended already
-	return e.cmd.Wait()
+	return e.Wait()
 }
+
+// Wait returns how the process ended, once it has.
+func (e *Engine) Wait() error { return e.cmd.Wait() }
 
 // Log returns what the server has logged.
 func (e *Engine) Log(t testing.TB) string {
 	log, err := os.ReadFile(e.logPath)
 	Must(t, err)
 	return string(log)
+}
+
+// AwaitLog waits until the server has logged this text.
+func (e *Engine) AwaitLog(t testing.TB, text string) {
+	t.Helper()
+	Eventually(t, func() error {
+		if log := e.Log(t); !strings.Contains(log, text) {
+			return fmt.Errorf("the log lacks %q:\n%s", text, log)
+		}
+		return nil
+	})
 }
 
 // Must ends the test on an error.

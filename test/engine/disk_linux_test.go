@@ -1,0 +1,121 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"crewmemory.dev/warm-operator/test/enginetest"
+)
+
+func TestAFullDiskStillServesAndDeletingFreesIt(t *testing.T) {
+	t.Parallel()
+	everyOther, olderHalf := func(i, _ int) bool { return i%2 == 0 }, func(i, all int) bool { return i < all/2 }
+	for name, c := range map[string]diskCase{
+		"older half":   {64, 384, 200, olderHalf},
+		"every other":  {64, 384, 200, everyOther},
+		"tiny records": {12, 4, 0, everyOther},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			enginetest.InPrivateMounts(t, func() { c.run(t) })
+		})
+	}
+}
+
+type diskCase struct {
+	volumeMiB, dimension, textBytes int
+	isDoomed                        func(i, all int) bool
+}
+
+func (c diskCase) run(t *testing.T) {
+	volume := t.TempDir()
+	enginetest.MountTmpfs(t, volume, fmt.Sprintf("size=%dm", c.volumeMiB))
+	s := startIn(t, volume, c.dimension)
+	big, small := s.as("big"), s.as("small")
+	numbered := func(prefix string) func(int) document {
+		return func(i int) document {
+			return s.document(fmt.Sprintf("%s%07d", prefix, i), strings.Repeat("x", c.textBytes), object{})
+		}
+	}
+	neighbours := times(10, numbered("n"))
+	small.ok(t, putBatch, neighbours)
+	accepted := big.fill(t, "disk_full", 256, numbered("a"))
+
+	s.kill()
+	s.start(t)
+	// A restart may give back a little, such as the log.
+	accepted = append(accepted, big.fill(t, "disk_full", 16, numbered("b"))...)
+	full := usedMiB(t, volume)
+	t.Logf("%d records filled %.1f of %d MiB", len(accepted), full, c.volumeMiB)
+	s.as("new").refused(t, putBatch, times(1000, numbered("n")), http.StatusInsufficientStorage, "disk_full")
+	must(t, big.finds(accepted[len(accepted)-1]))
+	big.holds(t, contents{}.put(accepted...))
+	must(t, small.finds(neighbours[0]))
+	small.ok(t, deleteOne+neighbours[0].ID, nil)
+	small.holds(t, contents{}.put(neighbours[1:]...))
+
+	kept, doomed := contents{}, []string{}
+	for i, d := range accepted {
+		if c.isDoomed(i, len(accepted)) {
+			doomed = append(doomed, d.ID)
+		} else {
+			kept.put(d)
+		}
+	}
+	for ids := range slices.Chunk(doomed, 1000) {
+		big.ok(t, deleteMany, object{"document_ids": ids})
+	}
+	// No wait comes first: a client that has deleted expects its next write to work.
+	more := times(len(doomed)/10, numbered("c"))
+	for batch := range slices.Chunk(more, 100) {
+		big.ok(t, putBatch, batch)
+	}
+	fallsTo := func(share float64) {
+		eventually(t, func() error {
+			if used := usedMiB(t, volume); used > share*full {
+				return fmt.Errorf("%.1f of %.1f MiB are still used, want %.1f at most", used, full, share*full)
+			}
+			return errors.Join(s.isTidy("big"), s.isTidy("small"))
+		})
+		t.Logf("%.1f MiB are used", usedMiB(t, volume))
+	}
+	fallsTo(0.85) // six tenths of the records are there, and the history of the deletes
+	s.kill()
+	s.start(t)
+	big.holds(t, kept.put(more...))
+
+	big.ok(t, deleteMany, object{"all": true})
+	fallsTo(0.25)
+}
+
+// A delete takes space for each record before it frees any, and the tenant that fills the disk need not be the one that deletes.
+func TestManyTinyRecordsCanBeDeletedFromADiskThatANeighbourFilled(t *testing.T) {
+	t.Parallel()
+	enginetest.InPrivateMounts(t, func() {
+		volume := t.TempDir()
+		enginetest.MountTmpfs(t, volume, "size=64m")
+		s := startIn(t, volume, 1)
+		tiny, big := s.as("tiny"), s.as("big")
+		for batch := range 250 {
+			tiny.ok(t, putBatch, times(1000, func(i int) document { return s.document(fmt.Sprintf("%03d%03d", batch, i), "", object{}) }))
+		}
+		accepted := big.fill(t, "disk_full", 64, func(i int) document { return s.document(fmt.Sprint(i), strings.Repeat("x", 5000), object{}) })
+		tiny.ok(t, deleteMany, object{"all": true})
+		big.ok(t, deleteOne+accepted[0].ID, nil)
+		eventually(t, func() error {
+			_, err := big.send(putBatch, accepted[:100])
+			return err
+		})
+	})
+}
+
+func usedMiB(t *testing.T, path string) float64 {
+	var volume syscall.Statfs_t
+	must(t, syscall.Statfs(path, &volume))
+	return float64(volume.Blocks-volume.Bfree) * float64(volume.Bsize) / (1 << 20)
+}

@@ -1,0 +1,158 @@
+package engine
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const memoryLimit = 64 << 20
+
+func startSmall(t *testing.T, dimension int) *server {
+	return start(t, dimension, fmt.Sprint("--memory-limit-bytes=", memoryLimit))
+}
+
+// killWithinLimit checks the most that the process has ever had resident, and kills it.
+func killWithinLimit(t *testing.T, s *server) {
+	t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.PID()))
+	must(t, err)
+	_, line, _ := strings.Cut(string(status), "VmHWM:")
+	var kiB int
+	_, err = fmt.Sscan(line, &kiB)
+	must(t, err)
+	t.Logf("peak resident memory: %.1f of %d MiB", float64(kiB)/1024, memoryLimit>>20)
+	if kiB<<10 > memoryLimit {
+		t.Error("the server went past its limit")
+	}
+	s.kill()
+}
+
+func words(prefix string, n int) []string {
+	return times(n, func(i int) string { return fmt.Sprint(prefix, "x", i) })
+}
+
+func manyKeys(prefix string, n int) object {
+	metadata := object{}
+	for i, key := range words(prefix, n) {
+		metadata[key] = i
+	}
+	return metadata
+}
+
+func TestWhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		dimension, batch int
+		metadata         func(id string) object
+	}{
+		"vectors":      {384, 128, func(id string) object { return object{"source": id} }},
+		"tiny records": {4, 1000, func(string) object { return object{} }},
+		"long arrays":  {4, 4, func(id string) object { return object{"tags": words(id, 4000)} }},
+		"many keys":    {4, 2, func(id string) object { return manyKeys(id, 3000) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := startSmall(t, c.dimension)
+			a := s.as("a")
+			accepted := a.fill(t, "memory_full", c.batch, func(i int) document {
+				id := fmt.Sprintf("d%06d", i)
+				return s.document(id, "about "+id, c.metadata(id))
+			})
+			t.Logf("%d records were accepted", len(accepted))
+			killWithinLimit(t, s)
+
+			s.start(t)
+			must(t, a.finds(accepted[0]))
+			a.holds(t, contents{}.put(accepted...))
+			searchWords := func() {
+				if hits := a.ok(t, search, object{"query": accepted[0].ID}).Hits; len(hits) != 1 {
+					t.Errorf("searching by words found %d documents, want 1", len(hits))
+				}
+			}
+			searchWords()
+			doomed := accepted[len(accepted)/2:]
+			for batch := range slices.Chunk(doomed, 1000) {
+				a.ok(t, deleteMany, object{"document_ids": times(len(batch), func(i int) string { return batch[i].ID })})
+			}
+			searchWords()
+			for batch := range slices.Chunk(doomed[:len(doomed)/2], c.batch) {
+				a.ok(t, putBatch, batch)
+			}
+			a.ok(t, deleteMany, object{"all": true})
+			killWithinLimit(t, s)
+		})
+	}
+}
+
+func TestTenantsThatDoNotFitTogetherAreAllServed(t *testing.T) {
+	t.Parallel()
+	s := startSmall(t, 1536)
+	nth := func(i int) document { return s.document(fmt.Sprint(i), "", object{}) }
+	tenants := times(3, func(i int) caller { return s.as(fmt.Sprint("t", i)) })
+	held := times(len(tenants), func(i int) []document { return tenants[i].fill(t, "memory_full", 64, nth) })
+	visit := func(worker int) error {
+		c, own := tenants[worker%len(tenants)], held[worker%len(tenants)]
+		r, err := c.insist(count, object{})
+		if err != nil || r.Count != len(own) {
+			return fmt.Errorf("%s has %d documents (%w), want %d", c.tenant, r.Count, err, len(own))
+		}
+		return c.finds(own[worker])
+	}
+	for i := range 2 * len(tenants) {
+		must(t, visit(i))
+	}
+	together(t, 3*len(tenants), visit)
+	for i, c := range tenants {
+		c.ok(t, deleteMany, object{"document_ids": times(200, func(j int) string { return held[i][j].ID })})
+	}
+	together(t, 3*len(tenants), func(worker int) error {
+		_, err := tenants[worker%len(tenants)].insist(putOne, nth(-1-worker))
+		return err
+	})
+	killWithinLimit(t, s)
+}
+
+func TestLargeBodiesAndRepliesStayWithinTheLimit(t *testing.T) {
+	t.Parallel()
+	s := startSmall(t, 1536)
+	a := s.as("a")
+	long := times(300, func(i int) document {
+		return s.document(fmt.Sprint("long", i), strings.Repeat("many words ", 5900), object{"long": true})
+	})
+	for batch := range slices.Chunk(long, 10) {
+		a.ok(t, putBatch, batch)
+	}
+	a.fill(t, "memory_full", 64, func(i int) document { return s.document(fmt.Sprint(i), "", object{}) })
+	whole, zeros, wide := []string{"text", "vector"}, make([]int, 30000), json.RawMessage(encode(manyKeys("", 200000)))
+	requests := []request{
+		{putOne, encode(object{"id": "wide", "text": "", "vector": long[0].Vector, "metadata": wide})},
+		{patch, encode(object{"all": true, "set": wide})},
+		{putBatch, encode(long)},
+		{putBatch, encode(long[:20])},
+		{putBatch, encode(times(20, func(i int) document { return s.document(fmt.Sprint(i), "", object{"zeros": zeros}) }))},
+		{putOne, encode(object{"id": "wide", "text": "", "vector": make([]int, 1<<20)})},
+		{count, encode(object{"document_ids": make([]string, 1<<20)})},
+		{count, encode(object{"filter": object{"n": object{"$in": zeros}}})},
+		{patch, encode(object{"filter": object{"long": true}, "set": object{"seen": true}})},
+		{list, encode(object{"limit": 1000, "include": whole})},
+		{list, encode(object{"limit": 1000, "include": whole, "filter": object{"long": true}})},
+		{fetch, encode(object{"document_ids": times(len(long), func(i int) string { return long[i].ID })})},
+		{query, encode(object{"query_vector": long[0].Vector, "top_k": 40, "filter": object{"long": true}})},
+		{search, encode(object{"query": "words", "top_k": 40, "include": []string{"text"}})},
+	}
+	together(t, 3*len(requests), func(worker int) error {
+		request := requests[worker%len(requests)]
+		r, err := a.insist(request.route, request.body)
+		if r.Code == "memory_full" || r.Status == http.StatusRequestEntityTooLarge || r.Status == http.StatusUnprocessableEntity {
+			return nil
+		}
+		return err
+	})
+	must(t, a.finds(long[0]))
+	killWithinLimit(t, s)
+}
