@@ -31,26 +31,30 @@ type body struct {
 	digest hash.Hash
 	loan   *budget.Loan
 
-	total, item, depth     int64
+	total, item, members   int64
+	depth, deepest         int
 	inString, afterEscape  bool
-	hasNesting             bool
 	isStarted, isExhausted bool
 	// failure is kept because the decoder wraps it in its own errors.
 	failure error
 }
 
 // startItem gives the next document its own allowance.
-func (b *body) startItem() { b.item = 0 }
+func (b *body) startItem() { b.item, b.members = 0, 0 }
 
 func (b *body) Read(into []byte) (int, error) {
 	n, err := b.source.Read(into[:min(len(into), readStep)])
 	b.total, b.item = b.total+int64(n), b.item+int64(n)
+	b.scan(into[:n])
 	switch {
 	case b.total > b.limit:
 		b.failure = bodyTooLarge(b.limit)
 	case b.item > wire.MaxItemBytes:
 		b.failure = tooLarge("a document, or a request without documents, is over the limit of %d bytes of JSON", wire.MaxItemBytes)
-	case b.nestsTooDeep(into[:n]):
+	case b.members > wire.MaxMembers:
+		// The decoder keeps every name, to find repeats, at many times its size.
+		b.failure = tooLarge("a document, or a request without documents, has more than the limit of %d object members", wire.MaxMembers)
+	case b.deepest > wire.MaxNesting:
 		b.failure = problem(http.StatusBadRequest, "nesting_too_deep", "the body is nested deeper than the limit of %d", wire.MaxNesting)
 	case errors.Is(err, io.EOF):
 		b.isExhausted = true
@@ -66,9 +70,10 @@ func (b *body) Read(into []byte) (int, error) {
 	return n, err
 }
 
-var isStructural = [256]bool{'"': true, '\\': true, '{': true, '}': true, '[': true, ']': true}
+var isStructural = [256]bool{'"': true, '\\': true, ':': true, '{': true, '}': true, '[': true, ']': true}
 
-func (b *body) nestsTooDeep(data []byte) bool {
+// scan follows the structure of the JSON, as far as the limits need it.
+func (b *body) scan(data []byte) {
 	for _, char := range data {
 		switch {
 		case b.afterEscape:
@@ -78,16 +83,15 @@ func (b *body) nestsTooDeep(data []byte) bool {
 			b.inString = !b.inString
 		case b.inString:
 			b.afterEscape = char == '\\'
+		case char == ':':
+			b.members++
 		case char == '{' || char == '[':
-			b.hasNesting = true
-			if b.depth++; b.depth > wire.MaxNesting {
-				return true
-			}
+			b.depth++
+			b.deepest = max(b.deepest, b.depth)
 		default:
 			b.depth--
 		}
 	}
-	return false
 }
 
 func bodyTooLarge(limit int64) error {

@@ -82,7 +82,7 @@ func (c *call) decodeWith(into any, expansion int64, unknownFields json.Options,
 		return c.body.failure
 	case err != nil:
 		return decodingProblem(err)
-	case !c.body.hasNesting:
+	case c.body.deepest == 0:
 		return invalidJSON("the body must not be null")
 	}
 	return nil

@@ -55,6 +55,7 @@ func TestABodyPastALimitIsRefusedBeforeItIsRead(t *testing.T) {
 		{"documents/batch", `[{"metadata":`, `{"a":`, 400, "limit of 128", 2 * readStep},
 		{"documents/batch", `[`, `{"id":"a","vector":[1,0],"text":"` + strings.Repeat("x", 60000) + `"},`, 413, "33554432", 33 << 20},
 		{"documents/delete", `{"document_ids":[`, `"a",`, 422, "document_ids has more than the limit of 1000", 2 * readStep},
+		{"documents", `{"metadata":{"a":[`, `{"b":1},`, 413, "32768 object members", 10 * readStep},
 		{"query", `{"ignored":[`, `{},`, 413, "4194304", item},
 	} {
 		a, source := newAPI(t), &endless{unit: c.unit}

@@ -19,8 +19,9 @@ const (
 const (
 	DefaultMaxBatch     = 1000
 	DefaultMaxBodyBytes = 32 << 20
-	// MaxItemBytes bounds the JSON of one document, and of a request that holds none.
+	// MaxItemBytes and MaxMembers bound the JSON of one document, and of a request that holds none.
 	MaxItemBytes = 4 << 20
+	MaxMembers   = 32768
 	MaxNesting   = 128
 	MaxPage      = 1000
 	// MaxIDs bounds document_ids, and every other list of strings.

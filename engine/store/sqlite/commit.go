@@ -18,6 +18,7 @@ type submission struct {
 
 // Commit does not give up when ctx ends, as it could not then say whether the batch took effect.
 func (s *fileStore) Commit(ctx context.Context, batch store.Batch) (store.Result, error) {
+	s.home.directory.countRecords()
 	result, err := s.submit(batch)
 	if errors.Is(err, record.ErrDiskFull) {
 		s.home.directory.reclaim(ctx)
@@ -81,6 +82,7 @@ func (s *fileStore) commit(group []*submission) error {
 		s.totals.Store(&t.totals)
 		s.home.isSound.Store(true)
 		s.checkpointIfLarge()
+		s.home.setRecords(t.totals.Records)
 	}
 	// Even a transaction that failed may have left text in the log.
 	s.home.isDue.Store(s.home.isSound.Load())

@@ -46,6 +46,8 @@ type Directory struct {
 	lock *os.File
 	log  *slog.Logger
 	disk disk
+	// census is done before the first write, which must leave room for the closed stores too.
+	census sync.Once
 
 	running    context.Context
 	stop       context.CancelFunc
@@ -133,6 +135,16 @@ func (d *Directory) Delete(_ context.Context, tenant string) error {
 	d.janitor.Lock()
 	defer d.janitor.Unlock()
 	return d.home(tenant).erase()
+}
+
+// countRecords skips what it cannot read, since nothing can be deleted from that.
+func (d *Directory) countRecords() {
+	d.census.Do(func() {
+		tenants, _ := d.Tenants(d.running)
+		for _, tenant := range tenants {
+			_, _ = d.Usage(d.running, tenant)
+		}
+	})
 }
 
 func (d *Directory) finishErasures() error {

@@ -25,6 +25,8 @@ type home struct {
 	isUntidy atomic.Bool
 	// isDue asks for the janitor.
 	isDue atomic.Bool
+	// records is the store's part of the disk's count.
+	records atomic.Int64
 	// tidyFailed belongs to the janitor, which reports a lasting failure once.
 	tidyFailed bool
 
@@ -45,6 +47,8 @@ func (h *home) logBytes() int64 {
 	}
 	return 0
 }
+
+func (h *home) setRecords(count int64) { h.directory.disk.records.Add(count - h.records.Swap(count)) }
 
 func (h *home) markSound() {
 	h.isSound.Store(true)
@@ -138,7 +142,7 @@ func (h *home) release() error {
 // and no schema is always damage, never an interrupted creation.
 func (h *home) create(space store.Space) error {
 	const newStoreBytes = 32 * pageBytes
-	if err := h.directory.disk.claim(newStoreBytes, wholeReserve, 0); err != nil {
+	if err := h.directory.disk.claim(newStoreBytes, wholeReserve); err != nil {
 		return err
 	}
 	defer h.directory.disk.release(newStoreBytes)
@@ -178,6 +182,7 @@ func (h *home) currentUsage() (store.Usage, error) {
 	found, err := readHeader(c)
 	if err = errors.Join(classify(err), c.close()); err == nil {
 		h.usage = &found.totals.Usage
+		h.setRecords(h.usage.Records)
 	}
 	return found.totals.Usage, err
 }
@@ -196,6 +201,7 @@ func (h *home) erase() error {
 		return err
 	}
 	h.usage = nil
+	h.setRecords(0)
 	h.isDue.Store(false)
 	h.isUntidy.Store(false)
 	return errors.Join(syncDirectory(filepath.Dir(h.path)), os.RemoveAll(erased))

@@ -57,6 +57,7 @@ func openFile(ctx context.Context, h *home, space *store.Space) (*fileStore, err
 	}
 	s.id, s.space = found.id, found.space
 	s.totals.Store(&found.totals)
+	h.setRecords(found.totals.Records)
 	return s, nil
 }
 

@@ -35,7 +35,7 @@ func (t *transaction) apply(batch store.Batch) (result store.Result, err error) 
 	}
 	// Deleting must work on a full disk, but receipts of nothing must not use up the reserve.
 	if t.totals.version != t.next {
-		if err := t.claim(0, halfReserve); err != nil {
+		if err := t.claim(0, mostOfReserve); err != nil {
 			return result, err
 		}
 	}
@@ -43,6 +43,9 @@ func (t *transaction) apply(batch store.Batch) (result store.Result, err error) 
 }
 
 func (t *transaction) applyRecords(batch store.Batch) (result store.Result, err error) {
+	if count := int64(len(batch.Deletes)); count > smallDelete && t.claim(count*reservePerRecord, roomToScrub) != nil {
+		return result, errDeleteTooLarge
+	}
 	for _, key := range batch.Deletes {
 		if err := t.delete(key, &result); err != nil {
 			return result, err
@@ -156,8 +159,8 @@ func (t *transaction) prepareToWrite(oldSize, newSize int64) error {
 	return t.claim(3*newSize+2*pageBytes+2*oldSize, wholeReserve)
 }
 
-func (t *transaction) claim(bytes int64, keep share) error {
-	err := t.home.directory.disk.claim(bytes, keep, t.totals.Records)
+func (t *transaction) claim(bytes int64, keep floor) error {
+	err := t.home.directory.disk.claim(bytes, keep)
 	if err == nil {
 		t.claimed += bytes
 	}
