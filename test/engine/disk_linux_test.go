@@ -104,6 +104,9 @@ func TestManyTinyRecordsCanBeDeletedFromADiskThatANeighbourFilled(t *testing.T) 
 		for batch := range 250 {
 			tiny.ok(t, putBatch, times(1000, func(i int) document { return s.document(fmt.Sprintf("%03d%03d", batch, i), "", object{}) }))
 		}
+		// After a restart the reserve must cover a store that no request has opened.
+		s.kill()
+		s.start(t)
 		accepted := big.fill(t, "disk_full", 64, func(i int) document { return s.document(fmt.Sprint(i), strings.Repeat("x", 5000), object{}) })
 		tiny.ok(t, deleteMany, object{"all": true})
 		big.ok(t, deleteOne+accepted[0].ID, nil)
