@@ -2,13 +2,14 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-go test-python e2e lint generate lock build images
+.PHONY: help demo test test-go test-python e2e bench fuzz lint generate lock build images
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
 # A prefix for the images' names, with its final slash.
 REGISTRY ?=
 CONTAINER_TOOL ?= $(if $(shell docker info >/dev/null 2>&1 && echo yes),docker,buildah)
 BUILD_FLAGS ?=
+FUZZ_TIME ?= 5m
 
 export CGO_ENABLED := 0
 # This cache holds absolute paths: shared, it would report the files of another checkout.
@@ -34,6 +35,16 @@ test-python: .venv/ready
 
 e2e: ## Run the end-to-end tests in a throwaway cluster (KEEP=1 keeps it)
 	hack/e2e
+
+bench: ## Measure the engine, on a quiet Linux machine
+	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./test/bench
+	go test -run '^$$' -bench . -p 1 ./engine/index
+
+fuzz: ## Run each fuzz target for FUZZ_TIME
+	for package in ./engine/filter ./engine/httpapi; do \
+		targets=$$(go test -list '^Fuzz' $$package | grep '^Fuzz'); \
+		for target in $$targets; do go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) $$package; done; \
+	done
 
 lint: .venv/ready ## Run the linters, and check that generated files are current
 	$(call tool,golangci-lint) run
@@ -62,6 +73,6 @@ images: ## Build both images from the Dockerfile
 	$(CONTAINER_TOOL) build $(BUILD_FLAGS) --target engine --tag $(REGISTRY)warm-server:$(VERSION) .
 
 .venv/ready: python/requirements.txt python/pyproject.toml
-	$(call tool,uv) venv --quiet --clear --python '>=3.10,<3.14' .venv
+	$(call tool,uv) venv --quiet --clear --python '>=3.11,<3.14' .venv
 	$(call tool,uv) pip install --quiet --python .venv --requirement python/requirements.txt --editable python
 	touch $@
