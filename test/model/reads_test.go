@@ -1,0 +1,136 @@
+package model
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// shown is a document in a reply.
+type shown struct {
+	ID, Text string
+	Metadata raw
+	Vector   []float64
+}
+
+func show(documents ...document) []shown {
+	all := make([]shown, len(documents))
+	for i, d := range documents {
+		all[i] = shown{d.ID, d.Text, d.Metadata.source(), d.Vector}
+	}
+	return all
+}
+
+// count tries several selections, as it is the cheapest check of a filter.
+func (s step) count() {
+	for range 4 {
+		var got struct{ Count int }
+		selected := roll(s, dice.selection)
+		s.ask("POST documents/count", selected, &got)
+		s.agree("count", got.Count, len(selected.of(s.documents)))
+	}
+}
+
+func (s step) dryRun() {
+	t, want := roll(s, dice.target), invalid
+	if t.isValid() {
+		want = success(object{"deleted": len(t.of(s.documents)), "dry_run": true})
+	}
+	s.agree("outcome", s.outcome("POST documents/delete", encode(struct {
+		target
+		DryRun bool `json:"dry_run"`
+	}{t, true}), ""), want)
+}
+
+func (s step) fetch() {
+	type fetched struct {
+		Documents []shown
+		Missing   []string
+	}
+	ids, got, want := roll(s, dice.ids), fetched{}, fetched{[]shown{}, []string{}}
+	for _, id := range ids {
+		if i, found := find(s.documents, id); found {
+			want.Documents = append(want.Documents, show(s.documents[i])...)
+		} else {
+			want.Missing = append(want.Missing, id)
+		}
+	}
+	s.ask("POST documents/fetch", object{"document_ids": ids}, &got)
+	s.agree("documents", got, want)
+}
+
+func (s step) search() {
+	query := roll(s, func(d dice) []string { return times(1+d.below(2), d.word) })
+	var reply struct{ Hits []struct{ ID string } }
+	s.ask("POST search", object{"query": strings.Join(query, " "), "top_k": everything}, &reply)
+	var got, want []string
+	for _, hit := range reply.Hits {
+		got = append(got, hit.ID)
+	}
+	for _, d := range s.documents {
+		if slices.ContainsFunc(strings.Fields(d.Text), func(word string) bool { return slices.Contains(query, word) }) {
+			want = append(want, d.ID)
+		}
+	}
+	slices.Sort(got)
+	s.agree("hits", got, want)
+}
+
+type aggregation struct {
+	selection
+	ValueCounts []string `json:"value_counts"`
+	MinMax      []string `json:"min_max"`
+}
+
+func (s step) aggregate() {
+	s.checkAggregation(roll(s, func(d dice) aggregation { return aggregation{d.selection(), upTo(d, 2, d.key), upTo(d, 4, d.key)} }))
+}
+
+// checkIndex meets every row of every value, as few random filters would.
+func (s step) checkIndex() { s.checkAggregation(aggregation{ValueCounts: keys, MinMax: keys}) }
+
+func (s step) checkAggregation(r aggregation) {
+	var got struct {
+		Count       int
+		ValueCounts map[string][]struct {
+			Value raw
+			Count int
+		} `json:"value_counts"`
+		MinMax map[string]struct{ Min, Max raw } `json:"min_max"`
+	}
+	s.ask("POST documents/aggregate", r, &got)
+	selected := r.of(s.documents)
+	s.agree("count", got.Count, len(selected))
+	s.agree("keys of value_counts", slices.Sorted(maps.Keys(got.ValueCounts)), distinct(r.ValueCounts))
+	s.agree("keys of min_max", slices.Sorted(maps.Keys(got.MinMax)), distinct(r.MinMax))
+	for _, key := range r.ValueCounts {
+		counts := map[string]int{}
+		for _, counted := range got.ValueCounts[key] {
+			counts[encode(counted.Value.value())] = counted.Count
+		}
+		s.agree("value counts of "+key, counts, valueCounts(selected, key))
+		s.agree("number of values of "+key, len(got.ValueCounts[key]), len(counts))
+	}
+	for _, key := range r.MinMax {
+		s.checkExtreme(got.MinMax[key].Min, selected, key, slices.MinFunc)
+		s.checkExtreme(got.MinMax[key].Max, selected, key, slices.MaxFunc)
+	}
+}
+
+// checkExtreme takes any of the stored values that tie for the extreme.
+func (s step) checkExtreme(got raw, selected []document, key string, extreme func([]member, func(a, b member) int) member) {
+	var members []member
+	for _, d := range selected {
+		if m := d.Metadata.get(key); m.rank.class != unordered {
+			members = append(members, m)
+		}
+	}
+	if members == nil {
+		s.agree("extreme of "+key, got, raw("null"))
+		return
+	}
+	value, want := got.value(), extreme(members, func(a, b member) int { return a.rank.compare(b.rank) })
+	if !slices.ContainsFunc(members, func(m member) bool { return m.equals(value) && m.rank.compare(want.rank) == 0 }) {
+		s.Fatalf("extreme of %s: got %s, want %s", key, got, want.source)
+	}
+}
