@@ -105,5 +105,5 @@ func decimal(source string) (negative bool, digits string, exponent int64) {
 	whole, fraction, _ := strings.Cut(mantissa, ".")
 	digits = strings.TrimLeft(whole+fraction, "0")
 	exponent, _ = strconv.ParseInt(power, 10, 48) // 0 if there is none, and clamped if it is absurd
-	return negative, strings.TrimRight(digits, "0"), exponent + int64(len(digits)-len(fraction))
+	return negative, strings.TrimRight(digits, "0"), min(exponent+int64(len(digits)-len(fraction)), 1<<46)
 }

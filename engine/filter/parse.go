@@ -12,7 +12,7 @@ import (
 const (
 	MaxBytes    = 1 << 20
 	MaxInValues = 1024
-	// MaxConditions counts operators, plain equalities and the members of $and and $or.
+	// MaxConditions counts operators, $and, $or and $not among them, plain equalities and empty members of lists.
 	MaxConditions = 1024
 )
 
@@ -80,17 +80,20 @@ func (p *parser) combination(operator string, list jsontext.Value) (Filter, erro
 	if list.Kind() != '[' {
 		return nil, fmt.Errorf("filter: %s takes an array of filters", operator)
 	}
+	if err := p.count(); err != nil {
+		return nil, err
+	}
 	var parts []Filter
 	oneSelectsAll := false
 	for _, member := range items(list) {
-		if err := p.count(); err != nil {
-			return nil, err
-		}
 		part, err := p.object(member)
+		if err == nil && part == nil {
+			oneSelectsAll, err = true, p.count()
+		}
 		if err != nil {
 			return nil, err
 		}
-		parts, oneSelectsAll = append(parts, part), oneSelectsAll || part == nil
+		parts = append(parts, part)
 	}
 	switch {
 	case operator == "$and":

@@ -9,18 +9,50 @@ import (
 // documents, not on their history, so it also says what loading them again will take.
 func (x *Index) Footprint() int64 { return x.footprint }
 
-// Growth is the most that putting a record can add to an index's Footprint.
-func Growth(r record.Record) int64 {
-	fields, _ := filter.ParseFields(r.Metadata) // Put reports bad metadata
-	growth := rowFootprint(r.ID, len(r.Vector))
-	for _, f := range fields {
-		growth += fieldFootprint(f.Key) + termFootprint(f.Value) + postingFootprint
-		for _, element := range f.Elements {
-			growth += termFootprint(element) + postingFootprint
+// Growth is the most that putting these documents can add to the Footprint. One that
+// replaces another may come without its vector.
+func (x *Index) Growth(documents []record.Record) (growth int64) {
+	// Past this many, new terms are counted each time that they occur, so that counting takes little memory.
+	const remembered = 1 << 14
+	type name struct {
+		key       string
+		value     filter.Value
+		isElement bool
+	}
+	counted := map[name]bool{}
+	add := func(n name, exists bool, footprint int64) {
+		if exists || counted[n] {
+			return
 		}
+		if growth += footprint; len(counted) < remembered {
+			counted[n] = true
+		}
+	}
+	for _, document := range documents {
+		fields, _ := filter.ParseFields(document.Metadata) // Put reports bad metadata
+		postings := len(fields)
+		for _, member := range fields {
+			f := x.fields[member.Key]
+			add(name{key: member.Key}, f != nil, fieldFootprint(member.Key))
+			add(name{member.Key, member.Value, false}, f != nil && f.values.Has(&term{value: member.Value}), termFootprint(member.Value))
+			for _, element := range member.Elements {
+				add(name{member.Key, element, true}, f != nil && f.elements.Has(&term{value: element}), termFootprint(element))
+			}
+			postings += len(member.Elements)
+		}
+		if old, replaces := x.find(document.ID); replaces {
+			postings = max(0, postings-len(old.terms))
+		} else {
+			growth += rowFootprint(document.ID, len(document.Vector))
+		}
+		growth += int64(postings) * postingFootprint
 	}
 	return growth
 }
+
+// IsHollow reports whether most of the index's tables, which never shrink, stand empty.
+// Footprint leaves that out, so a hollow index should be built again.
+func (x *Index) IsHollow() bool { return len(x.freeSlots) > max(3*x.Len(), 1<<14) }
 
 // The constants cover each thing's struct and its share of the maps, trees and bitmaps
 // around it. A test holds them to the measured heap.

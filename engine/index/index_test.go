@@ -3,6 +3,7 @@ package index_test
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,6 +59,43 @@ func TestFilters(t *testing.T) {
 	}
 }
 
+func TestPagesThroughManyTiesAreInIDOrder(t *testing.T) {
+	x := index.New()
+	for i := range 900 {
+		enginetest.Must(t, x.Put(document(i, 1, fmt.Sprintf(`{"n":%s,"odd":%t}`, []string{"1", "1.0", "2"}[i%3], i%2 == 1))))
+	}
+	for _, descending := range []bool{false, true} {
+		var want, got []string
+		for _, twos := range []bool{descending, !descending} {
+			for i := 1; i < 900; i += 2 {
+				if (i%3 == 2) == twos {
+					want = append(want, document(i, 0, "").ID)
+				}
+			}
+		}
+		listing := index.Listing{Selection: where(t, `{"odd": true}`), Sort: &index.Sort{Key: "n", Descending: descending}, Limit: 7}
+		for page, _ := x.List(listing); len(page) > 0; page, _ = x.List(listing) {
+			for _, entry := range page {
+				got, listing.After = append(got, entry.ID), entry.Position()
+			}
+		}
+		if !slices.Equal(want, got) {
+			t.Errorf("descending %v: got %v", descending, got)
+		}
+	}
+}
+
+func TestGrowthCountsOnlyWhatIsNew(t *testing.T) {
+	x, batch := index.New(), []record.Record{document(0, 8, crewMetadata(0)), document(1, 8, crewMetadata(1))}
+	growth := x.Growth(batch)
+	for _, added := range batch {
+		enginetest.Must(t, x.Put(added))
+	}
+	if again := x.Growth(batch); growth != x.Footprint() || again != 0 {
+		t.Errorf("growth was %d and then %d, for a footprint of %d", growth, again, x.Footprint())
+	}
+}
+
 // crewMetadata is in the layout of a CrewAI record, with 50 scopes and 20 categories.
 func crewMetadata(i int) string {
 	at := time.Unix(int64(1.7e9+i), 0).UTC().Format("2006-01-02T15:04:05.000000")
@@ -95,10 +133,10 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 		before, x, growth := heapInUse(), index.New(), int64(0)
 		for i := range shape.count {
 			added := document(i, shape.dimension, shape.metadata(i))
-			growth += index.Growth(added)
+			growth += x.Growth([]record.Record{added})
 			enginetest.Must(t, x.Put(added))
 		}
-		if heap := heapInUse() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() > growth {
+		if heap := heapInUse() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() != growth {
 			t.Errorf("%s: the heap grew by %d, with footprint %d and growth %d", name, heap, x.Footprint(), growth)
 		}
 		for i := range shape.count {

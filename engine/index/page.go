@@ -121,12 +121,35 @@ func (p *pager) walkRanked(offer func(Entry), hasEnough func() bool) {
 			return false
 		}
 		rank = t.value.Rank()
+		if p.isCrowded(t) {
+			p.walkTies(t, offer)
+			return true
+		}
 		for slot := range t.slots() {
 			if p.selected.Contains(slot) {
 				offer(Entry{Ref: p.rows[slot].Ref, Rank: rank})
 			}
 		}
 		return true
+	})
+}
+
+// isCrowded reports whether a walk in id order meets enough of a term's rows sooner than visiting them all would.
+func (p *pager) isCrowded(t *term) bool {
+	return t.many != nil && t.len() > p.wanted && float64(p.wanted)*float64(p.Len()) < float64(t.countIn(p.selected))*float64(t.len())
+}
+
+func (p *pager) walkTies(t *term, offer func(Entry)) {
+	start, left := &row{}, p.wanted+1 // the first may be the position itself
+	if t.value.Rank() == p.after.Rank {
+		start.ID = p.after.ID
+	}
+	p.byID.AscendGreaterOrEqual(start, func(r *row) bool {
+		if t.many.Contains(r.slot) && p.selected.Contains(r.slot) {
+			offer(Entry{Ref: r.Ref, Rank: t.value.Rank()})
+			left--
+		}
+		return left > 0
 	})
 }
 

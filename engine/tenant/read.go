@@ -64,7 +64,7 @@ func (t Tenant) Fetch(ctx context.Context, ids []string, withVectors bool) ([]re
 func (t Tenant) List(ctx context.Context, listing Listing, withVectors bool) (page Page, err error) {
 	// Each skipped document is held while the page is found.
 	const bytesPerSkipped = 80
-	if err := t.reply.Set(ctx, bytesPerSkipped*int64(listing.Offset)); err != nil {
+	if err := t.reply.Estimate(ctx, bytesPerSkipped*int64(listing.Offset)); err != nil {
 		return page, err
 	}
 	limit := listing.Limit
@@ -72,7 +72,7 @@ func (t Tenant) List(ctx context.Context, listing Listing, withVectors bool) (pa
 	page.Records, err = t.readIndexed(ctx, withVectors, func(x *index.Index) (refs []index.Ref) {
 		entries, total := x.List(listing)
 		page.Total, page.Next = total, nil
-		room := t.reply.Largest()
+		room := t.reply.Share()
 		for i, entry := range entries {
 			if room -= t.fetchBytes(entry.Ref, withVectors); i == limit || (i > 0 && room < 0) {
 				page.Next = new(entries[i-1].Position())
@@ -104,7 +104,7 @@ func (t Tenant) Summarise(ctx context.Context, selection Selection, valueKeys, e
 		}); err != nil {
 			return err
 		}
-		if err := t.reply.Set(ctx, values*bytesPerValue); err != nil {
+		if err := t.reply.Estimate(ctx, values*bytesPerValue); err != nil {
 			return err
 		}
 		_, _, err := r.view(ctx, func(x *index.Index) { summary = x.Summarise(selection, valueKeys, extentKeys) })

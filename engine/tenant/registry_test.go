@@ -103,25 +103,27 @@ func TestAFullTenantStillReplaysSearchesAndDeletes(t *testing.T) {
 	for i := range 9000 {
 		worded.Text += fmt.Sprintf(" w%d", i)
 	}
-	first := func() (tenant.Result, error) {
+	first := func(sent record.Record) (tenant.Result, error) {
 		terms := tenant.Terms{Receipt: &tenant.Receipt{Key: "k", Digest: []byte("d"), Expires: time.Now().Add(time.Hour)}}
-		return s.tenant("a").Write(t.Context(), tenant.Change{Puts: []record.Record{worded}}, terms)
+		return s.tenant("a").Write(t.Context(), tenant.Change{Puts: []record.Record{sent}}, terms)
 	}
 	search := func() {
 		if found, err := s.tenant("a").SearchWords(t.Context(), "w77", 5); err != nil || len(found) != 1 || found[0].ID != worded.ID {
 			t.Errorf("found %d documents: %v", len(found), err)
 		}
 	}
-	_, err := first()
+	_, err := first(worded)
 	must(t, err)
 	search()
 	if withWords, without := s.fill("a"), s.fill("b"); withWords < without-1 {
 		t.Errorf("the keyword index kept records out: %d went in, against %d", withWords, without)
 	}
 	search()
-	if result, err := first(); !result.Replayed {
+	// The receipt alone decides, so this stands for a retry that no longer fits.
+	if result, err := first(heavy(-2)); !result.Replayed {
 		t.Errorf("the retry got %v", err)
 	}
+	must(t, s.put("a", heavy(0))) // in place of itself
 	s.delete("a", tenant.Selection{})
 	must(t, s.put("a", heavy(0)))
 }

@@ -134,12 +134,14 @@ func (r *resident) applyChanges(ctx context.Context) error {
 	})
 	r.settle()
 	if errors.Is(err, store.ErrHistoryGone) {
+		err = errReopen
+	} else if err == nil {
+		r.version = version
+	}
+	if errors.Is(err, errReopen) || r.index.IsHollow() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		g.dismiss(r)
-		return errReopen
-	} else if err == nil {
-		r.version = version
 	}
 	return err
 }

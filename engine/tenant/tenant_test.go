@@ -45,7 +45,9 @@ func newServer(t *testing.T, backend store.Backend, config tenant.Config) server
 	return s
 }
 
-func (s server) tenant(id string) tenant.Tenant { return s.Tenant(id, budget.NewPool(1<<30, 0).Loan()) }
+func (s server) tenant(id string) tenant.Tenant {
+	return s.Tenant(id, budget.NewPool(1<<30, 0).Borrower().Loan())
+}
 
 func (s server) put(id string, documents ...record.Record) error {
 	_, err := s.tenant(id).Write(s.t.Context(), tenant.Change{Puts: documents}, tenant.Terms{})

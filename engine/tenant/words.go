@@ -61,11 +61,33 @@ func (r *resident) searchWords(ctx context.Context, from store.Store, query keyw
 		}
 	}
 	passing := keyword.NewFor(query)
-	version, err := from.Snapshot(ctx, func(stored record.Record) error {
-		putWords(passing, stored)
-		return nil
-	})
+	version, err := r.visitInSteps(ctx, func(document record.Record) { putWords(passing, document) })
 	return passing.Search(query, k), version, err
+}
+
+// visitInSteps returns the version at which it began. Unlike a snapshot it holds none, which,
+// with one search after another, would keep the store from ever erasing anything.
+func (r *resident) visitInSteps(ctx context.Context, visit func(record.Record)) (store.Version, error) {
+	_, began := r.current()
+	for listing := (index.Listing{Limit: 16}); ; {
+		chosen, err := r.choose(ctx, func(x *index.Index) (refs []index.Ref) {
+			entries, _ := x.List(listing)
+			for _, entry := range entries {
+				refs, listing.After = append(refs, entry.Ref), entry.Position()
+			}
+			return refs
+		})
+		if err != nil || len(chosen.refs) == 0 {
+			return began, err
+		}
+		documents, err := chosen.store.Fetch(ctx, keysOf(chosen.refs), false)
+		if err != nil {
+			return began, err
+		}
+		for _, document := range documents {
+			visit(document)
+		}
+	}
 }
 
 func putWords(x *keyword.Index, stored record.Record) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/index"
@@ -37,27 +38,25 @@ type Patch struct {
 
 // Write makes all of a change or none, and returns once it is durable.
 func (t Tenant) Write(ctx context.Context, change Change, terms Terms) (Result, error) {
-	var growth int64
 	for i, document := range change.Puts {
 		if err := document.Validate(t.registry.config.Space.Dimension); err != nil {
 			return Result{}, fmt.Errorf("document %d: %w", i, err)
 		}
-		growth += index.Growth(document)
 	}
 	selection := change.Delete
 	readsIndex := selection != nil && (selection.Filter != nil || selection.IDs == nil)
-	return t.write(ctx, terms, readsIndex, func(r *resident) (store.Batch, int64, error) {
+	return t.write(ctx, terms, readsIndex, func(r *resident) (store.Batch, error) {
 		batch := store.Batch{Puts: change.Puts}
 		if readsIndex {
 			chosen, err := r.chooseSelected(ctx, *selection)
 			batch.Deletes = keysOf(chosen.refs)
-			return batch, growth, err
+			return batch, err
 		} else if selection != nil {
 			for _, id := range selection.IDs {
 				batch.Deletes = append(batch.Deletes, documentKey(id))
 			}
 		}
-		return batch, growth, nil
+		return batch, nil
 	})
 }
 
@@ -70,7 +69,7 @@ func (t Tenant) Patch(ctx context.Context, patch Patch, terms Terms) (Result, er
 	if err := record.ValidateMetadata(patch.Set); err != nil {
 		return Result{}, fmt.Errorf("set: %w", err)
 	}
-	return t.write(ctx, terms, true, func(r *resident) (batch store.Batch, growth int64, err error) {
+	return t.write(ctx, terms, true, func(r *resident) (batch store.Batch, err error) {
 		documents, err := t.readAlone(ctx, false, int64(len(patch.Set)), func() (choice, error) {
 			chosen, err := r.chooseSelected(ctx, patch.Selection)
 			if len(chosen.refs) > MaxPatched {
@@ -81,19 +80,16 @@ func (t Tenant) Patch(ctx context.Context, patch Patch, terms Terms) (Result, er
 		for i, document := range documents {
 			metadata := filter.Patch(document.Metadata, patch.Set, patch.Unset)
 			if err := record.ValidateMetadata(metadata); err != nil {
-				return batch, 0, fmt.Errorf("after the patch, a document's %w", err)
+				return batch, fmt.Errorf("after the patch, a document's %w", err)
 			}
 			batch.Patches = append(batch.Patches, store.Patch{Key: document.Key, Metadata: metadata})
 			documents[i] = record.Record{} // the loan does not cover both copies
 		}
-		return batch, int64(len(documents)) * index.Growth(record.Record{Metadata: patch.Set}), err
+		return batch, err
 	})
 }
 
-// A plan returns a batch, and the most that it can add to the index.
-type plan func(*resident) (batch store.Batch, growth int64, err error)
-
-func (t Tenant) write(ctx context.Context, terms Terms, alone bool, plan plan) (result Result, err error) {
+func (t Tenant) write(ctx context.Context, terms Terms, alone bool, plan func(*resident) (store.Batch, error)) (result Result, err error) {
 	err = t.registry.use(ctx, t.id, func(r *resident) (err error) {
 		lock := r.writes.RLocker()
 		if alone {
@@ -101,12 +97,10 @@ func (t Tenant) write(ctx context.Context, terms Terms, alone bool, plan plan) (
 		}
 		lock.Lock()
 		defer lock.Unlock()
-		batch, growth, err := plan(r)
-		if opened, _ := r.current(); opened == nil && growth > 0 {
-			growth += storeFootprint
-		}
+		var growth int64
+		batch, err := plan(r)
 		if err == nil {
-			err = r.reserveGrowth(ctx, growth)
+			growth, err = r.reserveGrowth(ctx, batch)
 		}
 		if err != nil {
 			result, err = r.replayOr(ctx, terms.Receipt, err)
@@ -120,17 +114,23 @@ func (t Tenant) write(ctx context.Context, terms Terms, alone bool, plan plan) (
 	return result, err
 }
 
-// reserveGrowth never refuses or delays a delete.
-func (r *resident) reserveGrowth(ctx context.Context, growth int64) error {
-	if growth == 0 {
-		return nil
+// reserveGrowth never refuses or delays a batch that adds nothing to the index, such as a delete.
+func (r *resident) reserveGrowth(ctx context.Context, batch store.Batch) (growth int64, err error) {
+	written := slices.Clip(batch.Puts)
+	for _, patch := range batch.Patches {
+		written = append(written, record.Record{Key: patch.Key, Metadata: patch.Metadata})
 	}
-	err := r.registry.reserve(ctx, r, forWrites, growth)
-	if errors.Is(err, record.ErrMemoryFull) {
+	opened, _, err := r.view(ctx, func(x *index.Index) { growth = x.Growth(written) })
+	if err != nil || growth == 0 {
+		return 0, err
+	} else if opened == nil {
+		growth += storeFootprint
+	}
+	if err = r.registry.reserve(ctx, r, forWrites, growth); errors.Is(err, record.ErrMemoryFull) {
 		r.dropWords()
-		return r.registry.reserve(ctx, r, forWrites, growth)
+		err = r.registry.reserve(ctx, r, forWrites, growth)
 	}
-	return err
+	return growth, err
 }
 
 // replayOr answers a retry as before, even if the same write would now be refused.
@@ -146,6 +146,10 @@ func (r *resident) replayOr(ctx context.Context, receipt *Receipt, refusal error
 func (r *resident) commit(ctx context.Context, batch store.Batch) (Result, error) {
 	opened, _ := r.current()
 	if opened == nil {
+		// A write that is refused should not leave an empty store.
+		if err := batch.Quota.Check(store.Usage{}, usageOf(batch.Puts)); err != nil {
+			return Result{}, err
+		}
 		if err := r.catchUp(ctx, len(batch.Puts) > 0 || batch.Receipt != nil); err != nil {
 			return Result{}, err
 		}
@@ -159,4 +163,14 @@ func (r *resident) commit(ctx context.Context, batch store.Batch) (Result, error
 		_ = r.catchUp(context.WithoutCancel(ctx), false)
 	}
 	return result, err
+}
+
+func usageOf(puts []record.Record) (usage store.Usage) {
+	sizes := map[record.Key]int64{}
+	for _, put := range puts {
+		usage.Bytes += put.Size() - sizes[put.Key]
+		sizes[put.Key] = put.Size()
+	}
+	usage.Records = int64(len(sizes))
+	return usage
 }

@@ -36,13 +36,15 @@ func (s *fileStore) checkpointIfLarge() {
 // of live rows in the page's unused middle, and those would outlast the rows. Every changed
 // page passes through the log, so this is where such copies are found and wiped.
 func (s *fileStore) checkpoint() error {
-	suspects, err := pagesWithRemnants(s.home.log())
+	suspects, err := pagesWithRemnants(s.home.log(), s.home.unwiped)
 	if err != nil {
 		return err
 	}
-	if len(suspects) > 0 {
-		if err := s.writer.write(func() error { return wipeRemnants(s.writer, suspects) }); err != nil {
-			return err
+	var wipeErr error
+	if s.home.unwiped = suspects; len(suspects) > 0 {
+		// If there is no room to wipe, emptying the log may make some for the next try.
+		if wipeErr = s.writer.write(func() error { return wipeRemnants(s.writer, suspects) }); wipeErr == nil {
+			s.home.unwiped = nil
 		}
 	}
 	var isBusy bool
@@ -52,19 +54,18 @@ func (s *fileStore) checkpoint() error {
 		return errLogInUse
 	}
 	s.checkpointAt = checkpointBytes
-	return nil
+	return wipeErr
 }
 
-// pagesWithRemnants lists the pages of which the log has some version that looks unwiped.
-func pagesWithRemnants(path string) ([]uint32, error) {
+// pagesWithRemnants adds to pages those of which the log has some version that looks unwiped.
+func pagesWithRemnants(path string, pages []uint32) ([]uint32, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return pages, nil
 	} else if err != nil {
 		return nil, err
 	}
 	defer file.Close() // safe: SQLite holds its locks on the other two files
-	var pages []uint32
 	log, frame := bufio.NewReaderSize(file, 64<<10), make([]byte, frameHeaderBytes+pageBytes)
 	for _, err = log.Discard(logHeaderBytes); err == nil; {
 		if _, err = io.ReadFull(log, frame); err == nil && !isZero(unusedMiddle(frame[frameHeaderBytes:])) {

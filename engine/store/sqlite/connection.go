@@ -141,10 +141,10 @@ func (c *connection) write(work func() error) error { return c.transact("BEGIN I
 func classify(err error) error {
 	if cause, ok := errors.AsType[*driver.Error](err); ok {
 		const primaryCode = 0xff
-		switch cause.Code() & primaryCode {
-		case codes.SQLITE_CORRUPT, codes.SQLITE_NOTADB:
+		switch primary := cause.Code() & primaryCode; {
+		case primary == codes.SQLITE_CORRUPT || primary == codes.SQLITE_NOTADB:
 			return fmt.Errorf("%w: %v", record.ErrDamaged, cause) //nolint:errorlint // so that it is classified once
-		case codes.SQLITE_FULL:
+		case primary == codes.SQLITE_FULL || cause.Code() == codes.SQLITE_IOERR_SHMSIZE:
 			return errDiskFull
 		}
 	}

@@ -132,8 +132,6 @@ func (d *Directory) Usage(_ context.Context, tenant string) (store.Usage, error)
 
 // Delete implements store.Backend.
 func (d *Directory) Delete(_ context.Context, tenant string) error {
-	d.janitor.Lock()
-	defer d.janitor.Unlock()
 	return d.home(tenant).erase()
 }
 

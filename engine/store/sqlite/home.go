@@ -29,6 +29,10 @@ type home struct {
 	records atomic.Int64
 	// tidyFailed belongs to the janitor, which reports a lasting failure once.
 	tidyFailed bool
+	// tidying is held by the janitor while it has the store open.
+	tidying sync.Mutex
+	// unwiped belongs to the writer: pages that a checkpoint has yet to wipe.
+	unwiped []uint32
 
 	mu    sync.Mutex
 	store *fileStore
@@ -189,6 +193,8 @@ func (h *home) currentUsage() (store.Usage, error) {
 
 // erase renames first, so that a crash leaves the store whole or gone.
 func (h *home) erase() error {
+	h.tidying.Lock()
+	defer h.tidying.Unlock()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.users > 0 {
@@ -200,7 +206,7 @@ func (h *home) erase() error {
 	} else if err != nil {
 		return err
 	}
-	h.usage = nil
+	h.usage, h.unwiped = nil, nil
 	h.setRecords(0)
 	h.isDue.Store(false)
 	h.isUntidy.Store(false)

@@ -52,6 +52,8 @@ func (d *Directory) reclaim(ctx context.Context) {
 func (d *Directory) tidyFor(h *home, slice time.Duration) (more bool) {
 	d.janitor.Lock()
 	defer d.janitor.Unlock()
+	h.tidying.Lock()
+	defer h.tidying.Unlock()
 	s, err := h.openIfDue(d.running)
 	if s != nil {
 		more = true

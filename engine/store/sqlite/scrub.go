@@ -78,7 +78,8 @@ func shrink(c *connection) (bool, error) {
 	if err := c.exec(fmt.Sprintf(`PRAGMA incremental_vacuum(%d)`, stepPages)); err != nil {
 		return false, err
 	}
-	return true, c.exec(`UPDATE store SET slack = max(0, slack - ?)`, min(free, stepPages)*pageBytes)
+	// Pages that a repack frees were struck off when it began.
+	return true, c.exec(`UPDATE store SET slack = max(0, slack - ?) WHERE repack_from = 0`, min(free, stepPages)*pageBytes)
 }
 
 // repack rewrites every row, once holes take up an eighth of the store. SQLite merges pages only
@@ -89,14 +90,17 @@ func repack(c *connection) (bool, error) {
 	if err := c.get([]any{&from, &slack, &held}, `SELECT repack_from, slack, bytes FROM store`); err != nil {
 		return false, err
 	}
-	if from == 0 && slack < max(held/8, stepBytes/4) {
-		return false, nil
+	if from == 0 {
+		if slack < max(held/8, stepBytes/4) {
+			return false, nil
+		}
+		return true, c.exec(`UPDATE store SET repack_from = 1, slack = 0`)
 	}
 	last, _, err := window(c, `SELECT number, size FROM records WHERE number >= ?`, from)
 	if err != nil {
 		return false, err
 	} else if last == 0 {
-		return true, c.exec(`UPDATE store SET repack_from = 0, slack = 0`)
+		return true, c.exec(`UPDATE store SET repack_from = 0`)
 	}
 	for _, table := range []string{"records", "vectors"} {
 		if err := c.exec(fmt.Sprintf(`

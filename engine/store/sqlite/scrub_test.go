@@ -157,3 +157,31 @@ func TestAReaderBehindDroppedDeletionsIsTold(t *testing.T) {
 		s.mustCommit(store.Batch{Puts: []record.Record{a}})
 	}
 }
+
+func TestHolesMadeDuringARepackAreClosedToo(t *testing.T) {
+	s := newSubject(t)
+	var fill store.Batch
+	var deletions [2]store.Batch
+	for i := range 3000 {
+		fill.Puts = append(fill.Puts, document(fmt.Sprint(i), "", 384))
+		if quarter := i % 4; quarter%2 == 0 {
+			deletions[quarter/2].Deletes = append(deletions[quarter/2].Deletes, fill.Puts[i].Key)
+		}
+	}
+	s.mustCommit(fill)
+	s.tidy()
+	before := len(s.files())
+	s.mustCommit(deletions[0])
+	for from := int64(0); from < 2700; {
+		worked, err := s.tidyStep()
+		must(t, errors.Join(err, s.writer.get([]any{&from}, `SELECT repack_from FROM store`)))
+		if !worked {
+			t.Fatal("there was no repack")
+		}
+	}
+	s.mustCommit(deletions[1])
+	s.tidy()
+	if after := len(s.files()); after > before*6/10 {
+		t.Errorf("the store went from %d bytes to %d", before, after)
+	}
+}
