@@ -42,9 +42,9 @@ type options struct {
 	apiKey, keysFile      string
 	noAuth, publicMetrics bool
 
-	maxTopK, maxBatch, maxTenants, rateBurst int
-	maxBodyBytes, memoryLimit                int64
-	quota                                    auth.Quota
+	maxTopK, maxBatch, maxTenants, maxConnections, rateBurst int
+	maxBodyBytes, memoryLimit                                int64
+	quota                                                    auth.Quota
 
 	bodySeconds, headerSeconds, idleSeconds, receiptSeconds int
 	delaySeconds, graceSeconds, queueMilliseconds           int
@@ -67,6 +67,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.maxBatch, "max-batch", wire.DefaultMaxBatch, "most documents in one batch")
 	flags.Int64Var(&o.maxBodyBytes, "max-body-bytes", wire.DefaultMaxBodyBytes, "largest request body")
 	flags.Int64Var(&o.memoryLimit, "memory-limit-bytes", 0, "memory that the server may use (default: its cgroup's limit, or the machine's memory)")
+	flags.IntVar(&o.maxConnections, "max-connections", 0, "open connections above which new ones wait (default: what memory allows)")
 	flags.IntVar(&o.maxTenants, "max-tenants", 64, "open tenants above which idle ones are closed")
 	flags.IntVar(&o.idleSeconds, "tenant-idle-seconds", 900, "close a tenant after this long with no request; 0 never does")
 	flags.Int64Var(&o.quota.Records, "max-documents-per-tenant", 0, "quota on records where the keys file gives none")
@@ -106,6 +107,8 @@ func (o *options) complete() (err error) {
 	switch {
 	case (o.tlsCert == "") != (o.tlsKey == ""):
 		return errors.New("--tls-cert and --tls-key go together")
+	case o.dataDir == "":
+		return errors.New("--data-dir must not be empty")
 	case o.queryIndex != "auto" && o.queryIndex != "exact":
 		return errors.New("--query-index must be auto or exact; there is no graph index")
 	case o.memoryLimit == 0:
@@ -137,6 +140,7 @@ func (o *options) checkRanges() error {
 		within("max-batch", o.maxBatch, 1, 4096),
 		within("max-body-bytes", o.maxBodyBytes, 1, 1<<40),
 		within("memory-limit-bytes", cmp.Or(o.memoryLimit, leastMemory), leastMemory, 1<<50),
+		within("max-connections", o.maxConnections, 0, 1000000),
 		within("max-tenants", o.maxTenants, 1, math.MaxInt32),
 		within("tenant-idle-seconds", o.idleSeconds, 0, year),
 		within("max-documents-per-tenant", o.quota.Records, 0, math.MaxInt64),

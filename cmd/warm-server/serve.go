@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,12 +44,11 @@ func serve(ctx context.Context, o options) (err error) {
 		ReadHeaderTimeout: seconds(o.headerSeconds),
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
-		ConnState:         api.CountConnection,
 		ErrorLog:          slog.NewLogLogger(o.log.Handler(), slog.LevelWarn),
 	}
 	// Serving starts before the lock is held, so that liveness probes pass during the wait.
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+	failed, limited := make(chan error, 1), api.Limit(server, listener)
+	go func() { failed <- server.Serve(limited) }()
 	announce := sync.OnceFunc(func() { fmt.Println("warm-server listening on", listener.Addr()) })
 
 	directory, err := awaitLock(ctx, o, func(reason string) {
@@ -81,11 +81,13 @@ func serve(ctx context.Context, o options) (err error) {
 }
 
 func apiConfig(o options) httpapi.Config {
+	memory := budget.Divide(o.memoryLimit)
+	memory.Connections = cmp.Or(o.maxConnections, memory.Connections)
 	return httpapi.Config{
 		Dimension: o.space.Dimension, Model: o.space.Model, Revision: o.space.Revision,
 		MaxTopK: o.maxTopK, MaxBatch: o.maxBatch, MaxBodyBytes: o.maxBodyBytes,
 		BodyTimeout: seconds(o.bodySeconds), QueueTimeout: time.Duration(o.queueMilliseconds) * time.Millisecond,
-		ReceiptTTL: seconds(o.receiptSeconds), Memory: budget.Divide(o.memoryLimit),
+		ReceiptTTL: seconds(o.receiptSeconds), Memory: memory,
 		Keys: auth.NewKeyring(o.apiKey), NoAuth: o.noAuth, PublicMetrics: o.publicMetrics,
 		Quota: o.quota, RateBurst: o.rateBurst, Log: o.log,
 	}

@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // File is the content of a keys file.
@@ -39,9 +41,30 @@ func Parse(content []byte) (File, error) {
 	content = bytes.TrimPrefix(content, []byte("\ufeff"))
 	// A misspelt "expires_at" or "disabled" must not leave a key valid.
 	if err := json.Unmarshal(content, &file, json.RejectUnknownMembers(true)); err != nil {
-		return File{}, fmt.Errorf(`not UTF-8 JSON of the form {"keys": [...]}: %w`, err)
+		return File{}, fmt.Errorf(`not UTF-8 JSON of the form {"keys": [...]}: %s`, describe(content, err))
 	}
 	return file, file.Validate()
+}
+
+var fieldNamePattern = regexp.MustCompile(`^[A-Za-z_ -]{1,24}$`)
+
+// describe stands in for the decoder's message, which quotes names, and one of those may be a token.
+func describe(content []byte, err error) string {
+	var offset int64
+	var pointer jsontext.Pointer
+	fault := "a value of the wrong type"
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		offset, pointer, fault = syntax.ByteOffset, syntax.JSONPointer, syntax.Err.Error()
+	} else if wrong, ok := errors.AsType[*json.SemanticError](err); ok {
+		offset, pointer = wrong.ByteOffset, wrong.JSONPointer
+	}
+	if errors.Is(err, json.ErrUnknownName) {
+		fault = "unknown field"
+	}
+	if name := pointer.LastToken(); fieldNamePattern.MatchString(name) {
+		fault += fmt.Sprintf(" at %q", name)
+	}
+	return fmt.Sprintf("line %d: %s", 1+bytes.Count(content[:min(offset, int64(len(content)))], []byte{'\n'}), fault)
 }
 
 // Validate checks every key and quota.

@@ -8,17 +8,27 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-func TestALargeLoanHoldsUpOnlyLargeOnes(t *testing.T) {
+func TestABorrowerHoldsUpOnlyItself(t *testing.T) {
 	pool := NewPool(1600, time.Millisecond)
-	bulk, second, search := pool.Loan(), pool.Loan(), pool.Loan()
-	if err := errors.Join(bulk.Set(t.Context(), 1e9), search.Set(t.Context(), 100)); err != nil {
-		t.Fatal(err)
+	stalled, other := pool.Borrower(), pool.Borrower()
+	expect := func(want, got error) {
+		t.Helper()
+		if !errors.Is(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
 	}
-	if err := second.Set(t.Context(), 101); !errors.Is(err, record.ErrBusy) {
-		t.Errorf("got %v, want ErrBusy", err)
+	bulk, othersBulk := stalled.Loan(), other.Loan()
+	expect(nil, bulk.Estimate(t.Context(), 1e9))
+	expect(record.ErrBusy, stalled.Loan().Set(t.Context(), 101))
+	for _, want := range []error{nil, nil, record.ErrBusy} {
+		expect(want, stalled.Loan().Set(t.Context(), 100))
 	}
+	expect(nil, other.Loan().Set(t.Context(), 100))
+	expect(nil, othersBulk.Estimate(t.Context(), 1e9))
+
+	expect(record.ErrBusy, othersBulk.Cover(t.Context(), othersBulk.Largest()))
+	expect(nil, bulk.Cover(t.Context(), bulk.Largest()))
+	expect(record.ErrBusy, othersBulk.Set(t.Context(), 101))
 	bulk.Release()
-	if err := second.Set(t.Context(), 101); err != nil {
-		t.Error(err)
-	}
+	expect(nil, othersBulk.Set(t.Context(), othersBulk.Largest()))
 }

@@ -74,9 +74,9 @@ func (c *call) forRecords() error {
 	if err := c.forTenantInHeader(); err != nil {
 		return err
 	}
-	reply := c.replies.Loan()
-	c.tenant, c.quota = c.registry.Tenant(c.tenantID, reply), c.quotaOf(c.tenantID)
 	c.throttle = c.throttles.enter(c.tenantID)
+	reply := c.throttle.replies.Loan()
+	c.tenant, c.quota = c.registry.Tenant(c.tenantID, reply), c.quotaOf(c.tenantID)
 	c.releases = append(c.releases, reply.Release, c.throttle.leave)
 	return c.checkRate()
 }

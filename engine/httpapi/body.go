@@ -118,7 +118,7 @@ func (c *call) openBody(expansion int64) error {
 	if size > c.MaxBodyBytes {
 		return bodyTooLarge(c.MaxBodyBytes)
 	}
-	c.body = body{source: c.Body, limit: c.MaxBodyBytes, loan: c.requests.Loan()}
+	c.body = body{source: c.Body, limit: c.MaxBodyBytes, loan: c.throttle.requests.Loan()}
 	c.releases = append(c.releases, c.body.loan.Release)
 	if c.Header.Get(wire.IdempotencyKeyHeader) != "" {
 		c.body.digest = sha256.New()
@@ -130,14 +130,14 @@ func (c *call) openBody(expansion int64) error {
 			return readProblem(err)
 		} else if len(head) <= tinyBody {
 			c.body.source, c.body.isExhausted = bytes.NewReader(head), true
-			return c.body.loan.Set(c.Context(), expansion*int64(len(head)))
+			return c.body.loan.Estimate(c.Context(), expansion*int64(len(head)))
 		}
 		c.body.source, size = io.MultiReader(bytes.NewReader(head), c.Body), c.MaxBodyBytes
 	}
 	if err := c.enterBodyLane(size); err != nil {
 		return err
 	}
-	if err := c.body.loan.Set(c.Context(), expansion*size); err != nil {
+	if err := c.body.loan.Estimate(c.Context(), expansion*size); err != nil {
 		return err
 	}
 	c.body.isStarted = true
@@ -164,7 +164,7 @@ func (c *call) isBodyArriving() bool {
 // The body's clock bounds the wait.
 func (c *call) discardBody() {
 	awaitsContinue := c.Header.Get("Expect") != "" && !c.body.isStarted
-	if c.response.Header().Get("Connection") == "close" && !awaitsContinue {
+	if c.isBodyArriving() && !awaitsContinue {
 		_ = http.NewResponseController(c.response).Flush()
 		_, _ = io.Copy(io.Discard, c.Body)
 	}

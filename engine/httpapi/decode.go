@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
@@ -34,11 +35,30 @@ var (
 			return nil
 		})
 	})
+
+	// Many languages write an empty list as null. Taken as absent, it would widen a delete.
+	writeHooks = json.JoinUnmarshalers(refuseNull[[]string]("document_ids"), refuseNull[bool]("dry_run"), boundedStrings)
 )
+
+func refuseNull[T any](field string) *json.Unmarshalers {
+	return json.UnmarshalFromFunc(func(decoder *jsontext.Decoder, _ *T) error {
+		if decoder.PeekKind() == 'n' && decoder.StackPointer().LastToken() == field {
+			return invalidJSON("%s must not be null; leave it out, or give it a value", field)
+		}
+		return errors.ErrUnsupported
+	})
+}
 
 // decode reads a body that holds no list of documents.
 func (c *call) decode(into any, unknownFields json.Options) error {
-	return c.decodeWith(into, requestExpansion, unknownFields, boundedStrings)
+	return c.decodeWith(into, requestExpansion, unknownFields, c.fieldHooks())
+}
+
+func (c *call) fieldHooks() *json.Unmarshalers {
+	if c.route.scope == auth.Write {
+		return writeHooks
+	}
+	return boundedStrings
 }
 
 // decodeDocuments checks each document as it arrives, so a bad batch stops at its first fault.
@@ -56,10 +76,10 @@ func (c *call) decodeDocuments(into any, unknownFields json.Options) error {
 				return tooLarge("this server's memory limit allows %d bytes of documents in a batch; send smaller ones", c.body.loan.Largest())
 			}
 			c.body.startItem()
-			return nil
+			return c.body.loan.Cover(c.Context(), held)
 		})
 	})
-	return c.decodeWith(into, documentExpansion, unknownFields, json.JoinUnmarshalers(documents, boundedStrings))
+	return c.decodeWith(into, documentExpansion, unknownFields, json.JoinUnmarshalers(documents, c.fieldHooks()))
 }
 
 func (c *call) checkDocument(document wire.Document, position int) error {
@@ -114,6 +134,8 @@ func decodeList[T any](decoder *jsontext.Decoder, list *[]T, check func(*T) erro
 func decodingProblem(err error) error {
 	if p, ok := errors.AsType[*wire.Problem](err); ok {
 		return p
+	} else if errors.Is(err, record.ErrBusy) {
+		return errors.Unwrap(err)
 	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return invalidJSON("the body is not valid JSON at byte %d, in %s: %v", syntax.ByteOffset, fieldName(syntax.JSONPointer), syntax.Err)

@@ -98,6 +98,7 @@ func TestAnUnchangedListingIsNotSentAgain(t *testing.T) {
 func TestWhatIsLeftOutSaysWhatToUse(t *testing.T) {
 	a := newAPI(t)
 	for route, advice := range map[string]string{
+		"GET /api/v1/memory/a/b":           "no memory API",
 		"POST /api/v1/memory/recall":       "/api/v1/query",
 		"POST /api/v1/documents/stream":    "/documents/batch",
 		"POST /api/v1/query/vector":        "base64",

@@ -88,6 +88,9 @@ func TestAmbiguousJSONIsRefused(t *testing.T) {
 	a.refuses(batch, `[{"id": "\ud800", "vector": [1, 0]}]`, 400, "invalid_json", "in 0/id: invalid surrogate pair")
 	a.refuses(remove, `{"filter": {"a": 1, "a": 2}}`, 400, "invalid_json", "duplicate")
 	a.refuses(patch, `{"all": true, "unset": [null]}`, 400, "invalid_json", "null")
+	a.refuses(remove, `{"filter": {"a": 1}, "document_ids": null}`, 400, "invalid_json", "document_ids must not be null")
+	a.refuses(change, `{"delete": {"filter": {"a": 1}, "document_ids": null}}`, 400, "invalid_json", "must not be null")
+	a.refuses(remove, `{"all": true, "dry_run": null}`, 400, "invalid_json", "dry_run must not be null")
 	a.refuses(count, `null`, 400, "invalid_json", "null")
 	a.refuses(list, `{"sort": {"key": "k", "order": ""}}`, 422, "invalid_request", `"asc" or "desc"`)
 	a.refuses(remove, `{"all": true} {}`, 400, "invalid_json", "after top-level value")
@@ -103,7 +106,7 @@ func TestAReplyTooLargeForMemoryIsPagedOrRefused(t *testing.T) {
 	for _, id := range []string{"a", "b", "c"} {
 		a.gives(batch, fmt.Sprintf(`[{"id": %q, "vector": [1, 0], "text": %q}]`, id, strings.Repeat("x", 60<<10)), `{"added":1}`)
 	}
-	a.gives(all, "", `{"documents":[{"id":"a","metadata":{}},{"id":"b","metadata":{}}],"next_cursor":"b","count":3}`)
+	a.gives(all, "", `{"documents":[{"id":"a","metadata":{}}],"next_cursor":"a","count":3}`)
 	a.refuses(query, `{"query_vector": [1, 0]}`, 413, "payload_too_large", "ask for fewer")
 }
 
@@ -119,6 +122,9 @@ func TestQuotasFollowTheKeysFile(t *testing.T) {
 	const one = `[{"id": "d", "vector": [1, 0]}]`
 	a := newFilledAPI(t, func(c *Config) { c.Quota.Records = 3 })
 	a.refuses(batch, one, 429, "quota_exceeded", "4 records; its limit is 3")
+	a.as(otherKey).refuses(batch, strings.Replace(one, "[", `[{"id":"a","vector":[1,0]},{"id":"b","vector":[1,0]},{"id":"c","vector":[1,0]},`, 1),
+		429, "quota_exceeded", "")
+	a.as("master").gives("GET /api/v1/admin/tenants", "", `{"tenants":["acme"],"open":1}`)
 	a.setQuota(auth.Quota{Records: 10, Bytes: 100})
 	a.refuses(batch, one, 429, "quota_exceeded", "bytes; its limit is 100")
 	if reply := a.send(batch, one); reply.Header().Get("Retry-After") != "60" {

@@ -1,8 +1,6 @@
 package httpapi
 
 import (
-	"net"
-	"net/http"
 	"runtime/debug"
 	"strconv"
 	"time"
@@ -17,11 +15,11 @@ import (
 
 // metrics are those of the whole server. Where WARM has the same one, the name is WARM's.
 type metrics struct {
-	registry              *prometheus.Registry
-	requests, errors      *prometheus.CounterVec
-	duration              *prometheus.HistogramVec
-	inFlight, connections prometheus.Gauge
-	ingested, replays     prometheus.Counter
+	registry          *prometheus.Registry
+	requests, errors  *prometheus.CounterVec
+	duration          *prometheus.HistogramVec
+	inFlight          prometheus.Gauge
+	ingested, replays prometheus.Counter
 	// refusals is by error code.
 	refusals map[string]prometheus.Counter
 }
@@ -38,6 +36,9 @@ func newMetrics(s *Server) *metrics {
 			return map[bool]float64{true: 1}[isSet()]
 		})
 	}
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "connections_open", Help: "Open connections."}, func() float64 {
+		return float64(len(s.connections.slots))
+	})
 	flag("ready", "Whether /readyz passes.", nil, func() bool { return s.notReady.Load() == nil })
 	if build, known := debug.ReadBuildInfo(); known {
 		flag("build_info", "The server's version.", prometheus.Labels{"version": build.Main.Version}, func() bool { return true })
@@ -57,10 +58,9 @@ func newMetrics(s *Server) *metrics {
 			Name: "http_request_duration_seconds", Help: "Time to answer a request.",
 			Buckets: []float64{.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10},
 		}, []string{"route"}),
-		inFlight:    add.NewGauge(prometheus.GaugeOpts{Name: "http_in_flight_requests", Help: "Requests under way."}),
-		connections: add.NewGauge(prometheus.GaugeOpts{Name: "connections_open", Help: "Open connections."}),
-		ingested:    counter("ingest_documents_total", "Documents added or replaced."),
-		replays:     counter("idempotent_replays_total", "Writes answered from a receipt."),
+		inFlight: add.NewGauge(prometheus.GaugeOpts{Name: "http_in_flight_requests", Help: "Requests under way."}),
+		ingested: counter("ingest_documents_total", "Documents added or replaced."),
+		replays:  counter("idempotent_replays_total", "Writes answered from a receipt."),
 		refusals: map[string]prometheus.Counter{
 			"unauthorized":   counter("auth_failures_total", "Requests with no valid key."),
 			"rate_limited":   counter("rate_limited_total", "Requests over their tenant's rate."),
@@ -78,16 +78,6 @@ func (m *metrics) observe(route, method string, o outcome, elapsed time.Duration
 	}
 	if refusals := m.refusals[o.code]; refusals != nil {
 		refusals.Inc()
-	}
-}
-
-// CountConnection is for http.Server's ConnState.
-func (s *Server) CountConnection(_ net.Conn, state http.ConnState) {
-	switch state {
-	case http.StateNew:
-		s.metrics.connections.Inc()
-	case http.StateClosed, http.StateHijacked:
-		s.metrics.connections.Dec()
 	}
 }
 

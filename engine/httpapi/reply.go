@@ -33,6 +33,9 @@ type outcome struct {
 func (c *call) send(reply any, err error) outcome {
 	// A client that stops reading must not keep the reply's memory.
 	_ = http.NewResponseController(c.response).SetWriteDeadline(time.Now().Add(2 * c.BodyTimeout))
+	if c.connections.isAwaited.Load() {
+		c.response.Header().Set("Connection", "close")
+	}
 	if err != nil {
 		return c.sendProblem(err)
 	}

@@ -32,6 +32,9 @@ const (
 
 var forRecords, forWriting, asAdminOfAll = (*call).forRecords, (*call).forWriting, (*call).asAdminOfAll
 
+// memoryAPI stands for every method and path below it.
+var memoryAPI = leftOut(post, "/api/v1/memory/{operation}", "there is no memory API; use /api/v1/documents and /api/v1/query")
+
 var routes = []route{
 	{get, "/healthz", public, nil, (*call).health},
 	{get, "/readyz", public, nil, (*call).readiness},
@@ -61,7 +64,7 @@ var routes = []route{
 	{get, "/api/v1/admin/tenants", auth.Admin, asAdminOfAll, (*call).listTenants},
 	{del, "/api/v1/admin/tenants/{tenant}", auth.Admin, (*call).forTenantInPath, (*call).deleteTenant},
 
-	leftOut(post, "/api/v1/memory/{operation}", "there is no memory API; use /api/v1/documents and /api/v1/query"),
+	memoryAPI,
 	leftOut(post, "/api/v1/documents/stream", "there is no streaming; send batches to POST /api/v1/documents/batch"),
 	leftOut(post, "/api/v1/query/vector", "use POST /api/v1/query, which takes query_vector as base64 float32"),
 	leftOut(get, "/api/v1/documents/{id}/chunks/{index}", "documents are stored whole; read them with POST /api/v1/documents/fetch"),
@@ -85,6 +88,9 @@ func leftOut(method, path, advice string) route {
 func findRoute(r *http.Request) (found *route, allowed []string) {
 	// EscapedPath alone would turn %2F back into a slash in a path that is not fully escaped.
 	path := cmp.Or(r.URL.RawPath, r.URL.EscapedPath())
+	if strings.HasPrefix(path, "/api/v1/memory/") {
+		return &memoryAPI, nil
+	}
 	segments := make([]string, 0, 8)
 	for escaped := range strings.SplitSeq(path, "/") {
 		segment, err := url.PathUnescape(escaped)
@@ -96,7 +102,7 @@ func findRoute(r *http.Request) (found *route, allowed []string) {
 	for i := range routes {
 		switch candidate := &routes[i]; {
 		case !candidate.match(segments, func(string, string) {}):
-		case candidate.method == r.Method:
+		case candidate.method == r.Method || (candidate.method == get && r.Method == http.MethodHead):
 			candidate.match(segments, r.SetPathValue)
 			return candidate, nil
 		default:

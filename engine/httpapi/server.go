@@ -48,19 +48,15 @@ type Server struct {
 	Config
 	tenants atomic.Pointer[tenant.Registry]
 	// notReady says why /readyz fails, and is nil while it passes.
-	notReady          atomic.Pointer[string]
-	requests, replies *budget.Pool
-	throttles         throttles
-	metrics           *metrics
+	notReady    atomic.Pointer[string]
+	throttles   *throttles
+	connections *connections
+	metrics     *metrics
 }
 
 // New returns a server.
 func New(config Config) *Server {
-	s := &Server{
-		Config:   config,
-		requests: budget.NewPool(config.Memory.Requests, config.QueueTimeout),
-		replies:  budget.NewPool(config.Memory.Replies, config.QueueTimeout),
-	}
+	s := &Server{Config: config, throttles: newThrottles(config.Memory, config.QueueTimeout), connections: newConnections(config.Memory.Connections)}
 	s.metrics = newMetrics(s)
 	s.SetNotReady("starting")
 	return s
@@ -169,7 +165,7 @@ func (c *call) report(o outcome, elapsed time.Duration) {
 	}
 	if o.cause != nil {
 		level, attributes = slog.LevelError, append(attributes, slog.Any("error", o.cause))
-	} else if c.route != nil && (c.route.scope == public || c.route.scope == auth.Metrics) && o.status != http.StatusUnauthorized {
+	} else if c.route != nil && (c.route.scope == public || c.route.scope == auth.Metrics) && (o.code == "" || o.code == "not_ready") {
 		level = slog.LevelDebug
 	}
 	c.Log.LogAttrs(c.Context(), level, "request", attributes...)

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
@@ -25,15 +26,25 @@ const bodyLane = 2 << 20
 
 // A throttle keeps one tenant from taking the server from the others.
 type throttle struct {
-	users         atomic.Int64
-	rate          atomic.Pointer[rate.Limiter]
-	reads, writes *semaphore.Weighted
+	users             atomic.Int64
+	rate              atomic.Pointer[rate.Limiter]
+	reads, writes     *semaphore.Weighted
+	requests, replies *budget.Borrower
 }
 
 type throttles struct {
+	requests, replies *budget.Pool
+
 	mu       sync.Mutex
 	byTenant map[string]*throttle
 	pruneAt  int
+}
+
+func newThrottles(memory budget.Plan, patience time.Duration) *throttles {
+	return &throttles{
+		requests: budget.NewPool(memory.Requests, patience), replies: budget.NewPool(memory.Replies, patience),
+		byTenant: map[string]*throttle{},
+	}
 }
 
 func (all *throttles) enter(tenant string) *throttle {
@@ -42,7 +53,10 @@ func (all *throttles) enter(tenant string) *throttle {
 	t := all.byTenant[tenant]
 	if t == nil {
 		all.prune()
-		t = &throttle{reads: semaphore.NewWeighted(bodyLane), writes: semaphore.NewWeighted(bodyLane)}
+		t = &throttle{
+			reads: semaphore.NewWeighted(bodyLane), writes: semaphore.NewWeighted(bodyLane),
+			requests: all.requests.Borrower(), replies: all.replies.Borrower(),
+		}
 		all.byTenant[tenant] = t
 	}
 	t.users.Add(1)
@@ -51,9 +65,6 @@ func (all *throttles) enter(tenant string) *throttle {
 
 // prune drops throttles that are as good as new, since a key for all tenants can name any number.
 func (all *throttles) prune() {
-	if all.byTenant == nil {
-		all.byTenant = map[string]*throttle{}
-	}
 	if len(all.byTenant) >= all.pruneAt {
 		maps.DeleteFunc(all.byTenant, func(_ string, t *throttle) bool {
 			limiter := t.rate.Load()
