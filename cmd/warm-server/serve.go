@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -23,8 +24,7 @@ const lockRetry = 200 * time.Millisecond
 
 func serve(ctx context.Context, o options) (err error) {
 	config := apiConfig(o)
-	// A lower GOMEMLIMIT stays in force.
-	debug.SetMemoryLimit(min(config.Memory.Heap, debug.SetMemoryLimit(-1)))
+	tuneCollector(config.Memory)
 	// Keys that are revoked during the drain must still stop working.
 	watching := context.WithoutCancel(ctx)
 	if o.keysFile != "" {
@@ -78,6 +78,15 @@ func serve(ctx context.Context, o options) (err error) {
 	_ = server.Close() // it ends the requests that are left, which the registry waits for
 	tenants.Close()
 	return errors.Join(err, directory.Close())
+}
+
+// tuneCollector leaves GOGC, and a lower GOMEMLIMIT, in force.
+func tuneCollector(plan budget.Plan) {
+	debug.SetMemoryLimit(min(plan.Heap, debug.SetMemoryLimit(-1)))
+	if os.Getenv("GOGC") == "" {
+		// Much of the heap is vectors, which cost nothing to mark, so collecting twice as often is cheap.
+		debug.SetGCPercent(50)
+	}
 }
 
 func apiConfig(o options) httpapi.Config {

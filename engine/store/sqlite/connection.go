@@ -16,14 +16,15 @@ import (
 )
 
 // The page caches are small because many stores are open at once, and the system caches the files too.
+// The driver's allocator makes each take twice its size.
 var (
-	reading = url.Values{"mode": {"ro"}, "_pragma": {"busy_timeout(10000)", "cache_size(-128)", "temp_store(MEMORY)"}}
+	reading = url.Values{"mode": {"ro"}, "_pragma": {"busy_timeout(10000)", "cache_size(-64)", "temp_store(MEMORY)"}}
 	// peeking takes no locks and makes no files. It is for a store that is closed and has no log.
 	peeking = url.Values{"mode": {"ro"}, "immutable": {"1"}}
 	writing = url.Values{"mode": {"rw"}, "_pragma": {
 		// There is one writer, so only a checkpoint waits, for readers. It can try again later.
 		"busy_timeout(250)",
-		"cache_size(-512)",
+		"cache_size(-256)",
 		// fullfsync is what makes a sync reach the disk on macOS.
 		"synchronous(FULL)", "fullfsync(1)",
 		// A pod has no writable directory for temporary files.

@@ -39,7 +39,8 @@ func (s *fileStore) tidyStep() (worked bool, err error) {
 		if err := s.checkpoint(); err != nil || worked {
 			return err
 		}
-		return s.home.markTidy()
+		// The writer may now be idle for long, and another store can use its cache.
+		return errors.Join(s.home.markTidy(), s.writer.exec(`PRAGMA shrink_memory`))
 	})
 	return worked, err
 }
