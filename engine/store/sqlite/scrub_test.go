@@ -22,8 +22,9 @@ type subject struct {
 	*handle
 }
 
-func newSubject(t *testing.T) subject {
-	d := newDirectory(t)
+func newSubject(t *testing.T) subject { return subjectIn(t, newDirectory(t)) }
+
+func subjectIn(t *testing.T, d *Directory) subject {
 	d.stop()
 	opened, err := d.home("a").open(t.Context(), storetest.Space, true)
 	must(t, err)

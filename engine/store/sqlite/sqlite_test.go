@@ -18,7 +18,11 @@ import (
 var must = enginetest.Must
 
 func newDirectory(t *testing.T) *Directory {
-	d, err := Lock(filepath.Join(t.TempDir(), "odd ?name#%41"), slog.Default())
+	return lockDirectory(t, filepath.Join(t.TempDir(), "odd ?name#%41"))
+}
+
+func lockDirectory(t *testing.T, path string) *Directory {
+	d, err := Lock(path, slog.Default())
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
 	return d

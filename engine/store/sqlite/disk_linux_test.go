@@ -1,0 +1,51 @@
+package sqlite
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/test/enginetest"
+)
+
+func TestErasingGoesOnWhenSomethingElseFillsTheDisk(t *testing.T) {
+	enginetest.InPrivateMounts(t, func() {
+		volume := t.TempDir()
+		enginetest.MountTmpfs(t, volume, "size=64m")
+		d := lockDirectory(t, filepath.Join(volume, "data"))
+		s := subjectIn(t, d)
+		var fill, deletion store.Batch
+		for i := range 2000 {
+			text := "kept"
+			if i%9 > 1 {
+				text, deletion.Deletes = "gone", append(deletion.Deletes, document(fmt.Sprint(i), "", 0).Key)
+			}
+			fill.Puts = append(fill.Puts, document(fmt.Sprint(i), strings.Repeat(text, 75), 2))
+		}
+		s.mustCommit(fill)
+		s.mustCommit(deletion)
+		must(t, s.checkpoint())
+		for range 8 {
+			_, err := s.tidyStep()
+			must(t, err)
+		}
+
+		if err := os.WriteFile(filepath.Join(volume, "other"), make([]byte, 64<<20), fileMode); !errors.Is(err, syscall.ENOSPC) {
+			t.Fatalf("the disk did not fill: %v", err)
+		}
+		for step := 0; step < 200 && s.home.isUntidy.Load(); step++ {
+			if _, err := s.tidyStep(); err != nil && !errors.Is(err, record.ErrDiskFull) {
+				t.Fatal(err)
+			}
+		}
+		if strings.Contains(string(s.files()), "gone") {
+			t.Error("deleted text is left")
+		}
+	})
+}
