@@ -178,11 +178,11 @@ func TestAKillLosesNoAcknowledgedWriteAndKeepsNoHalfOfOne(t *testing.T) {
 		}
 		killUnder(t, s, writers, func(progress <-chan struct{}) {
 			if first != "" {
-				eventually(t, func() error { return s.lacks(t, first) })
-			} else {
-				for range random.IntN(150) {
-					<-progress
-				}
+				pauseOnceErased(t, s, first)
+				return
+			}
+			for range random.IntN(150) {
+				<-progress
 			}
 			time.Sleep(time.Duration(random.IntN(5000)) * time.Microsecond)
 		})
@@ -197,6 +197,16 @@ func TestAKillLosesNoAcknowledgedWriteAndKeepsNoHalfOfOne(t *testing.T) {
 		tally["kills"]++
 	}
 	t.Logf("seed %d: %v", *seed, tally)
+}
+
+// pauseOnceErased lets the server run only between looks at its files. A look can take longer than the whole scrub.
+func pauseOnceErased(t *testing.T, s *server, text string) {
+	eventually(t, func() error {
+		must(t, syscall.Kill(s.PID(), syscall.SIGCONT))
+		time.Sleep(3 * time.Millisecond)
+		must(t, syscall.Kill(s.PID(), syscall.SIGSTOP))
+		return s.lacks(t, text)
+	})
 }
 
 // killUnder runs the writers, and kills the server when wait returns.
