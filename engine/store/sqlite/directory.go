@@ -31,8 +31,6 @@ import (
 // ErrLocked means that another process has the data directory.
 var ErrLocked = errors.New("another process holds the lock")
 
-var errStoreInUse = fmt.Errorf("%w: the store is being checked", record.ErrBusy)
-
 const (
 	directoryMode = 0o700
 	fileMode      = 0o600

@@ -29,7 +29,7 @@ type home struct {
 	records atomic.Int64
 	// tidyFailed belongs to the janitor, which reports a lasting failure once.
 	tidyFailed bool
-	// tidying is held by the janitor while it has the store open.
+	// tidying is held by the janitor while it has the store open, so that erasing can wait for it.
 	tidying sync.Mutex
 	// unwiped belongs to the writer: pages that a checkpoint has yet to wipe.
 	unwiped []uint32
@@ -198,7 +198,7 @@ func (h *home) erase() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.users > 0 {
-		return errStoreInUse
+		return errors.New("the store is open")
 	}
 	erased := h.path + erasedSuffix
 	if err := errors.Join(os.RemoveAll(erased), os.Rename(h.path, erased)); errors.Is(err, fs.ErrNotExist) {

@@ -83,7 +83,7 @@ func (d *Directory) Resume(space store.Space) {
 		}
 		for _, tenant := range tenants {
 			if h := d.home(tenant); h.isUntidy.Load() && !h.isSound.Load() {
-				if err := d.verify(tenant, space); err != nil && d.running.Err() == nil {
+				if err := d.verify(h, space); err != nil && d.running.Err() == nil {
 					d.log.Error("deleted records are not yet erased", "tenant", tenant, "error", err)
 				}
 			}
@@ -91,9 +91,13 @@ func (d *Directory) Resume(space store.Space) {
 	})
 }
 
-func (d *Directory) verify(tenant string, space store.Space) error {
-	s, err := d.Open(d.running, tenant, space, false)
-	if err != nil {
+func (d *Directory) verify(h *home, space store.Space) error {
+	h.tidying.Lock()
+	defer h.tidying.Unlock()
+	s, err := h.open(d.running, space, false)
+	if errors.Is(err, store.ErrNotExist) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	_, err = s.Snapshot(d.running, func(record.Record) error { return nil })
