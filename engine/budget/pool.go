@@ -108,13 +108,9 @@ func (l *Loan) Cover(ctx context.Context, bytes int64) error {
 }
 
 func (l *Loan) take(ctx context.Context, from *semaphore.Weighted, bytes int64) error {
-	if !from.TryAcquire(bytes) {
-		waiting, cancel := context.WithTimeout(ctx, l.borrower.pool.patience)
-		defer cancel()
-		if from.Acquire(waiting, bytes) != nil {
-			l.Release()
-			return errExhausted
-		}
+	if !Acquire(ctx, from, bytes, l.borrower.pool.patience) {
+		l.Release()
+		return errExhausted
 	}
 	l.held = append(l.held, holding{from, bytes})
 	return nil
@@ -126,4 +122,14 @@ func (l *Loan) Release() {
 		h.from.Release(h.bytes)
 	}
 	l.bytes, l.held = 0, l.held[:0]
+}
+
+// Acquire reports whether it got bytes from a semaphore, waiting no longer than patience.
+func Acquire(ctx context.Context, from *semaphore.Weighted, bytes int64, patience time.Duration) bool {
+	if from.TryAcquire(bytes) {
+		return true
+	}
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return from.Acquire(waiting, bytes) == nil
 }

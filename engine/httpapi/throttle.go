@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"math"
@@ -100,9 +99,7 @@ func (c *call) enterBodyLane(bytes int64) error {
 	if c.route.scope == auth.Write {
 		lane = c.throttle.writes
 	}
-	waiting, cancel := context.WithTimeout(c.Context(), c.QueueTimeout)
-	defer cancel()
-	if !lane.TryAcquire(weight) && lane.Acquire(waiting, weight) != nil {
+	if !budget.Acquire(c.Context(), lane, weight, c.QueueTimeout) {
 		return fmt.Errorf("%w: the tenant has other large requests under way; try again", record.ErrBusy)
 	}
 	c.releases = append(c.releases, func() { lane.Release(weight) })

@@ -2,7 +2,6 @@ package index_test
 
 import (
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -104,13 +103,6 @@ func crewMetadata(i int) string {
 		i, i%50, i%20, i%7, at)
 }
 
-func heapInUse() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestFootprintCoversTheHeap(t *testing.T) {
 	repeat := func(count int, format string, i int) string {
 		parts := make([]string, count)
@@ -130,13 +122,13 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 		"distinct elements": {40, 1, func(i int) string { return `{"a":[` + repeat(1000, `%d.%d1`, i) + `]}` }},
 		"just past a list":  {65 * 4, 1, func(i int) string { return `{"a":[` + repeat(200, `"%d.%d"`, i/65) + `]}` }},
 	} {
-		before, x, growth := heapInUse(), index.New(), int64(0)
+		before, x, growth := enginetest.HeapBytes(), index.New(), int64(0)
 		for i := range shape.count {
 			added := document(i, shape.dimension, shape.metadata(i))
 			growth += x.Growth([]record.Record{added})
 			enginetest.Must(t, x.Put(added))
 		}
-		if heap := heapInUse() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() != growth {
+		if heap := enginetest.HeapBytes() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() != growth {
 			t.Errorf("%s: the heap grew by %d, with footprint %d and growth %d", name, heap, x.Footprint(), growth)
 		}
 		for i := range shape.count {

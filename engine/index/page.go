@@ -7,6 +7,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/topk"
 )
 
 // Sort orders documents by a metadata key. Those with no ordered value under it come last
@@ -53,9 +54,9 @@ func (x *Index) List(listing Listing) (page []Entry, total int) {
 	if listing.Sort != nil {
 		p.field, p.descending = x.fields[listing.Sort.Key], listing.Sort.Descending
 	}
-	first := leaders[Entry]{keep: p.wanted, compare: func(a, b Entry) int { return p.compare(a.Position(), b.Position()) }}
-	p.visitCandidates(first.offer)
-	page = first.sorted()
+	first := topk.New(p.wanted, func(a, b Entry) int { return p.compare(a.Position(), b.Position()) })
+	p.visitCandidates(first.Offer)
+	page = first.Sorted()
 	return page[min(listing.Offset, len(page)):], total
 }
 

@@ -6,12 +6,13 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 // prose returns a source of texts in which a few words are common and most are rare.
@@ -142,14 +143,6 @@ func distinct(words, width int) func() string {
 	}
 }
 
-func heapBytes() int64 {
-	runtime.GC()
-	runtime.GC() // A sync.Pool lets go only at the second.
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestFootprintCoversTheHeap(t *testing.T) {
 	source, words := rand.New(rand.NewPCG(5, 6)), prose(7, 20_000)
 	sentence := func() string { return words(50) }
@@ -182,9 +175,9 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 			return x
 		}},
 	} {
-		before := heapBytes()
+		before := enginetest.HeapBytes()
 		x := c.build()
-		held, estimate := heapBytes()-before, x.Footprint()
+		held, estimate := enginetest.HeapBytes()-before, x.Footprint()
 		t.Logf("%s: %d bytes held, footprint %.2f times that", c.name, held, float64(estimate)/float64(held))
 		if estimate < held || estimate > 2*held {
 			t.Errorf("%s: footprint %d is not between %d and twice that", c.name, estimate, held)

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"crewmemory.dev/warm-operator/engine/topk"
 )
 
 // The parameters of BM25.
@@ -47,7 +49,13 @@ func (x *Index) Search(q Query, k int) []Hit {
 			x.addScores(scores, list)
 		}
 	}
-	return x.best(scores, k)
+	best := topk.New(k, byRank)
+	for slot, score := range scores {
+		if score != 0 {
+			best.Offer(Hit{ID: x.entries[slot].id, Score: score})
+		}
+	}
+	return best.Sorted()
 }
 
 func (x *Index) addScores(scores []float64, list *postingList) {
@@ -66,42 +74,6 @@ func (x *Index) addScores(scores []float64, list *postingList) {
 			damping := k1*(1-b) + float64(lengthCost*float64(e.length))
 			scores[slot] += idf * (k1 + 1) * float64(count) / (float64(count) + damping)
 		}
-	}
-}
-
-// best keeps a heap of k hits with the worst on top, since a common word matches far
-// more entries than are worth sorting.
-func (x *Index) best(scores []float64, k int) []Hit {
-	var hits []Hit
-	for slot, score := range scores {
-		if score == 0 {
-			continue
-		}
-		hit := Hit{ID: x.entries[slot].id, Score: score}
-		if len(hits) < k {
-			if hits = append(hits, hit); len(hits) == k {
-				for i := k / 2; i >= 0; i-- {
-					siftDown(hits, i)
-				}
-			}
-		} else if byRank(hit, hits[0]) < 0 {
-			hits[0] = hit
-			siftDown(hits, 0)
-		}
-	}
-	slices.SortFunc(hits, byRank)
-	return hits
-}
-
-func siftDown(heap []Hit, parent int) {
-	for child := 2*parent + 1; child < len(heap); parent, child = child, 2*child+1 {
-		if child+1 < len(heap) && byRank(heap[child+1], heap[child]) > 0 {
-			child++
-		}
-		if byRank(heap[child], heap[parent]) <= 0 {
-			return
-		}
-		heap[parent], heap[child] = heap[child], heap[parent]
 	}
 }
 

@@ -2,9 +2,14 @@ package tenant
 
 import "time"
 
-// evict frees memory for r. A tenant that has yet to serve its first request yields only to an
+func (g *Registry) evict(r *resident) {
+	g.evictions++
+	g.dismiss(r)
+}
+
+// makeRoom frees memory for r. A tenant that has yet to serve its first request yields only to an
 // older one like it. So the oldest always gets through, and two never close each other for ever.
-func (g *Registry) evict(r *resident, bytes int64) {
+func (g *Registry) makeRoom(r *resident, bytes int64) {
 	for _, other := range g.residents {
 		if other.isLeaving {
 			bytes -= other.charge()
@@ -18,8 +23,7 @@ func (g *Registry) evict(r *resident, bytes int64) {
 			return
 		}
 		bytes -= victim.charge()
-		g.evictions++
-		g.dismiss(victim)
+		g.evict(victim)
 	}
 }
 
@@ -42,8 +46,7 @@ func (g *Registry) closeSurplus() {
 		if idle == nil {
 			return
 		}
-		g.evictions++
-		g.dismiss(idle)
+		g.evict(idle)
 	}
 }
 
@@ -66,8 +69,7 @@ func (g *Registry) closeIdle() {
 		g.mu.Lock()
 		for _, r := range g.residents {
 			if r.users == 0 && !r.isLeaving && time.Since(r.lastUsed) >= g.config.IdleTimeout {
-				g.evictions++
-				g.dismiss(r)
+				g.evict(r)
 			}
 		}
 		g.mu.Unlock()

@@ -48,7 +48,7 @@ func (g *Registry) reserve(ctx context.Context, r *resident, p purpose, bytes in
 			g.mu.Unlock()
 			return nil
 		default:
-			g.evict(r, g.memoryUsed+bytes-budget)
+			g.makeRoom(r, g.memoryUsed+bytes-budget)
 		}
 		g.mu.Unlock()
 		if err == nil {

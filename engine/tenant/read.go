@@ -86,9 +86,12 @@ func (t Tenant) List(ctx context.Context, listing Listing, withVectors bool) (pa
 }
 
 // Count returns the number of selected documents.
-func (t Tenant) Count(ctx context.Context, selection Selection) (int, error) {
-	summary, err := t.Summarise(ctx, selection, nil, nil)
-	return summary.Count, err
+func (t Tenant) Count(ctx context.Context, selection Selection) (count int, err error) {
+	err = t.registry.use(ctx, t.id, func(r *resident) error {
+		_, _, err := r.view(ctx, func(x *index.Index) { count = x.Summarise(selection, nil, nil).Count })
+		return err
+	})
+	return count, err
 }
 
 // Summarise counts the selected documents and the values of valueKeys, and finds the least

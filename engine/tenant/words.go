@@ -12,7 +12,7 @@ import (
 )
 
 // words is a tenant's keyword index. It is built by the first keyword search and follows the
-// store only at later ones, so tenants that have none pay nothing, and writes never wait for it.
+// store only at later ones, so tenants that have none pay nothing, and only a write that needs its memory waits for it.
 type words struct {
 	mu      sync.Mutex
 	index   *keyword.Index
@@ -26,8 +26,11 @@ func (t Tenant) SearchWords(ctx context.Context, text string, k int) ([]Match, e
 	query := keyword.ParseQuery(text)
 	var hits []keyword.Hit
 	records, err := t.read(ctx, false, func(r *resident) (c choice, err error) {
-		if c.store, _, err = r.view(ctx, func(*index.Index) {}); c.store == nil || query.IsEmpty() {
+		if err := r.catchUp(ctx, false); err != nil {
 			return c, err
+		}
+		if c.store, _ = r.current(); c.store == nil || query.IsEmpty() {
+			return c, nil
 		}
 		if hits, c.version, err = r.searchWords(ctx, c.store, query, k); err != nil {
 			return c, err
@@ -115,11 +118,9 @@ func (r *resident) followWords(ctx context.Context, from store.Store) (err error
 		}
 		return grown(w.index.Footprint())
 	})
-	if err == nil {
-		r.settleWords()
-		return nil
+	if err != nil {
+		w.index = nil
 	}
-	w.index = nil
 	r.settleWords()
 	if errors.Is(err, store.ErrHistoryGone) {
 		return r.followWords(ctx, from)

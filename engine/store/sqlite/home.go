@@ -92,9 +92,9 @@ func (h *home) open(ctx context.Context, space store.Space, create bool) (*handl
 		if err := checkSpace(h.store.space, space); err != nil {
 			return nil, err
 		}
+		return h.share(ctx, &space)
 	}
-	_, err := os.Stat(h.file())
-	if h.store == nil && errors.Is(err, fs.ErrNotExist) {
+	if !h.directory.has(h.tenant) {
 		if !create {
 			return nil, store.ErrNotExist
 		}
@@ -102,7 +102,7 @@ func (h *home) open(ctx context.Context, space store.Space, create bool) (*handl
 			return nil, classify(err)
 		}
 	}
-	if h.store == nil && !h.isDue.Load() {
+	if !h.isDue.Load() {
 		h.isSound.Store(false) // the file may have changed since it was last open
 	}
 	return h.share(ctx, &space)

@@ -1,0 +1,12 @@
+package enginetest
+
+import "runtime"
+
+// HeapBytes is the size of this process's live heap.
+func HeapBytes() int64 {
+	runtime.GC()
+	runtime.GC() // A sync.Pool lets go only at the second.
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
