@@ -73,10 +73,9 @@ func appendCanonical(form []byte, source jsontext.Value) []byte {
 
 // canonicalNumber keeps every digit of an integer, and of a float that is too large for float64.
 func canonicalNumber(source string) string {
-	const floatMarks = ".eE"
 	if source == "-0" {
 		return "0"
-	} else if !strings.ContainsAny(source, floatMarks) {
+	} else if !isFloat(source) {
 		return source
 	}
 	float, err := strconv.ParseFloat(source, 64)
@@ -91,12 +90,18 @@ func canonicalNumber(source string) string {
 	case float == 0:
 		return "0.0"
 	}
-	shortest := string(jsontext.AppendFloat(nil, float, 64))
-	if !strings.ContainsAny(shortest, floatMarks) {
+	return canonicalFloat(float)
+}
+
+func canonicalFloat(finite float64) string {
+	shortest := string(jsontext.AppendFloat(nil, finite, 64))
+	if !isFloat(shortest) {
 		shortest += ".0"
 	}
 	return shortest
 }
+
+func isFloat(number string) bool { return strings.ContainsAny(number, ".eE") }
 
 // decimal reads a JSON number as 0.digits times ten to the exponent. Zero has no digits.
 func decimal(source string) (negative bool, digits string, exponent int64) {

@@ -8,7 +8,7 @@ package filter
 
 import "iter"
 
-// Filter is All, Any, Not, Exists, Equals or Range. Nil selects every record.
+// Filter is All, Any, Not, Exists, Equals, Is, Equivalent or Range. Nil selects every record.
 type Filter interface{ isFilter() }
 
 // All holds if each of its filters does.
@@ -29,18 +29,35 @@ type Equals struct {
 	Values []Value
 }
 
+// Is holds if Key has one of Values. It does not look into arrays.
+type Is struct {
+	Key    string
+	Values []Value
+}
+
+// Equivalent holds if Key has a value that differs from an operand only in how its numbers are
+// given: 1, 1.0 and true are alike, at any depth. It does not look into arrays.
+type Equivalent struct {
+	Key string
+	// form is what loosePieces makes of the operand.
+	form     string
+	from, to Value
+}
+
 // Range holds if Key has a value within all of its bounds. It does not look into arrays.
 type Range struct {
 	Key    string
 	bounds []bound
 }
 
-func (All) isFilter()    {}
-func (Any) isFilter()    {}
-func (Not) isFilter()    {}
-func (Exists) isFilter() {}
-func (Equals) isFilter() {}
-func (Range) isFilter()  {}
+func (All) isFilter()        {}
+func (Any) isFilter()        {}
+func (Not) isFilter()        {}
+func (Exists) isFilter()     {}
+func (Equals) isFilter()     {}
+func (Is) isFilter()         {}
+func (Equivalent) isFilter() {}
+func (Range) isFilter()      {}
 
 type bound struct {
 	value            Value

@@ -168,6 +168,8 @@ func matcher(key, operator string, operand jsontext.Value) (Filter, error) {
 		return Equals{key, []Value{valueOf(operand)}}, nil
 	case "$ne":
 		return Not{Equals{key, []Value{valueOf(operand)}}}, nil
+	case "$equiv":
+		return equivalence(key, valueOf(operand)), nil
 	case "$in":
 		values, err := scalars(operator, operand)
 		return Equals{key, values}, err
@@ -183,7 +185,7 @@ func matcher(key, operator string, operand jsontext.Value) (Filter, error) {
 		}
 		return nil, errors.New("$exists takes true or false")
 	}
-	return nil, fmt.Errorf("%.80q is not an operator; use $eq, $ne, $in, $nin, $gt, $gte, $lt, $lte or $exists", operator)
+	return nil, fmt.Errorf("%.80q is not an operator; use $eq, $ne, $equiv, $in, $nin, $gt, $gte, $lt, $lte or $exists", operator)
 }
 
 func scalars(operator string, list jsontext.Value) ([]Value, error) {

@@ -37,7 +37,8 @@ var (
 	})
 
 	// Many languages write an empty list as null. Taken as absent, it would widen a delete.
-	writeHooks = json.JoinUnmarshalers(refuseNull[[]string]("document_ids"), refuseNull[bool]("dry_run"), boundedStrings)
+	writeHooks = json.JoinUnmarshalers(
+		refuseNull[[]string]("document_ids"), refuseNull[[]string]("require_ids"), refuseNull[bool]("dry_run"), boundedStrings)
 )
 
 func refuseNull[T any](field string) *json.Unmarshalers {

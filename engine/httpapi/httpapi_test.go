@@ -233,8 +233,8 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	const info = `{"input_dim":2,"max_top_k":5,"embedding_model":"m","embedding_revision":"r","limits":{"batch":1000,"page":1000,` +
 		`"document_ids":1000,"id_bytes":256,"text_bytes":65536,"metadata_bytes":65536,"body_bytes":33554432,"item_bytes":4194304,` +
 		`"nesting":128,"filter_bytes":1048576,"filter_conditions":1024,"in_values":1024}`
-	a.gives("GET /api/v1/info", "", info+`}`)
-	a.as("master").gives("GET /api/v1/info", "", info+`,"keys_digest":"`+a.server.Keys.Digest()+`"}`)
+	a.gives("GET /api/v1/info", "", info+`,"tenant":"acme"}`)
+	a.as("master").gives("GET /api/v1/info", "", info+`,"tenant":"default","keys_digest":"`+a.server.Keys.Digest()+`"}`)
 }
 
 func TestOpenAPIDescribesEveryRoute(t *testing.T) {

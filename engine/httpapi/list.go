@@ -100,7 +100,7 @@ func (c *call) fetch() (any, error) {
 	} else if request.DocumentIDs == nil {
 		return nil, invalidJSON("document_ids is required")
 	}
-	if err := cmp.Or(checkIDs(request.DocumentIDs), checkShape(request.Shape)); err != nil {
+	if err := cmp.Or(checkIDs("document_ids", request.DocumentIDs), checkShape(request.Shape)); err != nil {
 		return nil, err
 	}
 	if request.Include == nil {

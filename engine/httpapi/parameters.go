@@ -14,7 +14,7 @@ func parseSelection(selection wire.Selection) (tenant.Selection, error) {
 	if err != nil {
 		return tenant.Selection{}, invalid("%v", err)
 	}
-	return tenant.Selection{Filter: parsed, IDs: selection.DocumentIDs}, checkIDs(selection.DocumentIDs)
+	return tenant.Selection{Filter: parsed, IDs: selection.DocumentIDs}, checkIDs("document_ids", selection.DocumentIDs)
 }
 
 // parseTarget makes sure that a write reaches every document only when it says so.
@@ -30,10 +30,10 @@ func parseTarget(target wire.Target) (tenant.Selection, error) {
 	return selection, err
 }
 
-func checkIDs(ids []string) error {
+func checkIDs(name string, ids []string) error {
 	for i, id := range ids {
 		if err := record.ValidateID(id); err != nil {
-			return invalid("document_ids[%d]: %v", i, err)
+			return invalid("%s[%d]: %v", name, i, err)
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
@@ -17,15 +18,27 @@ func (c *call) query() (any, error) {
 	k, kErr := bounded("top_k", query.TopK, defaultTopK, c.MaxTopK)
 	_, efErr := bounded("ef", query.EF, 1, maxEF)
 	selection, selectionErr := parseSelection(query.Selection)
-	if err := cmp.Or(checkQuery(query), kErr, efErr, selectionErr); err != nil {
+	after, afterErr := parsePlace(query.After)
+	if err := cmp.Or(checkQuery(query), kErr, efErr, selectionErr, afterErr); err != nil {
 		return nil, err
 	}
-	found, err := c.tenant.Search(c.Context(), query.QueryVector, k, selection)
+	found, err := c.tenant.Search(c.Context(), query.QueryVector, k, selection, after)
 	matches := make([]wire.Match, len(found))
 	for i, match := range found {
 		matches[i] = wire.Match{ID: match.ID, Text: match.Text, Metadata: match.Metadata, Score: match.Score}
 	}
 	return wire.Matches{Matches: matches}, err
+}
+
+func parsePlace(place *wire.Place) (*tenant.Hit, error) {
+	if place == nil {
+		return nil, nil
+	} else if place.Score == nil || place.ID == nil {
+		return nil, invalidJSON("after needs the score and the id of a match")
+	}
+	hit := &tenant.Hit{Cosine: float32(*place.Score)}
+	hit.ID = *place.ID
+	return hit, nil
 }
 
 func checkQuery(query wire.Query) error {

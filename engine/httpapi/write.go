@@ -18,7 +18,7 @@ func (c *call) putOne() (any, error) {
 	if err := c.checkDocument(document, 0); err != nil {
 		return nil, err
 	}
-	_, err := c.write(nil, document)
+	_, err := c.write(tenant.Change{}, document)
 	return wire.Added{Added: 1}, err
 }
 
@@ -29,13 +29,16 @@ func (c *call) putBatch() (any, error) {
 	} else if len(documents) == 0 {
 		return nil, invalid("the batch has no documents; it must have 1 to %d", c.MaxBatch)
 	}
-	_, err := c.write(nil, documents...)
+	_, err := c.write(tenant.Change{}, documents...)
 	return wire.Added{Added: len(documents)}, err
 }
 
 func (c *call) change() (any, error) {
 	var change wire.Change
 	if err := c.decodeDocuments(&change, strict); err != nil {
+		return nil, err
+	}
+	if err := checkIDs("require_ids", change.RequireIDs); err != nil {
 		return nil, err
 	}
 	var doomed *tenant.Selection
@@ -46,7 +49,7 @@ func (c *call) change() (any, error) {
 		}
 		doomed = &selection
 	}
-	result, err := c.write(doomed, change.Put...)
+	result, err := c.write(tenant.Change{Required: change.RequireIDs, Delete: doomed}, change.Put...)
 	return wire.Changed{Added: len(change.Put), Deleted: result.Deleted}, err
 }
 
@@ -55,7 +58,7 @@ func (c *call) deleteOne() (any, error) {
 	if err := record.ValidateID(id); err != nil {
 		return nil, err
 	}
-	result, err := c.write(&tenant.Selection{IDs: []string{id}})
+	result, err := c.write(tenant.Change{Delete: &tenant.Selection{IDs: []string{id}}})
 	if err == nil && result.Deleted == 0 {
 		return nil, problem(http.StatusNotFound, "not_found", "no such document")
 	}
@@ -75,7 +78,7 @@ func (c *call) deleteSelected() (any, error) {
 		count, err := c.tenant.Count(c.Context(), selection)
 		return wire.DeletedMany{Deleted: count, DryRun: true}, err
 	}
-	result, err := c.write(&selection)
+	result, err := c.write(tenant.Change{Delete: &selection})
 	return wire.DeletedMany{Deleted: result.Deleted}, err
 }
 
@@ -94,8 +97,9 @@ func (c *call) patch() (any, error) {
 	return wire.Patched{Patched: result.Patched}, err
 }
 
-func (c *call) write(doomed *tenant.Selection, documents ...wire.Document) (tenant.Result, error) {
-	change := tenant.Change{Delete: doomed, Puts: make([]record.Record, len(documents))}
+// write makes a change, with documents as its puts.
+func (c *call) write(change tenant.Change, documents ...wire.Document) (tenant.Result, error) {
+	change.Puts = make([]record.Record, len(documents))
 	for i, document := range documents {
 		change.Puts[i] = document.Record()
 	}

@@ -68,18 +68,22 @@ func (x *Index) narrow(within *roaring.Bitmap, condition filter.Filter) *roaring
 		}
 	case filter.Equals:
 		x.addEqual(matching, condition)
+	case filter.Is:
+		x.addIdentical(matching, condition)
+	case filter.Equivalent:
+		x.addPassing(matching, within, x.fields[condition.Key], condition)
 	case filter.Range:
-		x.addInRange(matching, within, condition)
+		x.addPassing(matching, within, x.fields[condition.Key], condition)
 	}
 	matching.And(within)
 	return matching
 }
 
-// narrowByAll leaves ranges until last, as they alone get cheaper with fewer rows.
+// narrowByAll leaves value tests until last, as they alone get cheaper with fewer rows.
 func (x *Index) narrowByAll(within *roaring.Bitmap, all filter.All) *roaring.Bitmap {
-	for _, ranges := range []bool{false, true} {
+	for _, tests := range []bool{false, true} {
 		for _, part := range all {
-			if _, isRange := part.(filter.Range); isRange == ranges {
+			if _, isTest := part.(valueTest); isTest == tests {
 				within = x.narrow(within, part)
 			}
 		}
@@ -103,12 +107,30 @@ func (x *Index) addEqual(matching *roaring.Bitmap, equals filter.Equals) {
 	}
 }
 
-func (x *Index) addInRange(matching, within *roaring.Bitmap, wanted filter.Range) {
-	switch f := x.fields[wanted.Key]; {
+func (x *Index) addIdentical(matching *roaring.Bitmap, is filter.Is) {
+	f := x.fields[is.Key]
+	if f == nil {
+		return
+	}
+	for _, value := range is.Values {
+		if t, found := f.values.Get(&term{value: value}); found {
+			t.addTo(matching)
+		}
+	}
+}
+
+// A valueTest is a condition whose values cannot be listed, and so cannot be looked up.
+type valueTest interface {
+	Holds(filter.Value) bool
+	Spans() iter.Seq2[filter.Value, filter.Value]
+}
+
+func (x *Index) addPassing(matching, within *roaring.Bitmap, f *field, wanted valueTest) {
+	switch {
 	case f == nil:
 	case isSparse(within, f.values.Len()):
 		for r := range x.rowsIn(within) {
-			if value, ordered := r.valueIn(f); ordered && wanted.Holds(value) {
+			if value, _ := r.valueIn(f); value != "" && wanted.Holds(value) {
 				matching.Add(r.slot)
 			}
 		}

@@ -33,7 +33,7 @@ func (f *field) tree(elements bool) *btree.BTreeG[*term] {
 	return f.values
 }
 
-// valueIn returns what the row has under a field, if that has an order.
+// valueIn returns what the row has under a field, which is empty for nothing, and whether that has an order.
 func (r *row) valueIn(f *field) (filter.Value, bool) {
 	for _, t := range r.terms {
 		if t.field == f && !t.isElement {

@@ -28,14 +28,15 @@ func (t Tenant) readIndexed(ctx context.Context, withVectors bool, pick func(*in
 	return t.read(ctx, withVectors, func(r *resident) (choice, error) { return r.choose(ctx, pick) })
 }
 
-// Search returns the k selected documents nearest to query, best first. k must be positive.
-func (t Tenant) Search(ctx context.Context, query []float32, k int, selection Selection) ([]Match, error) {
+// Search returns the k selected documents nearest to query, best first. Unless after is nil,
+// only those that rank after it count. k must be positive.
+func (t Tenant) Search(ctx context.Context, query []float32, k int, selection Selection, after *Hit) ([]Match, error) {
 	if err := record.ValidateVector(query, t.registry.config.Space.Dimension); err != nil {
 		return nil, fmt.Errorf("query: %w", err)
 	}
 	var hits []index.Hit
 	records, err := t.readIndexed(ctx, false, func(x *index.Index) (refs []index.Ref) {
-		hits = x.Search(query, k, selection)
+		hits = x.Search(query, k, selection, after)
 		for _, hit := range hits {
 			refs = append(refs, hit.Ref)
 		}

@@ -21,6 +21,8 @@ type (
 	Sort = index.Sort
 	// Position is a place in a listing.
 	Position = index.Position
+	// Hit is a place in the ranking of a search.
+	Hit = index.Hit
 	// Summary describes some documents.
 	Summary = index.Summary
 )

@@ -24,8 +24,10 @@ type Terms struct {
 
 // Change deletes the selected documents, if Delete is set, and then adds or replaces Puts.
 type Change struct {
-	Delete *Selection
-	Puts   []record.Record
+	// Required are the ids of documents that must exist just before, or the change is refused.
+	Required []string
+	Delete   *Selection
+	Puts     []record.Record
 }
 
 // Patch removes the keys Unset from the selected documents' metadata, and gives it the members of Set.
@@ -45,8 +47,11 @@ func (t Tenant) Write(ctx context.Context, change Change, terms Terms) (Result, 
 	}
 	selection := change.Delete
 	readsIndex := selection != nil && (selection.Filter != nil || selection.IDs == nil)
-	return t.write(ctx, terms, readsIndex, func(r *resident) (store.Batch, error) {
+	return t.write(ctx, terms, readsIndex || len(change.Required) > 0, func(r *resident) (store.Batch, error) {
 		batch := store.Batch{Puts: change.Puts}
+		if err := r.require(ctx, change.Required); err != nil {
+			return batch, err
+		}
 		if readsIndex {
 			chosen, err := r.chooseSelected(ctx, *selection)
 			batch.Deletes = keysOf(chosen.refs)
@@ -58,6 +63,21 @@ func (t Tenant) Write(ctx context.Context, change Change, terms Terms) (Result, 
 		}
 		return batch, nil
 	})
+}
+
+// require needs the writes lock alone, or a delete could come between it and the commit.
+func (r *resident) require(ctx context.Context, ids []string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	missing := -1
+	_, _, err := r.view(ctx, func(x *index.Index) {
+		missing = slices.IndexFunc(ids, func(id string) bool { _, found := x.Lookup(id); return !found })
+	})
+	if missing >= 0 {
+		return fmt.Errorf("%w: %q", record.ErrMissing, ids[missing])
+	}
+	return err
 }
 
 func (r *resident) chooseSelected(ctx context.Context, selection Selection) (choice, error) {

@@ -1,6 +1,9 @@
 package wire
 
 import (
+	"errors"
+	"strconv"
+
 	"github.com/go-json-experiment/json/jsontext"
 
 	"crewmemory.dev/warm-operator/engine/filter"
@@ -12,9 +15,29 @@ type Query struct {
 	QueryVector Vector  `json:"query_vector"`
 	TopK        *int    `json:"top_k,omitzero"`
 	Index       *string `json:"index,omitzero"`
+	After       *Place  `json:"after,omitzero"`
 	// EF tunes WARM's graph, and Text is for its local models.
 	EF   *int    `json:"ef,omitzero"`
 	Text *string `json:"query,omitzero"`
+}
+
+// Place is where a Match ranks. A Query that has one considers only what ranks after it.
+type Place struct {
+	Score *Score  `json:"score"`
+	ID    *string `json:"id"`
+}
+
+// Score is any JSON number, rounded once to the float32 that a Match has.
+type Score float32
+
+// UnmarshalJSON takes a number beyond float32 as infinite, which ranks as the number would.
+func (s *Score) UnmarshalJSON(data []byte) error {
+	if jsontext.Value(data).Kind() != '0' {
+		return errors.New("a score must be a number")
+	}
+	score, _ := strconv.ParseFloat(string(data), 32)
+	*s = Score(score)
+	return nil
 }
 
 // Match is one result of a Query. Score is the cosine.

@@ -56,6 +56,8 @@ type Info struct {
 	EmbeddingModel    string `json:"embedding_model"`
 	EmbeddingRevision string `json:"embedding_revision"`
 	Limits            Limits `json:"limits"`
+	// Tenant is the one that the request resolves to, whether or not it has a store.
+	Tenant string `json:"tenant"`
 	// KeysDigest is the hash of the loaded keys file. Only an admin of all tenants sees it.
 	KeysDigest string `json:"keys_digest,omitzero"`
 }

@@ -81,8 +81,10 @@ type DeletedMany struct {
 
 // Change asks for a delete and then some puts, as one atomic write.
 type Change struct {
-	Delete *Target    `json:"delete,omitzero"`
-	Put    []Document `json:"put,omitzero"`
+	// RequireIDs names documents that must exist just before the write, or it is refused.
+	RequireIDs []string   `json:"require_ids,omitzero"`
+	Delete     *Target    `json:"delete,omitzero"`
+	Put        []Document `json:"put,omitzero"`
 }
 
 // Changed is the reply to a Change.
