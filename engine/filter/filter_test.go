@@ -15,6 +15,21 @@ func TestAFilterWithNoConditionsIsNil(t *testing.T) {
 	}
 }
 
+func TestEquivalenceIsALookupWhereTheSpellingsAreFew(t *testing.T) {
+	for operand, want := range map[string]int{
+		`true`: 3, `-0.0`: 3, `2`: 2, `1e23`: 2, `0.5`: 1, `9007199254740993`: 1,
+		`null`: 1, `"1"`: 1, `"2026-03-01"`: 1, `[]`: 1, `{"1": ["true", null]}`: 1,
+	} {
+		parsed, err := filter.Parse([]byte(`{"k": {"$equiv": ` + operand + `}}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if is, _ := parsed.(filter.All)[0].(filter.Is); len(is.Values) != want {
+			t.Errorf("%s: got %q, want a lookup of %d values", operand, parsed, want)
+		}
+	}
+}
+
 func TestPatchKeepsPlacesAndSpellings(t *testing.T) {
 	got := filter.Patch([]byte(`{"z":1.50,"gone":1,"b":2,"both":0,"b":3}`), []byte(`{"new":null,"b":1e3,"both":1}`), []string{"gone", "both", "absent"})
 	if want := `{"z":1.50,"b":1e3,"both":1,"new":null}`; string(got) != want {

@@ -15,6 +15,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/record"
 )
 
 // FuzzParse checks that Parse takes exactly the grammar, that spelling and wrapping leave the
@@ -26,6 +28,7 @@ func FuzzParse(f *testing.F) {
 		`{"a":{"$in":[1,"x",null],"$nin":[],"$ne":{},"$exists":false}}`, `{"a":{"$gt":true}}`, `{"a":{"$exists":1}}`,
 		`{"$and":[{"$or":[{},{"a":1}]},{"$not":{"$and":[]}}]}`, `{"$not":null}`, `{"$or":{}}`, `{"a":{"$gt":1,"$lt":"b"}}`,
 		`{"a":{"$gte":-1e0,"$lt":9007199254740993}}`, `{"a":{"$gt":"2026-03","$lte":"2026-03-01 05:30+05:30"}}`,
+		`{"a":{"$equiv":[false],"$ne":1},"b":{"$equiv":{"$gt":null}},"c":{"$equiv":-1e999}}`,
 	} {
 		f.Add(source, `[-1,1.0,9007199254740992,"2026-03-01","2026-03-01T00:00:01Z","2026-04","",null,[0]]`)
 	}
@@ -78,7 +81,7 @@ func isTerm(v any) bool {
 		isPlain = isPlain && !strings.HasPrefix(operator, "$")
 		kind := reflect.ValueOf(operand).Kind()
 		switch operator {
-		case "$eq", "$ne":
+		case "$eq", "$ne", "$equiv":
 		case "$gt", "$gte", "$lt", "$lte":
 			ok = ok && kind == reflect.String // as is a json.Number
 		case "$exists":
@@ -202,6 +205,65 @@ func FuzzValue(f *testing.F) {
 			t.Errorf("%s = %s is %v, want %v", a, b, x == y, want)
 		}
 	})
+}
+
+// FuzzEquivalence checks $equiv, through the index, against a comparison of the decoded values.
+func FuzzEquivalence(f *testing.F) {
+	for _, alike := range []string{
+		`0 -0.0 1e-999 false null`, `1 1.0 true "1" [1] 1.5`, `1e23 99999999999999991611392 100000000000000000000000`,
+		`1e999 2e400 -1e999 -2e400 1.7976931348623157e308 1` + strings.Repeat("0", 400), `[1e999] [2e400] [-1e999]`,
+		`[1,"1"] [true,"1"] [1,"1.0"] [1] [10,"1"]`, `["\\",1] ["\\",1.0] ["\",1"] ["\",1.0"]`, `[null] null [null,0] [null,false]`,
+		`{"t":1,"f":[0]} {"f":[false],"t":1e0} {"t":1}`, `"2026-03-01" "2026-03-01T00:00"`,
+	} {
+		for a := range strings.FieldsSeq(alike) {
+			for b := range strings.FieldsSeq(alike) {
+				f.Add(a, b)
+			}
+		}
+	}
+	f.Fuzz(func(t *testing.T, stored, operand string) {
+		parsed, err := filter.Parse([]byte(`{"":{"$equiv":` + operand + `}}`))
+		if err != nil || !jsontext.Value(operand).IsValid() || !jsontext.Value(stored).IsValid() {
+			return
+		}
+		x := index.New()
+		if x.Put(record.Record{Key: record.Key{Kind: record.Document, ID: "a"}, Metadata: []byte(`{"":` + stored + `}`)}) != nil {
+			return // it is nested too deeply
+		}
+		if got, want := len(x.Selected(index.Selection{Filter: parsed})) == 1, areEquivalent(plainJSON(stored), plainJSON(operand)); got != want {
+			t.Errorf("%s is equivalent to %s: got %v, want %v", stored, operand, got, want)
+		}
+	})
+}
+
+func areEquivalent(a, b any) bool {
+	switch a := a.(type) {
+	case []any:
+		b, isArray := b.([]any)
+		return isArray && slices.EqualFunc(a, b, areEquivalent)
+	case map[string]any:
+		b, isObject := b.(map[string]any)
+		return isObject && maps.EqualFunc(a, b, areEquivalent)
+	}
+	if x, y := binaryValue(a), binaryValue(b); x != nil && y != nil {
+		return x.Cmp(y) == 0
+	}
+	return a == b
+}
+
+// binaryValue returns nil for what is neither a number nor a boolean.
+func binaryValue(v any) *big.Float {
+	switch v := v.(type) {
+	case bool:
+		return big.NewFloat(map[bool]float64{true: 1}[v])
+	case json.Number:
+		if integer, ok := new(big.Int).SetString(string(v), 10); ok {
+			return new(big.Float).SetInt(integer)
+		}
+		float, _ := v.Float64() // infinite if it is too large
+		return big.NewFloat(float)
+	}
+	return nil
 }
 
 // exactNumber returns nil for what is no number, or has an exponent that would take too long.

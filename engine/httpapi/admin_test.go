@@ -26,6 +26,16 @@ func TestTenantsAreListedAndDeletedByThoseWhoReachThem(t *testing.T) {
 	a.gives(count, `{}`, `{"count":0}`)
 }
 
+func TestInfoNamesTheTenantWithoutOpeningIt(t *testing.T) {
+	a := newAPI(t)
+	for want, caller := range map[string]api{"acme": a.as(writeKey), "other": a.as(otherKey), "default": a.as(metricsKey), "new": a.as("master", "new")} {
+		if got := caller.send("GET /api/v1/info", "").Body.String(); !strings.Contains(got, `"tenant":"`+want+`"`) {
+			t.Errorf("got %s, want tenant %s", got, want)
+		}
+	}
+	a.as("master").gives("GET /api/v1/admin/tenants", "", `{"tenants":[],"open":0}`)
+}
+
 func TestMetricsShowAKeyOnlyItsTenants(t *testing.T) {
 	a := newFilledAPI(t)
 	a.setQuota(auth.Quota{Records: 4})

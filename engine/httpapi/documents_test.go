@@ -65,6 +65,23 @@ func TestAChangeOrPatchIsAllOrNothing(t *testing.T) {
 	a.gives(fetch, `{"document_ids": ["a"]}`, `{"documents":[{"id":"a","metadata":{"n":1.50,"new":1e400},"text":"A","vector":[3,4]}],"missing":[]}`)
 }
 
+func TestAWriteCanRequireDocuments(t *testing.T) {
+	const move = `{"require_ids": ["a", "b"], "delete": {"document_ids": ["a"]}, "put": [{"id": "d", "vector": [1, 0]}]}`
+	a := newFilledAPI(t)
+	keyed := a.with("Idempotency-Key", "once")
+	keyed.refuses(change, `{"require_ids": ["a", "d"], "delete": {"all": true}, "put": [{"id": "d", "vector": [1, 0]}]}`, 409, "document_missing", `"d"`)
+	a.refuses(change, `{"require_ids": null}`, 400, "invalid_json", "require_ids must not be null")
+	a.refuses(change, `{"require_ids": ["a", ""]}`, 422, "invalid_request", "require_ids[1]")
+	a.refuses(change, `{"require_ids": [`+strings.Repeat(`"a",`, 1000)+`"a"]}`, 422, "invalid_request", "limit of 1000")
+	a.gives(change, `{"require_ids": []}`, `{"added":0,"deleted":0}`)
+	a.gives(count, `{}`, `{"count":3}`)
+	keyed.gives(change, move, `{"added":1,"deleted":1}`)
+	a.refuses(change, move, 409, "document_missing", `"a"`)
+	keyed.gives(change, move, `{"added":1,"deleted":1}`)
+	a.as(otherKey).with("Idempotency-Key", "once").refuses(change, move, 409, "document_missing", `"a"`)
+	a.as("master").refuses("DELETE /api/v1/admin/tenants/other", "", 404, "not_found", "no store")
+}
+
 func TestARetriedWriteTakesEffectOnce(t *testing.T) {
 	a := newFilledAPI(t)
 	keyed := a.with("Idempotency-Key", "once")

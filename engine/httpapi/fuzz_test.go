@@ -29,6 +29,8 @@ var fuzzSeeds = []struct{ path, body string }{
 	{"documents/batch", `[{"id":"c","vector":[1,0]},{"id":"hms:d","vector":[1]}]`},
 	{"documents/write", `{"delete":{"filter":{"n":{"$gte":1}}},"put":[{"id":"a","metadata":{"k":{}},"vector":[1,0]}]}`},
 	{"documents/write", `{"delete":{"all":true},"put":[{"id":"c","vector":"AADAfwAAAAA="}]}`},
+	{"documents/write", `{"require_ids":["a","b"],"delete":{"filter":{"n":{"$equiv":true}}},"put":[{"id":"b","vector":[1,0]}]}`},
+	{"documents/write", `{"require_ids":["a","absent"],"delete":{"all":true}}`},
 	{"documents/patch", `{"document_ids":["a","absent"],"set":{"n":1e0},"unset":["tags"]}`},
 	{"documents/delete", `{"filter":{"$or":[{"tags":"x"},{"$not":{"n":{"$exists":true}}}]},"dry_run":true}`},
 	{"documents/delete", `{"filter":{"$and":[]}}`},
@@ -37,6 +39,7 @@ var fuzzSeeds = []struct{ path, body string }{
 	{"documents/count", `{"filter":{"at":{"$lt":"2026-03-01T05:30+05:30","$nin":[null]}}}`},
 	{"documents/aggregate", `{"document_ids":["a","b"],"value_counts":["tags","n"],"min_max":["at","absent"]}`},
 	{"query", `{"query_vector":[1,0],"top_k":2,"filter":{"tags":{"$in":["x",1]}},"index":"exact","ef":8}`},
+	{"query", `{"query_vector":[1,0],"after":{"score":1,"id":""},"filter":{"tags":{"$equiv":["x",1.0]}}}`},
 	{"search", `{"query":"red 記憶","top_k":2,"include":["text","metadata"]}`},
 	{"index/maintain", `{ }`},
 }

@@ -130,6 +130,32 @@ func TestQueryFiltersBeforeRankingAndBreaksTiesByID(t *testing.T) {
 	a.gives(query, `{"query_vector": [1, 0], "document_ids": ["far"], "filter": {"n": 1}}`, `{"matches":[]}`)
 }
 
+func TestAQueryGoesOnAfterAPlace(t *testing.T) {
+	a := newAPI(t)
+	a.gives(batch, `[{"id": "c", "vector": [3, 4]}, {"id": "a", "vector": [3, 4]}, {"id": "d", "vector": [1, 0]}, {"id": "b", "vector": [0, 1]}]`, `{"added":4}`)
+	// As a float64, 0.6 is below the float32 that it stands for.
+	for after, want := range map[string]string{
+		`null`:                           `d 1`,
+		`{"score": 1e300, "id": "z"}`:    `d 1`,
+		`{"score": 1, "id": "d"}`:        `a 0.6`,
+		`{"score": 0.6, "id": ""}`:       `a 0.6`,
+		`{"score": 0.6, "id": "a"}`:      `c 0.6`,
+		`{"score": 0.6, "id": "bygone"}`: `c 0.6`,
+		`{"score": 0.6, "id": "c"}`:      `b 0`,
+		`{"score": -0.0, "id": "a"}`:     `b 0`,
+	} {
+		id, score, _ := strings.Cut(want, " ")
+		a.gives(query, `{"query_vector": [1, 0], "top_k": 1, "after": `+after+`}`, `{"matches":[{"id":"`+id+`","text":"","metadata":{},"score":`+score+`}]}`)
+	}
+	a.gives(query, `{"query_vector": [1, 0], "after": {"score": 0, "id": "b"}}`, `{"matches":[]}`)
+	for after, message := range map[string]string{
+		`{"score": 1}`: "needs the score and the id", `{"score": null, "id": "a"}`: "needs the score and the id",
+		`{"score": "1", "id": "a"}`: "after/score: a score must be a number", `"a"`: "after does not take a JSON string",
+	} {
+		a.refuses(query, `{"query_vector": [1, 0], "after": `+after+`}`, 400, "invalid_json", message)
+	}
+}
+
 func TestAnyIDCanBeDeletedByPath(t *testing.T) {
 	a := newAPI(t)
 	for _, id := range []string{"crew/a", "a//b/../c", "..", "a b#c?d%2Fe", "batch", "x/chunks/0", "記憶"} {

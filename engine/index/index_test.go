@@ -43,6 +43,7 @@ func TestFilters(t *testing.T) {
 		`{"tags": {"$in": ["z", 2]}}`: true, `{"tags": {"$in": []}}`: false, `{"tags": {"$eq": "a", "$in": ["z"]}}`: false,
 		`{"null": {"$exists": true}}`: true, `{"missing": {"$exists": false}}`: true, `{"int": {"$exists": false}}`: false,
 		`{"missing": {"$ne": 1, "$nin": [1]}}`: true, `{"tags": {"$ne": "a"}}`: false,
+		`{"int": {"$equiv": true, "$ne": true}}`: true, `{"$not": {"missing": {"$equiv": null}}}`: true, `{"tags": {"$equiv": "a"}}`: false,
 		`{"$or": []}`: false, `{"$or": [{"int": 2}, {"$not": {"int": 2}}]}`: true, `{"$not": {}}`: false,
 		`{"int": {"$gte": 1.0, "$lte": 1e0}}`: true, `{"float": {"$gt": 1}}`: false, `{"bool": {"$gte": 0}}`: false,
 		`{"huge": -10.0E998}`: true, `{"at": {"$gt": "2026-03-01T9:00:00"}}`: false,
@@ -54,6 +55,45 @@ func TestFilters(t *testing.T) {
 	} {
 		if got := len(x.Selected(where(t, source))) == 1; got != want {
 			t.Errorf("%s: got %v, want %v", source, got, want)
+		}
+	}
+}
+
+func TestEquivalence(t *testing.T) {
+	// Each value is equivalent to those in its own group, and to no other.
+	groups := []string{
+		`1 1.0 1e0 true`, `0 -0 -0.0 1e-999 false`, `-1 -1.0`, `10`, `0.1 0.10000000000000001`, `null`, `"1"`, `"true"`, `""`,
+		`1180591620717411303424 1.1805916207174113e+21`, `1180591620717411300000`,
+		`1e23 99999999999999991611392`, `100000000000000000000000`, `9007199254740992 9007199254740993.0`, `9007199254740993`,
+		`1e400 2e999`, `-1e400 -2e999`, `1` + strings.Repeat("0", 400), `1.7976931348623157e308`,
+		`"2026-03-01T00:00Z"`, `"2026-03-01T00:00+00:00"`, `[]`, `{}`, `[null]`, `["a"] ["\u0061"]`, `"a"`,
+		`[1] [1.0] [true]`, `[10]`, `[1,1]`, `[[1]]`, `[1,"1"] [true,"1"]`, `[1,"1.0"]`, `[0,1]`, `[1,0]`, `[1e400] [2e400]`,
+		`[1e23] [99999999999999991611392]`, `[100000000000000000000000]`,
+		`{"a":1} {"a":true}`, `[{"a":1}]`, `{"a":1,"b":[0,null]} {"b":[false,null],"a":1e0}`, `{"$eq":1}`,
+	}
+	x, ids := index.New(), make([][]string, len(groups))
+	enginetest.Must(t, x.Put(document(0, 1, `{}`)))
+	for i, group := range groups {
+		for value := range strings.FieldsSeq(group) {
+			added := document(x.Len(), 1, `{"k":`+value+`}`)
+			enginetest.Must(t, x.Put(added))
+			ids[i] = append(ids[i], added.ID)
+		}
+	}
+	for i, group := range groups {
+		for operand := range strings.FieldsSeq(group) {
+			// With few ids, the index visits their rows and not the key's values.
+			for _, few := range [][]string{nil, append([]string{document(0, 0, "").ID, ids[(i+1)%len(ids)][0]}, ids[i]...)} {
+				selection := where(t, `{"k": {"$equiv": `+operand+`}}`)
+				selection.IDs = few
+				var got []string
+				for _, ref := range x.Selected(selection) {
+					got = append(got, ref.ID)
+				}
+				if slices.Sort(got); !slices.Equal(got, ids[i]) {
+					t.Errorf("%s among %q: got %q, want %q", operand, few, got, ids[i])
+				}
+			}
 		}
 	}
 }
@@ -148,12 +188,14 @@ func BenchmarkMetadata(b *testing.B) {
 			enginetest.Must(b, x.Put(document(i, 1, crewMetadata(i))))
 		}
 		crew, one := where(b, `{"_warm_collection": "", "crew_s_crew": true}`), where(b, fmt.Sprintf(`{"_warm_collection": "", "_warm_id": "%036d"}`, 7))
+		present := where(b, `{"_warm_collection": "", "_warm_id": {"$exists": true}, "absent": {"$exists": false}}`)
 		newest := index.Listing{Selection: crew, Sort: &index.Sort{Key: "crew_created_at", Descending: true}, Limit: 200}
 		for _, call := range []struct {
 			name string
 			run  func()
 		}{
 			{"filter by id", func() { x.Selected(one) }},
+			{"count where keys exist", func() { x.Summarise(present, nil, nil) }},
 			{"count", func() { x.Summarise(crew, nil, nil) }},
 			{"scopes and categories", func() { x.Summarise(crew, []string{"crew_scope", "crew_categories"}, []string{"crew_created_at"}) }},
 			{"newest 200", func() { x.List(newest) }},

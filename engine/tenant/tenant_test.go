@@ -2,6 +2,7 @@ package tenant_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -170,5 +171,26 @@ func TestConcurrentPatchesLoseNoKey(t *testing.T) {
 	must(t, err)
 	if fields, _ := filter.ParseFields(found[0].Metadata); len(fields) != 21 {
 		t.Errorf("got %s", found[0].Metadata)
+	}
+}
+
+func TestAWriteThatRequiresADocumentNeverRevivesIt(t *testing.T) {
+	s, a := newServer(t, newBackend(t), tenant.Config{}), document("a", 0, make([]float32, dimension))
+	replacement := tenant.Change{Required: []string{"a"}, Puts: []record.Record{a}}
+	for round := range 50 {
+		must(t, s.put("acme", a))
+		var group sync.WaitGroup
+		for range 3 {
+			group.Go(func() {
+				if _, err := s.tenant("acme").Write(t.Context(), replacement, tenant.Terms{}); err != nil && !errors.Is(err, record.ErrMissing) {
+					t.Error(err)
+				}
+			})
+		}
+		s.delete("acme", tenant.Selection{IDs: []string{"a"}})
+		group.Wait()
+		if count, err := s.count("acme"); count != 0 || err != nil {
+			t.Fatalf("round %d leaves %d documents: %v", round, count, err)
+		}
 	}
 }

@@ -20,7 +20,7 @@ CONFIG = {
     "checks": {
         "not_a_server_error": {"expected-statuses": ["2xx", "3xx", "4xx", "501"]},
         "negative_data_rejection": {"expected-statuses": ["400", "404", "422", "501"]},
-        "positive_data_acceptance": {"expected-statuses": ["200", "304", "404", "422", "501"]},
+        "positive_data_acceptance": {"expected-statuses": ["200", "304", "404", "409", "422", "501"]},
     },
 }
 # The only grounds for refusing a valid request: rules that the document can give in prose alone.
@@ -203,3 +203,6 @@ def test_generated_requests_get_the_described_replies(client, statuses, case):
     statuses.add(response.status_code)
     if response.status_code == 422 and case.meta.generation.mode.is_positive:
         assert BEYOND_SCHEMAS.search(response.json()["detail"])
+    if response.status_code == 409:
+        assert response.json()["code"] == "document_missing"
+        assert case.body["require_ids"]

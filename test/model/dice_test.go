@@ -55,8 +55,9 @@ var (
 		`""`, `"a"`, `"a\u0000"`, `"ab"`, `"B"`, `"1"`, `"true"`, `"[1]"`, `"<é>"`, `"～"`, `"😀"`, `"2026"`, `"2026-03"`,
 		`"2026-02-30"`, `"2026-03-01T"`, `"2026-03-01T25:00"`, `"2026-03-01Z"`, `"2026-03-01T1:02:03"`, `"2026-03-01  10:00:00"`,
 	}
-	containers = strings.Fields(`[] {} [1] [1.0] [[1]] [1,1,1e0] [1,"a"] ["a",1] [null,[]] {"x":1,"y":[2.0]} {"y":[2e0],"x":1} {"x":1} [{"x":1}]`)
-	words      = strings.Fields("red green blue cyan pink gold")
+	containers = strings.Fields(`[] {} [1] [1.0] [[1]] [1,1,1e0] [1,"a"] ["a",1] [null,[]] {"x":1,"y":[2.0]} {"y":[2e0],"x":1} {"x":1} [{"x":1}]
+		[true] [null] [[1e0]] [true,"a"] [1,"1"] [1,"1.0"] {"x":true,"y":[2]} {"x":1.5} [0,1e23] [false,99999999999999991611392] [-0.0,100000000000000000000000]`)
+	words = strings.Fields("red green blue cyan pink gold")
 )
 
 // The few values of "shared" and "tags" have many rows each, and those of "unique" one or two.
@@ -160,8 +161,8 @@ func (d dice) term(key string) any {
 	}
 	term := object{}
 	for range pick(d, 1, 1, 2) {
-		switch operator := pick(d, "$eq", "$ne", "$in", "$nin", "$exists", "$gt", "$gte", "$lt", "$lte"); operator {
-		case "$eq", "$ne":
+		switch operator := pick(d, "$eq", "$ne", "$equiv", "$equiv", "$in", "$nin", "$exists", "$gt", "$gte", "$lt", "$lte"); operator {
+		case "$eq", "$ne", "$equiv":
 			term[operator] = d.operand(key, "")
 		case "$in", "$nin":
 			term[operator] = upTo(d, 4, func() raw { return d.operand(key, "[{") })

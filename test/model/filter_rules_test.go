@@ -66,6 +66,8 @@ func (m member) passes(operator string, operand any) bool {
 		return m.equals(operand) == (operator == "$eq")
 	case "$in", "$nin":
 		return slices.ContainsFunc(operand.([]any), m.equals) == (operator == "$in")
+	case "$equiv":
+		return m.exists() && equivalent(m.value, operand)
 	case "$exists":
 		return m.exists() == operand
 	}

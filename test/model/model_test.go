@@ -54,8 +54,8 @@ func TestEngineAgreesWithModel(t *testing.T) {
 			"aggregate": {step.aggregate},
 			"count":     {step.count, step.count, step.dryRun},
 			"list":      {step.list, step.list, step.order},
-			"look":      {step.query, step.query, step.search, step.fetch},
-			"write":     {step.put, step.batch, step.change, step.patch, step.deleteSelected, step.deleteByPath, step.retry},
+			"look":      {step.query, step.query, step.search, step.fetch, step.info},
+			"write":     {step.put, step.batch, step.change, step.replace, step.patch, step.deleteSelected, step.deleteByPath, step.retry},
 			"upkeep":    {step.retry, step.tidy, step.reopen, step.setQuota, step.thin, step.deleteTenant, step.load, step.retry, step.setQuota},
 		} {
 			actions[name] = func(t *rapid.T) {

@@ -18,17 +18,36 @@ func (a match) compare(b match) int {
 	return cmp.Or(cmp.Compare(b.Score, a.Score), cmp.Compare(a.ID, b.ID))
 }
 
+type query struct {
+	selection
+	Vector []float64 `json:"query_vector"`
+	TopK   int       `json:"top_k"`
+	After  object    `json:"after,omitzero"`
+}
+
+// query reads a few pages. Some begin after a document that their selection leaves out.
 func (s step) query() {
-	type request struct {
-		selection
-		Vector []float64 `json:"query_vector"`
-		TopK   int       `json:"top_k"`
-	}
-	r := roll(s, func(d dice) request { return request{d.selection(), d.vector(), pick(d, 1, 3, 10, 40)} })
+	r := roll(s, func(d dice) query {
+		return query{selection: d.selection(), Vector: d.vector(), TopK: pick(d, 1, 3, 10, 40)}
+	})
 	r.IDs = distinct(r.IDs) // a query takes neither repeats nor an empty list
+	rest := r.of(s.documents)
+	for range 1 + s.below(3) {
+		var page []match
+		if page, rest = s.checkMatches(r, rest); len(page) == 0 {
+			return
+		}
+		last := page[len(page)-1]
+		if r.After = (object{"score": last.Score, "id": last.ID}); len(r.IDs) > 1 {
+			r.IDs = slices.DeleteFunc(r.IDs, func(id string) bool { return id == last.ID })
+		}
+	}
+}
+
+// checkMatches expects the best of rest, and returns them and the others.
+func (s step) checkMatches(r query, rest []document) ([]match, []document) {
 	var got struct{ Matches []match }
 	s.ask("POST query", r, &got)
-	rest := r.of(s.documents)
 	s.agree("number of matches", len(got.Matches), min(r.TopK, len(rest)))
 	s.agree("matches are in order", slices.IsSortedFunc(got.Matches, match.compare), true)
 	for _, m := range got.Matches {
@@ -47,4 +66,5 @@ func (s step) query() {
 		}
 		rest = slices.Delete(rest, i, i+1)
 	}
+	return got.Matches, rest
 }

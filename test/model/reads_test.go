@@ -31,6 +31,12 @@ func (s step) count() {
 	}
 }
 
+func (s step) info() {
+	var got struct{ Tenant string }
+	s.ask("GET info", nil, &got)
+	s.agree("tenant", got.Tenant, s.name)
+}
+
 func (s step) dryRun() {
 	t, want := roll(s, dice.target), invalid
 	if t.isValid() {

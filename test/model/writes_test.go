@@ -34,6 +34,7 @@ var (
 	invalid   = outcome{Status: http.StatusUnprocessableEntity, Body: "invalid_request"}
 	keyReused = outcome{Status: http.StatusUnprocessableEntity, Body: "idempotency_key_reused"}
 	overQuota = outcome{Status: http.StatusTooManyRequests, Body: "quota_exceeded"}
+	missing   = outcome{Status: http.StatusConflict, Body: "document_missing"}
 	notFound  = outcome{Status: http.StatusNotFound, Body: "not_found"}
 )
 
@@ -49,6 +50,8 @@ func (m *tenantModel) expect(w write) outcome {
 	case isKnown:
 		earlier.outcome.Replayed = true
 		return earlier.outcome
+	case result == missing:
+		return missing
 	case m.quota > 0 && len(after) > max(m.quota, len(m.documents)):
 		return overQuota
 	}
@@ -168,6 +171,20 @@ func (s step) change() {
 	s.writeTo(t, "POST documents/write", object{"put": puts, "delete": t}, func(before, selected []document) ([]document, object) {
 		return changed(before, selected, puts), object{"added": len(puts), "deleted": len(selected)}
 	})
+}
+
+// replace puts documents on the condition that some exist. It may delete those, so that a retry finds them gone.
+func (s step) replace() {
+	required, puts := roll(s, func(d dice) []string { return upTo(d, 2, d.id) }), roll(s, dice.documents)
+	doomed := selection{IDs: required[:s.below(len(required)+1)]}
+	body := encode(object{"require_ids": required, "delete": doomed, "put": puts})
+	s.write(write{route: "POST documents/write", body: body, apply: func(before []document) ([]document, outcome) {
+		if !every(required, func(id string) bool { _, found := find(before, id); return found }) {
+			return before, missing
+		}
+		deleted := doomed.of(before)
+		return changed(before, deleted, puts), success(object{"added": len(puts), "deleted": len(deleted)})
+	}})
 }
 
 func (s step) patch() {
