@@ -1,15 +1,12 @@
-import hashlib
 import json
 import os
-import secrets
 import subprocess
 import tempfile
-import uuid
-from dataclasses import replace
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-import trustme
 
 # Before CrewAI is imported, so that it calls no one and keeps its files out of the home directory.
 _crewai_files = tempfile.TemporaryDirectory()
@@ -27,41 +24,15 @@ for _name in [name for name in os.environ if name.startswith(("WARM_", "OPENAI_"
 _hypothesis_files = tempfile.TemporaryDirectory()
 os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = _hypothesis_files.name
 
-from warm_crewai import WarmConfig, WarmMemoryStorage  # noqa: E402
+from crewai.knowledge.storage.factory import set_knowledge_storage_factory  # noqa: E402
+from crewai.memory.storage.factory import set_memory_storage_factory  # noqa: E402
+
+import offline  # noqa: E402
+from servers import Server  # noqa: E402
+from warm_crewai import WarmMemoryStorage  # noqa: E402
+from warm_crewai._current import serve_by_default  # noqa: E402
 
 REPOSITORY = Path(__file__).parents[2]
-
-
-class Server:
-    """A real warm-server, with TLS and a keys file as the operator sets it up."""
-
-    def __init__(self, binary, directory, dimension, flags, scopes):
-        authority = trustme.CA()
-        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(directory / "tls.pem")
-        token = f"warm_test.{secrets.token_hex(32)}"
-        digest = hashlib.sha256(token.encode()).hexdigest()
-        key = {"id": "test", "hash": f"sha256:{digest}", "tenants": ["*"], "scopes": scopes}
-        (directory / "keys.json").write_text(json.dumps({"keys": [key]}))
-        self.directory = directory
-        self.command = [binary, f"--input-dim={dimension}", "--keys-file=keys.json"]
-        self.command += ["--tls-cert=tls.pem", "--tls-key=tls.pem", *flags]
-        self.address = "127.0.0.1:0"
-        self.start()
-        ca_cert = authority.cert_pem.bytes().decode()
-        self.config = WarmConfig(url=f"https://{self.address}", api_key=token, ca_cert=ca_cert)
-
-    def start(self):
-        command = [*self.command, f"--bind={self.address}"]
-        self.process = subprocess.Popen(command, cwd=self.directory, stdout=subprocess.PIPE, text=True)
-        self.address = self.process.stdout.readline().split()[-1]
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-        self.process.stdout.close()
-
-    def new_tenant(self):
-        return replace(self.config, tenant_id=uuid.uuid4().hex)
 
 
 @pytest.fixture(scope="session")
@@ -90,3 +61,41 @@ def storage(plane):
     storage = WarmMemoryStorage(plane.new_tenant())
     yield storage
     storage.close()
+
+
+@pytest.fixture(scope="session")
+def server(start_server):
+    """A server that fits the example's embedder."""
+    return start_server(offline.DIMENSION)
+
+
+@pytest.fixture(autouse=True)
+def uninstall():
+    yield
+    serve_by_default(None)
+    set_memory_storage_factory(None)
+    set_knowledge_storage_factory(None)
+
+
+@pytest.fixture
+def embedding_requests(monkeypatch):
+    """Answers as OpenAI's embeddings API does, on loopback, and yields the requests it got."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            requests.append(request)
+            vector = [1.0] * request.get("dimensions", 3072)
+            data = [{"index": i, "embedding": vector} for i in range(len(request["input"]))]
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"data": data}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as api:
+        monkeypatch.setenv("OPENAI_API_KEY", "unused")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{api.server_port}")
+        threading.Thread(target=api.serve_forever).start()
+        yield requests
+        api.shutdown()

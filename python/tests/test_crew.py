@@ -1,56 +1,16 @@
-import json
 import os
 import subprocess
 import sys
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 from crewai import Agent, Crew, Flow, Memory, Task
-from crewai.memory.storage.factory import set_memory_storage_factory
 
 import offline
 from warm_crewai import WarmError, WarmMemoryStorage, install
 
 FACT = "Deploys go out on Friday."
-
-
-@pytest.fixture(scope="module")
-def server(start_server):
-    return start_server(offline.DIMENSION)
-
-
-@pytest.fixture(autouse=True)
-def uninstall(monkeypatch):
-    monkeypatch.setattr(Memory, "__init__", Memory.__init__)
-    yield
-    set_memory_storage_factory(None)
-
-
-@pytest.fixture
-def embedding_requests(monkeypatch):
-    """Answers as OpenAI's embeddings API does, on loopback, and yields the requests it got."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            requests.append(request)
-            vector = [1.0] * request.get("dimensions", 3072)
-            data = [{"index": i, "embedding": vector} for i in range(len(request["input"]))]
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps({"data": data}).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as api:
-        monkeypatch.setenv("OPENAI_API_KEY", "unused")
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{api.server_port}")
-        threading.Thread(target=api.serve_forever).start()
-        yield requests
-        api.shutdown()
 
 
 def learning_crew(**options):
@@ -136,14 +96,14 @@ def test_a_subclass_defined_before_install_is_checked_too(plane):
         Custom(embedder=offline.WordEmbedder())
 
 
-@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # from CrewAI's own copy
 def test_a_copy_of_an_agent_keeps_the_tenant_and_the_embedder(server, embedding_requests):
     config = replace(server.new_tenant(), embedder_provider="openai", embedder_model="text-embedding-3-small")
     install(config)
     agent = Agent(role="A", goal="B", backstory="C", memory=True, llm=offline.ScriptedLLM(model="scripted"))
     memory = agent.copy().memory
-    assert (memory._storage.config.tenant_id, memory.embedder) == (config.tenant_id, agent.memory.embedder)
-    assert memory.embedder["config"]["model_name"] == "text-embedding-3-small"
+    memory.remember(FACT, scope="/", categories=[], importance=1)
+    assert contents(config) == [FACT]
+    assert {request["model"] for request in embedding_requests} == {"text-embedding-3-small"}
 
 
 def test_install_spares_flows_with_no_embedder_and_stores_chosen_by_path(plane, tmp_path):

@@ -1,157 +1,263 @@
-"""The documents of one collection, with no knowledge of CrewAI.
-
-The server has no collections. As in WARM's clients, a document's id begins with its collection,
-and its metadata holds the collection and the record's own id.
-"""
+"""The documents of one collection, with no knowledge of CrewAI."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import httpx
+
 from warm_crewai._config import WarmConfig
-from warm_crewai._errors import DimensionError, WarmError, logged
+from warm_crewai._documents import COLLECTION, ID, MASK, Document, encoded, in_batches, received, wire_id
+from warm_crewai._embedder import Embedder, same_vector
+from warm_crewai._errors import WarmError
+from warm_crewai._filters import MAX_ITEMS, Filter, all_of, among, groups, has
+from warm_crewai._steps import Steps, off_the_loop, run
 from warm_crewai._transport import Transport, encode
+from warm_crewai._vectors import Codec, Vector, codec_for
 
-Filter = dict[str, Any]
-
-_ID = "_warm_id"
-_COLLECTION = "_warm_collection"
-
-# The server takes 1,000 documents or ids, and 32 MiB, in one request.
-_MAX_ITEMS = 1000
-_MAX_BATCH_BYTES = 30 << 20
+_WHOLE: dict[str, Any] = {"include": ["text", "vector"], "vector_encoding": "base64"}
 
 
 @dataclass(frozen=True)
-class Document:
-    id: str
-    metadata: dict[str, Any]
-    text: str = ""
-    vector: list[float] | None = None
-
-
-@dataclass(frozen=True)
-class Limits:
+class Server:
+    tenant: str
     dimension: int
     max_fetch: int
+    max_batch: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    count: int
+    values: dict[str, dict[Any, int]]
+    """For each key, how many documents have each value."""
+    extents: dict[str, tuple[Any, Any]]
 
 
 class Collection:
-    """Methods that take `ids` select among all documents when it is None."""
+    """Sees only the documents that `kind` selects. Where `ids` is None, it selects among all."""
 
-    def __init__(self, config: WarmConfig) -> None:
-        self._config = config
+    def __init__(self, config: WarmConfig, name: str | None, kind: Filter, embedder: Embedder | None) -> None:
         self._transport = Transport(config)
+        self._config = config
+        self._name = name or ""
+        self._kind = kind
+        self._embedder = embedder
+        self._server: Server | None = None
+        self._codec: Codec | None = None
+        self._mask_ids: set[str | None] | None = None
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Collection:
+        return Collection(self._config, self._name, self._kind, self._embedder)
+
+    def __reduce__(self) -> tuple[type[Collection], tuple[object, ...]]:
+        config = self._config
+        # The pickle has no key, so it must name the tenant that the key stood for.
+        if config.api_key and not config.tenant_id:
+            config = replace(config, tenant_id=run(self.server()).tenant)
+        return Collection, (config, self._name, self._kind, self._embedder)
 
     def close(self) -> None:
         self._transport.close()
 
-    @cached_property
-    def limits(self) -> Limits:
-        """The server's limits. Asking proves that it answers and accepts the key."""
-        info = self._transport.request("GET", "/api/v1/info")
-        if self._config.input_dim not in (None, info["input_dim"]):
-            mismatch = f"input_dim is {self._config.input_dim}, but the server has {info['input_dim']}"
-            raise logged(WarmError(mismatch))
-        return Limits(info["input_dim"], min(info["max_top_k"], self._config.max_fetch))
+    def server(self) -> Steps[Server]:
+        """Asking proves that the server answers, accepts the key and has the expected dimension."""
+        if self._server is None:
+            self._server = _server(self._config, (yield from self._transport.get("info")))
+        return self._server
 
-    def put(self, documents: Sequence[Document]) -> None:
-        # Encoding all first means that a bad vector or value stops the call with nothing written.
-        encoded = [
-            encode(
-                {
-                    "id": self._wire_id(document.id),
-                    "text": document.text,
-                    "metadata": {**document.metadata, **self._within({_ID: document.id})},
-                    "vector": self._checked(document.vector or [0.0] * self.limits.dimension),
-                }
-            )
-            for document in documents
-        ]
-        for batch in _batches(encoded):
-            self._transport.request("POST", "/api/v1/documents/batch", b"[" + b",".join(batch) + b"]")
+    def summarise(
+        self, where: Filter, values: Sequence[str] = (), extents: Sequence[str] = ()
+    ) -> Steps[Summary]:
+        reply = yield from self._read("documents/aggregate", where, value_counts=values, min_max=extents)
+        return Summary(
+            reply["count"],
+            {key: {each["value"]: each["count"] for each in reply["value_counts"][key]} for key in values},
+            {key: (reply["min_max"][key]["min"], reply["min_max"][key]["max"]) for key in extents},
+        )
 
-    def count(self, where: Filter) -> int:
-        return int(self._post("/api/v1/documents/list", filter=self._within(where), limit=1)["count"])
+    def outlines(self, ids: Sequence[str] | None = None) -> Steps[list[Document]]:
+        """List documents without their text and vectors."""
+        listed = []
+        for where in _selections({}, ids):
+            listed += yield from self._pages(where, sys.maxsize)
+        return [received(each) for each in listed]
 
-    def scan(
-        self, where: Filter, ids: Sequence[str] | None = None, whole: bool = False
-    ) -> Iterator[Document]:
-        """Yield every selected document; with text and vector only if `whole`."""
-        for selection in self._selections(where, ids):
-            cursor = ""
-            while cursor is not None:
-                page = self._post(
-                    "/api/v1/documents/list",
-                    filter=selection,
-                    after=cursor,
-                    limit=_MAX_ITEMS,
-                    include=["text", "vector"] if whole else [],
-                )
-                yield from map(_document, page["documents"])
-                cursor = page["next_cursor"]
+    def fetch(self, ids: Sequence[str]) -> Steps[list[Document]]:
+        listed = []
+        for where in _selections({}, ids):
+            listed += yield from self._pages(where, MAX_ITEMS, **_WHOLE)
+        return (yield from self._unmasked(listed))
 
-    def delete(self, where: Filter, ids: Sequence[str] | None = None) -> int:
-        selections = self._selections(where, ids)
-        return sum(self._post("/api/v1/documents/delete", filter=each)["deleted"] for each in selections)
+    def latest(self, where: Filter, key: str, limit: int, offset: int) -> Steps[list[Document]]:
+        """List whole documents in descending order of a key, with ties in id order."""
+        listed = yield from self._pages(where, limit, offset, sort={"key": key, "order": "desc"}, **_WHOLE)
+        return (yield from self._unmasked(listed))
 
     def nearest(
-        self, vector: Sequence[float], limit: int, where: Filter, ids: Sequence[str] | None = None
-    ) -> list[tuple[Document, float]]:
-        """Return the best `limit` documents with their cosines, even past `max_fetch`."""
-        query, max_fetch, group_size = self._checked(vector), self.limits.max_fetch, _MAX_ITEMS
-        if limit > max_fetch:
-            # No one reply holds that many, so rank everything in groups that each fit in one.
-            ids, group_size = [document.id for document in self.scan(where, ids)], min(max_fetch, _MAX_ITEMS)
-        matches: list[dict[str, Any]] = []
-        for selection in self._selections(where, ids, group_size):
-            top_k = min(limit, max_fetch)
-            matches += self._post("/api/v1/query", query_vector=query, top_k=top_k, filter=selection)[
-                "matches"
-            ]
-            matches = sorted(matches, key=lambda match: (-match["score"], match["id"]))[:limit]
-        return [(_document(match), match["score"]) for match in matches]
+        self, vector: Vector, where: Filter, limit: int, scale: Callable[[float], float], least: float
+    ) -> Steps[list[tuple[Document, float]]]:
+        """Return the best documents, without their vectors, whose scaled cosine is at least `least`."""
+        query: dict[str, Any] = {"query_vector": (yield from self._coding()).encode(vector)}
+        page_size = (yield from self.server()).max_fetch
+        best: dict[str, tuple[Any, float]] = {}
+        while len(best) < limit:
+            top_k = min(page_size, limit - len(best))
+            try:
+                matches = (yield from self._read("query", where, top_k=top_k, **query))["matches"]
+            except WarmError as error:
+                if not _is_too_large(error, top_k):
+                    raise
+                page_size = top_k // 2
+                continue
+            # Hits under another mask rank at random, so even the poor ones must be seen to raise.
+            yield from self._check_masks(matches)
+            scored = [(match, scale(max(-1.0, min(1.0, match["score"])))) for match in matches]
+            kept = [(match, score) for match, score in scored if score >= least]
+            for match, score in kept:
+                best.setdefault(match["id"], (match, score))
+            if len(kept) < top_k:
+                break
+            query["after"] = {"score": matches[-1]["score"], "id": matches[-1]["id"]}
+        return [(received(match), score) for match, score in best.values()]
 
-    def _post(self, path: str, **body: object) -> Any:
-        return self._transport.request("POST", path, encode(body))
+    def write(
+        self, puts: Sequence[Document], deletes: Sequence[str] = (), existing: Sequence[str] = ()
+    ) -> Steps[None]:
+        """Put and delete in one write, which fails with `document_missing` unless the `existing` ids do.
 
-    def _checked(self, vector: Sequence[float]) -> list[float]:
-        if len(vector) != self.limits.dimension:
-            raise logged(DimensionError(self.limits.dimension, len(vector)))
-        return [float(x) for x in vector]
+        What is too large for one request goes in several. The deletes come last, so that a failure
+        part of the way loses nothing.
+        """
+        if not puts and not deletes:
+            return
+        codec = yield from self._coding()
+        # Encoding all first means that a bad vector or value stops the call with nothing written.
+        items = [encoded(document, self._name, codec) for document in puts]
+        yield from self.check_mask()
+        batches = list(in_batches(items, (yield from self.server()).max_batch))
+        while batches:
+            batch = batches.pop(0)
+            terms: dict[str, Any] = {"require_ids": [wire_id(self._name, each) for each in existing]}
+            if deletes and not batches:
+                terms["delete"] = {"filter": self._within(among(ID, deletes))}
+            body = b'{"put":[' + b",".join(batch) + b"]," + encode(terms)[1:]
+            try:
+                yield from self._transport.write("documents/write", body)
+            except WarmError as error:
+                if not _is_too_large(error, len(batch)):
+                    raise
+                batches[:0] = batch[: len(batch) // 2], batch[len(batch) // 2 :]
 
-    def _wire_id(self, record_id: str) -> str:
-        return f"{self._config.collection}/{record_id}" if self._config.collection else record_id
+    def delete(self, where: Filter, ids: Sequence[str] | None = None) -> Steps[int]:
+        deleted = 0
+        for each in _selections(where, ids):
+            deleted += (yield from self._change("documents/delete", each))["deleted"]
+        return deleted
+
+    def patch(
+        self, ids: Sequence[str], values: dict[str, Any] | None = None, unset: Sequence[str] = ()
+    ) -> Steps[None]:
+        # Few at a time, as the server reads their text, which must fit in its share for one request.
+        for group in groups(ids, 50):
+            yield from self._change("documents/patch", among(ID, group), set=values or {}, unset=unset)
+
+    def was_embedded_by(self, embedder: Embedder, where: Filter) -> Steps[bool]:
+        """Embed one of the selected documents again, and see whether that gives its vector."""
+        codec, server = (yield from self._coding()), (yield from self.server())
+        for sample in (yield from self._pages(where, 10, **_WHOLE)):
+            if sample["text"].strip() and any(stored := codec.decode(sample["vector"])):
+                return same_vector((yield from embedder.embed([sample["text"]], server.dimension))[0], stored)
+        return False
+
+    def check_mask(self) -> Steps[set[str | None]]:
+        """Raise unless all documents are under our mask, and return the marks that say so."""
+        if self._mask_ids is None:
+            ours = (yield from self._coding()).mask_id
+            summary = yield from self.summarise({}, [MASK])
+            marked = summary.values[MASK]
+            if marked.keys() - {ours}:
+                raise _wrong_mask()
+            # WARM's clients mask without leaving a mark.
+            has_unmarked = ours is not None and summary.count > sum(marked.values())
+            if has_unmarked and not (
+                self._embedder and (yield from self.was_embedded_by(self._embedder, has(MASK, False)))
+            ):
+                raise _wrong_mask(
+                    "; if WARM masked them with this one, set config.embedder to their embedder"
+                )
+            self._mask_ids = {ours, None} if has_unmarked else {ours}
+        return self._mask_ids
+
+    def _check_masks(self, replies: list[Any]) -> Steps[None]:
+        accepted = (yield from self.check_mask()) if self._transport.config.zero_trust_key else {None}
+        if any(reply["metadata"].get(MASK) not in accepted for reply in replies):
+            raise _wrong_mask()
+
+    def _unmasked(self, replies: list[Any]) -> Steps[list[Document]]:
+        if not replies:
+            return []
+        yield from self._check_masks(replies)
+        codec = yield from self._coding()
+        return [received(reply, codec.decode(reply["vector"])) for reply in replies]
+
+    def _coding(self) -> Steps[Codec]:
+        if self._codec is None:
+            dimension, key = (yield from self.server()).dimension, self._transport.config.zero_trust_key
+            self._codec = (
+                (yield off_the_loop(lambda: codec_for(dimension, key))) if key else codec_for(dimension, None)
+            )
+        return self._codec
+
+    def _pages(self, where: Filter, limit: int, offset: int = 0, **shape: object) -> Steps[list[Any]]:
+        listed: list[Any] = []
+        cursor = ""
+        while cursor is not None and len(listed) < limit:
+            place = {"after": cursor} if cursor else {"offset": offset}
+            size = min(limit - len(listed), MAX_ITEMS)
+            page = yield from self._read("documents/list", where, limit=size, **place, **shape)
+            listed += page["documents"]
+            cursor = page["next_cursor"]
+        return listed
+
+    def _read(self, route: str, where: Filter, **body: object) -> Steps[Any]:
+        return self._transport.read(route, encode({"filter": self._within(where), **body}))
+
+    def _change(self, route: str, where: Filter, **body: object) -> Steps[Any]:
+        return self._transport.write(route, encode({"filter": self._within(where), **body}))
 
     def _within(self, where: Filter) -> Filter:
-        return {**where, _COLLECTION: self._config.collection or ""}
-
-    def _selections(self, where: Filter, ids: Sequence[str] | None, size: int = _MAX_ITEMS) -> list[Filter]:
-        if ids is None:
-            return [self._within(where)]
-        # As a filter, an id that an LLM made up matches nothing, where `document_ids` might refuse it.
-        unique = sorted(set(ids))
-        return [
-            self._within({**where, _ID: {"$in": unique[i : i + size]}}) for i in range(0, len(unique), size)
-        ]
+        return all_of({COLLECTION: self._name}, self._kind, where)
 
 
-def _document(reply: dict[str, Any]) -> Document:
-    vector = reply.get("vector", [])
-    return Document(reply["metadata"][_ID], reply["metadata"], reply.get("text", ""), vector or None)
+def _server(config: WarmConfig, info: Any) -> Server:
+    if "tenant" not in info:
+        raise WarmError(
+            "warm-server is older than this package; set the CrewMemory's spec.image to a newer one"
+        )
+    if config.input_dim not in (None, info["input_dim"]):
+        raise WarmError(f"input_dim is {config.input_dim}, but the server has {info['input_dim']}")
+    max_fetch = min(info["max_top_k"], config.max_fetch)
+    return Server(info["tenant"], info["input_dim"], max_fetch, info["limits"]["batch"])
 
 
-def _batches(encoded: Iterable[bytes]) -> Iterator[list[bytes]]:
-    batch: list[bytes] = []
-    size = 0
-    for item in encoded:
-        if batch and (len(batch) == _MAX_ITEMS or size + len(item) > _MAX_BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(item)
-        size += len(item)
-    if batch:
-        yield batch
+def _selections(where: Filter, ids: Sequence[str] | None) -> list[Filter]:
+    if ids is None:
+        return [where]
+    # As a filter, an id that an LLM made up matches nothing, where `document_ids` might refuse it.
+    return [all_of(where, among(ID, group)) for group in groups(sorted(set(ids)))]
+
+
+def _is_too_large(error: WarmError, items: int) -> bool:
+    return error.status == httpx.codes.REQUEST_ENTITY_TOO_LARGE and items > 1
+
+
+def _wrong_mask(hint: str = "") -> WarmError:
+    return WarmError(
+        "zero_trust_key is not the one that these records were saved with, so their neighbours would be "
+        f"wrong; restore that key, or choose another collection{hint}",
+        code="wrong_mask",
+    )

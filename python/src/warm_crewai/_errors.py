@@ -1,8 +1,17 @@
-"""The errors that the package raises."""
+"""The errors that the package raises, and how they get past CrewAI, which hides most."""
+
+from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from crewai.memory.storage.backend import EmbeddingDimensionMismatchError
+
+log = logging.getLogger("warm_crewai")
+
+_watched: ContextVar[list[WarmError] | None] = ContextVar("warm_crewai_failures", default=None)
 
 
 class WarmError(Exception):
@@ -23,13 +32,34 @@ class DimensionError(WarmError, EmbeddingDimensionMismatchError):
     def __init__(self, stored_dim: int, new_dim: int) -> None:
         super().__init__(
             f"the embedder gives {new_dim} dimensions, but the server takes {stored_dim}; "
-            "use the embedder that the CrewMemory was made for"
+            "use the embedder that the CrewMemory was made for, as in Crew(embedder=...)"
         )
         self.stored_dim = stored_dim
         self.new_dim = new_dim
 
+    def __reduce__(self) -> tuple[type[DimensionError], tuple[int, int]]:
+        return DimensionError, (self.stored_dim, self.new_dim)
 
-def logged(error: WarmError) -> WarmError:
+
+def reported(error: WarmError) -> WarmError:
     """Log an error on its way up: CrewAI hides a failed save, and shows a failed search as no memories."""
-    logging.getLogger("warm_crewai").error("%s", error)
+    log.error("%s", error)
+    if (failures := _watched.get()) is not None:
+        failures.append(error)
     return error
+
+
+@contextmanager
+def surfacing() -> Iterator[None]:
+    """Raise the first error reported in the block, even if CrewAI swallowed it or wrapped it in another."""
+    failures: list[WarmError] = []
+    token = _watched.set(failures)
+    try:
+        yield
+    except Exception:
+        if not failures:
+            raise
+    finally:
+        _watched.reset(token)
+    if failures:
+        raise failures[0]

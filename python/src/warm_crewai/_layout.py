@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 from datetime import datetime, timezone
 from typing import Any
 
 from crewai.memory.types import MemoryRecord
 
-from warm_crewai._collection import Document, Filter
+from warm_crewai._documents import Document
+from warm_crewai._filters import Filter, all_of, among, equal_to, has
 
+SCOPE = "crew_scope"
+CATEGORIES = "crew_categories"
+CREATED_AT = "crew_created_at"
+LAST_ACCESSED = "crew_last_accessed"
 _USER_PREFIX = "crew_m_"
 
-# The one addition to WARM's layout. It marks a record stored with zeros for want of an embedding.
+# One config may serve both memory and knowledge, which then share its collection.
+MEMORIES = has(SCOPE)
+NOT_MEMORIES = has(SCOPE, False)
+
+# An addition to WARM's layout. It marks a record stored with zeros for want of an embedding.
 _NO_VECTOR = "crew_no_vector"
-SEARCHABLE: Filter = {_NO_VECTOR: {"$exists": False}}
+SEARCHABLE = has(_NO_VECTOR, False)
 
 
 def segments(scope: str | None) -> list[str]:
@@ -25,29 +35,44 @@ def path(parts: list[str]) -> str:
     return "/" + "/".join(parts)
 
 
-def naive_utc(moment: datetime) -> datetime:
-    """CrewAI's recall fails on a datetime that has a zone."""
-    return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
+def to_timestamp(moment: datetime) -> str:
+    return _naive_utc(moment).isoformat()
 
 
-def selecting(scope: str | None, categories: list[str] | None = None) -> Filter:
-    """Select the records in or below a scope that have any of the categories."""
-    where: Filter = {}
-    if parts := segments(scope):
-        where[_scope_key(parts)] = True
-    if categories is not None:
-        where["crew_categories"] = {"$in": categories}
-    return where
+def to_datetime(timestamp: str) -> datetime:
+    return _naive_utc(datetime.fromisoformat(timestamp.replace("Z", "+00:00")))
+
+
+def selecting(
+    scope: str | None,
+    categories: list[str] | None = None,
+    metadata: dict[str, Any] | None = None,
+    older_than: datetime | None = None,
+) -> Filter:
+    """Select the records in or below a scope that have any of the categories, and meet the rest."""
+    parts = segments(scope)
+    return all_of(
+        {_scope_key(parts): True} if parts else {},
+        {} if categories is None else among(CATEGORIES, categories),
+        equal_to(_USER_PREFIX, metadata),
+        {} if older_than is None else {CREATED_AT: {"$lt": to_timestamp(older_than)}},
+    )
+
+
+def children(parent: str, scopes: Iterable[str]) -> list[str]:
+    """Given the scopes in and below a parent, return the paths just below it."""
+    depth = len(segments(parent)) + 1
+    return sorted({path(parts[:depth]) for parts in map(segments, scopes) if len(parts) >= depth})
 
 
 def to_document(record: MemoryRecord) -> Document:
     parts = segments(record.scope)
     metadata: dict[str, Any] = {
-        "crew_scope": path(parts),
-        "crew_categories": record.categories,
+        SCOPE: path(parts),
+        CATEGORIES: record.categories,
         "crew_importance": record.importance,
-        "crew_created_at": naive_utc(record.created_at).isoformat(),
-        "crew_last_accessed": naive_utc(record.last_accessed).isoformat(),
+        CREATED_AT: to_timestamp(record.created_at),
+        LAST_ACCESSED: to_timestamp(record.last_accessed),
         "crew_source": record.source or "",
         "crew_private": record.private,
         **{_scope_key(parts[: depth + 1]): True for depth in range(len(parts))},
@@ -56,7 +81,7 @@ def to_document(record: MemoryRecord) -> Document:
     }
     if not record.embedding:
         metadata[_NO_VECTOR] = True
-    return Document(record.id, metadata, record.content, record.embedding)
+    return Document(record.id, metadata, record.content, record.embedding or None)
 
 
 def to_record(document: Document) -> MemoryRecord:
@@ -65,16 +90,21 @@ def to_record(document: Document) -> MemoryRecord:
     return MemoryRecord.model_construct(
         id=document.id,
         content=document.text,
-        scope=stored["crew_scope"],
-        categories=stored["crew_categories"],
-        metadata={k.removeprefix(_USER_PREFIX): v for k, v in stored.items() if k.startswith(_USER_PREFIX)},
+        scope=stored[SCOPE],
+        categories=stored[CATEGORIES],
+        metadata=document.under(_USER_PREFIX),
         importance=stored.get("crew_importance", 0.5),
-        created_at=naive_utc(datetime.fromisoformat(stored["crew_created_at"])),
-        last_accessed=naive_utc(datetime.fromisoformat(stored["crew_last_accessed"])),
+        created_at=to_datetime(stored[CREATED_AT]),
+        last_accessed=to_datetime(stored[LAST_ACCESSED]),
         embedding=None if _NO_VECTOR in stored else document.vector,
         source=stored["crew_source"] or None,
         private=stored["crew_private"],
     )
+
+
+def _naive_utc(moment: datetime) -> datetime:
+    """CrewAI's recall fails on a datetime that has a zone."""
+    return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
 
 
 def _scope_key(parts: list[str]) -> str:

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections import Counter
-from datetime import datetime
+import math
+from collections.abc import Callable
+from datetime import datetime, timezone
 from typing import Any
 
 from crewai.memory.types import MemoryRecord, ScopeInfo
 
 from warm_crewai import _layout as layout
-from warm_crewai._collection import Collection, Filter
+from warm_crewai._collection import Collection
 from warm_crewai._config import WarmConfig
+from warm_crewai._consolidation import Change, held_change, mergeable, watch_consolidation
+from warm_crewai._current import current_or_env
+from warm_crewai._embedder import Embedder
+from warm_crewai._errors import WarmError, log
+from warm_crewai._filters import all_of
+from warm_crewai._steps import Steps, arun, run
+
+_SCALES: dict[str, Callable[[float], float]] = {
+    "crewai": lambda cosine: 1 / (3 - 2 * cosine),
+    "warm": lambda cosine: 1 / (1 + math.sqrt(2 - 2 * cosine)),
+}
 
 
 class WarmMemoryStorage:
@@ -21,33 +32,47 @@ class WarmMemoryStorage:
     """
 
     def __init__(self, config: WarmConfig | None = None) -> None:
-        self.config = config or WarmConfig.from_env()
-        self._documents = Collection(self.config)
+        self.config = config or current_or_env()
+        self._embedder = None if self.config.embedder is None else Embedder(self.config.embedder)
+        self._documents = Collection(self.config, self.config.collection, layout.MEMORIES, self._embedder)
+        watch_consolidation()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        watch_consolidation()
 
     @property
     def input_dim(self) -> int:
         """The length of the server's vectors."""
-        return self._documents.limits.dimension
+        return run(self._documents.server()).dimension
 
     def close(self) -> None:
-        """Drop the connections. The storage reconnects if it is used again."""
+        """Let go of the connections. The storage reconnects if it is used again."""
         self._documents.close()
 
     def save(self, records: list[MemoryRecord]) -> None:
-        """Add records, replacing those with the same ids. One with no embedding stays out of search."""
-        self._documents.put([layout.to_document(record) for record in records])
+        """Add records, replacing those with the same ids.
+
+        One with no embedding gets it from `config.embedder`, or without that stays out of search.
+        """
+        if change := held_change(self._commit, begin=False):
+            change.saves += records
+        else:
+            self._commit(Change(saves=records))
+
+    async def asave(self, records: list[MemoryRecord]) -> None:
+        await arun(self._apply(Change(saves=records)))
 
     def update(self, record: MemoryRecord) -> None:
-        """Replace a record. Its embedding, source and privacy stay where the new one has none."""
-        if stored := self.get_record(record.id):
-            # Consolidation rebuilds a record without source and private, which would publish it.
-            kept = {
-                "embedding": record.embedding or stored.embedding,
-                "source": record.source or stored.source,
-                "private": record.private or stored.private,
-            }
-            record = record.model_copy(update=kept)
-        self.save([record])
+        """Replace a record, if it exists. Its embedding, source and privacy stay unless the new has them."""
+        if change := held_change(self._commit):
+            change.updates.append(record)
+        elif not self._commit(Change(updates=[record])):
+            log.warning("there is no record %r to update", record.id)
+
+    def touch_records(self, record_ids: list[str]) -> None:
+        """Set `last_accessed` to now."""
+        run(self._touch(record_ids))
 
     def search(
         self,
@@ -58,68 +83,10 @@ class WarmMemoryStorage:
         limit: int = 10,
         min_score: float = 0.0,
     ) -> list[tuple[MemoryRecord, float]]:
-        """Return the nearest records, without their embeddings.
-
-        A score is 1 / (3 - 2 cos), as CrewAI's LanceDB backend gives on unit vectors.
-        """
-        if limit < 1:
-            return []
-        where = layout.selecting(scope_prefix, categories or None) | layout.SEARCHABLE
-        ids = self._narrow(where, None, metadata_filter, None)
-        nearest = self._documents.nearest(query_embedding, limit, where, ids)
-        scored = [(layout.to_record(document), 1 / (3 - 2 * cosine)) for document, cosine in nearest]
-        return [(record, score) for record, score in scored if score >= min_score]
-
-    def delete(
-        self,
-        scope_prefix: str | None = None,
-        categories: list[str] | None = None,
-        record_ids: list[str] | None = None,
-        older_than: datetime | None = None,
-        metadata_filter: dict[str, Any] | None = None,
-    ) -> int:
-        """Delete the records that meet every condition. An empty list of ids or categories meets none."""
-        where = layout.selecting(scope_prefix, categories)
-        return self._documents.delete(where, self._narrow(where, record_ids, metadata_filter, older_than))
-
-    def reset(self, scope_prefix: str | None = None) -> None:
-        self.delete(scope_prefix)
-
-    def get_record(self, record_id: str) -> MemoryRecord | None:
-        return next(map(layout.to_record, self._documents.scan({}, [record_id], whole=True)), None)
-
-    def list_records(
-        self, scope_prefix: str | None = None, limit: int = 200, offset: int = 0
-    ) -> list[MemoryRecord]:
-        """Return records newest first, with ties in id order."""
-        newest = sorted(self._outlines(scope_prefix), key=lambda record: record.created_at, reverse=True)
-        ids = [record.id for record in newest[offset : offset + limit]]
-        found = {document.id: document for document in self._documents.scan({}, ids, whole=True)}
-        return [layout.to_record(found[record_id]) for record_id in ids if record_id in found]
-
-    def get_scope_info(self, scope: str) -> ScopeInfo:
-        records = self._outlines(scope)
-        return ScopeInfo(
-            path=layout.path(layout.segments(scope)),
-            record_count=len(records),
-            categories=sorted({category for record in records for category in record.categories}),
-            oldest_record=min((record.created_at for record in records), default=None),
-            newest_record=max((record.created_at for record in records), default=None),
-            child_scopes=_children(scope, records),
+        """Return the nearest records, without their embeddings, and their scores on the config's scale."""
+        return mergeable(
+            run(self._search(query_embedding, scope_prefix, categories, metadata_filter, limit, min_score))
         )
-
-    def list_scopes(self, parent: str = "/") -> list[str]:
-        return _children(parent, self._outlines(parent))
-
-    def list_categories(self, scope_prefix: str | None = None) -> dict[str, int]:
-        records = self._outlines(scope_prefix)
-        return dict(Counter(category for record in records for category in record.categories))
-
-    def count(self, scope_prefix: str | None = None) -> int:
-        return self._documents.count(layout.selecting(scope_prefix))
-
-    async def asave(self, records: list[MemoryRecord]) -> None:
-        await asyncio.to_thread(self.save, records)
 
     async def asearch(
         self,
@@ -130,9 +97,24 @@ class WarmMemoryStorage:
         limit: int = 10,
         min_score: float = 0.0,
     ) -> list[tuple[MemoryRecord, float]]:
-        return await asyncio.to_thread(
-            self.search, query_embedding, scope_prefix, categories, metadata_filter, limit, min_score
+        return await arun(
+            self._search(query_embedding, scope_prefix, categories, metadata_filter, limit, min_score)
         )
+
+    def delete(
+        self,
+        scope_prefix: str | None = None,
+        categories: list[str] | None = None,
+        record_ids: list[str] | None = None,
+        older_than: datetime | None = None,
+        metadata_filter: dict[str, Any] | None = None,
+    ) -> int:
+        """Delete the records that meet every condition. An empty list of ids or categories meets none."""
+        where = layout.selecting(scope_prefix, categories, metadata_filter, older_than)
+        if record_ids and not where and (change := held_change(self._commit)):
+            change.deletes += record_ids
+            return len(record_ids)
+        return run(self._documents.delete(where, record_ids))
 
     async def adelete(
         self,
@@ -142,33 +124,107 @@ class WarmMemoryStorage:
         older_than: datetime | None = None,
         metadata_filter: dict[str, Any] | None = None,
     ) -> int:
-        return await asyncio.to_thread(
-            self.delete, scope_prefix, categories, record_ids, older_than, metadata_filter
+        where = layout.selecting(scope_prefix, categories, metadata_filter, older_than)
+        return await arun(self._documents.delete(where, record_ids))
+
+    def reset(self, scope_prefix: str | None = None) -> None:
+        self.delete(scope_prefix)
+
+    def get_record(self, record_id: str) -> MemoryRecord | None:
+        return next(map(layout.to_record, run(self._documents.fetch([record_id]))), None)
+
+    def list_records(
+        self, scope_prefix: str | None = None, limit: int = 200, offset: int = 0
+    ) -> list[MemoryRecord]:
+        """Return records newest first, with ties in id order."""
+        newest = run(self._documents.latest(layout.selecting(scope_prefix), layout.CREATED_AT, limit, offset))
+        return [layout.to_record(document) for document in newest]
+
+    def get_scope_info(self, scope: str) -> ScopeInfo:
+        summary = run(
+            self._documents.summarise(
+                layout.selecting(scope), [layout.SCOPE, layout.CATEGORIES], [layout.CREATED_AT]
+            )
+        )
+        oldest, newest = (each and layout.to_datetime(each) for each in summary.extents[layout.CREATED_AT])
+        return ScopeInfo(
+            path=layout.path(layout.segments(scope)),
+            record_count=summary.count,
+            categories=sorted(summary.values[layout.CATEGORIES]),
+            oldest_record=oldest,
+            newest_record=newest,
+            child_scopes=layout.children(scope, summary.values[layout.SCOPE]),
         )
 
-    def _outlines(self, scope: str | None) -> list[MemoryRecord]:
-        """Every record in or below a scope, in id order, without content or embedding."""
-        return [layout.to_record(document) for document in self._documents.scan(layout.selecting(scope))]
+    def list_scopes(self, parent: str = "/") -> list[str]:
+        return layout.children(parent, self._tally(parent, layout.SCOPE))
 
-    def _narrow(
+    def list_categories(self, scope_prefix: str | None = None) -> dict[str, int]:
+        return self._tally(scope_prefix, layout.CATEGORIES)
+
+    def count(self, scope_prefix: str | None = None) -> int:
+        return run(self._documents.summarise(layout.selecting(scope_prefix))).count
+
+    def _tally(self, scope: str | None, key: str) -> dict[str, int]:
+        return run(self._documents.summarise(layout.selecting(scope), [key])).values[key]
+
+    def _search(
         self,
-        where: Filter,
-        ids: list[str] | None,
+        vector: list[float],
+        scope: str | None,
+        categories: list[str] | None,
         metadata: dict[str, Any] | None,
-        older_than: datetime | None,
-    ) -> list[str] | None:
-        """Narrow ids by what the server's filters cannot say: age, and Python's equality."""
-        if not metadata and older_than is None:
-            return ids
-        return [
-            record.id
-            for record in map(layout.to_record, self._documents.scan(where, ids))
-            if all(record.metadata.get(key) == value for key, value in (metadata or {}).items())
-            and (older_than is None or record.created_at < layout.naive_utc(older_than))
-        ]
+        limit: int,
+        min_score: float,
+    ) -> Steps[list[tuple[MemoryRecord, float]]]:
+        where = all_of(layout.selecting(scope, categories or None, metadata), layout.SEARCHABLE)
+        nearest = yield from self._documents.nearest(
+            vector, where, limit, _SCALES[self.config.score], min_score
+        )
+        return [(layout.to_record(document), score) for document, score in nearest]
+
+    def _touch(self, ids: list[str]) -> Steps[None]:
+        try:
+            yield from self._documents.patch(
+                ids, {layout.LAST_ACCESSED: layout.to_timestamp(datetime.now(timezone.utc))}
+            )
+        except WarmError as error:
+            # CrewAI calls this after every recall, which a read-only key is meant for.
+            if error.code != "forbidden":
+                raise
+
+    def _commit(self, change: Change) -> bool:
+        return run(self._apply(change))
+
+    def _apply(self, change: Change) -> Steps[bool]:
+        updated_ids = [record.id for record in change.updates]
+        stored = {each.id: layout.to_record(each) for each in (yield from self._documents.fetch(updated_ids))}
+        if not stored.keys() >= set(updated_ids):
+            return False
+        updates = [_merged(stored[record.id], record) for record in change.updates]
+        records = yield from self._embedded([*updates, *change.saves])
+        try:
+            yield from self._documents.write(
+                list(map(layout.to_document, records)), change.deletes, updated_ids
+            )
+        except WarmError as error:
+            if error.code != "document_missing":
+                raise
+            return False
+        return True
+
+    def _embedded(self, records: list[MemoryRecord]) -> Steps[list[MemoryRecord]]:
+        # Blank content has no meaning to rank by, and hosted models refuse it.
+        lacking = [i for i, record in enumerate(records) if not record.embedding and record.content.strip()]
+        if self._embedder and lacking:
+            dimension = (yield from self._documents.server()).dimension
+            vectors = yield from self._embedder.embed([records[i].content for i in lacking], dimension)
+            for i, vector in zip(lacking, vectors, strict=True):
+                records[i] = records[i].model_copy(update={"embedding": vector})
+        return records
 
 
-def _children(parent: str, records: list[MemoryRecord]) -> list[str]:
-    depth = len(layout.segments(parent)) + 1
-    scopes = (layout.segments(record.scope) for record in records)
-    return sorted({layout.path(parts[:depth]) for parts in scopes if len(parts) >= depth})
+def _merged(stored: MemoryRecord, update: MemoryRecord) -> MemoryRecord:
+    """Consolidation rebuilds a record without source and private, which would publish it."""
+    kept = ("embedding", "source", "private")
+    return update.model_copy(update={name: getattr(update, name) or getattr(stored, name) for name in kept})

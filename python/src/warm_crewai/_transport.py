@@ -3,100 +3,159 @@
 from __future__ import annotations
 
 import json
+import random
 import ssl
-import threading
 import time
+import uuid
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import httpx
 
-from warm_crewai._config import WarmConfig
-from warm_crewai._errors import WarmError, logged
+from warm_crewai._config import MountedKey, WarmConfig
+from warm_crewai._connections import Connections, connections_for
+from warm_crewai._current import with_keys
+from warm_crewai._errors import WarmError
+from warm_crewai._steps import Step, Steps, pause
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 2.0
+# A pod that has gone may drop a connection attempt without a word.
+_CONNECT_SECONDS = 5.0
+# A mesh or an ingress answers 502 and 504 while the pod behind it is away.
+_TRANSIENT_STATUSES = {408, 429, 502, 503, 504}
+_REMEDIES = {
+    "unauthorized": "use the key that is now in the tenant's Secret",
+    "tenant_forbidden": "take the key and the tenant id from the same Secret",
+    "quota_exceeded": "delete records, or have the tenant's quota raised",
+}
+# Its own, so as not to disturb a program that has seeded the shared one.
+_jitter = random.SystemRandom()
 
 
 def encode(value: object) -> bytes:
     try:
         return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
     except (TypeError, ValueError) as error:
-        raise logged(WarmError(f"cannot send this as JSON: {error}")) from None
+        raise WarmError(f"cannot send this as JSON: {error}", code="invalid_json") from None
 
 
 class Transport:
-    """Safe across threads. Copies share no connection, and a closed one reconnects when used."""
+    """Safe across threads, forks and event loops. A closed one reconnects when it is used."""
 
     def __init__(self, config: WarmConfig) -> None:
         self._config = config
-        self._lock = threading.Lock()
-        self._client: httpx.Client | None = None
+        self._connections: Connections | None = None
+        # An unpickled storage may be used outside the `use` block that has its key.
+        with suppress(WarmError):
+            self._config = with_keys(config)
 
-    def __deepcopy__(self, memo: dict[int, object]) -> Transport:
-        return Transport(self._config)
+    @property
+    def config(self) -> WarmConfig:
+        """The config, with the keys that are now in force."""
+        self._config = with_keys(self._config)
+        return self._config
 
     def close(self) -> None:
-        with self._lock:
-            if self._client is not None:
-                self._client.close()
-            self._client = None
+        self._connections = None
 
-    def request(self, method: str, path: str, body: bytes | None = None) -> Any:
-        """Send a request that is safe to repeat, and return its JSON reply."""
-        try:
-            return _read(self._send_until_answered(method, path, body))
-        except WarmError as error:
-            logged(error)
-            raise
+    def get(self, route: str) -> Steps[Any]:
+        return self._request("GET", route, None, {})
 
-    def _send_until_answered(self, method: str, path: str, body: bytes | None) -> httpx.Response:
-        deadline = time.monotonic() + self._config.retry_for
-        delay = _FIRST_DELAY
+    def read(self, route: str, body: bytes) -> Steps[Any]:
+        return self._request("POST", route, body, {})
+
+    def write(self, route: str, body: bytes) -> Steps[Any]:
+        """Takes effect once, however often it has to be sent."""
+        return self._request("POST", route, body, {"Idempotency-Key": uuid.uuid4().hex})
+
+    def _request(self, method: str, route: str, body: bytes | None, headers: dict[str, str]) -> Steps[Any]:
+        deadline = time.monotonic() + self.config.retry_for
+        timeout, delay = self.config.timeout, _FIRST_DELAY
         while True:
+            config, asked_wait = self.config, 0.0
             try:
-                response = self._connected().request(method, path, content=body)
-            except httpx.TransportError as error:
-                if time.monotonic() >= deadline or _is_untrusted(error):
-                    raise WarmError(f"cannot reach warm-server at {self._config.url}: {error}") from error
+                response = yield self._sending(_build(config, method, route, body, headers, timeout))
+            except httpx.RequestError as error:
+                failure = _unreachable(config, error)
+                if _is_misconfigured(error):
+                    raise failure from error
             else:
-                if response.status_code != httpx.codes.SERVICE_UNAVAILABLE or time.monotonic() >= deadline:
-                    return response
-            time.sleep(delay)
+                with suppress(ValueError):
+                    if response.status_code == httpx.codes.OK:
+                        return response.json()
+                failure, asked_wait = _refusal(response), _retry_after(response)
+                if failure.status == httpx.codes.UNAUTHORIZED and self._reread_key(config):
+                    continue
+                if failure.status not in _TRANSIENT_STATUSES or failure.code == "quota_exceeded":
+                    raise failure
+            remaining = deadline - time.monotonic()
+            if remaining <= asked_wait:
+                raise failure
+            yield pause(min(asked_wait + delay * _jitter.uniform(0.5, 1), remaining))
             delay = min(2 * delay, _LONGEST_DELAY)
+            timeout = min(config.timeout, max(deadline - time.monotonic(), _LONGEST_DELAY))
 
-    def _connected(self) -> httpx.Client:
-        with self._lock:
-            if self._client is None:
-                self._client = _connect(self._config)
-            return self._client
+    def _sending(self, request: httpx.Request) -> Step:
+        self._connections = connections = connections_for(self._config)
+        return Step(lambda: connections.send(request), lambda: connections.asend(request))
+
+    def _reread_key(self, refused: WarmConfig) -> bool:
+        """Report whether the key's mount now has another for the same tenant."""
+        if not isinstance(refused.api_key, MountedKey):
+            return False
+        mounted = WarmConfig.from_mount(refused.api_key.directory)
+        if mounted.api_key == refused.api_key or mounted.tenant_id not in (None, refused.tenant_id):
+            return False
+        self._config = replace(refused, api_key=mounted.api_key)
+        return True
 
 
-def _connect(config: WarmConfig) -> httpx.Client:
-    headers = {"Content-Type": "application/json"}
+def _build(
+    config: WarmConfig, method: str, route: str, body: bytes | None, headers: dict[str, str], timeout: float
+) -> httpx.Request:
+    headers = {"Content-Type": "application/json", **headers}
     if config.api_key:
         headers["Authorization"] = f"Bearer {config.api_key}"
     if config.tenant_id:
         headers["X-Tenant-ID"] = config.tenant_id
-    try:
-        trust = ssl.create_default_context(cadata=config.ca_cert)
-    except (ssl.SSLError, TypeError) as error:
-        raise WarmError(f"ca_cert is not the PEM text of a certificate: {error}") from None
-    return httpx.Client(base_url=config.url, headers=headers, timeout=config.timeout, verify=trust)
+    timeouts = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)).as_dict()
+    url = f"{config.url.rstrip('/')}/api/v1/{route}"
+    return httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": timeouts})
 
 
-def _is_untrusted(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+def _is_misconfigured(error: BaseException | None) -> bool:
+    """A certificate that is not trusted, or https to a port without TLS."""
+    while error is not None:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return True
+        if isinstance(error, ssl.SSLError) and getattr(error, "reason", None) == "WRONG_VERSION_NUMBER":
+            return True
         error = error.__cause__ or error.__context__
-    return error is not None
+    return False
 
 
-def _read(response: httpx.Response) -> Any:
-    status = response.status_code
+def _unreachable(config: WarmConfig, error: httpx.RequestError) -> WarmError:
+    remedy = (
+        "take the url and ca_cert from the tenant's Secret"
+        if _is_misconfigured(error)
+        else "check the url, and that the CrewMemory is Ready"
+    )
+    return WarmError(f"cannot reach warm-server at {config.url}: {error!r}; {remedy}")
+
+
+def _refusal(response: httpx.Response) -> WarmError:
     try:
-        reply = response.json()
-        if status == httpx.codes.OK:
-            return reply
-        message, code = reply["error"]["message"], reply["error"]["code"]
+        problem = response.json()["error"]
+        message, code = problem["message"], problem["code"]
     except (ValueError, LookupError, TypeError):
-        message, code = f"not a reply of its API: {response.text[:200]!r}", None
-    raise WarmError(f"warm-server returned {status}: {message}", status, code)
+        message, code = f"not a reply of its API: {response.text[:200]!r}; check the url", None
+    if remedy := _REMEDIES.get(code):
+        message = f"{message}; {remedy}"
+    return WarmError(f"warm-server returned {response.status_code}: {message}", response.status_code, code)
+
+
+def _retry_after(response: httpx.Response) -> float:
+    seconds = response.headers.get("Retry-After", "")
+    return float(seconds) if seconds.isdecimal() else 0.0

@@ -1,0 +1,127 @@
+"""Copies the records of CrewAI's local memory to a tenant."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import lancedb
+from crewai.memory.types import MemoryRecord
+
+from warm_crewai import _layout as layout
+from warm_crewai._errors import DimensionError, WarmError
+from warm_crewai._memory import WarmMemoryStorage
+from warm_crewai._steps import run
+
+_TABLE = "memories.lance"
+_COLUMNS = {
+    "id",
+    "content",
+    "scope",
+    "categories_str",
+    "metadata_str",
+    "created_at",
+    "last_accessed",
+    "vector",
+}
+_BATCH_ROWS = 200
+
+
+@dataclass
+class Progress:
+    imported: int = 0
+    present: int = 0
+    """Records that the tenant had already, and keeps as they are."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """The cause, by id."""
+
+    @property
+    def done(self) -> int:
+        return self.imported + self.present + len(self.refused)
+
+
+class LocalMemory:
+    """Only reads. CrewAI's own class would compact the table, and lists it whole."""
+
+    def __init__(self, path: Path) -> None:
+        places = (path, path / _TABLE, path / "memory" / _TABLE)
+        table = next((each for each in places if each.suffix == ".lance" and each.is_dir()), None)
+        if table is None:
+            raise WarmError(
+                f"{path} holds no {_TABLE} or memory/{_TABLE}; give the crew's CREWAI_STORAGE_DIR"
+            )
+        try:
+            self._table = lancedb.connect(table.absolute().parent).open_table(table.stem)
+            schema = self._table.schema
+        except (OSError, RuntimeError, ValueError) as error:
+            raise WarmError(f"cannot read {table}: {error}") from None
+        if missing := _COLUMNS - set(schema.names):
+            raise WarmError(f"{table} is not CrewAI's memory: it has no column {', '.join(sorted(missing))}")
+        self._path = table
+        self._dimension: int = schema.field("vector").type.list_size
+        # LanceDB keeps every save of an id, and here the last one counts.
+        self._last_rows = {row["id"]: row["_rowid"] for rows in self._batches(["id"]) for row in rows}
+
+    def __len__(self) -> int:
+        return len(self._last_rows)
+
+    def copy_to(self, storage: WarmMemoryStorage) -> Iterator[Progress]:
+        """Yield the totals before the first batch, and after each."""
+        if self._last_rows and self._dimension != storage.input_dim:
+            raise DimensionError(storage.input_dim, self._dimension)
+        yield (progress := Progress())
+        for batch in self._batches(self._table.schema.names):
+            rows = [row for row in batch if self._last_rows.get(row["id"]) == row["_rowid"]]
+            present = {each.id for each in run(storage._documents.outlines([row["id"] for row in rows]))}
+            progress.present += len(present)
+            _save(storage, [row for row in rows if row["id"] not in present], progress)
+            yield progress
+
+    def _batches(self, columns: list[str]) -> Iterator[list[dict[str, Any]]]:
+        try:
+            for batch in (
+                self._table.search().select(columns).with_row_id(True).limit(None).to_batches(_BATCH_ROWS)
+            ):
+                yield batch.to_pylist()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise WarmError(f"cannot read {self._path}: {error}") from None
+
+
+def _save(storage: WarmMemoryStorage, rows: list[dict[str, Any]], progress: Progress) -> None:
+    """One record that cannot be stored must not hold back the rest."""
+    try:
+        storage.save([_record(row) for row in rows])
+    except WarmError as error:
+        if error.code not in ("invalid_request", "invalid_json", "nesting_too_deep", "payload_too_large"):
+            raise
+        if len(rows) == 1:
+            progress.refused[rows[0]["id"]] = str(error)
+        else:
+            _save(storage, rows[: len(rows) // 2], progress)
+            _save(storage, rows[len(rows) // 2 :], progress)
+    else:
+        progress.imported += len(rows)
+
+
+def _record(row: dict[str, Any]) -> MemoryRecord:
+    try:
+        # Not validated, as Memory.update can store an importance outside 0 to 1.
+        return MemoryRecord.model_construct(
+            id=row["id"],
+            content=row["content"],
+            scope=row["scope"],
+            categories=json.loads(row["categories_str"] or "[]"),
+            metadata=json.loads(row["metadata_str"] or "{}"),
+            importance=row.get("importance", 0.5),
+            created_at=layout.to_datetime(row["created_at"]),
+            last_accessed=layout.to_datetime(row["last_accessed"]),
+            # LanceDB stores zeros for want of an embedding.
+            embedding=row["vector"] if any(row["vector"] or ()) else None,
+            source=row.get("source") or None,
+            private=bool(row.get("private")),
+        )
+    except (AttributeError, TypeError, ValueError) as error:
+        raise WarmError(f"the row is damaged: {error}", code="invalid_request") from None
