@@ -1,4 +1,4 @@
-"""Run one task in a real crew whose memory is on warm-server, and print the agent's prompt.
+"""Run one task in a real crew whose memory and knowledge are on warm-server, and print the agent's prompt.
 
     python crew.py "Remember this: Deploys go out on Friday."
     python crew.py "When do deploys go out?"
@@ -18,9 +18,12 @@ os.environ.update(
 )
 
 from crewai import Agent, Crew, Task
+from crewai.knowledge.source.string_knowledge_source import StringKnowledgeSource
 
 import warm_crewai
 from offline import EMBEDDER, ScriptedLLM
+
+HANDBOOK = "Every release needs the approval of the on-call engineer."
 
 
 def main(description: str) -> None:
@@ -30,7 +33,13 @@ def main(description: str) -> None:
     agent = Agent(role="Assistant", goal="Keep track of facts", backstory="You take notes.", llm=llm)
     task = Task(description=description, expected_output="One sentence.", agent=agent)
     Crew(
-        name="research", agents=[agent], tasks=[task], memory=True, embedder=EMBEDDER, tracing=False
+        name="research",
+        agents=[agent],
+        tasks=[task],
+        memory=True,
+        knowledge_sources=[StringKnowledgeSource(content=HANDBOOK)],
+        embedder=EMBEDDER,
+        tracing=False,
     ).kickoff()
     print(llm.task_prompts[0])
 

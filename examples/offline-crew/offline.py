@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import zlib
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,17 @@ from crewai.rag.core.types import Documents, Embeddings
 from crewai.rag.embeddings.providers.custom.embedding_callable import CustomEmbeddingFunction
 from pydantic import Field
 
+from warm_crewai import HashingEmbedder
+
 DIMENSION = 384
 FACT_MARK = "Remember this: "
 
 
 class WordEmbedder(CustomEmbeddingFunction):
-    """Counts words by their hash, so texts that share words are near each other."""
+    """HashingEmbedder as a class, which is what a crew takes. Texts that share words are near each other."""
 
     def __call__(self, input: Documents) -> Embeddings:
-        vectors = np.zeros((len(input), DIMENSION), dtype=np.float32)
-        for vector, text in zip(vectors, input, strict=True):
-            for word in re.findall(r"\w+", text.lower()):
-                vector[zlib.crc32(word.encode()) % DIMENSION] += 1
-        return list(vectors)
+        return list(np.array(HashingEmbedder(DIMENSION)(input), dtype=np.float32))
 
 
 EMBEDDER: Any = {"provider": "custom", "config": {"embedding_callable": WordEmbedder}}
@@ -47,6 +44,8 @@ class ScriptedLLM(BaseLLM):
             return json.dumps({"actions": [], "insert_new": True})
         if prompt.startswith("You analyze a query"):
             return json.dumps({"keywords": [], "suggested_scopes": [], "complexity": "simple"})
+        if prompt.startswith("Your goal is to rewrite"):
+            return prompt.partition("The original query is: ")[2].partition("\n")[0]
         self.task_prompts.append(messages[-1]["content"])
         return "Final Answer: Done."
 
