@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import lancedb
 from crewai.memory.types import MemoryRecord
+from pydantic import TypeAdapter, ValidationError
 
 from warm_crewai import _layout as layout
-from warm_crewai._errors import DimensionError, WarmError
+from warm_crewai._errors import WarmError
 from warm_crewai._memory import WarmMemoryStorage
 from warm_crewai._steps import run
 
@@ -27,7 +29,10 @@ _COLUMNS = {
     "last_accessed",
     "vector",
 }
+_TIMESTAMPS = ("last_accessed", "created_at")
 _BATCH_ROWS = 200
+_CATEGORIES = TypeAdapter(list[str])
+_METADATA = TypeAdapter(dict[str, Any])
 
 
 @dataclass
@@ -61,17 +66,16 @@ class LocalMemory:
         if missing := _COLUMNS - set(schema.names):
             raise WarmError(f"{table} is not CrewAI's memory: it has no column {', '.join(sorted(missing))}")
         self._path = table
-        self._dimension: int = schema.field("vector").type.list_size
-        # LanceDB keeps every save of an id, and here the last one counts.
-        self._last_rows = {row["id"]: row["_rowid"] for rows in self._batches(["id"]) for row in rows}
+        # LanceDB keeps every save of an id, and compaction reorders them, so the timestamps decide.
+        rows = [row for batch in self._batches(["id", *_TIMESTAMPS]) for row in batch]
+        self._last_rows = {row["id"]: row["_rowid"] for row in sorted(rows, key=_recency)}
 
     def __len__(self) -> int:
         return len(self._last_rows)
 
     def copy_to(self, storage: WarmMemoryStorage) -> Iterator[Progress]:
         """Yield the totals before the first batch, and after each."""
-        if self._last_rows and self._dimension != storage.input_dim:
-            raise DimensionError(storage.input_dim, self._dimension)
+        self._check_dimension(storage.input_dim)
         yield (progress := Progress())
         for batch in self._batches(self._table.schema.names):
             rows = [row for row in batch if self._last_rows.get(row["id"]) == row["_rowid"]]
@@ -79,6 +83,14 @@ class LocalMemory:
             progress.present += len(present)
             _save(storage, [row for row in rows if row["id"] not in present], progress)
             yield progress
+
+    def _check_dimension(self, wanted: int) -> None:
+        dimension = self._table.schema.field("vector").type.list_size
+        if dimension != wanted and any(_vector(row) for batch in self._batches(["vector"]) for row in batch):
+            raise WarmError(
+                f"the vectors in {self._path} have {dimension} dimensions, but the server takes {wanted}; "
+                "import to a CrewMemory that was made for the crew's embedder"
+            )
 
     def _batches(self, columns: list[str]) -> Iterator[list[dict[str, Any]]]:
         try:
@@ -113,15 +125,30 @@ def _record(row: dict[str, Any]) -> MemoryRecord:
             id=row["id"],
             content=row["content"],
             scope=row["scope"],
-            categories=json.loads(row["categories_str"] or "[]"),
-            metadata=json.loads(row["metadata_str"] or "{}"),
+            categories=_CATEGORIES.validate_python(json.loads(row["categories_str"] or "[]")),
+            metadata=_METADATA.validate_python(json.loads(row["metadata_str"] or "{}")),
             importance=row.get("importance", 0.5),
             created_at=layout.to_datetime(row["created_at"]),
             last_accessed=layout.to_datetime(row["last_accessed"]),
-            # LanceDB stores zeros for want of an embedding.
-            embedding=row["vector"] if any(row["vector"] or ()) else None,
+            embedding=_vector(row),
             source=row.get("source") or None,
             private=bool(row.get("private")),
         )
+    except ValidationError as error:
+        raise WarmError(
+            f"the row is damaged: a column is not a {error.title}", code="invalid_request"
+        ) from None
     except (AttributeError, TypeError, ValueError) as error:
         raise WarmError(f"the row is damaged: {error}", code="invalid_request") from None
+
+
+def _vector(row: dict[str, Any]) -> list[float] | None:
+    """LanceDB stores zeros for want of an embedding."""
+    return row["vector"] if any(row["vector"] or ()) else None
+
+
+def _recency(row: dict[str, Any]) -> list[datetime]:
+    try:
+        return [layout.to_datetime(row[column]) for column in _TIMESTAMPS]
+    except (AttributeError, ValueError):
+        return []
