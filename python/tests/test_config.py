@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from warm_crewai import WarmConfig, WarmError
@@ -31,9 +33,21 @@ def variables(monkeypatch):
     return monkeypatch
 
 
-def test_reads_variables_and_hides_the_key(variables):
+def test_reads_variables(variables):
     assert WarmConfig.from_env() == EXPECTED
-    assert "the-key" not in repr(EXPECTED)
+
+
+def test_only_the_url_and_the_key_are_required(variables):
+    for name in SECRET.keys() - {"WARM_URL", "WARM_API_KEY"}:
+        variables.setenv(name, "")
+    config = WarmConfig.from_env()
+    assert config == WarmConfig(url=EXPECTED.url, api_key="the-key")
+    assert (config.max_fetch, config.timeout, config.retry_for, config.score) == (100, 30, 60, "crewai")
+
+
+def test_its_repr_shows_no_key():
+    embedder = {"provider": "openai", "config": {"api_key": "the-key"}}
+    assert "the-key" not in repr(replace(EXPECTED, zero_trust_key="the-key", embedder=embedder))
 
 
 @pytest.mark.parametrize("form", ["{}", "{}\n", "\ufeff{}\r\n"])
@@ -42,7 +56,18 @@ def test_reads_a_mount_in_place_of_variables(monkeypatch, tmp_path, form):
         (tmp_path / name).write_bytes(form.format(value).encode())
     monkeypatch.setenv("WARM_BINDING_DIR", str(tmp_path))
     monkeypatch.setenv("WARM_TENANT_ID", "another")
-    assert WarmConfig.from_env() == EXPECTED
+    assert WarmConfig.from_env() == WarmConfig.from_mount(tmp_path) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"\n", "WARM_API_KEY is missing or empty"), (b"\xff", "WARM_API_KEY as UTF-8")]
+)
+def test_a_bad_mounted_key_is_not_made_up_for_by_a_variable(variables, tmp_path, content, cause):
+    (tmp_path / "WARM_URL").write_text(EXPECTED.url)
+    (tmp_path / "WARM_API_KEY").write_bytes(content)
+    variables.setenv("WARM_BINDING_DIR", str(tmp_path))
+    with pytest.raises(WarmError, match=cause):
+        WarmConfig.from_env()
 
 
 @pytest.mark.parametrize(
@@ -50,6 +75,11 @@ def test_reads_a_mount_in_place_of_variables(monkeypatch, tmp_path, form):
     [
         ("WARM_URL", "", "WARM_URL is not set"),
         ("WARM_URL", "research-warm:8443", "must begin with http"),
+        ("WARM_URL", "https://warm:port", "url is not valid"),
+        ("WARM_URL", "https://user:the-key@warm", "must not hold a user or password"),
+        ("WARM_API_KEY", " ", "WARM_API_KEY is not set"),
+        ("WARM_TENANT_ID", "é", "tenant_id must be printable"),
+        ("WARM_MAX_FETCH", "0", "WARM_MAX_FETCH must be a whole number above 0"),
         ("WARM_INPUT_DIM", "large", "WARM_INPUT_DIM must be a whole number"),
         ("WARM_API_KEY", "the-key\nmore", "api_key must be printable"),
         ("WARM_BINDING_DIR", "/nowhere", "/nowhere/WARM_URL is missing"),
@@ -60,3 +90,21 @@ def test_names_a_bad_setting(variables, name, value, cause):
     with pytest.raises(WarmError, match=cause) as raised:
         WarmConfig.from_env()
     assert "the-key" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("api_key", "the-key\n"),
+        ("collection", ""),
+        ("collection", "a/b"),
+        ("max_fetch", 0),
+        ("timeout", 0),
+        ("retry_for", -1),
+        ("retry_for", float("nan")),
+        ("score", "cosine"),
+    ],
+)
+def test_names_a_bad_field(name, value):
+    with pytest.raises(WarmError, match=name):
+        WarmConfig(**{name: value})
