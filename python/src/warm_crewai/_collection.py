@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
@@ -17,6 +18,8 @@ from warm_crewai._filters import MAX_ITEMS, Filter, all_of, among, groups, has
 from warm_crewai._steps import Steps, off_the_loop, run
 from warm_crewai._transport import Transport, encode
 from warm_crewai._vectors import Codec, Vector, codec_for
+
+T = TypeVar("T")
 
 _WHOLE: dict[str, Any] = {"include": ["text", "vector"], "vector_encoding": "base64"}
 
@@ -51,7 +54,9 @@ class Collection:
         self._mask_ids: set[str | None] | None = None
 
     def __deepcopy__(self, memo: dict[int, object]) -> Collection:
-        return Collection(self._config, self._name, self._kind, self._embedder)
+        copy = Collection(self._config, self._name, self._kind, self._embedder)
+        copy._transport = deepcopy(self._transport)
+        return copy
 
     def __reduce__(self) -> tuple[type[Collection], tuple[object, ...]]:
         config = self._config
@@ -67,6 +72,7 @@ class Collection:
         """Asking proves that the server answers, accepts the key and has the expected dimension."""
         if self._server is None:
             self._server = _server(self._config, (yield from self._transport.get("info")))
+            self._transport.pin_tenant(self._server.tenant)
         return self._server
 
     def summarise(
@@ -137,33 +143,34 @@ class Collection:
         codec = yield from self._coding()
         # Encoding all first means that a bad vector or value stops the call with nothing written.
         items = [encoded(document, self._name, codec) for document in puts]
-        yield from self.check_mask()
-        batches = list(in_batches(items, (yield from self.server()).max_batch))
-        while batches:
-            batch = batches.pop(0)
+        mask_ids = yield from self.check_mask()
+
+        def send(batch: Sequence[bytes], is_last: bool) -> Steps[Any]:
             terms: dict[str, Any] = {"require_ids": [wire_id(self._name, each) for each in existing]}
-            if deletes and not batches:
+            if deletes and is_last:
                 terms["delete"] = {"filter": self._within(among(ID, deletes))}
-            body = b'{"put":[' + b",".join(batch) + b"]," + encode(terms)[1:]
-            try:
-                yield from self._transport.write("documents/write", body)
-            except WarmError as error:
-                if not _is_too_large(error, len(batch)):
-                    raise
-                batches[:0] = batch[: len(batch) // 2], batch[len(batch) // 2 :]
+            return self._transport.write(
+                "documents/write", b'{"put":[%b],%b' % (b",".join(batch), encode(terms)[1:])
+            )
+
+        yield from _halving(in_batches(items, (yield from self.server()).max_batch), send)
+        self._mask_ids = mask_ids
 
     def delete(self, where: Filter, ids: Sequence[str] | None = None) -> Steps[int]:
         deleted = 0
         for each in _selections(where, ids):
             deleted += (yield from self._change("documents/delete", each))["deleted"]
+        if not where and ids is None:
+            self._mask_ids = None
         return deleted
 
     def patch(
         self, ids: Sequence[str], values: dict[str, Any] | None = None, unset: Sequence[str] = ()
     ) -> Steps[None]:
-        # Few at a time, as the server reads their text, which must fit in its share for one request.
-        for group in groups(ids, 50):
-            yield from self._change("documents/patch", among(ID, group), set=values or {}, unset=unset)
+        def send(group: Sequence[str], _: bool) -> Steps[Any]:
+            return self._change("documents/patch", among(ID, group), set=values or {}, unset=unset)
+
+        return _halving(groups(ids), send)
 
     def was_embedded_by(self, embedder: Embedder, where: Filter) -> Steps[bool]:
         """Embed one of the selected documents again, and see whether that gives its vector."""
@@ -189,11 +196,14 @@ class Collection:
                 raise _wrong_mask(
                     "; if WARM masked them with this one, set config.embedder to their embedder"
                 )
+            if not summary.count:
+                return {ours}  # not kept, as a client with another mask may yet write first
             self._mask_ids = {ours, None} if has_unmarked else {ours}
         return self._mask_ids
 
     def _check_masks(self, replies: list[Any]) -> Steps[None]:
-        accepted = (yield from self.check_mask()) if self._transport.config.zero_trust_key else {None}
+        is_masking = replies and self._transport.config.zero_trust_key
+        accepted = (yield from self.check_mask()) if is_masking else {None}
         if any(reply["metadata"].get(MASK) not in accepted for reply in replies):
             raise _wrong_mask()
 
@@ -227,21 +237,23 @@ class Collection:
         return self._transport.read(route, encode({"filter": self._within(where), **body}))
 
     def _change(self, route: str, where: Filter, **body: object) -> Steps[Any]:
-        return self._transport.write(route, encode({"filter": self._within(where), **body}))
+        yield from self.server()
+        return (yield from self._transport.write(route, encode({"filter": self._within(where), **body})))
 
     def _within(self, where: Filter) -> Filter:
         return all_of({COLLECTION: self._name}, self._kind, where)
 
 
 def _server(config: WarmConfig, info: Any) -> Server:
+    dimension = info["input_dim"]
     if "tenant" not in info:
         raise WarmError(
             "warm-server is older than this package; set the CrewMemory's spec.image to a newer one"
         )
-    if config.input_dim not in (None, info["input_dim"]):
-        raise WarmError(f"input_dim is {config.input_dim}, but the server has {info['input_dim']}")
+    if config.input_dim not in (None, dimension):
+        raise WarmError(f"input_dim is {config.input_dim}, but the server has {dimension}")
     max_fetch = min(info["max_top_k"], config.max_fetch)
-    return Server(info["tenant"], info["input_dim"], max_fetch, info["limits"]["batch"])
+    return Server(info["tenant"], dimension, max_fetch, info["limits"]["batch"])
 
 
 def _selections(where: Filter, ids: Sequence[str] | None) -> list[Filter]:
@@ -249,6 +261,19 @@ def _selections(where: Filter, ids: Sequence[str] | None) -> list[Filter]:
         return [where]
     # As a filter, an id that an LLM made up matches nothing, where `document_ids` might refuse it.
     return [all_of(where, among(ID, group)) for group in groups(sorted(set(ids)))]
+
+
+def _halving(batches: Iterable[Sequence[T]], send: Callable[[Sequence[T], bool], Steps[Any]]) -> Steps[None]:
+    """Send each batch, in halves if the server has too little memory for it. `send` is told which is last."""
+    waiting = list(batches)
+    while waiting:
+        batch = waiting.pop(0)
+        try:
+            yield from send(batch, not waiting)
+        except WarmError as error:
+            if not _is_too_large(error, len(batch)):
+                raise
+            waiting[:0] = batch[: len(batch) // 2], batch[len(batch) // 2 :]
 
 
 def _is_too_large(error: WarmError, items: int) -> bool:

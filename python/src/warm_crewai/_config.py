@@ -18,6 +18,7 @@ class MountedKey(str):
     """A key that knows its mount. The key does, not the config, so that replacing it forgets the mount."""
 
     directory: Path
+    url: str
 
 
 class Withheld(str):
@@ -153,5 +154,5 @@ class _Secret:
         key = self.required("WARM_API_KEY")
         if self.directory:
             key = MountedKey(key)
-            key.directory = self.directory
+            key.directory, key.url = self.directory, self.required("WARM_URL")
         return key

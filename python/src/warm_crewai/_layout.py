@@ -112,4 +112,4 @@ def _scope_key(parts: list[str]) -> str:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()[:20]
+    return hashlib.sha1(text.encode(errors="replace"), usedforsecurity=False).hexdigest()[:20]

@@ -110,11 +110,7 @@ class WarmMemoryStorage:
         metadata_filter: dict[str, Any] | None = None,
     ) -> int:
         """Delete the records that meet every condition. An empty list of ids or categories meets none."""
-        where = layout.selecting(scope_prefix, categories, metadata_filter, older_than)
-        if record_ids and not where and (change := held_change(self._commit)):
-            change.deletes += record_ids
-            return len(record_ids)
-        return run(self._documents.delete(where, record_ids))
+        return run(self._delete(scope_prefix, categories, record_ids, older_than, metadata_filter))
 
     async def adelete(
         self,
@@ -124,8 +120,7 @@ class WarmMemoryStorage:
         older_than: datetime | None = None,
         metadata_filter: dict[str, Any] | None = None,
     ) -> int:
-        where = layout.selecting(scope_prefix, categories, metadata_filter, older_than)
-        return await arun(self._documents.delete(where, record_ids))
+        return await arun(self._delete(scope_prefix, categories, record_ids, older_than, metadata_filter))
 
     def reset(self, scope_prefix: str | None = None) -> None:
         self.delete(scope_prefix)
@@ -182,6 +177,20 @@ class WarmMemoryStorage:
             vector, where, limit, _SCALES[self.config.score], min_score
         )
         return [(layout.to_record(document), score) for document, score in nearest]
+
+    def _delete(
+        self,
+        scope: str | None,
+        categories: list[str] | None,
+        ids: list[str] | None,
+        older_than: datetime | None,
+        metadata: dict[str, Any] | None,
+    ) -> Steps[int]:
+        where = layout.selecting(scope, categories, metadata, older_than)
+        if ids and not where and (change := held_change(self._commit)):
+            change.deletes += ids
+            return len(ids)
+        return (yield from self._documents.delete(where, ids))
 
     def _touch(self, ids: list[str]) -> Steps[None]:
         try:

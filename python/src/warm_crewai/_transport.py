@@ -41,6 +41,13 @@ def encode(value: object) -> bytes:
         raise WarmError(f"cannot send this as JSON: {error}", code="invalid_json") from None
 
 
+class _Reply(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise WarmError(
+            f"warm-server returned 200: not a reply of its API, as it has no {name}; check the url", 200
+        )
+
+
 class Transport:
     """Safe across threads, forks and event loops. A closed one reconnects when it is used."""
 
@@ -56,6 +63,13 @@ class Transport:
         """The config, with the keys that are now in force."""
         self._config = with_keys(self._config)
         return self._config
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Transport:
+        return Transport(self._config)
+
+    def pin_tenant(self, tenant: str) -> None:
+        """From now on, a key for any other tenant is refused."""
+        self._config = replace(self._config, tenant_id=tenant)
 
     def close(self) -> None:
         self._connections = None
@@ -82,9 +96,9 @@ class Transport:
                 if _is_misconfigured(error):
                     raise failure from error
             else:
-                with suppress(ValueError):
+                with suppress(TypeError, ValueError):
                     if response.status_code == httpx.codes.OK:
-                        return response.json()
+                        return _Reply(response.json())
                 failure, asked_wait = _refusal(response), _retry_after(response)
                 if failure.status == httpx.codes.UNAUTHORIZED and self._reread_key(config):
                     continue
@@ -102,11 +116,18 @@ class Transport:
         return Step(lambda: connections.send(request), lambda: connections.asend(request))
 
     def _reread_key(self, refused: WarmConfig) -> bool:
-        """Report whether the key's mount now has another for the same tenant."""
-        if not isinstance(refused.api_key, MountedKey):
+        """Report whether the key's mount now has another for the same server and tenant."""
+        if not isinstance(key := refused.api_key, MountedKey):
             return False
-        mounted = WarmConfig.from_mount(refused.api_key.directory)
-        if mounted.api_key == refused.api_key or mounted.tenant_id not in (None, refused.tenant_id):
+        try:
+            mounted = WarmConfig.from_mount(key.directory)
+        except WarmError:
+            return False
+        if (
+            mounted.api_key == key
+            or mounted.url != key.url
+            or mounted.tenant_id not in (None, refused.tenant_id)
+        ):
             return False
         self._config = replace(refused, api_key=mounted.api_key)
         return True

@@ -54,7 +54,10 @@ codec_for = lru_cache(maxsize=1024)(Codec)
 
 
 def checked(vector: Vector, dimension: int) -> NDArray[np.float32]:
-    values = np.asarray(vector, _FLOAT32)
+    try:
+        values = np.asarray(vector, _FLOAT32)
+    except (TypeError, ValueError):
+        raise WarmError("a vector must be a flat list of numbers") from None
     if values.ndim != 1:
         raise WarmError(f"a vector must be a flat list of numbers, not of shape {values.shape}")
     if len(values) != dimension:
