@@ -127,9 +127,9 @@ def proxy():
 def proxied(proxy, plane):
     """A storage behind the proxy that is past its first checks, so a call makes only its own requests."""
     storage = WarmMemoryStorage(proxy.before(plane.new_tenant()))
-    for name in "ab":
-        storage.save([record(name)])
-    storage.reset()
+    storage.save([record("first")])
+    # A reset would make the next save check the mask again.
+    storage.delete(record_ids=["first"])
     proxy.watch()
     yield storage
     storage.close()

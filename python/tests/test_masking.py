@@ -77,6 +77,14 @@ def test_another_key_raises_even_if_its_storage_began_on_an_empty_collection(mas
         CALLS[call](early)
 
 
+def test_a_storage_that_reset_its_collection_notices_a_new_key(masked):
+    CALLS["save"](old := masked("pass"))
+    old.reset()
+    CALLS["save"](masked("another"))
+    with pytest.raises(WarmError, match="zero_trust_key is not the one"):
+        CALLS["save"](old)
+
+
 def test_another_key_can_count_and_delete_and_then_start_afresh(masked):
     masked("pass").save([record("a", embedding=PLAIN)])
     storage = masked("another")
