@@ -5,6 +5,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -17,6 +18,7 @@ import (
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/clientcmd"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -79,8 +81,13 @@ func expectStatus(t *testing.T, err error, status int, message string) {
 
 func enginePods(n kubetest.Namespace) []corev1.Pod {
 	var pods corev1.PodList
-	n.Must(n.Client.List(n.T.Context(), &pods))
+	n.Must(n.Client.List(n.T.Context(), &pods, client.MatchingLabels{"app.kubernetes.io/name": "warm-server"}))
 	return pods.Items
+}
+
+func kubectl(n kubetest.Namespace, args ...string) *exec.Cmd {
+	return exec.CommandContext(n.T.Context(), "kubectl",
+		append([]string{"--kubeconfig", os.Getenv("WARM_E2E_KUBECONFIG"), "--namespace", n.Name}, args...)...)
 }
 
 func TestApplyToReady(t *testing.T) {
@@ -136,44 +143,64 @@ func TestKeysWorkTheMomentTheyAreReadyAndOnlyForTheirTenant(t *testing.T) {
 	}
 }
 
-func TestRecordsOutliveThePodAndTheCrewMemory(t *testing.T) {
+func TestC15RecordsOutliveThePodAndTheCrewMemory(t *testing.T) {
 	n := newNamespace(t)
 	crew, tenant := n.CrewMemory("research", spec), n.Tenant("acme", "research")
 	n.AwaitReady(crew, tenant)
-	// One binding throughout, like a crew whose variables never refresh.
+	// One binding for as long as the tenant exists, like a crew whose variables never refresh.
 	engine := connect(n, n.Binding(tenant))
 	documents := make([]wire.Document, 100)
 	for i := range documents {
 		documents[i] = document(fmt.Sprint(i), 1, float32(i), 0)
+		n.Must(engine.Put(t.Context(), documents[i]))
 	}
-	n.Must(engine.Put(t.Context(), documents...))
-	expectAll := func(matches []wire.Match, err error) {
+	expectAll := func() {
 		t.Helper()
+		n.AwaitReady(crew, tenant)
+		matches, err := everything(n, engine)
 		if err != nil || !slices.EqualFunc(matches, documents, func(m wire.Match, d wire.Document) bool { return m.Text == d.Text }) {
 			t.Fatalf("got %d records, %v; want the 100 in order", len(matches), err)
 		}
 	}
-	awaitGone := func(pod corev1.Pod) {
+	awaitGone := func(object client.Object) {
+		t.Helper()
 		enginetest.Eventually(t, func() error {
-			if slices.ContainsFunc(enginePods(n), func(p corev1.Pod) bool { return p.UID == pod.UID }) {
-				return fmt.Errorf("pod %s is still there", pod.Name)
+			if err := n.Client.Get(t.Context(), client.ObjectKeyFromObject(object), object); !apierrors.IsNotFound(err) {
+				return errors.Join(fmt.Errorf("%s is still there", object.GetName()), err)
 			}
 			return nil
 		})
 	}
 
-	first := enginePods(n)[0]
-	n.Must(n.Client.Delete(t.Context(), &first))
-	awaitGone(first)
-	n.AwaitReady(crew, tenant)
-	expectAll(everything(n, engine))
+	pod := &enginePods(n)[0]
+	n.Must(n.Client.Delete(t.Context(), pod))
+	awaitGone(pod)
+	expectAll()
 
-	second := enginePods(n)[0]
+	const nextImage = "localhost/warm-server:next"
+	pod = &enginePods(n)[0]
+	n.Must(n.Patch(crew, `{"spec": {"image": "`+nextImage+`"}}`))
+	awaitGone(pod)
+	expectAll()
+	if pod = &enginePods(n)[0]; pod.Spec.Containers[0].Image != nextImage {
+		t.Errorf("the engine runs %s", pod.Spec.Containers[0].Image)
+	}
+
 	n.Must(n.Client.Delete(t.Context(), crew))
-	awaitGone(second)
+	awaitGone(pod)
 	n.Await(tenant, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound)
-	n.AwaitReady(n.CrewMemory("research", spec), tenant)
-	expectAll(everything(n, engine))
+	crew = n.CrewMemory("research", spec)
+	expectAll()
+
+	pod, secret := &enginePods(n)[0], kubetest.Get[corev1.Secret](n, tenant.SecretName())
+	n.Must(n.Client.Delete(t.Context(), tenant))
+	n.Must(n.Client.Delete(t.Context(), crew))
+	for _, object := range []client.Object{tenant, crew, secret, pod} {
+		awaitGone(object)
+	}
+	crew, tenant = n.CrewMemory("research", spec), n.Tenant("acme", "research")
+	engine = connect(n, n.Binding(tenant))
+	expectAll()
 }
 
 func TestATenantBecomesReadyWhenItsCrewMemoryAppears(t *testing.T) {
@@ -189,7 +216,7 @@ func TestATenantBecomesReadyWhenItsCrewMemoryAppears(t *testing.T) {
 
 func TestKubectlApplyRefusesACrewMemoryWithNoDimension(t *testing.T) {
 	n := newNamespace(t)
-	apply := exec.CommandContext(t.Context(), "kubectl", "--kubeconfig", os.Getenv("WARM_E2E_KUBECONFIG"), "apply", "-n", n.Name, "-f", "-")
+	apply := kubectl(n, "apply", "-f", "-")
 	apply.Stdin = strings.NewReader("apiVersion: crewmemory.dev/v1alpha1\nkind: CrewMemory\nmetadata: {name: a}\nspec: {maxTopK: 10}")
 	if output, err := apply.CombinedOutput(); err == nil || !strings.Contains(string(output), "set inputDim") {
 		t.Errorf("got %v: %s", err, output)
