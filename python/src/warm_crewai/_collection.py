@@ -182,24 +182,24 @@ class Collection:
 
     def check_mask(self) -> Steps[set[str | None]]:
         """Raise unless all documents are under our mask, and return the marks that say so."""
-        if self._mask_ids is None:
-            ours = (yield from self._coding()).mask_id
-            summary = yield from self.summarise({}, [MASK])
-            marked = summary.values[MASK]
-            if marked.keys() - {ours}:
-                raise _wrong_mask()
-            # WARM's clients mask without leaving a mark.
-            has_unmarked = ours is not None and summary.count > sum(marked.values())
-            if has_unmarked and not (
-                self._embedder and (yield from self.was_embedded_by(self._embedder, has(MASK, False)))
-            ):
+        if known := self._mask_ids:
+            return known
+        ours = (yield from self._coding()).mask_id
+        summary = yield from self.summarise({}, [MASK])
+        marked, accepted = summary.values[MASK], {ours}
+        if marked.keys() - accepted:
+            raise _wrong_mask()
+        # WARM's clients mask without leaving a mark.
+        if ours and summary.count > sum(marked.values()):
+            if not (self._embedder and (yield from self.was_embedded_by(self._embedder, has(MASK, False)))):
                 raise _wrong_mask(
                     "; if WARM masked them with this one, set config.embedder to their embedder"
                 )
-            if not summary.count:
-                return {ours}  # not kept, as a client with another mask may yet write first
-            self._mask_ids = {ours, None} if has_unmarked else {ours}
-        return self._mask_ids
+            accepted.add(None)
+        # While the collection is empty, a client with another mask may yet write first.
+        if summary.count:
+            self._mask_ids = accepted
+        return accepted
 
     def _check_masks(self, replies: list[Any]) -> Steps[None]:
         is_masking = replies and self._transport.config.zero_trust_key
