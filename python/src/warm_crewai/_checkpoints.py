@@ -8,12 +8,16 @@ and refuses the checkpoint, where it would otherwise carry on with an empty loca
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from crewai.events.event_bus import crewai_event_bus
 from crewai.memory.encoding_flow import EncodingFlow
 from crewai.memory.recall_flow import RecallFlow
 from crewai.state.runtime import RuntimeState
 
+from warm_crewai._config import WarmConfig
 from warm_crewai._current import address
 from warm_crewai._factories import require_tenant
 from warm_crewai._owners import tenants_of
@@ -27,6 +31,20 @@ def guard_checkpoints() -> None:
     patch(RuntimeState, "model_dump", _marking)
     patch(RuntimeState, "model_dump_json", _marking_json)
     patch(RuntimeState, "model_validate_json", _checking)
+
+
+@contextmanager
+def apart_from_other_tenants(config: WarmConfig) -> Iterator[None]:
+    """CrewAI keeps a restored or running crew in the context, and adds it to the next crew's checkpoints."""
+    state = crewai_event_bus.runtime_state
+    if state is None or all(mark["name"] == address(config) for mark in _marks(state)):
+        yield
+        return
+    crewai_event_bus.reset_runtime_state()
+    try:
+        yield
+    finally:
+        crewai_event_bus.set_runtime_state(state)
 
 
 def _marking(dump: Method) -> Method:

@@ -20,6 +20,7 @@ from warm_crewai._errors import WarmError, reported
 from warm_crewai._patching import Method, patch
 
 _ATTEMPTS = 3
+_PUBLIC = False, None
 
 
 @dataclass
@@ -49,6 +50,10 @@ def _during(step: str) -> _Remembering | None:
     return _remembering.get() if current_flow_method_name.get() == step else None
 
 
+def is_saving_for_crewai() -> bool:
+    return _during("execute_plans") is not None
+
+
 def held_change(commit: Commit, begin: bool = True) -> Change | None:
     """Return the change to add a write to, if consolidation is making that write."""
     if remembering := _during("execute_plans"):
@@ -59,14 +64,17 @@ def held_change(commit: Commit, begin: bool = True) -> Change | None:
 def mergeable(hits: list[tuple[MemoryRecord, float]]) -> list[tuple[MemoryRecord, float]]:
     """Show consolidation the records of one audience, so that the LLM cannot copy text to a wider one."""
     remembering = _during("parallel_find_similar")
-    if not remembering or not hits:
+    if not remembering:
         return hits
-    audience = (True, remembering.source or None) if remembering.is_private else _audience(hits[0][0])
-    return [hit for hit in hits if _audience(hit[0]) == audience]
+    own = True, remembering.source or None
+    # A public memory may go into its own source's private record, where that source still finds it.
+    allowed = [own] if remembering.is_private else [_PUBLIC, own] if remembering.source else [_PUBLIC]
+    nearest = next((audience for record, _ in hits if (audience := _audience(record)) in allowed), None)
+    return [hit for hit in hits if _audience(hit[0]) == nearest]
 
 
 def _audience(record: MemoryRecord) -> tuple[bool, str | None]:
-    return record.private, record.source if record.private else None
+    return (True, record.source) if record.private else _PUBLIC
 
 
 def watch_consolidation() -> None:

@@ -29,16 +29,17 @@ class WarmError(Exception):
 class DimensionError(WarmError, EmbeddingDimensionMismatchError):
     """A vector of the wrong length. CrewAI's own text advises a reset, which would not help here."""
 
-    def __init__(self, stored_dim: int, new_dim: int) -> None:
+    def __init__(self, stored_dim: int, new_dim: int, embedder: str = "the embedder") -> None:
         super().__init__(
-            f"the embedder gives {new_dim} dimensions, but the server takes {stored_dim}; "
-            "use the embedder that the CrewMemory was made for, as in Crew(embedder=...)"
+            f"{embedder} gives {new_dim} dimensions, but the server takes {stored_dim}; "
+            "use the embedder that the CrewMemory was made for, as in Crew(embedder=...), "
+            "Memory(embedder=...) or WarmConfig(embedder=...)"
         )
         self.stored_dim = stored_dim
         self.new_dim = new_dim
 
-    def __reduce__(self) -> tuple[type[DimensionError], tuple[int, int]]:
-        return DimensionError, (self.stored_dim, self.new_dim)
+    def __reduce__(self) -> tuple[type[DimensionError], tuple[int, int], dict[str, object]]:
+        return DimensionError, (self.stored_dim, self.new_dim), {"args": self.args}
 
 
 def reported(error: WarmError) -> WarmError:

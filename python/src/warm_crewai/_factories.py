@@ -11,6 +11,7 @@ from warm_crewai._current import address, current
 from warm_crewai._errors import DimensionError, WarmError, reported
 from warm_crewai._knowledge import WarmKnowledgeStorage
 from warm_crewai._memory import WarmMemoryStorage
+from warm_crewai._owners import mark
 from warm_crewai._steps import run
 
 _DEFAULT_SPEC = "lancedb"
@@ -45,6 +46,7 @@ def knowledge_storage(embedder: Any, collection_name: str | None) -> WarmKnowled
     storage = WarmKnowledgeStorage(
         config, collection_name=collection_name, embedder=embedder or default_embedder(config)
     )
+    mark(storage, config)
     run(storage._chunks.fingerprint())
     return storage
 
@@ -80,5 +82,5 @@ def default_embedder(config: WarmConfig) -> Any:
     if default.model_name == _DEFAULT_MODEL and config.input_dim:
         dimension = default.dimensions or _DEFAULT_MODEL_DIMENSION
         if dimension != config.input_dim:
-            raise reported(DimensionError(config.input_dim, dimension))
+            raise reported(DimensionError(config.input_dim, dimension, "CrewAI's default embedder"))
     return {"provider": "openai", "config": {}}

@@ -12,19 +12,20 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from crewai import Agent, Crew
+from crewai import Agent, Crew, Flow
 from crewai.lite_agent import LiteAgent
 from crewai.memory.unified_memory import Memory
+from crewai.memory.utils import sanitize_scope_name
 
-from warm_crewai._current import address, serving
+from warm_crewai._current import address, current, serving, with_keys
 from warm_crewai._embedder import embedder_for, sharing_embedders
 from warm_crewai._errors import surfacing
 from warm_crewai._factories import TenantSpec, default_embedder, require_tenant
-from warm_crewai._owners import memories_of, storage_of, tenants_of
+from warm_crewai._owners import keep_in, memories_of, storage_of, tenants_of
 from warm_crewai._patching import surround
 from warm_crewai._steps import run
 
-_running_crew: ContextVar[Crew | None] = ContextVar("warm_crewai_running_crew", default=None)
+_active_crew: ContextVar[Crew | None] = ContextVar("warm_crewai_active_crew", default=None)
 
 
 def hook_crewai() -> None:
@@ -33,6 +34,7 @@ def hook_crewai() -> None:
     surround(Memory, _embedding, "_embedder", "remember_many")
     surround(Crew, _building_crew, "__init__")
     surround(Crew, _in_own_tenant, "copy")
+    surround(Flow, _in_own_tenant, "kickoff", "kickoff_async", "resume_async")
     surround(Crew, _working, "kickoff", "akickoff", "replay")
     surround(Agent, _working, "kickoff", "kickoff_async", "execute_task", "aexecute_task")
     surround(LiteAgent, _working, "kickoff")
@@ -45,15 +47,16 @@ def _building_memory(memory: Memory) -> Iterator[None]:
     if storage := storage_of(memory):
         memory.storage = TenantSpec.of(storage.config)
         # One with no embedder must wait: its crew may bring one, and most Flows never use theirs.
-        if memory.embedder is not None and not _is_rebuilt(memory):
+        if memory.embedder is not None and not _is_active_crews(memory):
             _fit_embedder(memory, memory.embedder)
 
 
-def _is_rebuilt(memory: Memory) -> bool:
-    """A running crew makes its Memory again and again, with the embedder that was checked at first."""
-    crew = _running_crew.get()
-    first = crew._memory if crew is not None and crew.memory is True else None
-    return isinstance(first, Memory) and memory.root_scope == first.root_scope
+def _is_active_crews(memory: Memory) -> bool:
+    """A crew makes its Memory again for each agent that starts. `_prepare` checks its embedder once."""
+    crew = _active_crew.get()
+    if crew is None or getattr(crew, "memory", None) is not True:
+        return False
+    return memory.root_scope == f"/crew/{sanitize_scope_name(crew.name or 'crew')}"
 
 
 @contextmanager
@@ -64,35 +67,45 @@ def _embedding(memory: Memory) -> Iterator[None]:
 
 @contextmanager
 def _building_crew(crew: Crew) -> Iterator[None]:
-    with sharing_embedders():
+    with _active(crew):
         with surfacing():
             yield
         _prepare(crew)
+        keep_in(crew, current())
 
 
 @contextmanager
 def _in_own_tenant(owner: object) -> Iterator[None]:
-    """A crew builds storage whenever it is copied or run, which must not follow the caller's tenant."""
-    with serving(next(iter(tenants_of(owner)), None)):
+    """Copying or running a crew or a flow builds storage, which must not follow the caller's tenant."""
+    with serving(next(map(with_keys, tenants_of(owner)), None)):
         yield
 
 
 @contextmanager
 def _working(owner: object) -> Iterator[None]:
-    token = _running_crew.set(owner if isinstance(owner, Crew) else _running_crew.get())
+    with _in_own_tenant(owner), _active(owner):
+        _prepare(owner)
+        yield
+
+
+@contextmanager
+def _active(owner: object) -> Iterator[None]:
+    token = _active_crew.set(owner if isinstance(owner, Crew) else _active_crew.get())
     try:
-        with _in_own_tenant(owner), sharing_embedders():
-            _prepare(owner)
+        with sharing_embedders():
             yield
     finally:
-        _running_crew.reset(token)
+        _active_crew.reset(token)
 
 
 def _prepare(owner: object) -> None:
     for config in tenants_of(owner):
         require_tenant(address(config))
+    of_crew = owner.embedder if isinstance(owner, Crew) else None
     for memory in memories_of(owner):
-        _ensure_embedder(memory, owner.embedder if isinstance(owner, Crew) else None)
+        if of_crew and isinstance(owner, Crew) and owner.memory is True and memory is owner._memory:
+            _fit_embedder(memory, of_crew)
+        _ensure_embedder(memory, of_crew)
 
 
 def _ensure_embedder(memory: Memory, of_crew: Any = None) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from crewai.knowledge.storage.factory import set_knowledge_storage_factory
 from crewai.memory.storage.factory import set_memory_storage_factory
 
-from warm_crewai._checkpoints import guard_checkpoints
+from warm_crewai._checkpoints import apart_from_other_tenants, guard_checkpoints
 from warm_crewai._config import WarmConfig
 from warm_crewai._current import serve_by_default, serving, with_keys
 from warm_crewai._factories import knowledge_storage, memory_storage
@@ -36,7 +36,8 @@ def use(config: WarmConfig) -> Iterator[None]:
     """Do as `install` for one block, in this thread or task. With no `install`, building outside raises."""
     # First, so that code which carries on after a failed check does not get the local disk.
     _redirect_crewai()
-    with serving(checked(config)):
+    config = checked(config)
+    with serving(config), apart_from_other_tenants(config):
         yield
 
 

@@ -40,7 +40,7 @@ class Progress:
     imported: int = 0
     present: int = 0
     """Records that the tenant had already, and keeps as they are."""
-    refused: dict[str, str] = field(default_factory=dict)
+    refused: dict[str, WarmError] = field(default_factory=dict)
     """The cause, by id."""
 
     @property
@@ -103,19 +103,15 @@ class LocalMemory:
 
 
 def _save(storage: WarmMemoryStorage, rows: list[dict[str, Any]], progress: Progress) -> None:
-    """One record that cannot be stored must not hold back the rest."""
-    try:
-        storage.save([_record(row) for row in rows])
-    except WarmError as error:
-        if error.code not in ("invalid_request", "invalid_json", "nesting_too_deep", "payload_too_large"):
-            raise
-        if len(rows) == 1:
-            progress.refused[rows[0]["id"]] = str(error)
-        else:
-            _save(storage, rows[: len(rows) // 2], progress)
-            _save(storage, rows[len(rows) // 2 :], progress)
-    else:
-        progress.imported += len(rows)
+    records = []
+    for row in rows:
+        try:
+            records.append(_record(row))
+        except WarmError as error:
+            progress.refused[row["id"]] = error
+    refused = run(storage._save_what_can_be(records))
+    progress.refused |= refused
+    progress.imported += len(records) - len(refused)
 
 
 def _record(row: dict[str, Any]) -> MemoryRecord:
@@ -135,11 +131,9 @@ def _record(row: dict[str, Any]) -> MemoryRecord:
             private=bool(row.get("private")),
         )
     except ValidationError as error:
-        raise WarmError(
-            f"the row is damaged: a column is not a {error.title}", code="invalid_request"
-        ) from None
+        raise WarmError(f"the row is damaged: a column is not a {error.title}") from None
     except (AttributeError, TypeError, ValueError) as error:
-        raise WarmError(f"the row is damaged: {error}", code="invalid_request") from None
+        raise WarmError(f"the row is damaged: {error}") from None
 
 
 def _vector(row: dict[str, Any]) -> list[float] | None:

@@ -12,10 +12,16 @@ from crewai.memory.types import MemoryRecord, ScopeInfo
 from warm_crewai import _layout as layout
 from warm_crewai._collection import Collection
 from warm_crewai._config import WarmConfig
-from warm_crewai._consolidation import Change, held_change, mergeable, watch_consolidation
+from warm_crewai._consolidation import (
+    Change,
+    held_change,
+    is_saving_for_crewai,
+    mergeable,
+    watch_consolidation,
+)
 from warm_crewai._current import current_or_env
 from warm_crewai._embedder import Embedder
-from warm_crewai._errors import WarmError, log
+from warm_crewai._errors import WarmError, log, reported
 from warm_crewai._filters import all_of
 from warm_crewai._steps import Steps, arun, run
 
@@ -23,6 +29,7 @@ _SCALES: dict[str, Callable[[float], float]] = {
     "crewai": lambda cosine: 1 / (3 - 2 * cosine),
     "warm": lambda cosine: 1 / (1 + math.sqrt(2 - 2 * cosine)),
 }
+_BAD_RECORD_CODES = {"invalid_request", "invalid_json", "nesting_too_deep", "payload_too_large"}
 
 
 class WarmMemoryStorage:
@@ -57,6 +64,10 @@ class WarmMemoryStorage:
         """
         if change := held_change(self._commit, begin=False):
             change.saves += records
+        elif is_saving_for_crewai():
+            # CrewAI never tries a batch again, so one text that is too long must not take the rest with it.
+            if errors := [reported(error) for error in run(self._save_what_can_be(records)).values()]:
+                raise errors[0]
         else:
             self._commit(Change(saves=records))
 
@@ -201,6 +212,20 @@ class WarmMemoryStorage:
             # CrewAI calls this after every recall, which a read-only key is meant for.
             if error.code != "forbidden":
                 raise
+
+    def _save_what_can_be(self, records: list[MemoryRecord]) -> Steps[dict[str, WarmError]]:
+        """Save all but the records that are at fault themselves, and return their errors by id."""
+        try:
+            yield from self._apply(Change(saves=records))
+        except WarmError as error:
+            if error.code not in _BAD_RECORD_CODES:
+                raise
+            if len(records) == 1:
+                return {records[0].id: error}
+            half = len(records) // 2
+            refused = yield from self._save_what_can_be(records[:half])
+            return refused | (yield from self._save_what_can_be(records[half:]))
+        return {}
 
     def _commit(self, change: Change) -> bool:
         return run(self._apply(change))
