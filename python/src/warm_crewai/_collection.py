@@ -251,7 +251,10 @@ def _server(config: WarmConfig, info: Any) -> Server:
             "warm-server is older than this package; set the CrewMemory's spec.image to a newer one"
         )
     if config.input_dim not in (None, dimension):
-        raise WarmError(f"input_dim is {config.input_dim}, but the server has {dimension}")
+        raise WarmError(
+            f"input_dim is {config.input_dim}, but the server has {dimension}; "
+            "take the url and input_dim from the same Secret, or leave input_dim out"
+        )
     max_fetch = min(info["max_top_k"], config.max_fetch)
     return Server(info["tenant"], dimension, max_fetch, info["limits"]["batch"])
 

@@ -36,7 +36,7 @@ Commit = Callable[[Change], bool]
 
 @dataclass
 class _Remembering:
-    """One run of CrewAI's saving. It calls users' code too, whose storage calls must pass as they are."""
+    """One run of CrewAI's saving. Its LLM may run users' code, whose storage calls must pass as they are."""
 
     is_private: bool
     source: str | None

@@ -24,11 +24,13 @@ class TenantSpec(str):
     """What a Memory has for `storage`. A copy passes on this very object, and JSON only the address."""
 
     config: WarmConfig
+    crews_embedder: Any
+    """For the copy of an agent, which may have no crew."""
 
     @classmethod
-    def of(cls, config: WarmConfig) -> TenantSpec:
+    def of(cls, config: WarmConfig, crews_embedder: Any = None) -> TenantSpec:
         spec = cls(address(config))
-        spec.config = config
+        spec.config, spec.crews_embedder = config, crews_embedder
         return spec
 
 

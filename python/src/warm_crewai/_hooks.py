@@ -110,7 +110,9 @@ def _prepare(owner: object) -> None:
 
 def _ensure_embedder(memory: Memory, of_crew: Any = None) -> None:
     if memory._embedder_instance is None and (storage := storage_of(memory)):
+        of_crew = getattr(memory.storage, "crews_embedder", None) or of_crew
         _fit_embedder(memory, memory.embedder or of_crew or default_embedder(storage.config))
+        memory.storage = TenantSpec.of(storage.config, of_crew)
 
 
 def _fit_embedder(memory: Memory, spec: Any) -> None:
