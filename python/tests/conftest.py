@@ -3,6 +3,7 @@ import os
 import subprocess
 import tempfile
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -27,7 +28,9 @@ os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = _hypothesis_files.name
 from crewai.knowledge.storage.factory import set_knowledge_storage_factory  # noqa: E402
 from crewai.memory.storage.factory import set_memory_storage_factory  # noqa: E402
 
+import crews  # noqa: E402
 import offline  # noqa: E402
+from openai_api import OpenAI  # noqa: E402
 from servers import Server  # noqa: E402
 from warm_crewai import WarmMemoryStorage  # noqa: E402
 from warm_crewai._current import serve_by_default  # noqa: E402
@@ -99,3 +102,28 @@ def embedding_requests(monkeypatch):
         threading.Thread(target=api.serve_forever).start()
         yield requests
         api.shutdown()
+
+
+@pytest.fixture
+def openai(monkeypatch):
+    """Stands in for OpenAI's chat and embeddings, so that no default of CrewAI's can reach the real one."""
+    with OpenAI() as api:
+        monkeypatch.setenv("OPENAI_API_KEY", "unused")
+        monkeypatch.setenv("OPENAI_BASE_URL", api.url)
+        threading.Thread(target=api.serve_forever, args=[0.005]).start()
+        yield api
+        api.shutdown()
+
+
+@pytest.fixture
+def contained(openai):
+    """For tests that run CrewAI: it calls no real model, and must leave no LanceDB or Chroma data."""
+    before = crews.local_stores(Path(_crewai_files.name))
+    yield
+    assert crews.local_stores(Path(_crewai_files.name)) == before
+
+
+@pytest.fixture
+def tenant(server):
+    """A new tenant, whose config has an embedder that fits."""
+    return replace(server.new_tenant(), embedder=offline.WordEmbedder())

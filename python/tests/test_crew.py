@@ -1,131 +1,158 @@
-import os
-import subprocess
-import sys
+"""Unchanged crews, agents and flows, after install()."""
+
+import asyncio
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from crewai import Agent, Crew, Flow, Memory, Task
+from crewai import Crew, Memory
 
 import offline
-from warm_crewai import WarmError, WarmMemoryStorage, install
+from crews import (
+    FACT,
+    FILED,
+    HOSTED_LLM,
+    LESSON,
+    POLICY,
+    QUESTION,
+    Learning,
+    agent,
+    chunks,
+    crew,
+    in_new_process,
+    lite_agent,
+    llm,
+    memories,
+    naming,
+    sources,
+    task,
+)
+from warm_crewai import WarmMemoryStorage, install, use
 
-FACT = "Deploys go out on Friday."
+pytestmark = pytest.mark.usefixtures("contained")
 
-
-def learning_crew(**options):
-    agent = Agent(
-        role="Assistant", goal="Learn", backstory="None.", llm=offline.ScriptedLLM(model="scripted")
-    )
-    task = Task(description=offline.FACT_MARK + FACT, expected_output="One sentence.", agent=agent)
-    return Crew(agents=[agent], tasks=[task], memory=True, tracing=False, **options)
-
-
-def contents(config):
-    return [record.content for record in WarmMemoryStorage(config).list_records()]
-
-
-def test_a_new_process_recalls_what_a_crew_learned_before_the_server_was_killed(server, tmp_path):
-    def run_example(config, task, home):
-        home.mkdir()
-        environment = {
-            "PATH": os.environ["PATH"],
-            "HOME": str(home),
-            "WARM_URL": config.url,
-            "WARM_API_KEY": config.api_key,
-            "WARM_TENANT_ID": config.tenant_id,
-            "WARM_CA_CERT": config.ca_cert,
-        }
-        command = [sys.executable, Path(offline.__file__).with_name("crew.py"), task]
-        return subprocess.check_output(command, env=environment, cwd=home, text=True)
-
-    tenant = server.new_tenant()
-    run_example(tenant, offline.FACT_MARK + FACT, tmp_path / "first")
-    server.kill()
-    server.start()
-    assert FACT in run_example(tenant, "When do deploys go out?", tmp_path / "second")
-    assert FACT not in run_example(server.new_tenant(), "When do deploys go out?", tmp_path / "third")
-    assert not list(tmp_path.rglob("*.lance"))
+OLD_FACT = "Deploys go out from the main branch."
+ASK_AND_TEACH = f"{QUESTION}\n{LESSON}"
 
 
-def test_memory_works_with_an_explicit_storage(server):
-    storage = WarmMemoryStorage(server.new_tenant())
-    memory = Memory(
-        storage=storage, embedder=offline.WordEmbedder(), llm=offline.ScriptedLLM(model="scripted")
-    )
-    saved = memory.remember(FACT)
-    memory.remember("Lunch is at noon.", scope="/office", categories=["food"], importance=0.1)
-    memory.update(saved.id, importance=1.0)
-    for depth in ("shallow", "deep"):
-        best = memory.recall("When do deploys go out?", depth=depth)[0].record
-        assert (best.id, best.importance) == (saved.id, 1.0)
-    assert memory.info().child_scopes == ["/facts", "/office"]
-    assert memory.forget(scope="/office") == 1
-    assert contents(storage.config) == [FACT]
-
-
-def test_a_crew_with_no_embedder_takes_the_one_in_the_secret(server, embedding_requests):
-    config = replace(server.new_tenant(), embedder_provider="openai", embedder_model="text-embedding-3-small")
-    install(config)
-    learning_crew().kickoff()
-    assert contents(config) == [FACT]
-    assert {(r["model"], r["dimensions"]) for r in embedding_requests} == {("text-embedding-3-small", 384)}
-
-
-def test_crewais_default_embedder_fits_a_server_of_3072(start_server, embedding_requests):
-    config = start_server(3072).new_tenant()
-    install(config)
-    learning_crew().kickoff()
-    assert contents(config) == [FACT]
-    assert {request["model"] for request in embedding_requests} == {"text-embedding-3-large"}
-
-
-@pytest.mark.parametrize(("options", "given"), [({}, 3072), ({"embedder": offline.EMBEDDER}, 384)])
-def test_an_embedder_that_does_not_fit_raises_before_any_work(plane, options, given):
-    install(plane.new_tenant())
-    with pytest.raises(WarmError, match=f"gives {given} dimensions, but the server takes 2"):
-        learning_crew(**options)
-
-
-def test_a_subclass_defined_before_install_is_checked_too(plane):
-    class Custom(Memory):
-        pass
-
-    install(plane.new_tenant())
-    with pytest.raises(WarmError, match="gives 384 dimensions"):
-        Custom(embedder=offline.WordEmbedder())
-
-
-def test_a_copy_of_an_agent_keeps_the_tenant_and_the_embedder(server, embedding_requests):
-    config = replace(server.new_tenant(), embedder_provider="openai", embedder_model="text-embedding-3-small")
-    install(config)
-    agent = Agent(role="A", goal="B", backstory="C", memory=True, llm=offline.ScriptedLLM(model="scripted"))
-    memory = agent.copy().memory
-    memory.remember(FACT, scope="/", categories=[], importance=1)
-    assert contents(config) == [FACT]
-    assert {request["model"] for request in embedding_requests} == {"text-embedding-3-small"}
-
-
-def test_install_spares_flows_with_no_embedder_and_stores_chosen_by_path(plane, tmp_path):
-    class Plain(Flow):
-        pass
-
-    install(plane.new_tenant())
-    assert isinstance(Plain(tracing=False).memory._storage, WarmMemoryStorage)
-    assert not isinstance(Memory(storage=str(tmp_path))._storage, WarmMemoryStorage)
+def seed(scope="/"):
+    return Memory(llm=llm()).remember(OLD_FACT, **FILED | {"scope": scope})
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"),
-    [({"api_key": "wrong"}, "401"), ({"input_dim": 3}, "input_dim is 3, but the server has 2")],
+    "run",
+    [
+        pytest.param(lambda team: team.kickoff(), id="kickoff"),
+        pytest.param(lambda team: asyncio.run(team.akickoff()), id="akickoff"),
+        pytest.param(lambda team: asyncio.run(team.kickoff_async()), id="kickoff_async"),
+    ],
 )
-def test_install_checks_the_server_at_once(plane, change, cause):
-    with pytest.raises(WarmError, match=cause):
-        install(replace(plane.config, **change))
+@pytest.mark.parametrize("async_execution", [False, True])
+def test_c10_a_crews_prompt_holds_its_memory_and_knowledge_and_its_result_is_saved(
+    tenant, run, async_execution
+):
+    install(tenant)
+    seed("/crew/crew")
+    handbook = "Deploys go out with release notes."
+    member = agent(knowledge_sources=sources(handbook))
+    team = Crew(
+        agents=[member],
+        tasks=[task(ASK_AND_TEACH, agent=member, async_execution=async_execution)],
+        memory=True,
+        knowledge_sources=sources(),
+        tracing=False,
+    )
+    assert run(team).raw == "Done."
+    (prompt,) = member.llm.task_prompts
+    assert [each for each in (OLD_FACT, POLICY, handbook) if each not in prompt] == []
+    assert memories(tenant) == [OLD_FACT, FACT]
+    assert chunks(tenant) == [POLICY, handbook]
+    assert WarmMemoryStorage(tenant).count("/crew/crew/agent/assistant/facts") == 1
 
 
-def test_install_names_a_server_that_is_away(start_server):
-    server = start_server(2)
+def test_a_task_recalls_what_the_one_before_it_learned(tenant):
+    install(tenant)
+    team = crew(LESSON, QUESTION, memory=True)
+    team.kickoff()
+    assert FACT in team.agents[0].llm.task_prompts[1]
+
+
+def test_a_streaming_crew_recalls_and_saves(tenant, openai):
+    install(tenant)
+    seed("/crew/crew")
+    team = crew(ASK_AND_TEACH, member=agent(llm=HOSTED_LLM), memory=True, stream=True)
+    assert "Done." in "".join(chunk.content for chunk in team.kickoff())
+    assert OLD_FACT in openai.llm.task_prompts[0]
+    assert memories(tenant) == [OLD_FACT, FACT]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        pytest.param(lambda team, inputs: team.kickoff_for_each(inputs), id="kickoff_for_each"),
+        pytest.param(
+            lambda team, inputs: asyncio.run(team.akickoff_for_each(inputs)), id="akickoff_for_each"
+        ),
+    ],
+)
+def test_kickoff_for_each_saves_every_result_and_its_knowledge_once(tenant, run):
+    install(tenant)
+    facts = ["Ants dig.", "Bees hum.", "Cats purr."]
+    team = crew(offline.FACT_MARK + "{fact}", memory=True, knowledge_sources=sources())
+    assert len(run(team, [{"fact": fact} for fact in facts])) == 3
+    assert (memories(tenant), chunks(tenant)) == (facts, [POLICY])
+
+
+@pytest.mark.parametrize("build", [agent, lite_agent])
+def test_a_lone_agent_recalls_and_saves(tenant, build):
+    install(tenant)
+    seed()
+    lone = build(llm=(model := llm()), memory=True)
+    lone.kickoff(ASK_AND_TEACH)
+    getattr(lone, "_memory", lone.memory).drain_writes()
+    assert OLD_FACT in model.prompts[0]
+    assert memories(tenant) == [OLD_FACT, FACT]
+
+
+def test_a_flow_remembers_and_recalls(tenant):
+    install(tenant)
+    assert Learning(tracing=False).kickoff() == [FACT]
+    assert [record.scope for record in WarmMemoryStorage(tenant).list_records()] == ["/flow/learning"]
+
+
+def test_c1_a_memory_outlives_its_process_and_its_server(server, tmp_path):
+    config = naming(server.new_tenant())
+    script = """
+import crewai, crews, warm_crewai
+warm_crewai.install()
+result = crewai.Memory().remember("deploys are on Friday", **crews.FILED).id
+"""
+    saved_id = in_new_process(script, server.secret(config), tmp_path / "home")
     server.kill()
-    with pytest.raises(WarmError, match=f"cannot reach warm-server at {server.config.url}"):
-        install(server.config)
+    server.start()
+    install(config)
+    (match,) = Memory(llm=llm()).recall("deploy day")
+    assert (match.record.id, match.record.content) == (saved_id, "deploys are on Friday")
+
+
+def test_c9_a_crew_with_memory_knowledge_and_no_embedder_works_on_one_server(start_server, openai):
+    install(config := start_server(3072).new_tenant())
+    team = crew(LESSON, QUESTION, memory=True, knowledge_sources=sources())
+    team.kickoff()
+    prompt = team.agents[0].llm.task_prompts[1]
+    assert FACT in prompt
+    assert POLICY in prompt
+    assert (memories(config), chunks(config)) == ([FACT], [POLICY])
+    assert {model for model, _ in openai.embedded} == {"text-embedding-3-large"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "left"), [("memory", ([], [POLICY])), ("knowledge", ([FACT], [])), ("all", ([], []))]
+)
+def test_c16_a_reset_spares_the_crew_of_another_collection(tenant, kind, left):
+    teams = {}
+    for name, fact, policy in ("a", FACT, POLICY), ("ab", "Ants dig.", "Bees hum."):
+        with use(replace(tenant, collection=name)):
+            teams[name] = crew(offline.FACT_MARK + fact, memory=True, knowledge_sources=sources(policy))
+            teams[name].kickoff()
+    teams["a"].reset_memories(kind)
+    assert (memories(tenant), chunks(tenant)) == (["Ants dig.", *left[0]], ["Bees hum.", *left[1]])
