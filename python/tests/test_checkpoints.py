@@ -1,6 +1,7 @@
 """A checkpoint holds no key, and resumes only in its tenant."""
 
 import contextvars
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -140,6 +141,21 @@ for kind, (path, secret) in cases:
     assert [has_learned(home) for home in homes] == [True] * 3
 
 
+def test_a_kickoff_from_its_own_checkpoint_stays_in_its_tenant_in_anothers_block(
+    server, home, kind, tmp_path
+):
+    with use(home):
+        path, entity = by_hand(kind, tmp_path), KINDS[kind][1]()
+    with use(other := naming(server.new_tenant())):
+        options = CheckpointConfig(restore_from=path, location=str(tmp_path))
+        contextvars.copy_context().run(run, entity, from_checkpoint=options)
+    # A lone agent saves in the background, and the restored one is out of reach to be drained.
+    deadline = time.monotonic() + 30
+    while not has_learned(home) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert (has_learned(home), documents(other)) == (True, [])
+
+
 def test_a_crew_of_one_tenant_cannot_kick_off_from_anothers_checkpoint(server, home, tmp_path):
     with use(home):
         path = by_hand(Crew, tmp_path)
@@ -170,8 +186,11 @@ def test_a_checkpoint_holds_nothing_of_a_tenant_that_was_restored_before_it(serv
                 str(tmp_path)
             )
             Agent.from_checkpoint(CheckpointConfig(restore_from=path))
+        restored = crewai_event_bus.runtime_state
         with use(home):
-            return automatically(Crew, tmp_path / "ours")
+            ours = automatically(Crew, tmp_path / "ours")
+        assert crewai_event_bus.runtime_state is restored
+        return ours
 
     text = contextvars.copy_context().run(serve_both).read_text()
     assert (home.tenant_id in text, other.tenant_id in text, "Stranger" in text) == (True, False, False)

@@ -61,6 +61,14 @@ def test_remember_many_is_seen_by_the_next_recall(tenant):
     assert texts(memory.recall(QUESTION)) == [FACT, LUNCH]
 
 
+def test_a_text_that_is_too_long_does_not_take_its_batch_with_it(tenant, caplog):
+    memory = memory_of(tenant)
+    memory.remember_many([FACT, "x" * 70_000, LUNCH], **FILED)
+    memory.drain_writes()
+    assert memories(tenant) == [FACT, LUNCH]
+    assert [each.levelname for each in caplog.records if each.name == "warm_crewai"] == ["ERROR"]
+
+
 @pytest.mark.parametrize("depth", ["shallow", "deep"])
 @pytest.mark.parametrize(
     ("options", "expected"),

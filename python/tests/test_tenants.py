@@ -1,6 +1,7 @@
 """One process that serves many tenants with use()."""
 
 import asyncio
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,6 +18,7 @@ from crews import (
     HOSTED_LLM,
     LESSON,
     POLICY,
+    QUESTION,
     Learning,
     agent,
     chunks,
@@ -200,6 +202,16 @@ def test_an_agent_stays_in_its_tenant_in_anothers_block(tenants, is_copied):
     assert documents(away) == []
 
 
+def test_an_agent_with_unpickled_knowledge_takes_the_key_of_the_block_that_it_runs_in(tenant):
+    with use(tenant):
+        knowledge = Knowledge(collection_name="handbook", sources=sources())
+        knowledge.add_sources()
+    member = agent(knowledge=pickle.loads(pickle.dumps(knowledge)))
+    with use(tenant):
+        task(QUESTION).execute_sync(member)
+    assert POLICY in member.llm.task_prompts[0]
+
+
 class Delegating(Flow):
     @start()
     def delegate(self):
@@ -280,7 +292,7 @@ def test_a_stranger_who_joins_a_crew_later_raises_at_kickoff(tenants):
 
 def test_an_agent_that_serves_two_tenants_in_turn_shows_neither_the_others_memory(tenants):
     member = agent()
-    for config, description in zip(tenants, [LESSON, "When do deploys go out?"], strict=True):
+    for config, description in zip(tenants, [LESSON, QUESTION], strict=True):
         with use(config):
             crew(description, member=member, memory=True).kickoff()
     assert FACT not in member.llm.task_prompts[-1]
