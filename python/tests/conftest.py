@@ -1,10 +1,8 @@
-import json
 import os
 import subprocess
 import tempfile
 import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -34,6 +32,8 @@ from openai_api import OpenAI  # noqa: E402
 from servers import Server  # noqa: E402
 from warm_crewai import WarmMemoryStorage  # noqa: E402
 from warm_crewai._current import serve_by_default  # noqa: E402
+
+pytest_plugins = ["faulty_proxy"]
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -78,30 +78,6 @@ def uninstall():
     serve_by_default(None)
     set_memory_storage_factory(None)
     set_knowledge_storage_factory(None)
-
-
-@pytest.fixture
-def embedding_requests(monkeypatch):
-    """Answers as OpenAI's embeddings API does, on loopback, and yields the requests it got."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            requests.append(request)
-            vector = [1.0] * request.get("dimensions", 3072)
-            data = [{"index": i, "embedding": vector} for i in range(len(request["input"]))]
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps({"data": data}).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as api:
-        monkeypatch.setenv("OPENAI_API_KEY", "unused")
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{api.server_port}")
-        threading.Thread(target=api.serve_forever).start()
-        yield requests
-        api.shutdown()
 
 
 @pytest.fixture

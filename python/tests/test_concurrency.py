@@ -14,8 +14,6 @@ import pytest
 from records import EAST, NOON, found, logged, record
 from warm_crewai import WarmError, WarmMemoryStorage
 
-pytest_plugins = ["faulty_proxy"]
-
 
 def cycle(storage, name):
     """A reply that went to the wrong caller would name another's record."""

@@ -170,6 +170,27 @@ def test_a_given_embedder_that_cannot_work_is_not_swapped_for_one_that_can(tenan
     assert documents(tenant) == []
 
 
+def test_a_crew_built_while_another_of_its_name_runs_is_checked_too(tenant):
+    def build_another(_):
+        with pytest.raises(WarmError) as raised:
+            crew(memory=True, embedder=hosted("wide"))
+        messages.append(str(raised.value))
+
+    install(tenant)
+    messages = []
+    crew(memory=True, task_callback=build_another).kickoff()
+    assert [message[:33] for message in messages] == ["the embedder gives 768 dimensions"]
+
+
+def test_an_embedder_that_is_set_after_building_is_checked_at_kickoff(tenant):
+    install(tenant)
+    team = crew(memory=True)
+    team.embedder = hosted("wide")
+    with pytest.raises(WarmError, match="gives 768 dimensions"):
+        team.kickoff()
+    assert team.agents[0].llm.prompts == []
+
+
 def test_a_missing_provider_key_is_named(server, monkeypatch):
     install(naming(server.new_tenant()))
     monkeypatch.delenv("OPENAI_API_KEY")

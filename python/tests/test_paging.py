@@ -9,8 +9,6 @@ from crewai.memory.types import ScopeInfo
 from records import NOON, found, record
 from warm_crewai import WarmMemoryStorage
 
-pytest_plugins = ["faulty_proxy"]
-
 IDS = [f"{i:04}" for i in range(2100)]
 SUMMARY = ScopeInfo(
     path="/s",

@@ -14,8 +14,6 @@ from offline import ScriptedLLM
 from records import EAST, NOON, found, logged, record
 from warm_crewai import WarmError, WarmMemoryStorage
 
-pytest_plugins = ["faulty_proxy"]
-
 INDIA = timezone(timedelta(hours=5, minutes=30))
 NORTH = [0.0, 1.0]
 

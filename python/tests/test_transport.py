@@ -14,8 +14,6 @@ import trustme
 from records import found, logged, record
 from warm_crewai import WarmConfig, WarmError, WarmMemoryStorage
 
-pytest_plugins = ["faulty_proxy"]
-
 TEXT = "a confidential memory"
 BUSY = (503, {"Retry-After": "1"}, b'{"error": {"code": "server_busy", "message": "try again"}}')
 
