@@ -65,6 +65,17 @@ func TestAChangeOrPatchIsAllOrNothing(t *testing.T) {
 	a.gives(fetch, `{"document_ids": ["a"]}`, `{"documents":[{"id":"a","metadata":{"n":1.50,"new":1e400},"text":"A","vector":[3,4]}],"missing":[]}`)
 }
 
+func TestAWriteCanRequireAVersion(t *testing.T) {
+	const upgrade = `{"require_ids": ["v"], "require_filter": {"version": 1}, "put": [{"id": "v", "metadata": {"version": 2}, "vector": [1, 0]}]}`
+	a := newFilledAPI(t)
+	a.gives(change, `{"put": [{"id": "v", "metadata": {"version": 1}, "vector": [1, 0]}]}`, `{"added":1,"deleted":0}`)
+	a.refuses(change, `{"require_ids": ["v", "a"], "require_filter": {"version": 1}}`, 409, "document_missing", `"a"`)
+	a.gives(change, upgrade, `{"added":1,"deleted":0}`)
+	a.refuses(change, upgrade, 409, "document_missing", `"v"`)
+	a.refuses(change, `{"require_filter": {"version": 2}}`, 422, "invalid_request", "require_ids")
+	a.refuses(change, `{"require_ids": ["v"], "require_filter": {"version": {"$near": 2}}}`, 422, "invalid_request", "$near")
+}
+
 func TestAWriteCanRequireDocuments(t *testing.T) {
 	const move = `{"require_ids": ["a", "b"], "delete": {"document_ids": ["a"]}, "put": [{"id": "d", "vector": [1, 0]}]}`
 	a := newFilledAPI(t)

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"net/http"
 	"regexp"
 	"time"
@@ -38,8 +39,11 @@ func (c *call) change() (any, error) {
 	if err := c.decodeDocuments(&change, strict); err != nil {
 		return nil, err
 	}
-	if err := checkIDs("require_ids", change.RequireIDs); err != nil {
+	required, err := parseSelection(wire.Selection{Filter: change.RequireFilter})
+	if err := cmp.Or(err, checkIDs("require_ids", change.RequireIDs)); err != nil {
 		return nil, err
+	} else if required.IDs = change.RequireIDs; required.IDs == nil && required.Filter != nil {
+		return nil, invalid("require_filter applies to require_ids, which is missing")
 	}
 	var doomed *tenant.Selection
 	if change.Delete != nil {
@@ -49,7 +53,7 @@ func (c *call) change() (any, error) {
 		}
 		doomed = &selection
 	}
-	result, err := c.write(tenant.Change{Required: change.RequireIDs, Delete: doomed}, change.Put...)
+	result, err := c.write(tenant.Change{Required: required, Delete: doomed}, change.Put...)
 	return wire.Changed{Added: len(change.Put), Deleted: result.Deleted}, err
 }
 

@@ -22,8 +22,8 @@ var (
 	ErrBusy = errors.New("the server is busy")
 	// ErrKeyReused means that an idempotency key belongs to a different request.
 	ErrKeyReused = errors.New("the idempotency key was used for a different request")
-	// ErrMissing means that a write requires a document that does not exist.
-	ErrMissing = errors.New("a required document does not exist")
+	// ErrMissing means that a write requires a document that does not exist, or not as it asks.
+	ErrMissing = errors.New("a required document has gone, or does not match")
 	// ErrIncompatible means that a store is sound, but has another dimension, model or format.
 	ErrIncompatible = errors.New("incompatible store")
 	// ErrDamaged means that a store does not hold what was written to it.

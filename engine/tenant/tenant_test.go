@@ -176,7 +176,7 @@ func TestConcurrentPatchesLoseNoKey(t *testing.T) {
 
 func TestAWriteThatRequiresADocumentNeverRevivesIt(t *testing.T) {
 	s, a := newServer(t, newBackend(t), tenant.Config{}), document("a", 0, make([]float32, dimension))
-	replacement := tenant.Change{Required: []string{"a"}, Puts: []record.Record{a}}
+	replacement := tenant.Change{Required: tenant.Selection{IDs: []string{"a"}}, Puts: []record.Record{a}}
 	for round := range 50 {
 		must(t, s.put("acme", a))
 		var group sync.WaitGroup

@@ -24,8 +24,8 @@ type Terms struct {
 
 // Change deletes the selected documents, if Delete is set, and then adds or replaces Puts.
 type Change struct {
-	// Required are the ids of documents that must exist just before, or the change is refused.
-	Required []string
+	// Required must select each of its IDs just before, or the change is refused.
+	Required Selection
 	Delete   *Selection
 	Puts     []record.Record
 }
@@ -47,7 +47,7 @@ func (t Tenant) Write(ctx context.Context, change Change, terms Terms) (Result, 
 	}
 	selection := change.Delete
 	readsIndex := selection != nil && (selection.Filter != nil || selection.IDs == nil)
-	return t.write(ctx, terms, readsIndex || len(change.Required) > 0, func(r *resident) (store.Batch, error) {
+	return t.write(ctx, terms, readsIndex || len(change.Required.IDs) > 0, func(r *resident) (store.Batch, error) {
 		batch := store.Batch{Puts: change.Puts}
 		if err := r.require(ctx, change.Required); err != nil {
 			return batch, err
@@ -66,18 +66,20 @@ func (t Tenant) Write(ctx context.Context, change Change, terms Terms) (Result, 
 }
 
 // require needs the writes lock alone, or a delete could come between it and the commit.
-func (r *resident) require(ctx context.Context, ids []string) error {
-	if len(ids) == 0 {
+func (r *resident) require(ctx context.Context, required Selection) error {
+	if len(required.IDs) == 0 {
 		return nil
 	}
-	missing := -1
-	_, _, err := r.view(ctx, func(x *index.Index) {
-		missing = slices.IndexFunc(ids, func(id string) bool { _, found := x.Lookup(id); return !found })
-	})
-	if missing >= 0 {
-		return fmt.Errorf("%w: %q", record.ErrMissing, ids[missing])
+	chosen, err := r.chooseSelected(ctx, required)
+	if err != nil {
+		return err
 	}
-	return err
+	for _, id := range required.IDs {
+		if !slices.ContainsFunc(chosen.refs, func(ref index.Ref) bool { return ref.ID == id }) {
+			return fmt.Errorf("%w: %q", record.ErrMissing, id)
+		}
+	}
+	return nil
 }
 
 func (r *resident) chooseSelected(ctx context.Context, selection Selection) (choice, error) {

@@ -82,9 +82,11 @@ type DeletedMany struct {
 // Change asks for a delete and then some puts, as one atomic write.
 type Change struct {
 	// RequireIDs names documents that must exist just before the write, or it is refused.
-	RequireIDs []string   `json:"require_ids,omitzero"`
-	Delete     *Target    `json:"delete,omitzero"`
-	Put        []Document `json:"put,omitzero"`
+	RequireIDs []string `json:"require_ids,omitzero"`
+	// RequireFilter must then also select each of them.
+	RequireFilter jsontext.Value `json:"require_filter,omitzero"`
+	Delete        *Target        `json:"delete,omitzero"`
+	Put           []Document     `json:"put,omitzero"`
 }
 
 // Changed is the reply to a Change.

@@ -13,6 +13,7 @@ import pytest
 
 from records import EAST, NOON, found, logged, record
 from warm_crewai import WarmError, WarmMemoryStorage
+from warm_crewai._connections import connections_for
 
 
 def cycle(storage, name):
@@ -101,6 +102,31 @@ def test_a_cancelled_call_leaves_the_storage_usable(proxied, proxy):
         await acycle(proxied, "a")
 
     asyncio.run(main())
+
+
+def test_the_request_of_a_cancelled_call_runs_to_its_end(proxied, proxy):
+    """Cancelling httpx itself strands a connection now and then, at points that no test can aim for."""
+    cancelled = threading.Event()
+
+    async def main():
+        loop, task = asyncio.get_running_loop(), asyncio.create_task(proxied.asearch(EAST))
+        proxy.watch(lambda: loop.call_soon_threadsafe(task.cancel) and cancelled.wait(10) and None)
+        await asyncio.wait([task])
+        (request,) = asyncio.all_tasks() - {asyncio.current_task()}
+        cancelled.set()
+        assert (task.cancelled(), (await request).status_code) == (True, 200)
+
+    asyncio.run(main())
+
+
+def test_a_loop_that_is_never_closed_is_let_go(storage):
+    first = asyncio.new_event_loop()
+    first.run_until_complete(acycle(storage, "a"))
+    asyncio.run(acycle(storage, "b"))
+    assert first not in connections_for(storage.config)._by_loop
+    first.run_until_complete(acycle(storage, "c"))
+    first.run_until_complete(first.shutdown_asyncgens())
+    first.close()
 
 
 def test_many_tasks_share_a_storage(storage):

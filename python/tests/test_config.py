@@ -108,3 +108,8 @@ def test_names_a_bad_setting(variables, name, value, cause):
 def test_names_a_bad_field(name, value):
     with pytest.raises(WarmError, match=name):
         WarmConfig(**{name: value})
+
+
+def test_the_mask_key_is_read_from_its_variable(variables):
+    variables.setenv("WARM_ZERO_TRUST_KEY", "pass")
+    assert WarmConfig.from_env().zero_trust_key == "pass"

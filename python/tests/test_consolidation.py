@@ -5,6 +5,8 @@ import json
 import os
 import pickle
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -171,14 +173,51 @@ def test_a_merge_into_a_record_that_was_deleted_meanwhile_is_planned_again(stora
     assert memories(storage.config) == ["b+new"]
 
 
-def test_a_merge_whose_records_keep_vanishing_says_so(storage):
+def test_a_merge_whose_records_keep_vanishing_is_saved_unmerged(storage):
     def plan(shown):
         storage.delete(record_ids=shown[:1])
         return merge_all(shown)
 
-    with pytest.raises(WarmError, match="the memory was not saved"):
-        memory_of(storage, plan, *map(record, "abcd")).remember("new", **FILED)
-    assert memories(storage.config) == ["d"]
+    memory_of(storage, plan, *map(record, "abcd")).remember("new", **FILED)
+    assert memories(storage.config) == ["d", "new"]
+
+
+@pytest.mark.parametrize("action", ["update", "delete"])
+def test_crews_that_merge_into_one_record_at_once_lose_nothing(storage, action):
+    names, together = list("wxyz"), threading.Barrier(4, timeout=30)
+    storage.save([record("old")])
+
+    def remember(name):
+        def compare(prompt):
+            if len(model.prompts) == 1:
+                together.wait()
+            shown, content = re.search(r"- id=(\S+).*?content: (\S+)", prompt, re.DOTALL).groups()
+            if action == "delete" and name == "w":
+                return json.dumps(planned(delete=[shown] if content == "old" else [], insert=True))
+            return json.dumps(planned(update={shown: f"{content}+{name}"}))
+
+        model = llm(**{"You are comparing": compare})
+        memory = Memory(storage=WarmMemoryStorage(storage.config), embedder=lambda _: [[1.0, 0.0]], llm=model)
+        memory.remember(name, **FILED)
+
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(remember, names))
+    assert sorted(set("+".join(memories(storage.config)).split("+")) - {"old"}) == names
+
+
+def test_a_refused_record_holds_back_the_deletes_but_not_the_rest_of_a_merge(storage, caplog):
+    vectors = {"near": [1.0, 0.0], "far": [0.0, 1.0]}
+    memory = memory_of(
+        storage,
+        lambda _: planned(delete=["b"], update={"a": "merged"}),
+        record("a"),
+        record("b"),
+        embedder=lambda texts: [vectors.get(text, [-1.0, 0.0]) for text in texts],
+    )
+    memory.remember_many(["near", "x" * 70_000, "far"], **FILED)
+    memory.drain_writes()
+    assert memories(storage.config) == ["b", "far", "merged"]
+    assert "70000 bytes" in caplog.text
 
 
 def test_storage_calls_from_inside_the_llm_pass_as_they_are(storage):

@@ -170,6 +170,7 @@ def test_a_given_embedder_that_cannot_work_is_not_swapped_for_one_that_can(tenan
     assert documents(tenant) == []
 
 
+@pytest.mark.filterwarnings("ignore:A function callback cannot be saved")
 def test_a_crew_built_while_another_of_its_name_runs_is_checked_too(tenant):
     def build_another(_):
         with pytest.raises(WarmError) as raised:

@@ -169,3 +169,14 @@ def test_stale_chunks_do_not_come_back_at_the_next_kickoff(tenant, files, owner,
     team.kickoff_for_each([{}])
     assert chunks(tenant) == [NEW]
     assert [(OLD in each, NEW in each) for each in member.llm.task_prompts[1:]] == [(False, True)] * 2
+
+
+def test_a_file_is_one_source_however_its_path_is_written(knowledge, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "knowledge" / "owner.txt"
+    path.parent.mkdir()
+    path.write_text(OLD)
+    add(knowledge, TextFileKnowledgeSource(file_paths=["owner.txt"]))
+    path.write_text(NEW)
+    assert knowledge.sync([TextFileKnowledgeSource(file_paths=[path])]) == 1
+    assert found(knowledge) == [NEW]

@@ -24,7 +24,7 @@ CONFIG = {
     },
 }
 # The only grounds for refusing a valid request: rules that the document can give in prose alone.
-BEYOND_SCHEMAS = re.compile(r'bytes|conditions|"all": true|NaN|next_cursor|one word')
+BEYOND_SCHEMAS = re.compile(r'bytes|conditions|"all": true|NaN|next_cursor|one word|require_filter applies')
 
 
 def close(schema):

@@ -249,7 +249,7 @@ def test_update_does_not_bring_back_a_record_deleted_meanwhile(proxied, proxy, p
     other.save([record("a")])
     proxy.watch(None, other.reset)
     proxied.update(record("a", content="new"))
-    assert proxy.routes == ["documents/list", "documents/write"]
+    assert proxy.routes == ["documents/list", "documents/write", "documents/list"]
     assert other.count() == 0
     assert [level for level, _ in logged(caplog)] == ["WARNING"]
 

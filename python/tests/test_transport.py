@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import trustme
@@ -276,3 +277,23 @@ def test_a_key_mounted_for_another_server_is_not_sent_to_this_one(plane, server,
     plane.revoke(config)
     assert failure_of(config).code == "unauthorized"
     assert proxy.sent("Authorization") == [f"Bearer {config.api_key}"]
+
+
+def test_a_proxy_that_refuses_is_named_and_not_retried(start_server, monkeypatch, pauses, failure_of):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(403)
+
+    config = start_server(2).config
+    with HTTPServer(("127.0.0.1", 0), Refusing) as gateway:
+        threading.Thread(target=gateway.handle_request, daemon=True).start()
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{gateway.server_port}")
+        monkeypatch.setenv("no_proxy", "")
+        assert "add the server's host to NO_PROXY" in str(failure_of(config))
+    assert pauses == []
+
+
+def test_a_proxy_variable_that_cannot_be_used_is_named(start_server, monkeypatch, failure_of):
+    config = start_server(2).config
+    monkeypatch.setenv("all_proxy", "gopher://127.0.0.1:1")
+    assert "cannot use the proxy variables" in str(failure_of(config))

@@ -24,7 +24,7 @@ from warm_crewai._steps import Steps
 
 _USER_PREFIX = "k_"
 _EMBEDDER = "warm_embedder"
-# A key for each source, not one list, so that two sources can claim a chunk at once.
+# A key for each source, not one list, so that one source's patch does not undo another's.
 _SOURCE_PREFIX = "warm_source_"
 # Each group is stored once it is embedded, so that a failure does not waste the earlier ones.
 _GROUP_SIZE = 256

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import logging
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from rich.console import Console
 
 from warm_crewai._config import WarmConfig
 from warm_crewai._errors import WarmError, log
-from warm_crewai._install import checked
+from warm_crewai._install import verified
 from warm_crewai._lancedb import LocalMemory
 from warm_crewai._memory import WarmMemoryStorage
 
@@ -53,10 +52,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _import_lancedb(path: Path, collection: str | None) -> int:
     local = LocalMemory(path.expanduser())
-    config = replace(
-        WarmConfig.from_env(), collection=collection, zero_trust_key=os.environ.get("WARM_ZERO_TRUST_KEY")
-    )
-    storage = WarmMemoryStorage(checked(config))
+    storage = WarmMemoryStorage(verified(replace(WarmConfig.from_env(), collection=collection)))
     columns = *rich.progress.Progress.get_default_columns(), rich.progress.MofNCompleteColumn()
     with rich.progress.Progress(*columns, console=Console(stderr=True)) as bar:
         task = bar.add_task("Importing", total=len(local))

@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 import httpx
 
 from warm_crewai._config import WarmConfig
-from warm_crewai._documents import COLLECTION, ID, MASK, Document, encoded, in_batches, received, wire_id
+from warm_crewai._documents import COLLECTION, ID, Document, encoded, in_batches, received, wire_id
 from warm_crewai._embedder import Embedder, same_vector
 from warm_crewai._errors import WarmError
-from warm_crewai._filters import MAX_ITEMS, Filter, all_of, among, groups, has
+from warm_crewai._filters import MAX_ITEMS, Filter, all_of, among, groups
+from warm_crewai._json import encode, with_items
+from warm_crewai._masks import Marks, MaskGuard
 from warm_crewai._steps import Steps, off_the_loop, run
-from warm_crewai._transport import Transport, encode
+from warm_crewai._transport import Transport
 from warm_crewai._vectors import Codec, Vector, codec_for
 
 T = TypeVar("T")
@@ -40,6 +42,14 @@ class Summary:
     extents: dict[str, tuple[Any, Any]]
 
 
+@dataclass(frozen=True)
+class Unchanged:
+    """These documents still exist, and the filter still selects each."""
+
+    ids: Sequence[str]
+    where: Filter
+
+
 class Collection:
     """Sees only the documents that `kind` selects. Where `ids` is None, it selects among all."""
 
@@ -51,7 +61,7 @@ class Collection:
         self._embedder = embedder
         self._server: Server | None = None
         self._codec: Codec | None = None
-        self._mask_ids: set[str | None] | None = None
+        self._masks = MaskGuard(embedder)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Collection:
         copy = Collection(self._config, self._name, self._kind, self._embedder)
@@ -74,6 +84,14 @@ class Collection:
             self._server = _server(self._config, (yield from self._transport.get("info")))
             self._transport.pin_tenant(self._server.tenant)
         return self._server
+
+    def codec(self) -> Steps[Codec]:
+        if self._codec is None:
+            dimension, key = (yield from self.server()).dimension, self._transport.config.zero_trust_key
+            self._codec = (
+                (yield off_the_loop(lambda: codec_for(dimension, key))) if key else codec_for(dimension, None)
+            )
+        return self._codec
 
     def summarise(
         self, where: Filter, values: Sequence[str] = (), extents: Sequence[str] = ()
@@ -107,9 +125,9 @@ class Collection:
         self, vector: Vector, where: Filter, limit: int, scale: Callable[[float], float], least: float
     ) -> Steps[list[tuple[Document, float]]]:
         """Return the best documents, without their vectors, whose scaled cosine is at least `least`."""
-        query: dict[str, Any] = {"query_vector": (yield from self._coding()).encode(vector)}
+        query: dict[str, Any] = {"query_vector": (yield from self.codec()).encode(vector)}
         page_size = (yield from self.server()).max_fetch
-        best: dict[str, tuple[Any, float]] = {}
+        best: dict[str, tuple[Document, float]] = {}
         while len(best) < limit:
             top_k = min(page_size, limit - len(best))
             try:
@@ -120,48 +138,53 @@ class Collection:
                 page_size = top_k // 2
                 continue
             # Hits under another mask rank at random, so even the poor ones must be seen to raise.
-            yield from self._check_masks(matches)
-            scored = [(match, scale(max(-1.0, min(1.0, match["score"])))) for match in matches]
-            kept = [(match, score) for match, score in scored if score >= least]
-            for match, score in kept:
-                best.setdefault(match["id"], (match, score))
+            hits = [received(match) for match in matches]
+            yield from self._masks.check_read(self, hits)
+            scores = [scale(max(-1.0, min(1.0, match["score"]))) for match in matches]
+            kept = [(hit, score) for hit, score in zip(hits, scores, strict=True) if score >= least]
+            for hit, score in kept:
+                best.setdefault(hit.id, (hit, score))
             if len(kept) < top_k:
                 break
             query["after"] = {"score": matches[-1]["score"], "id": matches[-1]["id"]}
-        return [(received(match), score) for match, score in best.values()]
+        return list(best.values())
 
     def write(
-        self, puts: Sequence[Document], deletes: Sequence[str] = (), existing: Sequence[str] = ()
+        self, puts: Sequence[Document], deletes: Sequence[str] = (), unchanged: Unchanged | None = None
     ) -> Steps[None]:
-        """Put and delete in one write, which fails with `document_missing` unless the `existing` ids do.
+        """Put and delete in one write, which fails with `document_missing` unless `unchanged` holds.
 
         What is too large for one request goes in several. The deletes come last, so that a failure
         part of the way loses nothing.
         """
         if not puts and not deletes:
             return
-        codec = yield from self._coding()
+        codec = yield from self.codec()
         # Encoding all first means that a bad vector or value stops the call with nothing written.
         items = [encoded(document, self._name, codec) for document in puts]
-        mask_ids = yield from self.check_mask()
+        marks = yield from self.check_mask()
 
-        def send(batch: Sequence[bytes], is_last: bool) -> Steps[Any]:
-            terms: dict[str, Any] = {"require_ids": [wire_id(self._name, each) for each in existing]}
-            if deletes and is_last:
-                terms["delete"] = {"filter": self._within(among(ID, deletes))}
-            return self._transport.write(
-                "documents/write", b'{"put":[%b],%b' % (b",".join(batch), encode(terms)[1:])
-            )
+        terms: dict[str, Any] = {}
+        if unchanged and unchanged.ids:
+            terms = {
+                "require_ids": [wire_id(self._name, each) for each in unchanged.ids],
+                "require_filter": unchanged.where,
+            }
+
+        def send(batch: Sequence[bytes], is_last: bool) -> Steps[None]:
+            deletion = {"delete": {"filter": self._within(among(ID, deletes))}} if deletes and is_last else {}
+            yield from self._transport.write("documents/write", with_items(terms | deletion, "put", batch))
+            terms.clear()  # the first batch has changed those documents itself
 
         yield from _halving(in_batches(items, (yield from self.server()).max_batch), send)
-        self._mask_ids = mask_ids
+        self._masks.known = marks
 
     def delete(self, where: Filter, ids: Sequence[str] | None = None) -> Steps[int]:
         deleted = 0
         for each in _selections(where, ids):
             deleted += (yield from self._change("documents/delete", each))["deleted"]
         if not where and ids is None:
-            self._mask_ids = None
+            self._masks.known = None
         return deleted
 
     def patch(
@@ -174,53 +197,21 @@ class Collection:
 
     def was_embedded_by(self, embedder: Embedder, where: Filter) -> Steps[bool]:
         """Embed one of the selected documents again, and see whether that gives its vector."""
-        codec, server = (yield from self._coding()), (yield from self.server())
+        codec, server = (yield from self.codec()), (yield from self.server())
         for sample in (yield from self._pages(where, 10, **_WHOLE)):
             if sample["text"].strip() and any(stored := codec.decode(sample["vector"])):
                 return same_vector((yield from embedder.embed([sample["text"]], server.dimension))[0], stored)
         return False
 
-    def check_mask(self) -> Steps[set[str | None]]:
-        """Raise unless all documents are under our mask, and return the marks that say so."""
-        if known := self._mask_ids:
-            return known
-        ours = (yield from self._coding()).mask_id
-        summary = yield from self.summarise({}, [MASK])
-        marked, accepted = summary.values[MASK], {ours}
-        if marked.keys() - accepted:
-            raise _wrong_mask()
-        # WARM's clients mask without leaving a mark.
-        if ours and summary.count > sum(marked.values()):
-            if not (self._embedder and (yield from self.was_embedded_by(self._embedder, has(MASK, False)))):
-                raise _wrong_mask(
-                    "; if WARM masked them with this one, set config.embedder to their embedder"
-                )
-            accepted.add(None)
-        # While the collection is empty, a client with another mask may yet write first.
-        if summary.count:
-            self._mask_ids = accepted
-        return accepted
-
-    def _check_masks(self, replies: list[Any]) -> Steps[None]:
-        is_masking = replies and self._transport.config.zero_trust_key
-        accepted = (yield from self.check_mask()) if is_masking else {None}
-        if any(reply["metadata"].get(MASK) not in accepted for reply in replies):
-            raise _wrong_mask()
+    def check_mask(self) -> Steps[Marks]:
+        return self._masks.check(self)
 
     def _unmasked(self, replies: list[Any]) -> Steps[list[Document]]:
-        if not replies:
-            return []
-        yield from self._check_masks(replies)
-        codec = yield from self._coding()
-        return [received(reply, codec.decode(reply["vector"])) for reply in replies]
-
-    def _coding(self) -> Steps[Codec]:
-        if self._codec is None:
-            dimension, key = (yield from self.server()).dimension, self._transport.config.zero_trust_key
-            self._codec = (
-                (yield off_the_loop(lambda: codec_for(dimension, key))) if key else codec_for(dimension, None)
-            )
-        return self._codec
+        documents = []
+        for reply in replies:
+            documents.append(received(reply, (yield from self.codec()).decode(reply["vector"])))
+        yield from self._masks.check_read(self, documents)
+        return documents
 
     def _pages(self, where: Filter, limit: int, offset: int = 0, **shape: object) -> Steps[list[Any]]:
         listed: list[Any] = []
@@ -281,11 +272,3 @@ def _halving(batches: Iterable[Sequence[T]], send: Callable[[Sequence[T], bool],
 
 def _is_too_large(error: WarmError, items: int) -> bool:
     return error.status == httpx.codes.REQUEST_ENTITY_TOO_LARGE and items > 1
-
-
-def _wrong_mask(hint: str = "") -> WarmError:
-    return WarmError(
-        "zero_trust_key is not the one that these records were saved with, so their neighbours would be "
-        f"wrong; restore that key, or choose another collection{hint}",
-        code="wrong_mask",
-    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -84,7 +84,9 @@ class WarmConfig:
     def from_env(cls) -> WarmConfig:
         """Read a tenant's Secret from the mount at `WARM_BINDING_DIR`, or without one from variables."""
         directory = os.environ.get("WARM_BINDING_DIR")
-        return cls._read(_Secret(Path(directory).absolute() if directory else None))
+        config = cls._read(_Secret(Path(directory).absolute() if directory else None))
+        # The operator does not know this key, so it is never in the mount.
+        return replace(config, zero_trust_key=os.environ.get("WARM_ZERO_TRUST_KEY") or None)
 
     @classmethod
     def from_mount(cls, directory: str | os.PathLike[str]) -> WarmConfig:

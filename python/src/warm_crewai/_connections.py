@@ -22,23 +22,41 @@ class Connections:
             self._trust = ssl.create_default_context(cadata=ca_cert)
         except (ssl.SSLError, TypeError, ValueError) as error:
             raise WarmError(f"ca_cert is not the PEM text of a certificate: {error}") from None
-        self._client = httpx.Client(verify=self._trust)
+        try:
+            self._client = httpx.Client(verify=self._trust)
+        except (ImportError, ValueError, httpx.InvalidURL) as error:
+            raise WarmError(
+                f"cannot use the proxy variables, such as ALL_PROXY and NO_PROXY: {error}"
+            ) from None
         weakref.finalize(self, _close, self._client, os.getpid())
         self._by_loop: _ByLoop = {}
+        self._sending: set[asyncio.Task[httpx.Response]] = set()
 
     def send(self, request: httpx.Request) -> httpx.Response:
         return self._client.send(request)
 
     async def asend(self, request: httpx.Request) -> httpx.Response:
+        # httpx can strand a connection if it is cancelled, until its pool has none left. So the caller
+        # leaves, and the request runs on to its reply or its timeout.
+        self._sending.add(task := asyncio.create_task(self._asend(request)))
+        task.add_done_callback(self._forget)
+        return await asyncio.shield(task)
+
+    def _forget(self, task: asyncio.Task[httpx.Response]) -> None:
+        self._sending.discard(task)
+        if not task.cancelled():
+            task.exception()  # or asyncio would log the failure of a call that nobody waits for
+
+    async def _asend(self, request: httpx.Request) -> httpx.Response:
         loop = asyncio.get_running_loop()
-        if loop not in self._by_loop:
+        if (held := self._by_loop.get(loop)) is None:
             for other in list(self._by_loop):
-                if other.is_closed():
+                if not other.is_running():
                     self._by_loop.pop(other, None)
             client = httpx.AsyncClient(verify=self._trust)
-            self._by_loop[loop] = client, (closer := _close_with_loop(client))
-            await anext(closer)
-        return await self._by_loop[loop][0].send(request)
+            held = self._by_loop[loop] = client, _close_with_loop(client)
+            await anext(held[1])
+        return await held[0].send(request)
 
 
 # An async client works only in the loop that first used it.

@@ -16,10 +16,9 @@ from crewai.flow.flow_context import current_flow_method_name
 from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
-from warm_crewai._errors import WarmError, reported
 from warm_crewai._patching import Method, patch
 
-_ATTEMPTS = 3
+_MERGE_ATTEMPTS = 3
 _PUBLIC = False, None
 
 
@@ -28,10 +27,26 @@ class Change:
     deletes: list[str] = field(default_factory=list)
     updates: list[MemoryRecord] = field(default_factory=list)
     saves: list[MemoryRecord] = field(default_factory=list)
+    shown: dict[str, str] = field(default_factory=dict)
+    """The contents that the LLM planned this from, by id."""
+
+    def is_stale(self, stored: dict[str, MemoryRecord]) -> bool:
+        """Whether someone has deleted a record to update, or rewritten one to update or delete."""
+        has_gone = any(record.id not in stored for record in self.updates)
+        return has_gone or any(
+            self.shown.get(each.id, each.content) != each.content for each in stored.values()
+        )
+
+    def halves(self) -> tuple[Change, Change]:
+        """Without the deletes, which are safe only together with all that replaces them."""
+        middle = (len(self.updates) + len(self.saves)) // 2
+        saves = max(0, middle - len(self.updates))
+        first = Change([], self.updates[:middle], self.saves[:saves], self.shown)
+        return first, Change([], self.updates[middle:], self.saves[saves:], self.shown)
 
 
 Commit = Callable[[Change], bool]
-"""Makes all of a change, or returns False and makes none because a record to update has gone."""
+"""Makes all of a change, or returns False because it is stale."""
 
 
 @dataclass
@@ -40,6 +55,8 @@ class _Remembering:
 
     is_private: bool
     source: str | None
+    may_merge: bool
+    shown: dict[str, str] = field(default_factory=dict)
     held: dict[Commit, Change] = field(default_factory=dict)
 
 
@@ -57,7 +74,11 @@ def is_saving_for_crewai() -> bool:
 def held_change(commit: Commit, begin: bool = True) -> Change | None:
     """Return the change to add a write to, if consolidation is making that write."""
     if remembering := _during("execute_plans"):
-        return remembering.held.setdefault(commit, Change()) if begin else remembering.held.get(commit)
+        return (
+            remembering.held.setdefault(commit, Change(shown=remembering.shown))
+            if begin
+            else remembering.held.get(commit)
+        )
     return None
 
 
@@ -66,11 +87,15 @@ def mergeable(hits: list[tuple[MemoryRecord, float]]) -> list[tuple[MemoryRecord
     remembering = _during("parallel_find_similar")
     if not remembering:
         return hits
+    if not remembering.may_merge:
+        return []
     own = True, remembering.source or None
     # A public memory may go into its own source's private record, where that source still finds it.
     allowed = [own] if remembering.is_private else [_PUBLIC, own] if remembering.source else [_PUBLIC]
     nearest = next((audience for record, _ in hits if (audience := _audience(record)) in allowed), None)
-    return [hit for hit in hits if _audience(hit[0]) == nearest]
+    hits = [hit for hit in hits if _audience(hit[0]) == nearest]
+    remembering.shown.update({record.id: record.content for record, _ in hits})
+    return hits
 
 
 def _audience(record: MemoryRecord) -> tuple[bool, str | None]:
@@ -79,24 +104,25 @@ def _audience(record: MemoryRecord) -> tuple[bool, str | None]:
 
 def watch_consolidation() -> None:
     """Other storages never ask what is under way, so for them nothing changes."""
-    patch(Memory, "_encode_batch", _watched)
+    patch(Memory, "_encode_batch", _as_one_write)
 
 
-def _watched(encode_batch: Method) -> Method:
+def _as_one_write(encode_batch: Method) -> Method:
     signature = inspect.signature(encode_batch)
 
-    def watched(*args: Any, **kwargs: Any) -> Any:
+    def encode(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
-        for _ in range(_ATTEMPTS):
-            remembering = _Remembering(given.get("private", False), given.get("source"))
+        # If another crew changed a record while the LLM was merging into it, the plan is made anew.
+        # In the end the memory is added as it is, since a near-duplicate is better than a loss.
+        for may_merge in (*[True] * _MERGE_ATTEMPTS, False):
+            remembering = _Remembering(given.get("private", False), given.get("source"), may_merge)
             token = _remembering.set(remembering)
             try:
                 records = encode_batch(*args, **kwargs)
             finally:
                 _remembering.reset(token)
-            # If another crew deleted a record while the LLM was merging into it, the plan is made anew.
             if all(commit(change) for commit, change in remembering.held.items()):
-                return records
-        raise reported(WarmError("the memory was not saved, as the records to merge it with kept vanishing"))
+                break
+        return records
 
-    return watched
+    return encode

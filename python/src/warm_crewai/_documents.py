@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from warm_crewai._transport import encode
+from warm_crewai._json import encode
 from warm_crewai._vectors import Codec
 
 ID = "_warm_id"

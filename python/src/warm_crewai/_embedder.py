@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from warm_crewai._errors import WarmError
 from warm_crewai._filters import groups
 from warm_crewai._steps import Steps, off_the_loop
-from warm_crewai._vectors import Vector, checked
+from warm_crewai._vectors import Vector, as_float32
 
 # Stored fingerprints rest on this text and this length.
 _PROBE = "Which model embeds this short text, and is it the same one that we used on 3 May?"
@@ -46,7 +46,7 @@ class Embedder:
         vectors = []
         for group in groups(texts, _TEXTS_IN_ONE_CALL):
             vectors += [
-                checked(vector, dimension).tolist() for vector in (yield from self._call(list(group)))
+                as_float32(vector, dimension).tolist() for vector in (yield from self._call(list(group)))
             ]
         return vectors
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from warm_crewai._transport import encode
+from warm_crewai._json import encode
 
 T = TypeVar("T")
 Filter = dict[str, Any]

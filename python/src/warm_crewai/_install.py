@@ -27,7 +27,7 @@ def install(config: WarmConfig | None = None) -> None:
     Without a config it reads the tenant's Secret, as `WarmConfig.from_env` does. It raises
     `WarmError` unless the server answers, accepts the key and has the expected dimension.
     """
-    serve_by_default(checked(config or WarmConfig.from_env()))
+    serve_by_default(verified(config or WarmConfig.from_env()))
     _redirect_crewai()
 
 
@@ -36,22 +36,20 @@ def use(config: WarmConfig) -> Iterator[None]:
     """Do as `install` for one block, in this thread or task. With no `install`, building outside raises."""
     # First, so that code which carries on after a failed check does not get the local disk.
     _redirect_crewai()
-    config = checked(config)
+    config = verified(config)
     with serving(config), apart_from_other_tenants(config):
         yield
 
 
-def checked(config: WarmConfig) -> WarmConfig:
+def verified(config: WarmConfig) -> WarmConfig:
     """Try a config, and return it with the tenant and dimension that the server gave."""
     config = with_keys(config)
-    hasty = replace(
-        config, timeout=min(config.timeout, _CHECK_SECONDS), retry_for=min(config.retry_for, _CHECK_SECONDS)
-    )
-    server = run((first_contact := WarmMemoryStorage(hasty))._documents.server())
+    timeout, retry_for = min(config.timeout, _CHECK_SECONDS), min(config.retry_for, _CHECK_SECONDS)
+    hasty = WarmMemoryStorage(replace(config, timeout=timeout, retry_for=retry_for))
+    server = run(hasty._documents.server())
     config = replace(config, tenant_id=server.tenant, input_dim=server.dimension)
-    # This opens the tenant's store, which may take longer.
+    # With the usual patience, as this may have to wait for the tenant's store to load.
     run(WarmMemoryStorage(config)._documents.check_mask())
-    first_contact.close()
     return config
 
 

@@ -14,6 +14,7 @@ from crewai.memory.types import MemoryRecord
 from pydantic import TypeAdapter, ValidationError
 
 from warm_crewai import _layout as layout
+from warm_crewai._consolidation import Change
 from warm_crewai._errors import WarmError
 from warm_crewai._memory import WarmMemoryStorage
 from warm_crewai._steps import run
@@ -109,7 +110,7 @@ def _save(storage: WarmMemoryStorage, rows: list[dict[str, Any]], progress: Prog
             records.append(_record(row))
         except WarmError as error:
             progress.refused[row["id"]] = error
-    refused = run(storage._save_what_can_be(records))
+    refused = run(storage._apply_what_can_be(Change(saves=records))) or {}
     progress.refused |= refused
     progress.imported += len(records) - len(refused)
 

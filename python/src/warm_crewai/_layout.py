@@ -76,7 +76,7 @@ def to_document(record: MemoryRecord) -> Document:
         "crew_source": record.source or "",
         "crew_private": record.private,
         **{_scope_key(parts[: depth + 1]): True for depth in range(len(parts))},
-        **{f"crew_c_{_digest(category)}": True for category in record.categories},
+        **{f"crew_c_{_warm_hash(category)}": True for category in record.categories},
         **{f"{_USER_PREFIX}{key}": value for key, value in record.metadata.items()},
     }
     if not record.embedding:
@@ -108,8 +108,8 @@ def _naive_utc(moment: datetime) -> datetime:
 
 
 def _scope_key(parts: list[str]) -> str:
-    return f"crew_s_{_digest(path(parts))}"
+    return f"crew_s_{_warm_hash(path(parts))}"
 
 
-def _digest(text: str) -> str:
+def _warm_hash(text: str) -> str:
     return hashlib.sha1(text.encode(errors="replace"), usedforsecurity=False).hexdigest()[:20]

@@ -10,7 +10,7 @@ from typing import Any
 from crewai.memory.types import MemoryRecord, ScopeInfo
 
 from warm_crewai import _layout as layout
-from warm_crewai._collection import Collection
+from warm_crewai._collection import Collection, Unchanged
 from warm_crewai._config import WarmConfig
 from warm_crewai._consolidation import (
     Change,
@@ -22,13 +22,14 @@ from warm_crewai._consolidation import (
 from warm_crewai._current import current_or_env
 from warm_crewai._embedder import Embedder
 from warm_crewai._errors import WarmError, log, reported
-from warm_crewai._filters import all_of
+from warm_crewai._filters import all_of, among
 from warm_crewai._steps import Steps, arun, run
 
 _SCALES: dict[str, Callable[[float], float]] = {
     "crewai": lambda cosine: 1 / (3 - 2 * cosine),
     "warm": lambda cosine: 1 / (1 + math.sqrt(2 - 2 * cosine)),
 }
+_WRITE_ATTEMPTS = 20
 _BAD_RECORD_CODES = {"invalid_request", "invalid_json", "nesting_too_deep", "payload_too_large"}
 
 
@@ -39,14 +40,18 @@ class WarmMemoryStorage:
     """
 
     def __init__(self, config: WarmConfig | None = None) -> None:
-        self.config = config or current_or_env()
-        self._embedder = None if self.config.embedder is None else Embedder(self.config.embedder)
-        self._documents = Collection(self.config, self.config.collection, layout.MEMORIES, self._embedder)
+        self._config = config = config or current_or_env()
+        self._embedder = None if config.embedder is None else Embedder(config.embedder)
+        self._documents = Collection(config, config.collection, layout.MEMORIES, self._embedder)
         watch_consolidation()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         watch_consolidation()
+
+    @property
+    def config(self) -> WarmConfig:
+        return self._config
 
     @property
     def input_dim(self) -> int:
@@ -65,11 +70,9 @@ class WarmMemoryStorage:
         if change := held_change(self._commit, begin=False):
             change.saves += records
         elif is_saving_for_crewai():
-            # CrewAI never tries a batch again, so one text that is too long must not take the rest with it.
-            if errors := [reported(error) for error in run(self._save_what_can_be(records)).values()]:
-                raise errors[0]
-        else:
             self._commit(Change(saves=records))
+        else:
+            run(self._apply(Change(saves=records)))
 
     async def asave(self, records: list[MemoryRecord]) -> None:
         await arun(self._apply(Change(saves=records)))
@@ -78,7 +81,7 @@ class WarmMemoryStorage:
         """Replace a record, if it exists. Its embedding, source and privacy stay unless the new has them."""
         if change := held_change(self._commit):
             change.updates.append(record)
-        elif not self._commit(Change(updates=[record])):
+        elif not run(self._apply(Change(updates=[record]))):
             log.warning("there is no record %r to update", record.id)
 
     def touch_records(self, record_ids: list[str]) -> None:
@@ -200,7 +203,7 @@ class WarmMemoryStorage:
         where = layout.selecting(scope, categories, metadata, older_than)
         if ids and not where and (change := held_change(self._commit)):
             change.deletes += ids
-            return len(ids)
+            return len(ids)  # CrewAI does not look at it
         return (yield from self._documents.delete(where, ids))
 
     def _touch(self, ids: list[str]) -> Steps[None]:
@@ -213,38 +216,51 @@ class WarmMemoryStorage:
             if error.code != "forbidden":
                 raise
 
-    def _save_what_can_be(self, records: list[MemoryRecord]) -> Steps[dict[str, WarmError]]:
-        """Save all but the records that are at fault themselves, and return their errors by id."""
-        try:
-            yield from self._apply(Change(saves=records))
-        except WarmError as error:
-            if error.code not in _BAD_RECORD_CODES:
-                raise
-            if len(records) == 1:
-                return {records[0].id: error}
-            half = len(records) // 2
-            refused = yield from self._save_what_can_be(records[:half])
-            return refused | (yield from self._save_what_can_be(records[half:]))
-        return {}
-
     def _commit(self, change: Change) -> bool:
-        return run(self._apply(change))
+        """Make a change of CrewAI's. It never tries again, so one bad record must not lose the rest."""
+        refused = run(self._apply_what_can_be(change))
+        if errors := [reported(error) for error in (refused or {}).values()]:
+            raise errors[0]
+        return refused is not None
+
+    def _apply_what_can_be(self, change: Change) -> Steps[dict[str, WarmError] | None]:
+        """Return the errors of the records that are at fault, by id, or None if the change is stale."""
+        try:
+            return {} if (yield from self._apply(change)) else None
+        except WarmError as error:
+            records = [*change.updates, *change.saves]
+            if error.code not in _BAD_RECORD_CODES or not records:
+                raise
+            if len(records) == 1 and not change.deletes:
+                return {records[0].id: error}
+        refused: dict[str, WarmError] = {}
+        for half in change.halves():
+            if (more := (yield from self._apply_what_can_be(half))) is None:
+                return None
+            refused |= more
+        return refused
 
     def _apply(self, change: Change) -> Steps[bool]:
-        updated_ids = [record.id for record in change.updates]
-        stored = {each.id: layout.to_record(each) for each in (yield from self._documents.fetch(updated_ids))}
-        if not stored.keys() >= set(updated_ids):
-            return False
-        updates = [_merged(stored[record.id], record) for record in change.updates]
-        records = yield from self._embedded([*updates, *change.saves])
-        try:
-            yield from self._documents.write(
-                list(map(layout.to_document, records)), change.deletes, updated_ids
+        """Return False, with nothing done, if the change is stale."""
+        for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
+            documents = yield from self._documents.fetch(
+                [*(each.id for each in change.updates), *change.deletes]
             )
-        except WarmError as error:
-            if error.code != "document_missing":
-                raise
-            return False
+            stored = {each.id: layout.to_record(each) for each in documents}
+            if change.is_stale(stored):
+                return False
+            updates = [_merged(stored[record.id], record) for record in change.updates]
+            records = yield from self._embedded([*updates, *change.saves])
+            # Every update of CrewAI's sets last_accessed. So does a recall, which is why this tries again.
+            stamps = among(layout.LAST_ACCESSED, [each.metadata[layout.LAST_ACCESSED] for each in documents])
+            try:
+                yield from self._documents.write(
+                    list(map(layout.to_document, records)), change.deletes, Unchanged(list(stored), stamps)
+                )
+                break
+            except WarmError as error:
+                if error.code != "document_missing" or not attempts_left:
+                    raise
         return True
 
     def _embedded(self, records: list[MemoryRecord]) -> Steps[list[MemoryRecord]]:

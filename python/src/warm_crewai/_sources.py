@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from pathlib import PurePath
+import os
+from pathlib import Path
 from typing import Any
 
 from crewai.knowledge.source.base_knowledge_source import BaseKnowledgeSource
@@ -26,7 +27,7 @@ def label_of(source: BaseKnowledgeSource) -> Label:
     if name := source.metadata.get("name"):
         names = [f"name {name}"]
     else:
-        names = [f"path {PurePath(path).as_posix()}" for path in getattr(source, "safe_file_paths", ())]
+        names = [f"path {_portable(path)}" for path in getattr(source, "safe_file_paths", ())]
     digests = sorted({digest(each)[:16] for each in names})
     return frozenset(digests[:_MOST_DIGESTS]) or UNNAMED
 
@@ -61,6 +62,12 @@ def reread(source: BaseKnowledgeSource) -> list[str]:
     finally:
         source.storage = storage
     return list(recorder.chunks)
+
+
+def _portable(path: Path | str) -> str:
+    """The same however the path is written, and wherever the project is unpacked."""
+    absolute, here = Path(os.path.abspath(path)), Path.cwd()
+    return (absolute.relative_to(here) if absolute.is_relative_to(here) else absolute).as_posix()
 
 
 class _Recorder:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import random
 import ssl
 import time
@@ -32,13 +31,6 @@ _REMEDIES = {
 }
 # Its own, so as not to disturb a program that has seeded the shared one.
 _jitter = random.SystemRandom()
-
-
-def encode(value: object) -> bytes:
-    try:
-        return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
-    except (TypeError, ValueError) as error:
-        raise WarmError(f"cannot send this as JSON: {error}", code="invalid_json") from None
 
 
 class _Reply(dict[str, Any]):
@@ -147,7 +139,9 @@ def _build(
 
 
 def _is_misconfigured(error: BaseException | None) -> bool:
-    """A certificate that is not trusted, or https to a port without TLS."""
+    """A proxy that refuses, a certificate that is not trusted, or https to a port without TLS."""
+    if isinstance(error, httpx.ProxyError):
+        return str(error).startswith("4")  # its status
     while error is not None:
         if isinstance(error, ssl.SSLCertVerificationError):
             return True
@@ -158,11 +152,11 @@ def _is_misconfigured(error: BaseException | None) -> bool:
 
 
 def _unreachable(config: WarmConfig, error: httpx.RequestError) -> WarmError:
-    remedy = (
-        "take the url and ca_cert from the tenant's Secret"
-        if _is_misconfigured(error)
-        else "check the url, and that the CrewMemory is Ready"
-    )
+    remedy = "check the url, and that the CrewMemory is Ready"
+    if isinstance(error, httpx.ProxyError):
+        remedy = "add the server's host to NO_PROXY"
+    elif _is_misconfigured(error):
+        remedy = "take the url and ca_cert from the tenant's Secret"
     return WarmError(f"cannot reach warm-server at {config.url}: {error!r}; {remedy}")
 
 

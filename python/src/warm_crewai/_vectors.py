@@ -39,7 +39,9 @@ class Codec:
             self.mask_id = hashlib.sha256(b"warm-mask-id" + key).hexdigest()[:16]
 
     def encode(self, vector: Vector | None) -> str:
-        values = np.zeros(self._dimension, _FLOAT32) if vector is None else checked(vector, self._dimension)
+        values = (
+            np.zeros(self._dimension, _FLOAT32) if vector is None else as_float32(vector, self._dimension)
+        )
         return base64.b64encode((values * self._signs)[self._order].tobytes()).decode()
 
     def decode(self, encoded: str) -> list[float]:
@@ -53,7 +55,7 @@ class Codec:
 codec_for = lru_cache(maxsize=1024)(Codec)
 
 
-def checked(vector: Vector, dimension: int) -> NDArray[np.float32]:
+def as_float32(vector: Vector, dimension: int) -> NDArray[np.float32]:
     try:
         values = np.asarray(vector, _FLOAT32)
     except (TypeError, ValueError):
