@@ -17,6 +17,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 // FuzzParse checks that Parse takes exactly the grammar, that spelling and wrapping leave the
@@ -230,40 +231,10 @@ func FuzzEquivalence(f *testing.F) {
 		if x.Put(record.Record{Key: record.Key{Kind: record.Document, ID: "a"}, Metadata: []byte(`{"":` + stored + `}`)}) != nil {
 			return // it is nested too deeply
 		}
-		if got, want := len(x.Selected(index.Selection{Filter: parsed})) == 1, areEquivalent(plainJSON(stored), plainJSON(operand)); got != want {
+		if got, want := len(x.Selected(index.Selection{Filter: parsed})) == 1, enginetest.Equivalent(plainJSON(stored), plainJSON(operand)); got != want {
 			t.Errorf("%s is equivalent to %s: got %v, want %v", stored, operand, got, want)
 		}
 	})
-}
-
-func areEquivalent(a, b any) bool {
-	switch a := a.(type) {
-	case []any:
-		b, isArray := b.([]any)
-		return isArray && slices.EqualFunc(a, b, areEquivalent)
-	case map[string]any:
-		b, isObject := b.(map[string]any)
-		return isObject && maps.EqualFunc(a, b, areEquivalent)
-	}
-	if x, y := binaryValue(a), binaryValue(b); x != nil && y != nil {
-		return x.Cmp(y) == 0
-	}
-	return a == b
-}
-
-// binaryValue returns nil for what is neither a number nor a boolean.
-func binaryValue(v any) *big.Float {
-	switch v := v.(type) {
-	case bool:
-		return big.NewFloat(map[bool]float64{true: 1}[v])
-	case json.Number:
-		if integer, ok := new(big.Int).SetString(string(v), 10); ok {
-			return new(big.Float).SetInt(integer)
-		}
-		float, _ := v.Float64() // infinite if it is too large
-		return big.NewFloat(float)
-	}
-	return nil
 }
 
 // exactNumber returns nil for what is no number, or has an exponent that would take too long.

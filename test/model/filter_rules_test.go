@@ -3,6 +3,8 @@ package model
 import (
 	"slices"
 	"strings"
+
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 // A selection is the part of a request that picks documents.
@@ -67,7 +69,7 @@ func (m member) passes(operator string, operand any) bool {
 	case "$in", "$nin":
 		return slices.ContainsFunc(operand.([]any), m.equals) == (operator == "$in")
 	case "$equiv":
-		return m.exists() && equivalent(m.value, operand)
+		return m.exists() && enginetest.Equivalent(m.value, operand)
 	case "$exists":
 		return m.exists() == operand
 	}

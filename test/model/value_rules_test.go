@@ -3,7 +3,6 @@ package model
 import (
 	"cmp"
 	"encoding/json"
-	"maps"
 	"math/big"
 	"reflect"
 	"regexp"
@@ -42,37 +41,6 @@ func equals(stored, wanted any) bool {
 	elements, _ := stored.([]any)
 	_, wantsArray := wanted.([]any)
 	return same(stored) || (!wantsArray && slices.ContainsFunc(elements, same))
-}
-
-// equivalent takes normalised values.
-func equivalent(a, b any) bool {
-	switch a := a.(type) {
-	case []any:
-		b, isArray := b.([]any)
-		return isArray && slices.EqualFunc(a, b, equivalent)
-	case object:
-		b, isObject := b.(object)
-		return isObject && maps.EqualFunc(a, b, equivalent)
-	}
-	if x, y := exactValue(a), exactValue(b); x != nil && y != nil {
-		return x.Cmp(y) == 0
-	}
-	return a == b
-}
-
-// exactValue returns nil for what is neither a number nor a boolean.
-func exactValue(v any) *big.Rat {
-	switch v := v.(type) {
-	case bool:
-		return big.NewRat(map[bool]int64{true: 1}[v], 1)
-	case json.Number:
-		if integer, ok := new(big.Int).SetString(string(v), 10); ok {
-			return new(big.Rat).SetInt(integer)
-		}
-		float, _ := v.Float64()
-		return new(big.Rat).SetFloat64(float)
-	}
-	return nil
 }
 
 // The classes of value. The zero class has no order, and the others sort as listed.

@@ -49,11 +49,8 @@ class Chunks:
         yield from self._documents.check_mask()
         fingerprint, claim = (yield from self.fingerprint()), {_source_key(source): True}
         stored = {each.id: each.metadata for each in (yield from self._documents.outlines(list(by_id)))}
-        current = {
-            chunk_id
-            for chunk_id, metadata in stored.items()
-            if _EMBEDDER in metadata and same_fingerprint(metadata[_EMBEDDER], fingerprint)
-        }
+        ours = _alike({each[_EMBEDDER] for each in stored.values() if _EMBEDDER in each}, fingerprint)
+        current = {chunk_id for chunk_id, metadata in stored.items() if metadata.get(_EMBEDDER) in ours}
         yield from self._documents.patch(
             [each for each in current if source not in _sources(stored[each])], claim
         )
@@ -115,7 +112,7 @@ class Chunks:
         fingerprint = yield from self.fingerprint()
         summary = yield from self._documents.summarise({}, [_EMBEDDER])
         marked = summary.values[_EMBEDDER]
-        ours = [each for each in marked if same_fingerprint(each, fingerprint)]
+        ours = _alike(marked, fingerprint)
         where, comparable = among(_EMBEDDER, ours), sum(marked[each] for each in ours)
         # WARM's adapter does not name the embedder.
         if unmarked := summary.count - sum(marked.values()):
@@ -149,6 +146,10 @@ def _collection(config: WarmConfig, name: str | None) -> str:
     base = config.collection or "knowledge"
     # A name may be a role of any length and script, so it is hashed and not cut.
     return f"{base}:{digest(name)[:16]}" if name else base
+
+
+def _alike(fingerprints: Iterable[str], ours: str) -> list[str]:
+    return [each for each in fingerprints if same_fingerprint(each, ours)]
 
 
 def _chunk_id(text: str) -> str:

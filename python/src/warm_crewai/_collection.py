@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
@@ -78,10 +79,10 @@ class Collection:
     def close(self) -> None:
         self._transport.close()
 
-    def server(self) -> Steps[Server]:
+    def server(self, patience: float = math.inf) -> Steps[Server]:
         """Asking proves that the server answers, accepts the key and has the expected dimension."""
         if self._server is None:
-            self._server = _server(self._config, (yield from self._transport.get("info")))
+            self._server = _server(self._config, (yield from self._transport.get("info", patience)))
             self._transport.pin_tenant(self._server.tenant)
         return self._server
 
@@ -105,15 +106,10 @@ class Collection:
 
     def outlines(self, ids: Sequence[str] | None = None) -> Steps[list[Document]]:
         """List documents without their text and vectors."""
-        listed = []
-        for where in _selections({}, ids):
-            listed += yield from self._pages(where, sys.maxsize)
-        return [received(each) for each in listed]
+        return [received(each) for each in (yield from self._list_all(ids))]
 
     def fetch(self, ids: Sequence[str]) -> Steps[list[Document]]:
-        listed = []
-        for where in _selections({}, ids):
-            listed += yield from self._pages(where, MAX_ITEMS, **_WHOLE)
+        listed = yield from self._list_all(ids, **_WHOLE)
         return (yield from self._unmasked(listed))
 
     def latest(self, where: Filter, key: str, limit: int, offset: int) -> Steps[list[Document]]:
@@ -212,6 +208,12 @@ class Collection:
             documents.append(received(reply, (yield from self.codec()).decode(reply["vector"])))
         yield from self._masks.check_read(self, documents)
         return documents
+
+    def _list_all(self, ids: Sequence[str] | None, **shape: Any) -> Steps[list[Any]]:
+        listed = []
+        for where in _selections({}, ids):
+            listed += yield from self._pages(where, sys.maxsize, **shape)
+        return listed
 
     def _pages(self, where: Filter, limit: int, offset: int = 0, **shape: object) -> Steps[list[Any]]:
         listed: list[Any] = []

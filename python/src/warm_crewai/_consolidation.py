@@ -16,6 +16,7 @@ from crewai.flow.flow_context import current_flow_method_name
 from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
+from warm_crewai._context import setting
 from warm_crewai._patching import Method, patch
 
 _MERGE_ATTEMPTS = 3
@@ -116,11 +117,8 @@ def _as_one_write(encode_batch: Method) -> Method:
         # In the end the memory is added as it is, since a near-duplicate is better than a loss.
         for may_merge in (*[True] * _MERGE_ATTEMPTS, False):
             remembering = _Remembering(given.get("private", False), given.get("source"), may_merge)
-            token = _remembering.set(remembering)
-            try:
+            with setting(_remembering, remembering):
                 records = encode_batch(*args, **kwargs)
-            finally:
-                _remembering.reset(token)
             if all(commit(change) for commit, change in remembering.held.items()):
                 break
         return records

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 
 from warm_crewai._config import SECRET_FIELDS, WarmConfig, Withheld
+from warm_crewai._context import setting
 from warm_crewai._errors import WarmError
 
 _installed: WarmConfig | None = None
@@ -27,14 +27,9 @@ def serve_by_default(config: WarmConfig | None) -> None:
     _installed = config
 
 
-@contextmanager
-def serving(config: WarmConfig | None) -> Iterator[None]:
+def serving(config: WarmConfig | None) -> AbstractContextManager[None]:
     """With None, the tenant stays as it is."""
-    token = _used.set(config or _used.get())
-    try:
-        yield
-    finally:
-        _used.reset(token)
+    return setting(_used, config or _used.get())
 
 
 def address(config: WarmConfig) -> str:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from crewai.rag.embeddings.factory import build_embedder
 from numpy.typing import NDArray
 
+from warm_crewai._context import setting
 from warm_crewai._errors import WarmError
 from warm_crewai._filters import groups
 from warm_crewai._steps import Steps, off_the_loop
@@ -79,14 +79,9 @@ class Embedder:
 _shared: ContextVar[list[Embedder] | None] = ContextVar("warm_crewai_embedders", default=None)
 
 
-@contextmanager
-def sharing_embedders() -> Iterator[None]:
+def sharing_embedders() -> AbstractContextManager[None]:
     """Build and check each embedder once in a block. A crew rebuilds its storage several times a run."""
-    token = _shared.set(_shared.get() or [])
-    try:
-        yield
-    finally:
-        _shared.reset(token)
+    return setting(_shared, _shared.get() or [])
 
 
 def embedder_for(spec: Any) -> Embedder:

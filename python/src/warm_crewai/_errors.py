@@ -9,6 +9,8 @@ from contextvars import ContextVar
 
 from crewai.memory.storage.backend import EmbeddingDimensionMismatchError
 
+from warm_crewai._context import setting
+
 log = logging.getLogger("warm_crewai")
 
 _watched: ContextVar[list[WarmError] | None] = ContextVar("warm_crewai_failures", default=None)
@@ -54,13 +56,11 @@ def reported(error: WarmError) -> WarmError:
 def surfacing() -> Iterator[None]:
     """Raise the first error reported in the block, even if CrewAI swallowed it or wrapped it in another."""
     failures: list[WarmError] = []
-    token = _watched.set(failures)
     try:
-        yield
+        with setting(_watched, failures):
+            yield
     except Exception:
         if not failures:
             raise
-    finally:
-        _watched.reset(token)
     if failures:
         raise failures[0]

@@ -17,6 +17,7 @@ from crewai.lite_agent import LiteAgent
 from crewai.memory.unified_memory import Memory
 from crewai.memory.utils import sanitize_scope_name
 
+from warm_crewai._context import setting
 from warm_crewai._current import address, current, serving, with_keys
 from warm_crewai._embedder import embedder_for, sharing_embedders
 from warm_crewai._errors import surfacing
@@ -90,12 +91,9 @@ def _working(owner: object) -> Iterator[None]:
 
 @contextmanager
 def _active(owner: object) -> Iterator[None]:
-    token = _active_crew.set(owner if isinstance(owner, Crew) else _active_crew.get())
-    try:
-        with sharing_embedders():
-            yield
-    finally:
-        _active_crew.reset(token)
+    crew = owner if isinstance(owner, Crew) else _active_crew.get()
+    with setting(_active_crew, crew), sharing_embedders():
+        yield
 
 
 def _prepare(owner: object) -> None:

@@ -44,13 +44,11 @@ def use(config: WarmConfig) -> Iterator[None]:
 def verified(config: WarmConfig) -> WarmConfig:
     """Try a config, and return it with the tenant and dimension that the server gave."""
     config = with_keys(config)
-    timeout, retry_for = min(config.timeout, _CHECK_SECONDS), min(config.retry_for, _CHECK_SECONDS)
-    hasty = WarmMemoryStorage(replace(config, timeout=timeout, retry_for=retry_for))
-    server = run(hasty._documents.server())
-    config = replace(config, tenant_id=server.tenant, input_dim=server.dimension)
+    documents = WarmMemoryStorage(config)._documents
+    server = run(documents.server(patience=_CHECK_SECONDS))
     # With the usual patience, as this may have to wait for the tenant's store to load.
-    run(WarmMemoryStorage(config)._documents.check_mask())
-    return config
+    run(documents.check_mask())
+    return replace(config, tenant_id=server.tenant, input_dim=server.dimension)
 
 
 def _redirect_crewai() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import ssl
 import time
@@ -46,6 +47,7 @@ class Transport:
     def __init__(self, config: WarmConfig) -> None:
         self._config = config
         self._connections: Connections | None = None
+        """Held only to keep them open between requests."""
         # An unpickled storage may be used outside the `use` block that has its key.
         with suppress(WarmError):
             self._config = with_keys(config)
@@ -66,8 +68,9 @@ class Transport:
     def close(self) -> None:
         self._connections = None
 
-    def get(self, route: str) -> Steps[Any]:
-        return self._request("GET", route, None, {})
+    def get(self, route: str, patience: float) -> Steps[Any]:
+        """`patience` caps the config's `timeout` and `retry_for`."""
+        return self._request("GET", route, None, {}, patience)
 
     def read(self, route: str, body: bytes) -> Steps[Any]:
         return self._request("POST", route, body, {})
@@ -76,9 +79,12 @@ class Transport:
         """Takes effect once, however often it has to be sent."""
         return self._request("POST", route, body, {"Idempotency-Key": uuid.uuid4().hex})
 
-    def _request(self, method: str, route: str, body: bytes | None, headers: dict[str, str]) -> Steps[Any]:
-        deadline = time.monotonic() + self.config.retry_for
-        timeout, delay = self.config.timeout, _FIRST_DELAY
+    def _request(
+        self, method: str, route: str, body: bytes | None, headers: dict[str, str], patience: float = math.inf
+    ) -> Steps[Any]:
+        deadline = time.monotonic() + min(self.config.retry_for, patience)
+        timeout = longest_timeout = min(self.config.timeout, patience)
+        delay = _FIRST_DELAY
         while True:
             config, asked_wait = self.config, 0.0
             try:
@@ -101,7 +107,7 @@ class Transport:
                 raise failure
             yield pause(min(asked_wait + delay * _jitter.uniform(0.5, 1), remaining))
             delay = min(2 * delay, _LONGEST_DELAY)
-            timeout = min(config.timeout, max(deadline - time.monotonic(), _LONGEST_DELAY))
+            timeout = min(longest_timeout, max(deadline - time.monotonic(), _LONGEST_DELAY))
 
     def _sending(self, request: httpx.Request) -> Step:
         self._connections = connections = connections_for(self._config)
