@@ -255,6 +255,23 @@ def test_a_key_put_in_place_of_a_mounted_one_does_not_fall_back_to_it(plane, mou
     assert failure_of(replace(config, api_key="warm_x.not-the-key")).code == "unauthorized"
 
 
+def test_a_key_that_is_read_again_keeps_the_tenant_that_another_call_has_learned(plane, proxy, mount):
+    def mounted(config):
+        return mount({k: v for k, v in plane.secret(config).items() if k != "WARM_TENANT_ID"})
+
+    def meanwhile():
+        assert storage.input_dim == 2
+        mounted(theirs)
+        plane.revoke(ours)
+
+    ours, theirs = proxy.before(plane.with_own_key()), proxy.before(plane.with_own_key())
+    storage = WarmMemoryStorage(mounted(ours))
+    proxy.watch(meanwhile)
+    with pytest.raises(WarmError) as raised:
+        storage.count()
+    assert raised.value.code == "tenant_forbidden"
+
+
 @pytest.mark.parametrize("left_out", [None, "WARM_TENANT_ID"])
 def test_a_mount_that_now_holds_another_tenant_is_not_followed(plane, mount, left_out):
     ours, theirs = plane.with_own_key(), plane.with_own_key()

@@ -83,7 +83,7 @@ class Collection:
         """Asking proves that the server answers, accepts the key and has the expected dimension."""
         if self._server is None:
             self._server = _server(self._config, (yield from self._transport.get("info", patience)))
-            self._transport.pin_tenant(self._server.tenant)
+            self._transport.tenant_id = self._server.tenant
         return self._server
 
     def codec(self) -> Steps[Codec]:

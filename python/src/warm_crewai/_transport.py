@@ -46,6 +46,8 @@ class Transport:
 
     def __init__(self, config: WarmConfig) -> None:
         self._config = config
+        self.tenant_id = config.tenant_id
+        """Once set, a key for any other tenant is refused. Not in the config, which a new key replaces."""
         self._connections: Connections | None = None
         """Held only to keep them open between requests."""
         # An unpickled storage may be used outside the `use` block that has its key.
@@ -59,11 +61,7 @@ class Transport:
         return self._config
 
     def __deepcopy__(self, memo: dict[int, object]) -> Transport:
-        return Transport(self._config)
-
-    def pin_tenant(self, tenant: str) -> None:
-        """From now on, a key for any other tenant is refused."""
-        self._config = replace(self._config, tenant_id=tenant)
+        return Transport(replace(self._config, tenant_id=self.tenant_id))
 
     def close(self) -> None:
         self._connections = None
@@ -87,6 +85,8 @@ class Transport:
         delay = _FIRST_DELAY
         while True:
             config, asked_wait = self.config, 0.0
+            if self.tenant_id:
+                headers["X-Tenant-ID"] = self.tenant_id
             try:
                 response = yield self._sending(_build(config, method, route, body, headers, timeout))
             except httpx.RequestError as error:
@@ -124,7 +124,7 @@ class Transport:
         if (
             mounted.api_key == key
             or mounted.url != key.url
-            or mounted.tenant_id not in (None, refused.tenant_id)
+            or mounted.tenant_id not in (None, self.tenant_id)
         ):
             return False
         self._config = replace(refused, api_key=mounted.api_key)
@@ -137,8 +137,6 @@ def _build(
     headers = {"Content-Type": "application/json", **headers}
     if config.api_key:
         headers["Authorization"] = f"Bearer {config.api_key}"
-    if config.tenant_id:
-        headers["X-Tenant-ID"] = config.tenant_id
     timeouts = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)).as_dict()
     url = f"{config.url.rstrip('/')}/api/v1/{route}"
     return httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": timeouts})
