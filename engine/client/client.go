@@ -3,6 +3,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -10,8 +11,10 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"crewmemory.dev/warm-operator/engine/wire"
 )
@@ -24,6 +27,8 @@ type Config struct {
 	Tenant string
 	// CACert, in PEM, replaces the system's roots.
 	CACert []byte
+	// ConnectTimeout, if set, bounds connecting, and then the TLS handshake.
+	ConnectTimeout time.Duration
 	// Dial, if set, makes the connections. The certificate is still checked against URL.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
@@ -43,8 +48,14 @@ func New(config Config) (*Client, error) {
 			return nil, errors.New("the CA certificate is not PEM")
 		}
 	}
-	transport := &http.Transport{TLSClientConfig: tlsConfig, DialContext: config.Dial}
-	return &Client{config: config, http: &http.Client{Transport: transport}}, nil
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: config.ConnectTimeout}).DialContext
+	}
+	return &Client{config: config, http: &http.Client{
+		Transport: &http.Transport{TLSClientConfig: tlsConfig, DialContext: config.Dial, TLSHandshakeTimeout: config.ConnectTimeout},
+		// The server never redirects, and following one would send a write again, elsewhere.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}, nil
 }
 
 // Close drops the connections that the client has kept.
@@ -67,6 +78,22 @@ func (c *Client) Query(ctx context.Context, query wire.Query) ([]wire.Match, err
 	return reply.Matches, err
 }
 
+// MCP sends one request to the server's MCP endpoint, which needs no handshake as it has no sessions.
+func (c *Client) MCP(ctx context.Context, method string, parameters, result any) error {
+	reply, err := send[struct {
+		Result jsontext.Value `json:"result"`
+		Error  struct {
+			Message string `json:"message"`
+		} `json:"error"`
+	}](ctx, c, http.MethodPost, wire.MCPPath, map[string]any{"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters})
+	if err != nil {
+		return err
+	} else if reply.Result == nil {
+		return fmt.Errorf("%s: %s", method, cmp.Or(reply.Error.Message, "the reply has no result"))
+	}
+	return json.Unmarshal(reply.Result, result)
+}
+
 func send[Reply any](ctx context.Context, c *Client, method, path string, body any) (reply Reply, err error) {
 	var content []byte
 	if body != nil {
@@ -79,6 +106,7 @@ func send[Reply any](ctx context.Context, c *Client, method, path string, body a
 		return reply, err
 	}
 	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Accept", "application/json, text/event-stream") // MCP asks for both, and the server sends the first
 	request.Header.Set("Authorization", "Bearer "+c.config.APIKey)
 	if c.config.Tenant != "" {
 		request.Header.Set(wire.TenantHeader, c.config.Tenant)

@@ -121,7 +121,7 @@ func numberValue(canonical string) Value {
 }
 
 func stringValue(s string) Value {
-	instant, ok := parseTimestamp(s)
+	instant, ok := ParseTimestamp(s)
 	if !ok {
 		return Value(text) + Value(s)
 	}
@@ -134,8 +134,8 @@ func stringValue(s string) Value {
 // zoneLayouts is by the length of the zone.
 var zoneLayouts = map[int]string{0: "", 1: "Z07", 3: "-07", 5: "-0700", 6: "-07:00"}
 
-// parseTimestamp reads an ISO 8601 date, with or without a time. With no zone it is in UTC.
-func parseTimestamp(s string) (time.Time, bool) {
+// ParseTimestamp reads an ISO 8601 date, with or without a time. With no zone it is in UTC.
+func ParseTimestamp(s string) (time.Time, bool) {
 	const dateBytes, maxBytes = len(time.DateOnly), 64
 	if len(s) < dateBytes || len(s) > maxBytes || s[4] != '-' || s[7] != '-' {
 		return time.Time{}, false

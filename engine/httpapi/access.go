@@ -33,6 +33,10 @@ func (c *call) authenticate() (auth.Key, error) {
 	return auth.Key{}, problem(http.StatusUnauthorized, "unauthorized", "send one valid API key, as Authorization: Bearer KEY")
 }
 
+func lacksScope(scope auth.Scope) error {
+	return problem(http.StatusForbidden, "forbidden", "this key lacks the %s scope", scope)
+}
+
 // The functions below are what routes prepare with.
 
 func (c *call) asAdminOfAll() error {
@@ -71,6 +75,13 @@ func (c *call) forTenantInHeader() error {
 
 // forRecords prepares the routes that use a tenant's store, and count against its rate.
 func (c *call) forRecords() error {
+	if err := c.enterTenant(); err != nil {
+		return err
+	}
+	return c.checkRate()
+}
+
+func (c *call) enterTenant() error {
 	if err := c.forTenantInHeader(); err != nil {
 		return err
 	}
@@ -78,7 +89,7 @@ func (c *call) forRecords() error {
 	reply := c.throttle.replies.Loan()
 	c.tenant, c.quota = c.registry.Tenant(c.tenantID, reply), c.quotaOf(c.tenantID)
 	c.releases = append(c.releases, reply.Release, c.throttle.leave)
-	return c.checkRate()
+	return nil
 }
 
 func (s *Server) quotaOf(tenant string) auth.Quota { return s.Keys.Quota(tenant).Or(s.Quota) }

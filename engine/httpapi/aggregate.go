@@ -56,9 +56,13 @@ func (c *call) stats() (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	notes, err := c.tenant.CountNotes(c.Context(), tenant.NoteSelection{})
+	if err != nil {
+		return nil, err
+	}
 	usage, err := c.registry.Usage(c.Context(), c.tenantID)
 	return cacheable{wire.Stats{
-		IndexState: indexState(documents), Tenant: c.tenantID, Documents: documents, Vectors: documents,
+		IndexState: indexState(documents), Tenant: c.tenantID, Documents: documents, Vectors: documents, Notes: notes,
 		UsedBytes: usage.Bytes, CapacityBytes: c.quota.Bytes, Quota: wire.Quota(c.quota),
 	}}, err
 }

@@ -27,19 +27,24 @@ var (
 	// strict refuses them, so that a misspelt one cannot widen a selection.
 	strict = json.RejectUnknownMembers(true)
 
-	boundedStrings = json.UnmarshalFromFunc(func(decoder *jsontext.Decoder, list *[]string) error {
-		return decodeList(decoder, list, func(*string) error {
+	boundedStrings = boundedList[string]()
+
+	// Many languages write an empty list as null. Taken as absent, it would widen a delete.
+	writeHooks = json.JoinUnmarshalers(
+		refuseNull[[]string]("document_ids"), refuseNull[[]string]("require_ids"), refuseNull[bool]("dry_run"),
+		refuseNull[[]int64]("ids"), refuseNull[[]string]("projects"), boundedStrings, boundedList[int64]())
+)
+
+func boundedList[T any]() *json.Unmarshalers {
+	return json.UnmarshalFromFunc(func(decoder *jsontext.Decoder, list *[]T) error {
+		return decodeList(decoder, list, func(*T) error {
 			if len(*list) > wire.MaxIDs {
 				return invalid("%s has more than the limit of %d entries", fieldName(decoder.StackPointer().Parent()), wire.MaxIDs)
 			}
 			return nil
 		})
 	})
-
-	// Many languages write an empty list as null. Taken as absent, it would widen a delete.
-	writeHooks = json.JoinUnmarshalers(
-		refuseNull[[]string]("document_ids"), refuseNull[[]string]("require_ids"), refuseNull[bool]("dry_run"), boundedStrings)
-)
+}
 
 func refuseNull[T any](field string) *json.Unmarshalers {
 	return json.UnmarshalFromFunc(func(decoder *jsontext.Decoder, _ *T) error {

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"math"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"crewmemory.dev/warm-operator/engine/filter"
@@ -15,20 +13,18 @@ import (
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
+const defaultPage = 100
+
 func (c *call) listAll() (any, error) {
-	parameters, err := url.ParseQuery(c.URL.RawQuery)
+	parameters, err := c.parameters()
 	if err != nil {
-		// Dropping a cursor that cannot be read would start the listing again.
-		return nil, invalid("the query string must be percent-encoded")
+		return nil, err
 	}
-	listing := wire.Listing{After: parameters.Get("after")}
-	if parameters.Has("limit") {
-		limit, err := strconv.Atoi(parameters.Get("limit"))
-		if err != nil {
-			return nil, invalid("limit must be a whole number from 1 to %d", wire.MaxPage)
-		}
-		listing.Limit = &limit
+	limit, err := wholeParameter(parameters, "limit", defaultPage, 1, wire.MaxPage)
+	if err != nil {
+		return nil, err
 	}
+	listing := wire.Listing{After: parameters.Get("after"), Limit: new(int(limit))}
 	page, err := c.list(listing)
 	return cacheable{page}, err
 }
@@ -56,7 +52,6 @@ func (c *call) list(request wire.Listing) (wire.Page, error) {
 }
 
 func parseListing(request wire.Listing) (tenant.Listing, error) {
-	const defaultPage = 100
 	limit, limitErr := bounded("limit", request.Limit, defaultPage, wire.MaxPage)
 	selection, selectionErr := parseSelection(request.Selection)
 	listing := tenant.Listing{Selection: selection, After: tenant.Position{ID: request.After}, Offset: request.Offset, Limit: limit}

@@ -1,13 +1,35 @@
 package httpapi
 
 import (
+	"net/url"
 	"slices"
+	"strconv"
 
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
+
+func (c *call) parameters() (url.Values, error) {
+	parameters, err := url.ParseQuery(c.URL.RawQuery)
+	if err != nil {
+		// Dropping a cursor that cannot be read would start the listing again.
+		return nil, invalid("the query string must be percent-encoded")
+	}
+	return parameters, nil
+}
+
+func wholeParameter(parameters url.Values, name string, fallback, least, most int64) (int64, error) {
+	if !parameters.Has(name) {
+		return fallback, nil
+	}
+	value, err := strconv.ParseInt(parameters.Get(name), 10, 64)
+	if err != nil || value < least || value > most {
+		return 0, invalid("%s must be a whole number from %d to %d", name, least, most)
+	}
+	return value, nil
+}
 
 func parseSelection(selection wire.Selection) (tenant.Selection, error) {
 	parsed, err := filter.Parse(selection.Filter)

@@ -13,7 +13,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-// A handler returns a value to send as JSON, or one of these, or an http.Handler.
+// A handler returns a value to send as JSON, or one of these, an *exchange or an http.Handler.
 type (
 	// cacheable is a reply with an ETag.
 	cacheable struct{ reply any }
@@ -41,6 +41,8 @@ func (c *call) send(reply any, err error) outcome {
 	}
 	header, options := c.response.Header(), replyOptions
 	switch kind := reply.(type) {
+	case *exchange:
+		return kind.answer()
 	case http.Handler:
 		kind.ServeHTTP(c.response, c.Request)
 		return outcome{status: http.StatusOK}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/wire"
 )
 
 // What a route may ask for in place of a scope.
@@ -58,6 +59,12 @@ var routes = []route{
 	{post, "/api/v1/documents/delete", auth.Write, forWriting, (*call).deleteSelected},
 	{del, "/api/v1/documents/{id}", auth.Write, forWriting, (*call).deleteOne},
 	{post, "/api/v1/index/maintain", auth.Write, forRecords, (*call).maintain},
+
+	{post, wire.MCPPath, anyScope, (*call).forTools, (*call).mcp},
+	{get, "/api/v1/notes", auth.Read, forRecords, (*call).listNotes},
+	{get, "/api/v1/notes/{note}", auth.Read, forRecords, (*call).fetchNote},
+	{del, "/api/v1/notes/{note}", auth.Write, forWriting, (*call).deleteNote},
+	{post, "/api/v1/notes/delete", auth.Write, forWriting, (*call).deleteSelectedNotes},
 
 	{post, "/api/v1/admin/keys/reload", auth.Admin, asAdminOfAll, (*call).reloadKeys},
 	{post, "/api/v1/admin/tls/reload", auth.Admin, asAdminOfAll, (*call).reloadCertificate},

@@ -1,4 +1,4 @@
-// Package httpapi serves the HTTP API that openapi.json describes. It holds no storage logic.
+// Package httpapi serves the HTTP API that openapi.json describes, and MCP behind the same keys. It holds no storage logic.
 package httpapi
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/mcp"
 	"crewmemory.dev/warm-operator/engine/reload"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
@@ -52,12 +53,13 @@ type Server struct {
 	throttles   *throttles
 	connections *connections
 	metrics     *metrics
+	tools       mcp.Handler
 }
 
 // New returns a server.
 func New(config Config) *Server {
 	s := &Server{Config: config, throttles: newThrottles(config.Memory, config.QueueTimeout), connections: newConnections(config.Memory.Connections)}
-	s.metrics = newMetrics(s)
+	s.metrics, s.tools = newMetrics(s), mcp.NewHandler()
 	s.SetNotReady("starting")
 	return s
 }
@@ -136,7 +138,7 @@ func (c *call) dispatch() (_ any, err error) {
 		c.response.Header().Set("Allow", strings.Join(allowed, ", "))
 		return nil, problem(http.StatusMethodNotAllowed, "method_not_allowed", "this route takes %s", strings.Join(allowed, ", "))
 	case c.route.scope != anyScope && !c.key.Grants(c.route.scope):
-		return nil, problem(http.StatusForbidden, "forbidden", "this key lacks the %s scope", c.route.scope)
+		return nil, lacksScope(c.route.scope)
 	}
 	if c.route.prepare != nil {
 		if err := c.route.prepare(c); err != nil {

@@ -126,9 +126,13 @@ func (c *call) forWriting() error {
 	return nil
 }
 
+func (c *call) recordQuota() tenant.Quota {
+	return tenant.Quota{Records: c.quota.Records, Bytes: c.quota.Bytes}
+}
+
 // commit runs a write under the tenant's quota and the request's Idempotency-Key.
 func (c *call) commit(write func(tenant.Terms) (tenant.Result, error)) (tenant.Result, error) {
-	terms := tenant.Terms{Quota: tenant.Quota{Records: c.quota.Records, Bytes: c.quota.Bytes}}
+	terms := tenant.Terms{Quota: c.recordQuota()}
 	if key := c.Header.Get(wire.IdempotencyKeyHeader); key != "" {
 		terms.Receipt = &tenant.Receipt{Key: key, Digest: c.digest(), Expires: time.Now().Add(c.ReceiptTTL)}
 	}

@@ -6,8 +6,8 @@ import (
 )
 
 // Footprint is an upper estimate of the heap that the index holds. It depends only on the
-// documents, not on their history, so it also says what loading them again will take.
-func (x *Index) Footprint() int64 { return x.footprint }
+// records, not on their history, so it also says what loading them again will take.
+func (x *Index) Footprint() int64 { return x.footprint + x.notes.footprint }
 
 // Growth is the most that putting these documents can add to the Footprint. One that
 // replaces another may come without its vector.
@@ -50,6 +50,12 @@ func (x *Index) Growth(documents []record.Record) (growth int64) {
 	return growth
 }
 
+// NoteGrowth is the most that putting a note can add to the Footprint.
+func NoteGrowth(note record.Record) int64 {
+	row, _ := noteRowOf(note) // Put reports bad metadata
+	return row.footprint()
+}
+
 // IsHollow reports whether most of the index's tables, which never shrink, stand empty.
 // Footprint leaves that out, so a hollow index should be built again.
 func (x *Index) IsHollow() bool { return len(x.freeSlots) > max(3*x.Len(), 1<<14) }
@@ -60,6 +66,10 @@ const postingFootprint = 24
 
 func rowFootprint(id string, dimension int) int64 {
 	return 192 + allocation(len(id)) + allocation(4*dimension)
+}
+
+func (r *noteRow) footprint() int64 {
+	return 128 + allocation(len(r.ID)) + allocation(len(r.project)) + allocation(len(r.source))
 }
 
 func fieldFootprint(key string) int64 { return 384 + allocation(len(key)) }

@@ -1,6 +1,6 @@
-// Package index is one tenant's documents in memory: their vectors, and an inverted
-// index of their metadata. It holds no text. Any number of readers may use it at once,
-// but not while it is being changed.
+// Package index is one tenant's records in memory: its documents' vectors, an inverted
+// index of their metadata, and a list of its notes. It holds no text. Any number of
+// readers may use it at once, but not while it is being changed.
 package index
 
 import (
@@ -16,7 +16,7 @@ import (
 
 const treeDegree = 32
 
-// Ref names a document, and says how many bytes fetching it takes.
+// Ref names a record, and says how many bytes fetching it takes.
 type Ref struct {
 	ID string
 	// Size is as record.Record.Size has it.
@@ -32,7 +32,7 @@ type row struct {
 	terms  []*term
 }
 
-// Index holds the documents of one tenant.
+// Index holds the records of one tenant. Its queries are of documents, but for those of Notes.
 type Index struct {
 	rows      []*row // by slot
 	freeSlots []uint32
@@ -43,6 +43,7 @@ type Index struct {
 	// spareNodes is shared, or each field's trees would allocate a list of their own.
 	spareNodes *btree.FreeListG[*term]
 	footprint  int64
+	notes      Notes
 }
 
 // New returns an empty index.
@@ -59,10 +60,13 @@ func New() *Index {
 // Len is the number of documents.
 func (x *Index) Len() int { return len(x.byNumber) }
 
-// Put adds or replaces a document. It ignores other kinds of record.
+// Notes returns the tenant's notes.
+func (x *Index) Notes() *Notes { return &x.notes }
+
+// Put adds a record, or replaces a document.
 func (x *Index) Put(r record.Record) error {
-	if r.Kind != record.Document {
-		return nil
+	if r.Kind == record.Note {
+		return x.notes.put(r)
 	}
 	fields, err := filter.ParseFields(r.Metadata)
 	if err != nil {
@@ -80,10 +84,11 @@ func (x *Index) Put(r record.Record) error {
 	return nil
 }
 
-// Remove drops the document with this number, if there is one.
+// Remove drops the record with this number, if there is one.
 func (x *Index) Remove(number int64) {
 	removed, found := x.byNumber[number]
 	if !found {
+		x.notes.remove(number)
 		return
 	}
 	x.unpost(removed)

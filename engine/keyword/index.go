@@ -6,6 +6,7 @@
 package keyword
 
 import (
+	"maps"
 	"slices"
 	"strings"
 )
@@ -13,14 +14,14 @@ import (
 // Heap bytes, counting each map as it is just after growing, when it is emptiest.
 const (
 	indexBytes   = 1024
-	entryBytes   = 24
+	entryBytes   = 32
 	numberBytes  = 44  // a slot in Index.slots
 	termBytes    = 104 // a slot in Index.lists, and its postingList
 	postingBytes = 2   // typical, so good for weights but not for Footprint
 )
 
-// Index is an inverted index in memory. Any number of calls to Search and Footprint may
-// run together, but Put and Remove must run alone.
+// Index is an inverted index in memory. Any number of other calls may run together,
+// but Put and Remove must run alone.
 type Index struct {
 	entries []entry // by slot; a slot is not used again before a sweep
 	slots   map[int64]int
@@ -34,6 +35,7 @@ type Index struct {
 
 type entry struct {
 	id     string
+	number int64
 	length uint32 // in terms
 	weight uint32 // roughly the bytes that the entry added; 0 once it is removed
 }
@@ -61,7 +63,7 @@ func NewFor(q Query) *Index {
 func (x *Index) Put(number int64, id, text string) {
 	x.Remove(number)
 	var (
-		added   entry
+		added   = entry{number: number}
 		touched = make([]*postingList, 0, 64)
 		weight  = int64(entryBytes + numberBytes)
 	)
@@ -100,6 +102,9 @@ func (x *Index) Put(number int64, id, text string) {
 	x.liveWeight += weight
 	x.otherBytes += stringBytes(added.id)
 }
+
+// Numbers returns those of all entries, in no order.
+func (x *Index) Numbers() []int64 { return slices.Collect(maps.Keys(x.slots)) }
 
 // Remove drops the entry with this number, if there is one.
 func (x *Index) Remove(number int64) {

@@ -2,6 +2,7 @@ package keyword
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 	"strings"
@@ -43,19 +44,36 @@ func (x *Index) Search(q Query, k int) []Hit {
 	if q.IsEmpty() || k <= 0 {
 		return nil
 	}
+	best := topk.New(k, byRank)
+	for slot, score := range x.scoresBySlot(q) {
+		if score != 0 {
+			best.Offer(Hit{ID: x.entries[slot].id, Score: score})
+		}
+	}
+	return best.Sorted()
+}
+
+// Scores yields the number and score of each entry that holds any term of q, last put
+// first. The index must not change until they have been read.
+func (x *Index) Scores(q Query) iter.Seq2[int64, float64] {
+	scores := x.scoresBySlot(q)
+	return func(yield func(int64, float64) bool) {
+		for slot, score := range slices.Backward(scores) {
+			if score != 0 && !yield(x.entries[slot].number, score) {
+				return
+			}
+		}
+	}
+}
+
+func (x *Index) scoresBySlot(q Query) []float64 {
 	scores := make([]float64, len(x.entries))
 	for _, term := range q.terms {
 		if list := x.lists[term]; list != nil {
 			x.addScores(scores, list)
 		}
 	}
-	best := topk.New(k, byRank)
-	for slot, score := range scores {
-		if score != 0 {
-			best.Offer(Hit{ID: x.entries[slot].id, Score: score})
-		}
-	}
-	return best.Sorted()
+	return scores
 }
 
 func (x *Index) addScores(scores []float64, list *postingList) {

@@ -94,6 +94,8 @@ type Result struct {
 	Version Version `json:"version"`
 	Deleted int     `json:"deleted,omitzero"`
 	Patched int     `json:"patched,omitzero"`
+	// Inserted counts the batch's Inserts whose key was absent.
+	Inserted int `json:"inserted,omitzero"`
 	// Numbers holds, for each of the batch's Inserts, the number of the record that has its key.
 	Numbers []int64 `json:"numbers,omitempty"`
 	// Replayed means that this is the result of an earlier batch with the same Receipt.

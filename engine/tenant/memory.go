@@ -13,6 +13,7 @@ type purpose int
 const (
 	forIndex purpose = iota
 	forWords
+	forNoteWords
 	// forWrites is what writes under way may add to the index.
 	forWrites
 	purposes
@@ -22,7 +23,7 @@ const (
 const storeFootprint = 5 << 18
 
 func (l *lease) charge() int64 {
-	return l.charges[forIndex] + l.charges[forWords] + l.charges[forWrites]
+	return l.charges[forIndex] + l.charges[forWords] + l.charges[forNoteWords] + l.charges[forWrites]
 }
 
 // reserve charges r more, and closes other tenants to make room. Writes are refused where
@@ -35,7 +36,7 @@ func (g *Registry) reserve(ctx context.Context, r *resident, p purpose, bytes in
 	}
 	for {
 		g.mu.Lock()
-		held, changed := r.charges[forIndex]+r.charges[forWords], g.changed
+		held, changed := r.charge()-r.charges[forWrites], g.changed
 		var err error
 		switch {
 		case held+bytes > ceiling:

@@ -73,13 +73,11 @@ func (t Tenant) List(ctx context.Context, listing Listing, withVectors bool) (pa
 	page.Records, err = t.readIndexed(ctx, withVectors, func(x *index.Index) (refs []index.Ref) {
 		entries, total := x.List(listing)
 		page.Total, page.Next = total, nil
-		room := t.reply.Share()
-		for i, entry := range entries {
-			if room -= t.fetchBytes(entry.Ref, withVectors); i == limit || (i > 0 && room < 0) {
-				page.Next = new(entries[i-1].Position())
-				break
-			}
+		for _, entry := range entries[:min(limit, len(entries))] {
 			refs = append(refs, entry.Ref)
+		}
+		if refs = t.fitting(refs, withVectors); len(refs) < len(entries) {
+			page.Next = new(entries[len(refs)-1].Position())
 		}
 		return refs
 	})

@@ -23,7 +23,8 @@ type resident struct {
 	// It is held alone by those that do, and by a read that a write has already overtaken once.
 	writes sync.RWMutex
 
-	words words
+	words     words
+	noteWords noteWords
 
 	// mu is not held while a commit syncs, so searches go on meanwhile.
 	mu      sync.RWMutex
@@ -33,7 +34,9 @@ type resident struct {
 }
 
 func newResident(g *Registry, id string) *resident {
-	return &resident{registry: g, id: id, loaded: make(chan struct{}), index: index.New()}
+	r := &resident{registry: g, id: id, loaded: make(chan struct{}), index: index.New()}
+	r.words.purpose, r.noteWords.purpose = forWords, forNoteWords
+	return r
 }
 
 func (r *resident) load(ctx context.Context) error {

@@ -50,21 +50,23 @@ func (g *Registry) Tenant(id string, reply *budget.Loan) Tenant {
 	return Tenant{registry: g, id: id, reply: reply}
 }
 
-// A choice is some documents, picked at one version of a store.
+// A choice is some records of one kind, picked at one version of a store.
 type choice struct {
+	kind    record.Kind
 	refs    []index.Ref
 	store   store.Store
 	version store.Version
 }
 
 func (r *resident) choose(ctx context.Context, pick func(*index.Index) []index.Ref) (c choice, err error) {
+	c.kind = record.Document
 	c.store, c.version, err = r.view(ctx, func(x *index.Index) { c.refs = pick(x) })
 	return c, err
 }
 
-var errOvertaken = errors.New("a write has changed the chosen documents")
+var errOvertaken = errors.New("a write has changed the chosen records")
 
-// read fetches the documents that choose picks, as they were when it picked them.
+// read fetches the records that choose picks, as they were when it picked them.
 func (t Tenant) read(ctx context.Context, withVectors bool, choose func(*resident) (choice, error)) (records []record.Record, err error) {
 	err = t.registry.use(ctx, t.id, func(r *resident) error {
 		chosen, err := choose(r)
@@ -97,13 +99,24 @@ func (t Tenant) readAlone(ctx context.Context, withVectors bool, extra int64, ch
 	}
 }
 
-// fetchBytes is the memory that a fetched document takes.
-func (t Tenant) fetchBytes(ref index.Ref, withVectors bool) int64 {
+// fetchBytes is the memory that a fetched record takes, whole or without its vector.
+func (t Tenant) fetchBytes(ref index.Ref, whole bool) int64 {
 	const overhead = 256
-	if withVectors {
+	if whole {
 		return overhead + ref.Size
 	}
 	return overhead + max(0, ref.Size-4*int64(t.registry.config.Space.Dimension))
+}
+
+// fitting returns as many of refs as one reply may hold, and at least the first.
+func (t Tenant) fitting(refs []index.Ref, whole bool) []index.Ref {
+	room := t.reply.Share()
+	for i, ref := range refs {
+		if room -= t.fetchBytes(ref, whole); i > 0 && room < 0 {
+			return refs[:i]
+		}
+	}
+	return refs
 }
 
 // fetch borrows memory for the records, and extra bytes for each.
@@ -113,16 +126,16 @@ func (t Tenant) fetch(ctx context.Context, chosen choice, withVectors bool, extr
 	}
 	var bytes int64
 	for _, ref := range chosen.refs {
-		bytes += t.fetchBytes(ref, withVectors) + extra
+		bytes += t.fetchBytes(ref, withVectors || chosen.kind == record.Note) + extra
 	}
 	if bytes > t.reply.Largest() {
-		return nil, fmt.Errorf("%w: these %d documents take %d bytes, and this server's memory limit allows %d at once; ask for fewer",
+		return nil, fmt.Errorf("%w: these %d records take %d bytes, and this server's memory limit allows %d at once; ask for fewer",
 			record.ErrTooLarge, len(chosen.refs), bytes, t.reply.Largest())
 	}
 	if err := t.reply.Set(ctx, bytes); err != nil {
 		return nil, err
 	}
-	records, err := chosen.store.Fetch(ctx, keysOf(chosen.refs), withVectors)
+	records, err := chosen.store.Fetch(ctx, chosen.keys(), withVectors)
 	if err != nil {
 		return nil, err
 	} else if len(records) < len(chosen.refs) {
@@ -138,10 +151,10 @@ func (t Tenant) fetch(ctx context.Context, chosen choice, withVectors bool, extr
 
 func documentKey(id string) record.Key { return record.Key{Kind: record.Document, ID: id} }
 
-func keysOf(refs []index.Ref) []record.Key {
-	keys := make([]record.Key, len(refs))
-	for i, ref := range refs {
-		keys[i] = documentKey(ref.ID)
+func (c choice) keys() []record.Key {
+	keys := make([]record.Key, len(c.refs))
+	for i, ref := range c.refs {
+		keys[i] = record.Key{Kind: c.kind, ID: ref.ID}
 	}
 	return keys
 }

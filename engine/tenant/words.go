@@ -3,7 +3,6 @@ package tenant
 import (
 	"context"
 	"errors"
-	"sync"
 
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/keyword"
@@ -11,14 +10,10 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// words is a tenant's keyword index. It is built by the first keyword search and follows the
-// store only at later ones, so tenants that have none pay nothing, and only a write that needs its memory waits for it.
+// words is the keyword index of a tenant's documents, which follows the store's changes.
 type words struct {
-	mu      sync.Mutex
-	index   *keyword.Index
+	keywords
 	version store.Version
-	// isTooLarge means that records need its memory, and each search reads the store instead.
-	isTooLarge bool
 }
 
 // SearchWords returns the k documents whose text best matches some words, best first.
@@ -26,6 +21,7 @@ func (t Tenant) SearchWords(ctx context.Context, text string, k int) ([]Match, e
 	query := keyword.ParseQuery(text)
 	var hits []keyword.Hit
 	records, err := t.read(ctx, false, func(r *resident) (c choice, err error) {
+		c.kind = record.Document
 		if err := r.catchUp(ctx, false); err != nil {
 			return c, err
 		}
@@ -72,7 +68,7 @@ func (r *resident) searchWords(ctx context.Context, from store.Store, query keyw
 // with one search after another, would keep the store from ever erasing anything.
 func (r *resident) visitInSteps(ctx context.Context, visit func(record.Record)) (store.Version, error) {
 	_, began := r.current()
-	for listing := (index.Listing{Limit: 16}); ; {
+	for listing := (index.Listing{Limit: readStep}); ; {
 		chosen, err := r.choose(ctx, func(x *index.Index) (refs []index.Ref) {
 			entries, _ := x.List(listing)
 			for _, entry := range entries {
@@ -83,7 +79,7 @@ func (r *resident) visitInSteps(ctx context.Context, visit func(record.Record)) 
 		if err != nil || len(chosen.refs) == 0 {
 			return began, err
 		}
-		documents, err := chosen.store.Fetch(ctx, keysOf(chosen.refs), false)
+		documents, err := chosen.store.Fetch(ctx, chosen.keys(), false)
 		if err != nil {
 			return began, err
 		}
@@ -109,7 +105,7 @@ func (r *resident) followWords(ctx context.Context, from store.Store) (err error
 			return from.Snapshot(ctx, func(stored record.Record) error { return visit(store.Change{Record: stored}) })
 		}
 	}
-	grown := g.reserveAsItGrows(ctx, r, forWords, w.index.Footprint())
+	grown := g.reserveAsItGrows(ctx, r, w.purpose, w.index.Footprint())
 	w.version, err = follow(ctx, w.version, func(change store.Change) error {
 		if change.Deleted {
 			w.index.Remove(change.Record.Number)
@@ -121,29 +117,9 @@ func (r *resident) followWords(ctx context.Context, from store.Store) (err error
 	if err != nil {
 		w.index = nil
 	}
-	r.settleWords()
+	r.settleKeywords(&w.keywords)
 	if errors.Is(err, store.ErrHistoryGone) {
 		return r.followWords(ctx, from)
 	}
 	return err
-}
-
-// dropWords frees the keyword index for the sake of records.
-func (r *resident) dropWords() {
-	w := &r.words
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.index = nil
-	r.settleWords()
-}
-
-func (r *resident) settleWords() {
-	var footprint int64
-	if r.words.index != nil {
-		footprint = r.words.index.Footprint()
-	}
-	g := r.registry
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.addCharge(r, forWords, footprint-r.charges[forWords])
 }

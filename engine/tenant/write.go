@@ -54,7 +54,7 @@ func (t Tenant) Write(ctx context.Context, change Change, terms Terms) (Result, 
 		}
 		if readsIndex {
 			chosen, err := r.chooseSelected(ctx, *selection)
-			batch.Deletes = keysOf(chosen.refs)
+			batch.Deletes = chosen.keys()
 			return batch, err
 		} else if selection != nil {
 			for _, id := range selection.IDs {
@@ -143,13 +143,17 @@ func (r *resident) reserveGrowth(ctx context.Context, batch store.Batch) (growth
 		written = append(written, record.Record{Key: patch.Key, Metadata: patch.Metadata})
 	}
 	opened, _, err := r.view(ctx, func(x *index.Index) { growth = x.Growth(written) })
+	for _, note := range batch.Inserts {
+		growth += index.NoteGrowth(note)
+	}
 	if err != nil || growth == 0 {
 		return 0, err
 	} else if opened == nil {
 		growth += storeFootprint
 	}
 	if err = r.registry.reserve(ctx, r, forWrites, growth); errors.Is(err, record.ErrMemoryFull) {
-		r.dropWords()
+		r.dropKeywords(&r.words.keywords)
+		r.dropKeywords(&r.noteWords.keywords)
 		err = r.registry.reserve(ctx, r, forWrites, growth)
 	}
 	return growth, err
@@ -169,10 +173,11 @@ func (r *resident) commit(ctx context.Context, batch store.Batch) (Result, error
 	opened, _ := r.current()
 	if opened == nil {
 		// A write that is refused should not leave an empty store.
-		if err := batch.Quota.Check(store.Usage{}, usageOf(batch.Puts)); err != nil {
+		added := usageOf(slices.Concat(batch.Puts, batch.Inserts))
+		if err := batch.Quota.Check(store.Usage{}, added); err != nil {
 			return Result{}, err
 		}
-		if err := r.catchUp(ctx, len(batch.Puts) > 0 || batch.Receipt != nil); err != nil {
+		if err := r.catchUp(ctx, added.Records > 0 || batch.Receipt != nil); err != nil {
 			return Result{}, err
 		}
 		if opened, _ = r.current(); opened == nil {

@@ -28,6 +28,7 @@ type Stats struct {
 	Tenant        string `json:"tenant"`
 	Documents     int    `json:"documents"`
 	Vectors       int    `json:"vectors"`
+	Notes         int    `json:"notes"`
 	UsedBytes     int64  `json:"usedBytes"`
 	CapacityBytes int64  `json:"capacityBytes"`
 	Quota         Quota  `json:"quota"`

@@ -15,6 +15,9 @@ const (
 	ReplayedHeader       = "Idempotent-Replayed"
 )
 
+// MCPPath is where the server speaks MCP.
+const MCPPath = "/mcp"
+
 // Limits on one request. Those named Default have flags.
 const (
 	DefaultMaxBatch     = 1000
@@ -24,7 +27,7 @@ const (
 	MaxMembers   = 32768
 	MaxNesting   = 128
 	MaxPage      = 1000
-	// MaxIDs bounds document_ids, and every other list of strings.
+	// MaxIDs bounds document_ids, and every other list of ids or strings.
 	MaxIDs           = 1000
 	MaxAggregateKeys = 32
 	MaxSearchBytes   = 8192

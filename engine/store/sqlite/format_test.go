@@ -85,7 +85,7 @@ func TestAStoreOfEveryFormatOpensWhole(t *testing.T) {
 				t.Errorf("the receipt: %+v, %v", replayed, err)
 			}
 			result, err := s.Commit(t.Context(), store.Batch{Inserts: []record.Record{document("new", "", 3)}})
-			if want := (store.Result{Version: 4, Numbers: []int64{5}}); err != nil || !cmp.Equal(want, result) {
+			if want := (store.Result{Version: 4, Inserted: 1, Numbers: []int64{5}}); err != nil || !cmp.Equal(want, result) {
 				t.Errorf("the next commit: %+v, %v", result, err)
 			}
 			d.Tidy(t.Context())

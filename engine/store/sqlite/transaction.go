@@ -56,6 +56,7 @@ func (t *transaction) applyRecords(batch store.Batch) (result store.Result, err 
 			return result, err
 		}
 	}
+	before := t.totals.Records
 	for _, r := range batch.Inserts {
 		number, err := t.put(r, false)
 		if err != nil {
@@ -63,6 +64,7 @@ func (t *transaction) applyRecords(batch store.Batch) (result store.Result, err 
 		}
 		result.Numbers = append(result.Numbers, number)
 	}
+	result.Inserted = int(t.totals.Records - before)
 	for _, patch := range batch.Patches {
 		if err := t.patch(patch, &result); err != nil {
 			return result, err

@@ -1,0 +1,68 @@
+package mcp
+
+import (
+	"context"
+	"net/http"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/notes"
+)
+
+// Caller is the sender of one HTTP request, whose key has been accepted.
+type Caller interface {
+	Grants(auth.Scope) bool
+	// UseNotes runs work on the notes of the caller's tenant, if its key has the scope. The
+	// error is worded for the caller.
+	UseNotes(scope auth.Scope, work func(context.Context, notes.Book) error) error
+}
+
+// Handler is a stateless server for MCP's streamable HTTP. It checks no credentials.
+type Handler struct{ streamable http.Handler }
+
+// NewHandler returns a handler.
+func NewHandler() Handler {
+	server := newServer(local{})
+	return Handler{sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
+		Stateless: true, JSONResponse: true,
+		// A mesh or a port-forward arrives on loopback under the Service's name. A key keeps
+		// out a page that has rebound its name, and with no keys the server checks Host itself.
+		DisableLocalhostProtection: true,
+	})}
+}
+
+type callerKey struct{}
+
+// Serve answers a request that holds one message.
+func (h Handler) Serve(w http.ResponseWriter, r *http.Request, caller Caller) {
+	h.streamable.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
+}
+
+// local runs the tools in this process.
+type local struct{}
+
+func callerOf(ctx context.Context) Caller { return ctx.Value(callerKey{}).(Caller) }
+
+func (local) offered(ctx context.Context) (names []string) {
+	for _, t := range tools {
+		if callerOf(ctx).Grants(t.scope) {
+			names = append(names, t.name)
+		}
+	}
+	return names
+}
+
+func (local) call(ctx context.Context, t tool, raw []byte) *sdk.CallToolResult {
+	var text string
+	if err := callerOf(ctx).UseNotes(t.scope, func(ctx context.Context, book notes.Book) error {
+		given, err := parseArguments(raw)
+		if err == nil {
+			text, err = t.run(ctx, book, given)
+		}
+		return err
+	}); err != nil {
+		return failure(err.Error())
+	}
+	return reply(text, false)
+}

@@ -1,0 +1,75 @@
+package mcp
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// All that users wrote passes through this file on its way into a reply. Programs and models
+// find receipts, rows and headings by their look, so a look-alike gets a backslash before its
+// "#", as in Markdown. Other text, such as "see #12", stays as it is.
+
+const (
+	maxNameCharacters  = 240
+	maxCauseCharacters = 500
+
+	blanks = `[\s\p{Z}\p{Cf}]`
+	// Backslashes that are there already get one more, so that the original can be had again.
+	hashAndNumber = `\\*#\p{Nd}+`
+)
+
+var (
+	// heading is "#7 —" at the start of a line, with any dash.
+	heading = regexp.MustCompile(`(?m)^([\t\p{Zs}\p{Cf}]*)(` + hashAndNumber + blanks + `*\p{Pd})`)
+	// marked is "| #7", "Saved memory #7", "already saved as #7" or "**Anchor:** Observation #7".
+	marked = regexp.MustCompile(`(?i)((?:\||saved` + blanks + `+(?:memory|as)|\*\*` + blanks + `*observation)` + blanks + `*)(` + hashAndNumber + `)`)
+	// leading would be a cell's id, as a cell begins with "| ".
+	leading = regexp.MustCompile(`^(` + blanks + `*)(` + hashAndNumber + `)`)
+
+	cellBreakers = strings.NewReplacer("|", "¦", "**ANCHOR**", `\*\*ANCHOR\*\*`)
+)
+
+func escape(text string, patterns ...*regexp.Regexp) string {
+	if strings.Contains(text, "#") {
+		for _, pattern := range patterns {
+			text = pattern.ReplaceAllString(text, `$1\$2`)
+		}
+	}
+	return text
+}
+
+// isControl is true of all that a terminal obeys, or that some reader takes for the end of a line.
+func isControl(r rune) bool { return unicode.IsControl(r) || r == '\u2028' || r == '\u2029' }
+
+// inline makes text fit within a line. A cut is marked.
+func inline(text string, characters int) string {
+	if start := fmt.Sprintf("%.*s", characters, text); start != text {
+		text = start + "…"
+	}
+	return escape(strings.Map(func(r rune) rune {
+		if isControl(r) {
+			return ' '
+		}
+		return r
+	}, text), marked)
+}
+
+// cell makes text fit in one cell of a table. Markdown's \| would not do for readers that split a row at each bar.
+func cell(text string) string {
+	return escape(inline(cellBreakers.Replace(text), maxNameCharacters), leading)
+}
+
+// block keeps a text's lines and tabs, and spells out its other control characters.
+func block(text string) string {
+	var shown strings.Builder
+	for at, r := range text {
+		if isControl(r) && r != '\n' && r != '\t' && !strings.HasPrefix(text[at:], "\r\n") {
+			fmt.Fprintf(&shown, `\u%04x`, r)
+		} else {
+			shown.WriteRune(r)
+		}
+	}
+	return escape(shown.String(), heading, marked)
+}

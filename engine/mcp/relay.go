@@ -1,0 +1,131 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http/httptrace"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/client"
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+const (
+	// reachTimeout is for connecting, and for listing tools, which opens no tenant.
+	reachTimeout = 3 * time.Second
+	// callTimeout is under CrewAI's 30 seconds, after which it would send the call again.
+	callTimeout = 25 * time.Second
+)
+
+// Relay serves one client until it leaves, and passes each call on, once, to the server that
+// locate names. It asks locate every time, so that a key replaced in a mount takes effect.
+func Relay(ctx context.Context, transport sdk.Transport, locate func() (client.Config, error)) error {
+	if err := newServer(remote{locate}).Run(ctx, transport); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// remote has no state, so it starts at once and outlives any outage of the server.
+type remote struct{ locate func() (client.Config, error) }
+
+// offered lists every tool if the server cannot be asked, since clients ask only once. A call then gives the cause.
+func (r remote) offered(ctx context.Context) (names []string) {
+	var list struct {
+		Tools []struct {
+			Name string `json:"name"`
+		} `json:"tools"`
+	}
+	if r.send(ctx, reachTimeout, "tools/list", struct{}{}, &list) != nil {
+		for _, t := range tools {
+			names = append(names, t.name)
+		}
+	}
+	for _, t := range list.Tools {
+		names = append(names, t.Name)
+	}
+	return names
+}
+
+func (r remote) call(ctx context.Context, t tool, arguments []byte) *sdk.CallToolResult {
+	if _, err := parseArguments(arguments); err != nil {
+		return failure(err.Error())
+	}
+	parameters := struct {
+		Name      string         `json:"name"`
+		Arguments jsontext.Value `json:"arguments,omitempty"`
+	}{t.name, arguments}
+	var result sdk.CallToolResult
+	err := r.send(ctx, callTimeout, "tools/call", parameters, &result)
+	if err == nil && len(result.Content) == 0 {
+		err = errors.New("the reply is not that of warm-server; check WARM_URL")
+	}
+	if err == nil {
+		return &sdk.CallToolResult{Content: result.Content, IsError: result.IsError}
+	} else if errors.Is(err, errNoReply) && t.scope == auth.Write {
+		return failure(err.Error() + "; the note may have been saved, and saving it again is safe")
+	}
+	return failure(err.Error())
+}
+
+var errNoReply = errors.New("no reply")
+
+// send makes a connection of its own. One kept while a laptop slept might hang, and a save must not be retried.
+func (r remote) send(ctx context.Context, timeout time.Duration, method string, parameters, result any) error {
+	config, err := r.locate()
+	if err != nil {
+		return err
+	}
+	config.ConnectTimeout = reachTimeout
+	server, err := client.New(config)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var isConnected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { isConnected.Store(true) }})
+	switch err := server.MCP(ctx, method, parameters, result); {
+	case err == nil:
+		return nil
+	case client.Status(err) != 0:
+		return fmt.Errorf("warm-server refused the call: %s", refusal(err))
+	case !isConnected.Load():
+		return fmt.Errorf("cannot reach warm-server at %s: %w", config.URL, briefly(err))
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("%w from warm-server at %s in %v", errNoReply, config.URL, timeout)
+	default:
+		return fmt.Errorf("%w from warm-server at %s: %w", errNoReply, config.URL, briefly(err))
+	}
+}
+
+// refusal words again what the server says to those who write HTTP themselves.
+func refusal(err error) string {
+	switch problem, _ := errors.AsType[*wire.Problem](err); problem.Code {
+	case "unauthorized":
+		return "WARM_API_KEY is not a valid key; use the one that is now in the tenant's Secret"
+	case "not_found":
+		return "it has no /mcp; check WARM_URL, or upgrade the server"
+	default:
+		return problem.Detail
+	}
+}
+
+// briefly drops the layers of an error that only repeat the address.
+func briefly(err error) error {
+	if operation, ok := errors.AsType[*net.OpError](err); ok {
+		return operation.Err
+	} else if request, ok := errors.AsType[*url.Error](err); ok {
+		return request.Err
+	}
+	return err
+}

@@ -1,0 +1,40 @@
+package mcp
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"crewmemory.dev/warm-operator/engine/notes"
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+func saveMemory(ctx context.Context, book notes.Book, a *arguments) (string, error) {
+	for _, name := range slices.Sorted(maps.Keys(a.values)) {
+		if !slices.Contains([]string{"text", "title", "project", "metadata"}, name) {
+			a.refuse("unknown argument %.64q; there are only text, title, project and metadata", name)
+		}
+	}
+	var metadata wire.Metadata
+	if a.has("metadata") && metadata.UnmarshalJSON(a.values["metadata"]) != nil {
+		a.refuse("metadata must be an object")
+	}
+	draft := notes.Draft{Text: a.text("text"), Title: a.text("title"), Project: a.text("project"), Metadata: metadata}
+	if a.err != nil {
+		return "", a.err
+	}
+	receipt, err := book.Save(ctx, draft)
+	if err != nil {
+		return "", err
+	}
+	project := inline(draft.Project, maxNameCharacters)
+	if receipt.Outcome == notes.SameFingerprint {
+		return fmt.Sprintf("Memory already saved as #%d. Project: %s.", receipt.ID, project), nil
+	}
+	text := fmt.Sprintf("Saved memory #%d: %s. Project: %s.", receipt.ID, inline(receipt.Title, maxNameCharacters), project)
+	if receipt.Outcome == notes.SameContent {
+		text += " Matched an existing note; counted as a repeat."
+	}
+	return text, nil
+}

@@ -1,0 +1,48 @@
+package mcp
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"crewmemory.dev/warm-operator/engine/notes"
+	"crewmemory.dev/warm-operator/engine/tenant"
+)
+
+func search(ctx context.Context, book notes.Book, a *arguments) (string, error) {
+	const defaultLimit = 20
+	query := a.query()
+	listing := tenant.NoteListing{
+		NoteSelection: a.scope(), Order: a.order(), Offset: a.offset(), Limit: a.count("limit", defaultLimit, 1, maxRows),
+	}
+	listing.From, _ = a.period("dateStart")
+	_, listing.Until = a.period("dateEnd")
+	if !admitsNotes(a.text("type"), a.text("obs_type")) {
+		listing.Numbers = []int64{}
+	}
+	if a.err != nil {
+		return "", a.err
+	}
+	page, err := book.List(ctx, query, listing)
+	if query = inline(query, maxNameCharacters); err != nil {
+		return "", err
+	} else if len(page.Notes) == 0 {
+		return fmt.Sprintf(`No results found matching "%s"`, query), nil
+	}
+	return longestFitting(1, len(page.Notes), func(shown int) string {
+		text := fmt.Sprintf("Found %d result(s) matching \"%s\" (%[1]d obs, 0 sessions, 0 prompts)\n", shown, query)
+		if next := listing.Offset + shown; next < page.Total {
+			text += fmt.Sprintf("These are %d to %d of %d. For the rest, call search again with offset %[2]d.\n", listing.Offset+1, next, page.Total)
+		}
+		return text + tables("Read", page.Notes[:shown], 0)
+	}), nil
+}
+
+// admitsNotes applies Claude-Mem's types, among which a saved note is an observation, and a discovery.
+func admitsNotes(recordType, kinds string) bool {
+	hasDiscovery := func(list string) bool {
+		return slices.ContainsFunc(strings.Split(list, ","), func(kind string) bool { return strings.TrimSpace(kind) == "discovery" })
+	}
+	return (recordType == "" || recordType == "observations" || hasDiscovery(recordType)) && (kinds == "" || hasDiscovery(kinds))
+}

@@ -1,0 +1,29 @@
+package record
+
+import (
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// NoteDetails is the metadata of a note's record. Its JSON is part of the stored format.
+type NoteDetails struct {
+	Project string `json:"project"`
+	// Title is empty if the author gave none.
+	Title string `json:"title,omitzero"`
+	// Source is the platform that saved the note, in the form in which it is compared.
+	Source string `json:"source"`
+	// SavedAt is in Unix milliseconds.
+	SavedAt int64 `json:"saved_at"`
+	// Metadata is the author's own object.
+	Metadata jsontext.Value `json:"metadata,omitzero"`
+}
+
+// NoteDetails decodes the metadata of a note.
+func (r Record) NoteDetails() (details NoteDetails, err error) {
+	if json.Unmarshal(r.Metadata, &details) != nil {
+		return details, fmt.Errorf("%w: the metadata of record %d is not that of a note", ErrDamaged, r.Number)
+	}
+	return details, nil
+}
