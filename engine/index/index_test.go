@@ -180,6 +180,31 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 	}
 }
 
+func TestFootprintOfNotesCoversTheHeap(t *testing.T) {
+	const count = 20000
+	before, x, growth := enginetest.HeapBytes(), index.New(), int64(0)
+	check := func() {
+		t.Helper()
+		if heap := enginetest.HeapBytes() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() != growth {
+			t.Errorf("the heap grew by %d, with footprint %d and growth %d", heap, x.Footprint(), growth)
+		}
+	}
+	for number := range int64(count) {
+		note := record.Record{
+			Key: record.Key{Kind: record.Note, ID: fmt.Sprintf("%043d", number)}, Number: number + 1,
+			Metadata: fmt.Appendf(nil, `{"project":"project %05d","source":"crewai"}`, number),
+		}
+		growth += index.NoteGrowth(note)
+		enginetest.Must(t, x.Put(note))
+	}
+	check()
+	for number := range int64(count * 3 / 4) {
+		x.Remove(number + 1)
+	}
+	growth /= 4
+	check()
+}
+
 // BenchmarkMetadata shows, as ratios between the sizes, which calls do not read every record.
 func BenchmarkMetadata(b *testing.B) {
 	for _, count := range []int{1000, 100000} {

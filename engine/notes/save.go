@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"crewmemory.dev/warm-operator/engine/record"
 )
@@ -102,15 +103,15 @@ func IsBlank(text string) bool {
 	return !strings.ContainsFunc(text, func(r rune) bool { return !unicode.In(r, unicode.White_Space, unicode.Cc, unicode.Cf) })
 }
 
-// provenance takes only strings: the metadata is free-form, so a value of another type is no error.
+// provenance takes only strings: the metadata is free-form, so a missing value, or one of another type, is no error.
 func (d Draft) provenance() (source, fingerprint string) {
 	var members struct {
-		Source      any `json:"platformSource"`
-		Fingerprint any `json:"sourceFingerprint"`
+		Source      jsontext.Value `json:"platformSource"`
+		Fingerprint jsontext.Value `json:"sourceFingerprint"`
 	}
-	_ = json.Unmarshal(d.Metadata, &members) // there may be none
-	source, _ = members.Source.(string)
-	fingerprint, _ = members.Fingerprint.(string)
+	_ = json.Unmarshal(d.Metadata, &members)
+	_ = json.Unmarshal(members.Source, &source)
+	_ = json.Unmarshal(members.Fingerprint, &fingerprint)
 	return Source(source), fingerprint
 }
 

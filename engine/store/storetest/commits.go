@@ -80,9 +80,12 @@ func concurrentInsertsAgree(f fixture) {
 	group.Wait()
 	f.must(errors.Join(errs...))
 	results = append(results, f.commit(store.Batch{Inserts: []record.Record{document("a", "late")}}))
+	inserted := 0
 	for _, result := range results {
-		f.equal(store.Result{Version: 1, Numbers: []int64{1}}, result)
+		inserted += result.Inserted
+		f.equal(store.Result{Version: 1, Inserted: result.Inserted, Numbers: []int64{1}}, result)
 	}
+	f.equal(1, inserted)
 	f.equal([]string{"1 a first"}, f.contents())
 }
 
@@ -148,7 +151,7 @@ func receiptsTakeEffectOnce(f fixture) {
 	f.must(err)
 	f.equal(false, unknown.Replayed)
 	want := f.commit(batch)
-	f.equal(store.Result{Version: 2, Deleted: 1, Numbers: []int64{2}}, want)
+	f.equal(store.Result{Version: 2, Deleted: 1, Inserted: 1, Numbers: []int64{2}}, want)
 	f.put(document("a", "new"))
 	f.must(f.store.Close())
 	f.store = f.open("acme")

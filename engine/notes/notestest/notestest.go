@@ -1,0 +1,35 @@
+// Package notestest opens notes on a real store, in the test's own process.
+package notestest
+
+import (
+	"log/slog"
+	"testing"
+
+	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/notes"
+	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/sqlite"
+	"crewmemory.dev/warm-operator/engine/tenant"
+	"crewmemory.dev/warm-operator/test/enginetest"
+)
+
+// Tenant is the one that Open opens.
+const Tenant = "acme"
+
+// Space is that of its store.
+var Space = store.Space{Dimension: 1}
+
+// Backend returns one with no stores.
+func Backend(t *testing.T) store.Backend {
+	directory, err := sqlite.Lock(t.TempDir(), slog.Default())
+	enginetest.Must(t, err)
+	t.Cleanup(func() { enginetest.Must(t, directory.Close()) })
+	return directory
+}
+
+// Open returns a book with a registry of its own. Several on one backend are like replicas.
+func Open(t *testing.T, backend store.Backend, memory int64) notes.Book {
+	registry := tenant.NewRegistry(backend, tenant.Config{Space: Space, Memory: memory, MaxOpen: 1, Log: slog.Default()})
+	t.Cleanup(registry.Close)
+	return notes.Book{Tenant: registry.Tenant(Tenant, budget.NewPool(1<<30, 0).Borrower().Loan())}
+}
