@@ -42,6 +42,8 @@ var fuzzSeeds = []struct{ path, body string }{
 	{"query", `{"query_vector":[1,0],"after":{"score":1,"id":""},"filter":{"tags":{"$equiv":["x",1.0]}}}`},
 	{"search", `{"query":"red 記憶","top_k":2,"include":["text","metadata"]}`},
 	{"index/maintain", `{ }`},
+	{"notes/delete", `{"ids":[1,-1,9223372036854775807],"projects":["p",""],"dry_run":true}`},
+	{"notes/delete", `{"all":true}`},
 }
 
 // FuzzRequest sends any body to any route of the API. The name goes in the path, or else is a cursor.
@@ -49,6 +51,7 @@ func FuzzRequest(f *testing.F) {
 	choices := slices.DeleteFunc(slices.Clone(routes), func(r route) bool { return !strings.HasPrefix(r.path, "/api/") })
 	for i, r := range choices {
 		f.Add(uint8(i), "a", "")
+		f.Add(uint8(i), "1", "")
 		for _, seed := range fuzzSeeds {
 			if r.method == post && r.path == "/api/v1/"+seed.path {
 				f.Add(uint8(i), "", seed.body)

@@ -183,7 +183,7 @@ func TestListingAndDeleting(t *testing.T) {
 	a.gives(remove, `{"filter": {"k": 1}}`, `{"deleted":1}`)
 	const state = `{"documentIndexTrained":false,"vectorIndex":{"rows":1,"graph":false,"current":true,"staleMutations":0,"rebuildRecommended":false}`
 	a.gives("POST /api/v1/index/maintain", `{}`, state+`}`)
-	a.gives("GET /api/v1/stats", "", state+`,"tenant":"acme","documents":1,"vectors":1,"usedBytes":11,"capacityBytes":0,"quota":{"records":0,"bytes":0,"requests_per_second":0}}`)
+	a.gives("GET /api/v1/stats", "", state+`,"tenant":"acme","documents":1,"vectors":1,"notes":0,"usedBytes":11,"capacityBytes":0,"quota":{"records":0,"bytes":0,"requests_per_second":0}}`)
 }
 
 func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
@@ -238,7 +238,7 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	a.as(otherKey).gives(batch, `[{"id": "a", "vector": [1, 0], "text": "other's"}]`, `{"added":1}`)
 	a.as(otherKey).gives("DELETE /api/v1/documents/a", "", `{"deleted":true}`)
 	for _, r := range routes {
-		route := r.method + " " + strings.NewReplacer("{id}", "a", "{index}", "0", "{tenant}", "acme").Replace(r.path)
+		route := r.method + " " + strings.NewReplacer("{id}", "a", "{index}", "0", "{note}", "1", "{tenant}", "acme").Replace(r.path)
 		if r.scope == public {
 			continue
 		}
@@ -278,7 +278,9 @@ func TestOpenAPIDescribesEveryRoute(t *testing.T) {
 		}
 	}
 	for _, r := range routes {
-		served = append(served, r.method+" "+r.path)
+		if r.path != wire.MCPPath { // MCP has its own specification
+			served = append(served, r.method+" "+r.path)
+		}
 	}
 	slices.Sort(described)
 	slices.Sort(served)

@@ -13,6 +13,15 @@ from hypothesis import HealthCheck, Phase, settings
 SOURCE = (Path(__file__).parents[2] / "engine/httpapi/openapi.json").read_text()
 DOCUMENT = json.loads(SOURCE)
 BATCH = "/api/v1/documents/batch"
+NOTES = [
+    {
+        "project": "website",
+        "title": "Launch",
+        "text": "The copy is approved",
+        "metadata": {"platformSource": "crewai"},
+    },
+    {"project": "billing", "text": "Invoices are late"},
+]
 CONFIG = {
     "seed": 1,
     "generation": {"mode": "all", "database": "none", "with-security-parameters": False},
@@ -67,6 +76,8 @@ def example_in(message):
 def example_case(operation, **headers):
     parameters = {"path": dict.fromkeys(("id", "index", "operation"), "x"), "query": {}}
     for parameter in described(operation).get("parameters", []):
+        if "$ref" in parameter:
+            parameter = DOCUMENT["components"]["parameters"][parameter["$ref"].rpartition("/")[2]]
         if "example" in parameter:
             parameters[parameter["in"]][parameter["name"]] = parameter["example"]
     body = example_in(described(operation).get("requestBody", {}))
@@ -81,8 +92,19 @@ class Client:
         self.url, self.session = server.config.url, session
         self.key = {"Authorization": f"Bearer {server.config.api_key}"}
 
+    def start_afresh(self):
+        """Only a new store gives the notes the ids of the examples."""
+        erased = self.session.delete(f"{self.url}/api/v1/admin/tenants/default", headers=self.key)
+        assert erased.status_code in (200, 404)
+        self.restock()
+
     def restock(self):
-        """Leave the default tenant with just the documents that the examples assume."""
+        """Leave the default tenant with just what the examples assume, but a deleted note gets a new id."""
+        headers = {**self.key, "Accept": "application/json, text/event-stream"}
+        for note in NOTES:
+            save = {"name": "save_memory", "arguments": note}
+            call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": save}
+            assert "Saved memory #" in self.session.post(f"{self.url}/mcp", json=call, headers=headers).text
         change = {"delete": {"all": True}, "put": example_in(DOCUMENT["paths"][BATCH]["post"]["requestBody"])}
         self.session.post(
             f"{self.url}/api/v1/documents/write", json=change, headers=self.key
@@ -112,7 +134,7 @@ def client(server, tmp_path):
     with requests.Session() as session:
         session.trust_env, session.verify = False, str(tmp_path / "ca.pem")
         client = Client(server, session)
-        client.restock()
+        client.start_afresh()
         yield client
 
 
@@ -123,6 +145,12 @@ def test_the_server_serves_this_document_and_it_is_valid(client):
     assert len({described(operation)["operationId"] for operation in OPERATIONS}) == len(OPERATIONS)
 
 
+def roughly(text):
+    """Decode JSON, without the digits of scores and times that an example cannot foretell."""
+    timeless = re.sub(r'"saved_at": ?"[^"]+Z"', '"saved_at": null', text)
+    return json.loads(timeless, parse_float=lambda number: round(float(number), 1))
+
+
 @each_operation
 def test_the_example_gets_the_reply_that_is_shown(client, operation):
     response = client.check(example_case(operation))
@@ -131,7 +159,7 @@ def test_the_example_gets_the_reply_that_is_shown(client, operation):
         return
     assert response.status_code == 200
     if shown := example_in(described(operation)["responses"]["200"]):
-        assert json.loads(response.text, parse_float=lambda number: round(float(number), 1)) == shown
+        assert roughly(response.text) == roughly(json.dumps(shown))
 
 
 @each_operation
