@@ -21,7 +21,7 @@ tool = path=$$(hack/tool $(1)); "$$path"
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' Makefile
 
-demo: ## Show a crew's memory outliving its pod, in a throwaway cluster (KEEP=1 keeps it)
+demo: ## Show a crew's memory and a handoff outliving their pod, in a throwaway cluster (KEEP=1 keeps it)
 	@hack/demo
 
 test: test-go test-python ## Run the Go and Python tests
