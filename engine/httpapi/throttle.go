@@ -17,6 +17,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/wire"
 )
 
 // bodyLane is how many bytes of bodies a tenant's writes may have under way, and its reads likewise.
@@ -96,7 +97,8 @@ func (c *call) checkRate() error {
 
 func (c *call) enterBodyLane(bytes int64) error {
 	lane, weight := c.throttle.reads, min(bytes, bodyLane/2+1)
-	if c.route.scope == auth.Write {
+	// Of the MCP tools, only a save has a large body.
+	if c.route.scope == auth.Write || c.route.path == wire.MCPPath {
 		lane = c.throttle.writes
 	}
 	if !budget.Acquire(c.Context(), lane, weight, c.QueueTimeout) {

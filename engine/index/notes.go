@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"sort"
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
@@ -11,7 +12,7 @@ import (
 )
 
 // Notes is a tenant's notes in order of saving, which is the order of their numbers. A
-// scan of a hundred thousand takes about a millisecond, so it has no other index.
+// scan of a hundred thousand takes a millisecond or two, so it has no other index.
 type Notes struct {
 	rows []noteRow
 	// gaps counts the rows of removed notes, which keep only their number until a sweep.
@@ -78,8 +79,21 @@ func (n *Notes) Has(number int64) bool {
 	return found && !n.rows[at].isGap()
 }
 
-func (n *Notes) find(number int64) (int, bool) {
-	return slices.BinarySearchFunc(n.rows, number, func(r noteRow, number int64) int { return cmp.Compare(r.number, number) })
+// find returns where a number is, or would be.
+func (n *Notes) find(number int64) (int, bool) { return n.findBetween(0, len(n.rows), number) }
+
+func (n *Notes) findBetween(from, to int, number int64) (int, bool) {
+	at := from + sort.Search(to-from, func(i int) bool { return n.rows[from+i].number >= number })
+	return at, at < to && n.rows[at].number == number
+}
+
+// findNear is quick for a number close to that of a row, since no two rows share one.
+func (n *Notes) findNear(row int, number int64) (int, bool) {
+	if row >= len(n.rows) {
+		return n.find(number)
+	}
+	farthest := int(min(max(0, int64(row)+number-n.rows[row].number), int64(len(n.rows)-1)))
+	return n.findBetween(min(row, farthest), max(row, farthest)+1, number)
 }
 
 // put ignores a number that it has seen, as a note never changes and a number never recurs.
@@ -127,6 +141,9 @@ func (s NoteSelection) test() func(*noteRow) bool {
 }
 
 func holds[T cmp.Ordered](sorted []T, value T) bool {
+	if len(sorted) == 1 { // the usual case, for which a test of equality is faster
+		return sorted[0] == value
+	}
 	_, found := slices.BinarySearch(sorted, value)
 	return found
 }
@@ -144,12 +161,12 @@ func (n *Notes) Following(number int64, limit int) (refs []Ref, last int64) {
 
 // List returns a page, and the number of selected notes on all pages.
 func (n *Notes) List(listing NoteListing) (page []Ref, total int) {
-	isSelected, skip := listing.test(), listing.Offset
-	for i := range n.rows {
+	rows, isSelected, skip := n.rowsFor(listing.Numbers), listing.test(), listing.Offset
+	for i := range rows {
 		if listing.Order != OldestFirst {
-			i = len(n.rows) - 1 - i
+			i = len(rows) - 1 - i
 		}
-		r := &n.rows[i]
+		r := &rows[i]
 		if !isSelected(r) {
 			continue
 		}
@@ -162,6 +179,19 @@ func (n *Notes) List(listing NoteListing) (page []Ref, total int) {
 		}
 	}
 	return page, total
+}
+
+// rowsFor spares a read by number the scan of every note.
+func (n *Notes) rowsFor(numbers []int64) (rows []noteRow) {
+	if numbers == nil {
+		return n.rows
+	}
+	for _, number := range slices.Compact(slices.Sorted(slices.Values(numbers))) {
+		if at, found := n.find(number); found {
+			rows = append(rows, n.rows[at])
+		}
+	}
+	return rows
 }
 
 // Rank is List for only the notes that have a score, which is given by number. Limit must be positive.
@@ -178,9 +208,9 @@ func (n *Notes) Rank(scores iter.Seq2[int64, float64], listing NoteListing) (pag
 		}
 		return cmp.Compare(b.number, a.number)
 	})
-	isSelected := listing.test()
+	isSelected, at, found := listing.test(), 0, false
 	for number, score := range scores {
-		if at, found := n.find(number); found && isSelected(&n.rows[at]) {
+		if at, found = n.findNear(at, number); found && isSelected(&n.rows[at]) {
 			if total++; number > listing.After {
 				first.Offer(scored{&n.rows[at], score})
 			}
