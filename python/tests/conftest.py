@@ -33,7 +33,7 @@ from servers import Server  # noqa: E402
 from warm_crewai import WarmMemoryStorage  # noqa: E402
 from warm_crewai._current import serve_by_default  # noqa: E402
 
-pytest_plugins = ["faulty_proxy"]
+pytest_plugins = ["faulty_proxy", "mcp_clients"]
 
 REPOSITORY = Path(__file__).parents[2]
 

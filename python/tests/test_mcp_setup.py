@@ -1,0 +1,104 @@
+"""The ways to hand the server to a client, and to an agent."""
+
+import asyncio
+import json
+import re
+import sys
+
+import pytest
+from crewai.mcp import MCPServerHTTP, MCPServerStdio
+from crewai.mcp.exceptions import MCPAuthenticationError
+
+import crews
+from mcp_clients import PROJECT, api, only, relay, rows, stored
+
+# A tool's result in a prompt, up to the advice that CrewAI puts after it.
+OBSERVATION = re.compile(r"\}\nObservation: (.*?)\n+(?:Analyze the tool result|You ONLY have)", re.DOTALL)
+BAD_KEY = (
+    "warm-server refused the call: "
+    "WARM_API_KEY is not a valid key; use the one that is now in the tenant's Secret"
+)
+
+
+@pytest.mark.parametrize("way", ["variables", "--binding-dir", "WARM_BINDING_DIR"])
+def test_the_relay_finds_the_secret(clients, plane, owner, way):
+    mount, other = str(clients.mount(plane.secret(owner))), plane.with_own_key()
+    transport = {
+        "variables": relay(plane, env=plane.secret(owner)),
+        "--binding-dir": relay(plane, way, mount, env=plane.secret(other)),
+        "WARM_BINDING_DIR": relay(plane, env=plane.secret(other) | {way: mount}),
+    }[way]
+    number = clients.open(transport).save("Text")
+    assert (stored(owner), stored(other)) == ({number: "Text"}, {})
+
+
+def test_the_relay_picks_up_a_key_that_is_replaced_in_the_mount(clients, plane, owner):
+    mount = clients.mount(plane.secret(owner))
+    session = clients.open(relay(plane, "--binding-dir", str(mount)))
+    before = session.save("Before")
+    renewed = plane.with_own_key(owner)
+    plane.revoke(owner)
+    assert session.error("save_memory", text="Between", project=PROJECT) == BAD_KEY
+    (mount / "WARM_API_KEY").write_text(renewed.api_key)
+    after = session.save("After")
+    assert stored(renewed) == {before: "Before", after: "After"}
+
+
+@pytest.mark.parametrize("transport", ["http"])
+def test_over_http_a_revoked_key_fails_the_connection(connect, plane, owner):
+    plane.revoke(owner)
+    with pytest.raises(MCPAuthenticationError):
+        connect(plane, owner)
+
+
+async def wait_in_this_task(awaitable, timeout):
+    """Like asyncio.wait_for from Python 3.12 on, it starts no task of its own."""
+    return await awaitable
+
+
+@pytest.fixture
+def mcp_server(clients, transport, plane, owner, monkeypatch):
+    if transport == "stdio":
+        # By its bare name, since CrewAI builds the tools' names from the command.
+        mount = clients.mount(plane.secret(owner))
+        env = {"PATH": str(plane.command[0].parent), "WARM_BINDING_DIR": str(mount)}
+        return MCPServerStdio(command="warm-server", args=["mcp"], env=env)
+    if sys.version_info < (3, 12):
+        # There CrewAI opens a connection in one task and closes it in another, and so fails an
+        # agent's every call to any HTTP server, with "no running event loop".
+        monkeypatch.setattr(asyncio, "wait_for", wait_in_this_task)
+    return MCPServerHTTP(**clients.http(owner))
+
+
+@pytest.mark.usefixtures("contained")
+def test_an_agent_saves_a_note_finds_it_and_reads_it(mcp_server, owner):
+    provenance = {"platformSource": "crewai", "runId": "run-1"}
+    draft = {"text": crews.FACT, "title": "Deploys", "project": PROJECT, "metadata": provenance}
+    seen = []
+
+    def script():
+        """Each step knows only what the prompts have told it."""
+        yield "save_memory", draft
+        yield "search", {"query": "friday", "project": PROJECT}
+        yield "timeline", {"anchor": rows(seen[1])[0], "project": PROJECT}
+        yield "get_observations", {"ids": rows(seen[2]), "projects": [PROJECT]}
+
+    steps = script()
+
+    def answer(prompt):
+        seen[:] = OBSERVATION.findall(prompt)
+        tool, arguments = next(steps, (None, None))
+        if tool is None:
+            return f"Final Answer: {seen[-1]}"
+        name = re.search(rf"Tool Name: (\w+_{tool})\n", prompt)[1]
+        return f"Thought: Next.\nAction: {name}\nAction Input: {json.dumps(arguments)}"
+
+    agent = crews.agent(llm=crews.llm(**{"": answer}), mcps=[mcp_server])
+    output = crews.crew("Hand over, then check.", member=agent).kickoff()
+
+    [note] = api(owner, "notes")["notes"]
+    number = note["id"]
+    assert note == draft | {"id": number, "saved_at": note["saved_at"]}
+    assert seen[0] == f"Saved memory #{number}: Deploys. Project: {PROJECT}."
+    assert rows(seen[1]) == rows(seen[2]) == [number]
+    assert output.raw == seen[3] == only(number, crews.FACT, "Deploys")
