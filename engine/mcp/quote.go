@@ -18,26 +18,26 @@ const (
 	blanks = `[\s\p{Z}\p{Cf}]`
 	// Backslashes that are there already get one more, so that the original can be had again.
 	hashAndNumber = `\\*#\p{Nd}+`
+
+	// heading is "#7 —" at the start of a line, with any dash.
+	heading = `(?m)^(?P<before>[\t\p{Zs}\p{Cf}]*)(?P<hash>` + hashAndNumber + blanks + `*\p{Pd})`
+	// marked is "| #7", "Saved memory #7", "already saved as #7" or "**Anchor:** Observation #7".
+	marked = `(?i)(?P<before>(?:\||saved` + blanks + `+(?:memory|as)|\*\*` + blanks + `*observation)` + blanks + `*)(?P<hash>` + hashAndNumber + `)`
+	// leading would be a cell's id, as a cell begins with "| ".
+	leading = `^(?P<before>` + blanks + `*)(?P<hash>` + hashAndNumber + `)`
 )
 
 var (
-	// heading is "#7 —" at the start of a line, with any dash.
-	heading = regexp.MustCompile(`(?m)^([\t\p{Zs}\p{Cf}]*)(` + hashAndNumber + blanks + `*\p{Pd})`)
-	// marked is "| #7", "Saved memory #7", "already saved as #7" or "**Anchor:** Observation #7".
-	marked = regexp.MustCompile(`(?i)((?:\||saved` + blanks + `+(?:memory|as)|\*\*` + blanks + `*observation)` + blanks + `*)(` + hashAndNumber + `)`)
-	// leading would be a cell's id, as a cell begins with "| ".
-	leading = regexp.MustCompile(`^(` + blanks + `*)(` + hashAndNumber + `)`)
+	inLine, inCell, inBlock = regexp.MustCompile(marked), regexp.MustCompile(leading), regexp.MustCompile(heading + "|" + marked)
 
 	cellBreakers = strings.NewReplacer("|", "¦", "**ANCHOR**", `\*\*ANCHOR\*\*`)
 )
 
-func escape(text string, patterns ...*regexp.Regexp) string {
-	if strings.Contains(text, "#") {
-		for _, pattern := range patterns {
-			text = pattern.ReplaceAllString(text, `$1\$2`)
-		}
+func escape(text string, lookAlikes *regexp.Regexp) string {
+	if !strings.Contains(text, "#") {
+		return text
 	}
-	return text
+	return lookAlikes.ReplaceAllString(text, `${before}\${hash}`)
 }
 
 // isControl is true of all that a terminal obeys, or that some reader takes for the end of a line.
@@ -53,12 +53,12 @@ func inline(text string, characters int) string {
 			return ' '
 		}
 		return r
-	}, text), marked)
+	}, text), inLine)
 }
 
 // cell makes text fit in one cell of a table. Markdown's \| would not do for readers that split a row at each bar.
 func cell(text string) string {
-	return escape(inline(cellBreakers.Replace(text), maxNameCharacters), leading)
+	return escape(inline(cellBreakers.Replace(text), maxNameCharacters), inCell)
 }
 
 // block keeps a text's lines and tabs, and spells out its other control characters.
@@ -71,5 +71,5 @@ func block(text string) string {
 			shown.WriteRune(r)
 		}
 	}
-	return escape(shown.String(), heading, marked)
+	return escape(shown.String(), inBlock)
 }

@@ -15,6 +15,7 @@ func TestOnlyLookAlikesAreEscaped(t *testing.T) {
 	for text, want := range map[string]string{
 		ordinary:                                 ordinary,
 		"#7 — a\n \u200b#٧- b\n\\#7 — c":         "\\#7 — a\n \u200b\\#٧- b\n\\\\#7 — c",
+		"| a |\n#1 — b":                          "| a |\n\\#1 — b",
 		"|#1| #2 |":                              `|\#1| \#2 |`,
 		"saved  MEMORY #1, already saved as\n#2": "saved  MEMORY \\#1, already saved as\n\\#2",
 		"a\r#7 — b\u2028\x1b[2K\x00":             `a\u000d#7 — b\u2028\u001b[2K\u0000`,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http/httptrace"
 	"net/url"
@@ -120,12 +121,14 @@ func refusal(err error) string {
 	}
 }
 
-// briefly drops the layers of an error that only repeat the address.
+// briefly drops the layers of an error that only repeat the address, or name a library.
 func briefly(err error) error {
 	if operation, ok := errors.AsType[*net.OpError](err); ok {
 		return operation.Err
 	} else if request, ok := errors.AsType[*url.Error](err); ok {
 		return request.Err
+	} else if errors.Is(err, io.ErrUnexpectedEOF) {
+		return io.ErrUnexpectedEOF
 	}
 	return err
 }
