@@ -113,12 +113,14 @@ func (c *call) startBodyClock() {
 }
 
 // openBody waits until there is memory for the body, which takes expansion times its size once decoded.
-func (c *call) openBody(expansion int64) error {
+func (c *call) openBody(expansion int64) error { return c.openBodyUpTo(c.MaxBodyBytes, expansion) }
+
+func (c *call) openBodyUpTo(limit, expansion int64) error {
 	size := c.ContentLength
-	if size > c.MaxBodyBytes {
-		return bodyTooLarge(c.MaxBodyBytes)
+	if size > limit {
+		return bodyTooLarge(limit)
 	}
-	c.body = body{source: c.Body, limit: c.MaxBodyBytes, loan: c.throttle.requests.Loan()}
+	c.body = body{source: c.Body, limit: limit, loan: c.throttle.requests.Loan()}
 	c.releases = append(c.releases, c.body.loan.Release)
 	if c.Header.Get(wire.IdempotencyKeyHeader) != "" {
 		c.body.digest = sha256.New()
@@ -132,7 +134,7 @@ func (c *call) openBody(expansion int64) error {
 			c.body.source, c.body.isExhausted = bytes.NewReader(head), true
 			return c.body.loan.Estimate(c.Context(), expansion*int64(len(head)))
 		}
-		c.body.source, size = io.MultiReader(bytes.NewReader(head), c.Body), c.MaxBodyBytes
+		c.body.source, size = io.MultiReader(bytes.NewReader(head), c.Body), limit
 	}
 	if err := c.enterBodyLane(size); err != nil {
 		return err

@@ -7,15 +7,21 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime/debug"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/notes"
+	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-// mcpExpansion is high because the SDK reads a body twice, and copies it as it decodes each layer.
-const mcpExpansion = 16
+const (
+	// maxMessageBytes is twice the largest note, with every byte escaped.
+	maxMessageBytes = 1 << 20
+	// messageExpansion is high because the SDK reads a body twice, and copies it as it decodes each layer.
+	messageExpansion = 16
+)
 
 // forTools leaves the scope and the rate to each call of a tool. A client shakes hands before
 // every call, and understands a tool's error better than HTTP's.
@@ -31,17 +37,32 @@ func (c *call) forTools() error {
 }
 
 func (c *call) mcp() (any, error) {
-	if err := c.openBody(mcpExpansion); err != nil {
+	if err := c.openBodyUpTo(min(c.MaxBodyBytes, maxMessageBytes), messageExpansion); err != nil {
 		return nil, err
 	}
 	message, err := io.ReadAll(&c.body)
 	if err != nil {
 		return nil, err
-	} else if jsontext.Value(message).Kind() != '{' {
-		// The calls of a batch would run together, on the memory that was lent for one.
-		return nil, invalidJSON("the body must be one JSON-RPC message, and not a batch")
 	}
-	return &exchange{call: c, message: message}, nil
+	return &exchange{call: c, message: message}, checkMessage(message)
+}
+
+// checkMessage refuses what would take more memory than was lent: a batch, whose calls
+// would run together, or a great many values, which the SDK decodes at many times their size.
+func checkMessage(message []byte) error {
+	// Bad text in the arguments is left for the tool to refuse.
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(message), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+	if decoder.PeekKind() != '{' {
+		return invalidJSON("the body must be one JSON-RPC message, and not a batch")
+	}
+	for range wire.MaxMembers {
+		if _, err := decoder.ReadToken(); err == io.EOF { //nolint:errorlint // a wrapped one is a message that was cut short
+			return nil
+		} else if err != nil {
+			return decodingProblem(err)
+		}
+	}
+	return tooLarge("the message has more than the limit of %d JSON tokens", wire.MaxMembers)
 }
 
 // An exchange is an MCP message that has been read, and how its answer went.
@@ -51,6 +72,7 @@ type exchange struct {
 	outcome outcome
 }
 
+// answer returns only once the tool has, even if the client has gone, so the call's loans outlast it.
 func (e *exchange) answer() outcome {
 	request := e.call.WithContext(e.call.Context())
 	request.Body, e.outcome.status = io.NopCloser(bytes.NewReader(e.message)), http.StatusOK
@@ -64,7 +86,7 @@ func (e *exchange) UseNotes(scope auth.Scope, work func(context.Context, notes.B
 	c, err := e.call, lacksScope(scope)
 	if e.Grants(scope) {
 		if err = c.checkRate(); err == nil {
-			err = work(c.Context(), c.book())
+			err = recovered(func() error { return work(c.Context(), c.book()) })
 		}
 	}
 	if err == nil {
@@ -76,6 +98,16 @@ func (e *exchange) UseNotes(scope auth.Scope, work func(context.Context, notes.B
 		return fmt.Errorf("%s (request %s)", p.Detail, c.id)
 	}
 	return errors.New(p.Detail)
+}
+
+// recovered is for the SDK's goroutines, where a panic would end the server and not just its request.
+func recovered(work func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return work()
 }
 
 type statusRecorder struct {

@@ -98,7 +98,7 @@ func (c *call) checkRate() error {
 func (c *call) enterBodyLane(bytes int64) error {
 	lane, weight := c.throttle.reads, min(bytes, bodyLane/2+1)
 	// Of the MCP tools, only a save has a large body.
-	if c.route.scope == auth.Write || c.route.path == wire.MCPPath {
+	if c.route.scope == auth.Write || (c.route.path == wire.MCPPath && c.key.Grants(auth.Write)) {
 		lane = c.throttle.writes
 	}
 	if !budget.Acquire(c.Context(), lane, weight, c.QueueTimeout) {

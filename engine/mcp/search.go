@@ -3,7 +3,6 @@ package mcp
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"crewmemory.dev/warm-operator/engine/notes"
@@ -42,7 +41,12 @@ func search(ctx context.Context, book notes.Book, a *arguments) (string, error) 
 // admitsNotes applies Claude-Mem's types, among which a saved note is an observation, and a discovery.
 func admitsNotes(recordType, kinds string) bool {
 	hasDiscovery := func(list string) bool {
-		return slices.ContainsFunc(strings.Split(list, ","), func(kind string) bool { return strings.TrimSpace(kind) == "discovery" })
+		for kind := range strings.SplitSeq(list, ",") {
+			if strings.TrimSpace(kind) == "discovery" {
+				return true
+			}
+		}
+		return false
 	}
 	return (recordType == "" || recordType == "observations" || hasDiscovery(recordType)) && (kinds == "" || hasDiscovery(kinds))
 }

@@ -1,9 +1,12 @@
 package tenant
 
 import (
+	"context"
+	"errors"
 	"sync"
 
 	"crewmemory.dev/warm-operator/engine/keyword"
+	"crewmemory.dev/warm-operator/engine/record"
 )
 
 // readStep is how many records are fetched at once for their words, with no loan.
@@ -16,8 +19,31 @@ type keywords struct {
 
 	mu    sync.Mutex
 	index *keyword.Index
-	// isTooLarge means that records need its memory, and each search reads the store instead.
-	isTooLarge bool
+	// refusedAt, unless it is 0, is the charge for records at which they left no room for it.
+	refusedAt int64
+}
+
+// updateKeywords runs follow, and reports whether the index is then current. If records need
+// its memory it is not, and each search must read the store until some have been deleted.
+func (r *resident) updateKeywords(k *keywords, follow func(context.Context) error) (bool, error) {
+	g := r.registry
+	g.mu.Lock()
+	charge := r.charges[forIndex]
+	g.mu.Unlock()
+	if k.refusedAt > 0 && charge >= k.refusedAt {
+		return false, nil
+	}
+	// As with a load, the work is kept for the retry of a client that gives up.
+	err := follow(g.running)
+	if k.refusedAt = 0; err != nil {
+		k.index = nil
+	}
+	r.settleKeywords(k)
+	if errors.Is(err, record.ErrMemoryFull) {
+		k.refusedAt = charge
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // dropKeywords frees the index for the sake of records.

@@ -2,12 +2,10 @@ package tenant
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/keyword"
-	"crewmemory.dev/warm-operator/engine/record"
 )
 
 // noteWords is the keyword index of a tenant's notes. It follows the index of notes and not
@@ -22,16 +20,8 @@ type noteWords struct {
 // It needs the lock of noteWords.
 func (r *resident) noteWordsFor(ctx context.Context, query keyword.Query) (*keyword.Index, error) {
 	w := &r.noteWords
-	if !w.isTooLarge {
-		// As with a load, the work is kept for the retry of a client that gives up.
-		err := r.followNotes(r.registry.running)
-		if err != nil {
-			w.index = nil
-		}
-		r.settleKeywords(&w.keywords)
-		if w.isTooLarge = errors.Is(err, record.ErrMemoryFull); !w.isTooLarge {
-			return w.index, err
-		}
+	if isCurrent, err := r.updateKeywords(&w.keywords, r.followNotes); isCurrent || err != nil {
+		return w.index, err
 	}
 	passing := keyword.NewFor(query)
 	_, err := r.readNotesInto(ctx, passing, 0, func(int64) error { return nil })

@@ -31,6 +31,15 @@ func (s server) count(id string) (int, error) {
 	return s.tenant(id).Count(s.t.Context(), tenant.Selection{})
 }
 
+func (s server) ids(id string) (ids []string) {
+	page, err := s.tenant(id).List(s.t.Context(), tenant.Listing{Limit: 1000}, false)
+	must(s.t, err)
+	for _, r := range page.Records {
+		ids = append(ids, r.ID)
+	}
+	return ids
+}
+
 func (s server) fill(id string) (accepted int) {
 	for ; ; accepted++ {
 		if err := s.put(id, heavy(accepted)); errors.Is(err, record.ErrMemoryFull) {
@@ -124,7 +133,11 @@ func TestAFullTenantStillReplaysSearchesAndDeletes(t *testing.T) {
 		t.Errorf("the retry got %v", err)
 	}
 	must(t, s.put("a", heavy(0))) // in place of itself
-	s.delete("a", tenant.Selection{})
+	s.delete("a", tenant.Selection{IDs: slices.DeleteFunc(s.ids("a"), func(id string) bool { return id == worded.ID })})
+	withoutWords := s.Status().Open["a"].Memory
+	if search(); s.Status().Open["a"].Memory <= withoutWords {
+		t.Error("the keyword index was not built again, though there is room")
+	}
 	must(t, s.put("a", heavy(0)))
 }
 

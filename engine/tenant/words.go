@@ -50,14 +50,10 @@ func (r *resident) searchWords(ctx context.Context, from store.Store, query keyw
 	w := &r.words
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.isTooLarge {
-		// As with a load, the work is kept for the retry of a client that gives up.
-		err := r.followWords(r.registry.running, from)
-		if err == nil {
-			return w.index.Search(query, k), w.version, nil
-		} else if w.isTooLarge = errors.Is(err, record.ErrMemoryFull); !w.isTooLarge {
-			return nil, 0, err
-		}
+	if isCurrent, err := r.updateKeywords(&w.keywords, func(ctx context.Context) error { return r.followWords(ctx, from) }); err != nil {
+		return nil, 0, err
+	} else if isCurrent {
+		return w.index.Search(query, k), w.version, nil
 	}
 	passing := keyword.NewFor(query)
 	version, err := r.visitInSteps(ctx, func(document record.Record) { putWords(passing, document) })
@@ -95,7 +91,6 @@ func putWords(x *keyword.Index, stored record.Record) {
 	}
 }
 
-// followWords leaves no index if it fails.
 func (r *resident) followWords(ctx context.Context, from store.Store) (err error) {
 	w, g := &r.words, r.registry
 	follow := from.Changes
@@ -114,11 +109,9 @@ func (r *resident) followWords(ctx context.Context, from store.Store) (err error
 		}
 		return grown(w.index.Footprint())
 	})
-	if err != nil {
-		w.index = nil
-	}
-	r.settleKeywords(&w.keywords)
 	if errors.Is(err, store.ErrHistoryGone) {
+		w.index = nil
+		r.settleKeywords(&w.keywords)
 		return r.followWords(ctx, from)
 	}
 	return err
