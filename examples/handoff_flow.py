@@ -100,7 +100,8 @@ class HandoffFlow(Flow[Handoff]):
                 # call_tool would drop the error flag.
                 result = await client.call_tool_result(tool, {**arguments, "project": self.state.project})
         except Exception as error:
-            raise RuntimeError(f"{tool} failed: {error}") from error
+            # Even a save, which may have been stored: the fingerprint sees to that.
+            raise RuntimeError(f"{tool} failed: {error}; it is safe to run this again") from error
         if result.is_error:
             raise RuntimeError(f"{tool} failed: {result.content}")
         return result.content
@@ -121,7 +122,8 @@ def read_inputs() -> dict[str, Any]:
     given, unknown = parser.parse_known_args()
     if unknown:  # not shown, as they may be words of the note
         parser.error("unknown arguments, or a note without quotes")
-    note = (sys.stdin.buffer.read().decode("utf-8-sig") if given.note is None else given.note).strip()
+    typed = sys.stdin.buffer.read() if given.note is None else os.fsencode(given.note)
+    note = typed.decode("utf-8-sig").strip()
     if not note or not given.project.strip():
         raise ValueError(f"the {'project' if note else 'note'} is blank")
     program = shutil.which(given.server)
@@ -157,6 +159,8 @@ def main() -> int:
             cause = "interrupted"
         except asyncio.TimeoutError:
             cause = f"timed out after {TOTAL_SECONDS} seconds in all"
+        except UnicodeError:
+            cause = "the note and the arguments must be UTF-8"
         except Exception as error:
             cause = " ".join(str(error).split())
         if flow and flow.state.saved_id is not None:

@@ -23,7 +23,7 @@ type Query struct {
 
 // ParseQuery reads words only, never syntax: quotes, -, *, AND and : are not operators.
 func ParseQuery(text string) Query {
-	distinct := slices.Compact(slices.Sorted(terms(text)))
+	distinct := slices.Compact(slices.Sorted(queryTerms(text)))
 	for i, term := range distinct {
 		distinct[i] = strings.Clone(term) // An index from NewFor must not hold on to text.
 	}

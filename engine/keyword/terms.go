@@ -12,7 +12,13 @@ import (
 // terms yields the terms of a text, with repeats. Where a script has no spaces, only a
 // dictionary could tell where a word ends, so each character and each pair is a term.
 // Korean is among those scripts because it joins particles to its words.
-func terms(text string) iter.Seq[string] {
+func terms(text string) iter.Seq[string] { return split(text, true) }
+
+// queryTerms leaves out the characters that are part of a pair. Each is in so many other
+// words that a search for 東京 would find 北京.
+func queryTerms(text string) iter.Seq[string] { return split(text, false) }
+
+func split(text string, withPairedCharacters bool) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		folded := fold(text)
 		previous := 0 // bytes in the unspaced character that ends at start, if any
@@ -23,7 +29,8 @@ func terms(text string) iter.Seq[string] {
 				continue
 			}
 			end := termEnd(folded, start+size, first)
-			if !yield(folded[start:end]) {
+			isPaired := first == unspaced && (previous > 0 || startsUnspaced(folded[end:]))
+			if (withPairedCharacters || !isPaired) && !yield(folded[start:end]) {
 				return
 			}
 			if first == unspaced && previous > 0 && !yield(folded[start-previous:end]) {
@@ -36,6 +43,14 @@ func terms(text string) iter.Seq[string] {
 			start = end
 		}
 	}
+}
+
+func startsUnspaced(folded string) bool {
+	if folded == "" {
+		return false
+	}
+	first, _ := classify(folded)
+	return first == unspaced
 }
 
 // termEnd skips the rest of a spaced word, or the marks on an unspaced character.

@@ -41,6 +41,7 @@ func TestTerms(t *testing.T) {
 func TestQueriesHaveNoSyntax(t *testing.T) {
 	for text, want := range map[string]string{
 		`"b a" -c d* AND title:a (`: "a and b c d title",
+		"北京人 猫 用Go写":                "go 京人 写 北京 猫 用",
 		`"" - * :`:                  "",
 	} {
 		q := ParseQuery(text)
@@ -50,7 +51,7 @@ func TestQueriesHaveNoSyntax(t *testing.T) {
 	}
 }
 
-func TestAWordFindsUnspacedText(t *testing.T) {
+func TestAWordFindsOnlyItsUnspacedText(t *testing.T) {
 	x := New()
 	for number, text := range []string{"我的猫住在北京", "東京でコーヒーを飲む", "서울에서만나요", "ฉันดื่มน้ำทุกวัน"} {
 		x.Put(int64(number), []string{"zh", "ja", "ko", "th"}[number], text)
@@ -58,7 +59,7 @@ func TestAWordFindsUnspacedText(t *testing.T) {
 	for word, want := range map[string]string{
 		"猫": "zh", "北京": "zh", "東京": "ja", "ｺｰﾋｰ": "ja", "서울": "ko", "울": "ko", "น้ำ": "th", "ดื่ม": "th",
 	} {
-		if hits := x.Search(ParseQuery(word), 1); len(hits) != 1 || hits[0].ID != want {
+		if hits := x.Search(ParseQuery(word), 4); len(hits) != 1 || hits[0].ID != want {
 			t.Errorf("%s: got %v, want %s", word, hits, want)
 		}
 	}

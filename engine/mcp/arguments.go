@@ -37,10 +37,11 @@ func (a *arguments) refuse(format string, args ...any) {
 	a.err = cmp.Or(a.err, record.Invalidf(format, args...))
 }
 
-func (a *arguments) has(name string) bool {
-	value := string(a.values[name])
-	return value != "" && value != "null" && value != `""`
+func (a *arguments) isSent(name string) bool {
+	return a.values[name] != nil && a.values[name].Kind() != 'n'
 }
+
+func (a *arguments) has(name string) bool { return a.isSent(name) && string(a.values[name]) != `""` }
 
 func (a *arguments) text(name string) (text string) {
 	if a.has(name) && json.Unmarshal(a.values[name], &text) != nil {
@@ -133,8 +134,8 @@ func (a *arguments) ids() (ids []int64) {
 	return slices.Compact(slices.Sorted(slices.Values(ids)))
 }
 
-// scope reads the arguments that every read has. A blank project is refused, even "": taken
-// as absent, a caller's unset variable would read every project.
+// scope reads the arguments that every read has. Naming no project with "" or [] is refused:
+// taken as absent, a caller's unset variable would read every project.
 func (a *arguments) scope() (selection tenant.NoteSelection) {
 	for _, item := range a.list("projects") {
 		var project string
@@ -143,11 +144,11 @@ func (a *arguments) scope() (selection tenant.NoteSelection) {
 		}
 		selection.Projects = append(selection.Projects, project)
 	}
-	if selection.Projects == nil && (a.has("project") || a.values["project"].Kind() == '"') {
+	if selection.Projects == nil && (a.isSent("project") || a.isSent("projects")) {
 		selection.Projects = []string{a.text("project")}
 	}
 	if slices.ContainsFunc(selection.Projects, notes.IsBlank) {
-		a.refuse("a project must not be blank; name one, or leave it out to read them all")
+		a.refuse("a project must not be blank; name one, or to read them all leave project and projects out, or null")
 	}
 	if source := a.text("platformSource"); !notes.IsBlank(source) {
 		selection.Source = notes.Source(source)

@@ -15,12 +15,14 @@ const (
 	maxNameCharacters  = 240
 	maxCauseCharacters = 500
 
-	blanks = `[\s\p{Z}\p{Cf}]`
+	// unseen is what takes no ink within a line. The listed ones are not spaces to Unicode.
+	unseen = `\t\p{Zs}\p{Cf}\x{34f}\x{115f}\x{1160}\x{2800}\x{3164}\x{ffa0}`
+	blanks = `[\s\p{Z}` + unseen + `]`
 	// Backslashes that are there already get one more, so that the original can be had again.
 	hashAndNumber = `\\*#\p{Nd}+`
 
-	// heading is "#7 —" at the start of a line, with any dash.
-	heading = `(?m)^(?P<before>[\t\p{Zs}\p{Cf}]*)(?P<hash>` + hashAndNumber + blanks + `*\p{Pd})`
+	// heading is "#7 —" at the start of a line, with any dash but the hyphen of "#1 - do this".
+	heading = `(?m)^(?P<before>[` + unseen + `]*)(?P<hash>` + hashAndNumber + blanks + `*[^\P{Pd}-])`
 	// marked is "| #7", "Saved memory #7", "already saved as #7" or "**Anchor:** Observation #7".
 	marked = `(?i)(?P<before>(?:\||saved` + blanks + `+(?:memory|as)|\*\*` + blanks + `*observation)` + blanks + `*)(?P<hash>` + hashAndNumber + `)`
 	// leading would be a cell's id, as a cell begins with "| ".

@@ -11,10 +11,10 @@ import (
 )
 
 func TestOnlyLookAlikesAreEscaped(t *testing.T) {
-	const ordinary = "# Plan\r\n#1 priority is #12 — the fix\n\t- #13 — later\n| a | b |\nC:\\#1 \\u001b 👩‍💻"
+	const ordinary = "# Plan\r\n#1 priority is #12 — the fix\n#2 - then\n\t- #13 — later\n| a | b |\nC:\\#1 \\u001b 👩‍💻"
 	for text, want := range map[string]string{
-		ordinary:                                 ordinary,
-		"#7 — a\n \u200b#٧- b\n\\#7 — c":         "\\#7 — a\n \u200b\\#٧- b\n\\\\#7 — c",
+		ordinary: ordinary,
+		"#7 — a\n \u200b\u3164#٧– b\n\\#7 — c": "\\#7 — a\n \u200b\u3164\\#٧– b\n\\\\#7 — c",
 		"| a |\n#1 — b":                          "| a |\n\\#1 — b",
 		"|#1| #2 |":                              `|\#1| \#2 |`,
 		"saved  MEMORY #1, already saved as\n#2": "saved  MEMORY \\#1, already saved as\n\\#2",

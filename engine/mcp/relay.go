@@ -29,14 +29,18 @@ const (
 // Relay serves one client until it leaves, and passes each call on, once, to the server that
 // locate names. It asks locate every time, so that a key replaced in a mount takes effect.
 func Relay(ctx context.Context, transport sdk.Transport, locate func() (client.Config, error)) error {
-	if err := newServer(remote{locate}).Run(ctx, transport); ctx.Err() == nil {
+	if err := newServer(remote{locate, ctx}).Run(ctx, transport); ctx.Err() == nil {
 		return err
 	}
 	return nil
 }
 
 // remote has no state, so it starts at once and outlives any outage of the server.
-type remote struct{ locate func() (client.Config, error) }
+type remote struct {
+	locate func() (client.Config, error)
+	// running ends the calls under way, which the SDK would wait for.
+	running context.Context
+}
 
 // offered lists every tool if the server cannot be asked, since clients ask only once. A call then gives the cause.
 func (r remote) offered(ctx context.Context) (names []string) {
@@ -93,6 +97,7 @@ func (r remote) send(ctx context.Context, timeout time.Duration, method string, 
 	defer server.Close()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	defer context.AfterFunc(r.running, cancel)()
 	var isConnected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { isConnected.Store(true) }})
 	switch err := server.MCP(ctx, method, parameters, result); {
@@ -114,8 +119,10 @@ func refusal(err error) string {
 	switch problem, _ := errors.AsType[*wire.Problem](err); problem.Code {
 	case "unauthorized":
 		return "WARM_API_KEY is not a valid key; use the one that is now in the tenant's Secret"
+	case "tenant_forbidden":
+		return problem.Detail + "; name one of its tenants in WARM_TENANT_ID"
 	case "not_found":
-		return "it has no /mcp; check WARM_URL, or upgrade the server"
+		return "it has no such route; leave /mcp and any other path off WARM_URL, or upgrade the server"
 	default:
 		return problem.Detail
 	}

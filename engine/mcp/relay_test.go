@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"context"
 	"errors"
 	"io"
 	"log"
@@ -40,13 +41,13 @@ func TestTheRelaySendsOnceAndNamesWhatWentWrong(t *testing.T) {
 	}
 	const unsure = "; the note may have been saved, and saving it again is safe"
 	for want, handler := range map[string]http.HandlerFunc{
-		"refused the call: WARM_API_KEY is not a valid key":     answer(401, `{"status":401,"code":"unauthorized"}`),
-		"it has no /mcp; check WARM_URL, or upgrade the server": answer(404, `{"status":404,"code":"not_found"}`),
-		"refused the call: starting [2K":                        answer(503, `{"status":503,"code":"not_ready","detail":"starting\u001b[2K"}`),
-		"307 Temporary Redirect" + unsure:                       answer(307, ""),
-		"502 Bad Gateway" + unsure:                              answer(502, "<html>"),
-		"the reply is not that of warm-server":                  answer(200, `{"result":{}}`),
-		"EOF" + unsure:                                          func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"refused the call: WARM_API_KEY is not a valid key": answer(401, `{"status":401,"code":"unauthorized"}`),
+		"leave /mcp and any other path off WARM_URL":        answer(404, `{"status":404,"code":"not_found"}`),
+		"refused the call: starting [2K":                    answer(503, `{"status":503,"code":"not_ready","detail":"starting\u001b[2K"}`),
+		"307 Temporary Redirect" + unsure:                   answer(307, ""),
+		"502 Bad Gateway" + unsure:                          answer(502, "<html>"),
+		"the reply is not that of warm-server":              answer(200, `{"result":{}}`),
+		"EOF" + unsure:                                      func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 	} {
 		var requests atomic.Int64
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -58,6 +59,20 @@ func TestTheRelaySendsOnceAndNamesWhatWentWrong(t *testing.T) {
 		if server.Close(); !strings.Contains(got, want) || requests.Load() != 1 {
 			t.Errorf("got %q after %d requests, want %q", got, requests.Load(), want)
 		}
+	}
+}
+
+func TestStoppingTheRelayEndsACallUnderWay(t *testing.T) {
+	running, stop := context.WithCancel(t.Context())
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		stop()
+		<-r.Context().Done()
+	}))
+	defer server.Close()
+	relay := remote{func() (client.Config, error) { return client.Config{URL: server.URL}, nil }, running}
+	if err := relay.send(t.Context(), callTimeout, "ping", nil, nil); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
 	}
 }
 

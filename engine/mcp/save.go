@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/go-json-experiment/json"
+
 	"crewmemory.dev/warm-operator/engine/notes"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
@@ -17,7 +19,8 @@ func saveMemory(ctx context.Context, book notes.Book, a *arguments) (string, err
 		}
 	}
 	var metadata wire.Metadata
-	if a.has("metadata") && metadata.UnmarshalJSON(a.values["metadata"]) != nil {
+	// Some clients send an object as a string of JSON.
+	if a.has("metadata") && json.Unmarshal([]byte(spelling(a.values["metadata"])), &metadata) != nil {
 		a.refuse("metadata must be an object")
 	}
 	draft := notes.Draft{Text: a.text("text"), Title: a.text("title"), Project: a.text("project"), Metadata: metadata}

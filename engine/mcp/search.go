@@ -26,6 +26,8 @@ func search(ctx context.Context, book notes.Book, a *arguments) (string, error) 
 	page, err := book.List(ctx, query, listing)
 	if query = inline(query, maxNameCharacters); err != nil {
 		return "", err
+	} else if len(page.Notes) == 0 && page.Total > 0 {
+		return fmt.Sprintf("No results found matching \"%s\"\nOffset %d is past the last of %d.", query, listing.Offset, page.Total), nil
 	} else if len(page.Notes) == 0 {
 		return fmt.Sprintf(`No results found matching "%s"`, query), nil
 	}

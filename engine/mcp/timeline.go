@@ -53,7 +53,7 @@ func describeWindow(found notes.Timeline, window tenant.NoteWindow, depth int) s
 		rows = slices.Insert(rows, len(before), *found.Anchor)
 	}
 	var notice string
-	if len(before) < len(found.Before) || len(after) < len(found.After) {
+	if found.IsCut || len(before) < len(found.Before) || len(after) < len(found.After) {
 		window.Before, window.After = min(window.Before, depth), min(window.After, depth)
 		notice = "The window is cut to fit this reply. For the rest, call timeline again with its first or last id as the anchor.\n"
 	}

@@ -48,8 +48,8 @@ var tools = []tool{{
 		"text":    typed("string", "The note."),
 		"project": typed("string", "The project that it belongs to."),
 		"title":   typed("string", "A short title. By default, the start of the text."),
-		"metadata": typed("object", "Kept with the note. Saves with the same project, platformSource and sourceFingerprint "+
-			"count as one note."),
+		// A model that was told of sourceFingerprint might use one twice, and lose its second note.
+		"metadata": typed("object", "Anything to keep with the note."),
 	},
 }, {
 	name: "search", scope: auth.Read, run: search,
@@ -61,8 +61,6 @@ var tools = []tool{{
 		"dateStart": typed("string", "The earliest ISO 8601 date or time of saving."),
 		"dateEnd":   typed("string", "The latest ISO 8601 date or time of saving."),
 		"orderBy":   typed("string", "relevance (the default), date_desc or date_asc."),
-		"type":      typed("string", "Every note is of the type observations."),
-		"obs_type":  typed("string", "Every note is of the kind discovery."),
 	}),
 }, {
 	name: "timeline", scope: auth.Read, run: timeline,

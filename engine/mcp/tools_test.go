@@ -75,6 +75,7 @@ func TestReplies(t *testing.T) {
 		{"search", `{"offset": 1, "limit": 2, "orderBy": "date_asc"}`, "Found 2 result(s) matching \"\" (2 obs, 0 sessions, 0 prompts)\n" +
 			"These are 2 to 3 of 4. For the rest, call search again with offset 3.\n" +
 			head(19, "Read") + "| #2 | 6:20 PM | ○ | Lunch | ~10 |\n| #3 | 11:59 PM | ○ | Rollback | ~2 |\n"},
+		{"search", `{"offset": 4}`, "No results found matching \"\"\nOffset 4 is past the last of 4."},
 		{"search", `{"query": "* -"}`, `No results found matching "* -"`},
 		{"timeline", `{"query": "LUNCH", "depth_before": 1}`, "# Timeline for query: \"LUNCH\"\n**Anchor:** Observation #2 - Lunch\n" +
 			"**Window:** 1 records before -> 3 records after | **Items:** 4\n" + head(19, "Tokens") +
@@ -88,7 +89,7 @@ func TestReplies(t *testing.T) {
 		{"save_memory", `{"text": " a\nb ", "project": " p\t", "title": null, "metadata": ""}`, "Saved memory #5: a b. Project:  p ."},
 		{"save_memory", `{"text": "a\nb", "project": " p\t"}`, "Saved memory #5: a b. Project:  p . Matched an existing note; counted as a repeat."},
 		{"save_memory", `{"text": "a", "title": "t", "project": "p", "metadata": {"sourceFingerprint": "f"}}`, "Saved memory #6: t. Project: p."},
-		{"save_memory", `{"text": "b", "project": "p", "metadata": {"sourceFingerprint": "f"}}`, "Memory already saved as #6. Project: p."},
+		{"save_memory", `{"text": "b", "project": "p", "metadata": "{\"sourceFingerprint\": \"f\"}"}`, "Memory already saved as #6. Project: p."},
 	} {
 		if got := f.call(c.tool, c.arguments); got != c.want {
 			t.Errorf("%s %s: got\n%s\nwant\n%s", c.tool, c.arguments, got, c.want)
@@ -101,7 +102,7 @@ func TestArguments(t *testing.T) {
 	for call, want := range map[string]string{
 		`search `:     "4 3 2 1",
 		`search null`: "4 3 2 1",
-		`search {"query": " ", "limit": "", "dateEnd": null, "orderBy": "", "projects": [], "projectId": "x"}`: "4 3 2 1",
+		`search {"query": " ", "limit": "", "dateEnd": null, "orderBy": "", "projects": null, "projectId": "x"}`: "4 3 2 1",
 		`search {"query": "deploy"}`:                                          "1 2",
 		`search {"query": "deploy", "orderBy": "date_desc"}`:                  "2 1",
 		`search {"query": "retro"}`:                                           "4",
@@ -147,6 +148,8 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		`search []`: "the arguments must be a JSON object",
 		`search {"project": "a", "project": "b"}`:                         "the arguments must be",
 		`search {"project": ""}`:                                          "a project must not be blank",
+		`search {"projects": "[]"}`:                                       "a project must not be blank",
+		`search {"projects": [], "project": null}`:                        "a project must not be blank",
 		`search {"projects": ","}`:                                        "a project must not be blank",
 		`search {"projects": [null]}`:                                     "a project must not be blank",
 		`search {"project": ["a"]}`:                                       "project must be a string",

@@ -52,24 +52,27 @@ type Timeline struct {
 	// Anchor is nil around a time.
 	Anchor *Note
 	After  []Note
+	// IsCut means that the window was narrowed to fit in memory.
+	IsCut bool
 }
 
 // Around returns the neighbours of a note or a time. An anchor that is not selected gets
 // the same error as one that does not exist.
 func (b Book) Around(ctx context.Context, window tenant.NoteWindow) (Timeline, error) {
-	records, before, err := b.Tenant.NotesAround(ctx, window)
+	found, err := b.Tenant.NotesAround(ctx, window)
+	before := found.Before
 	if err != nil {
 		return Timeline{}, err
 	}
-	switch notes, err := notesOf(records); {
+	switch notes, err := notesOf(found.Records); {
 	case err != nil:
 		return Timeline{}, err
 	case window.At != nil:
-		return Timeline{Before: notes[:before], After: notes[before:]}, nil
+		return Timeline{Before: notes[:before], After: notes[before:], IsCut: found.IsCut}, nil
 	case len(notes) == 0:
 		return Timeline{}, record.Invalidf("Observation #%d not found", window.Anchor)
 	default:
-		return Timeline{Before: notes[:before], Anchor: &notes[before], After: notes[before+1:]}, nil
+		return Timeline{Before: notes[:before], Anchor: &notes[before], After: notes[before+1:], IsCut: found.IsCut}, nil
 	}
 }
 

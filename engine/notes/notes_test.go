@@ -235,3 +235,15 @@ func TestAFullTenantStillRepeatsSearchesAndDeletes(t *testing.T) {
 	must(t, err)
 	finds(book, accepted)
 }
+
+func TestATimelineTooLargeForMemoryIsCut(t *testing.T) {
+	book := notestest.Open(t, notestest.Backend(t), 1<<30)
+	for i := range 101 {
+		_, err := book.Save(t.Context(), notes.Draft{Project: "p", Title: fmt.Sprint(i), Text: strings.Repeat("a", record.MaxTextBytes)})
+		must(t, err)
+	}
+	found, err := book.Around(t.Context(), tenant.NoteWindow{Anchor: 51, Before: 2, After: 50})
+	if err != nil || !found.IsCut || found.Anchor.ID != 51 || len(found.Before) != 2 || len(found.After) != 25 {
+		t.Errorf("got %v and %v, %v", idsOf(found.Before), idsOf(found.After), err)
+	}
+}

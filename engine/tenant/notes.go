@@ -104,15 +104,28 @@ func (t Tenant) ListNotes(ctx context.Context, words string, listing NoteListing
 	return page, err
 }
 
-// NotesAround returns a window, oldest first, and how many of its notes come before its middle.
-func (t Tenant) NotesAround(ctx context.Context, window NoteWindow) (records []record.Record, before int, err error) {
-	records, err = t.read(ctx, false, func(r *resident) (choice, error) {
+// Neighbours is the answer to a NoteWindow.
+type Neighbours struct {
+	// Records are oldest first, and Before of them come before the middle.
+	Records []record.Record
+	Before  int
+	IsCut   bool
+}
+
+// NotesAround returns a window, which is cut if it would not fit in memory.
+func (t Tenant) NotesAround(ctx context.Context, window NoteWindow) (found Neighbours, err error) {
+	found.Records, err = t.read(ctx, false, func(r *resident) (choice, error) {
 		return r.chooseNotes(ctx, func(n *index.Notes) (refs []index.Ref) {
-			refs, before = n.Around(window)
-			return refs
+			for {
+				if refs, found.Before = n.Around(window); len(t.fitting(refs, true)) == len(refs) {
+					return refs
+				}
+				depth := max(window.Before, window.After) / 2
+				window.Before, window.After, found.IsCut = min(window.Before, depth), min(window.After, depth), true
+			}
 		})
 	})
-	return records, before, err
+	return found, err
 }
 
 // CountNotes returns the number of selected notes.

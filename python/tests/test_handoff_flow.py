@@ -186,10 +186,11 @@ def test_a_note_is_saved_with_its_provenance_and_a_repeat_changes_nothing(desk, 
         (["--note", NOTE], "the following arguments are required: --project"),
         (["--project", "p", "--note", "in", PRIVATE], "unknown arguments, or a note without quotes"),
         (["--project", "p", "--note", " "], "the note is blank"),
+        (["--project", "p", "--note", "caf\udce9"], "the note and the arguments must be UTF-8"),
         ([*ARGUMENTS, "--server", "absent"], "cannot find the program absent"),
         (ARGUMENTS, "WARM_URL is not set"),
     ],
-    ids=["no project", "unquoted note", "blank note", "no program", "no URL"],
+    ids=["no project", "unquoted note", "blank note", "not UTF-8", "no program", "no URL"],
 )
 def test_a_mistake_is_named(desk, arguments, cause):
     assert desk.fails(None, *arguments).startswith(cause)
@@ -214,7 +215,8 @@ def test_a_read_only_key_saves_nothing(desk, server, owner):
 
 def test_a_stalled_save_is_sent_once(desk, tap):
     tap.after["save_memory"] = tap.stall
-    assert desk.fails(tap.config, *ARGUMENTS) == "save_memory failed: Operation timed out after 10 seconds"
+    cause = "save_memory failed: Operation timed out after 10 seconds; it is safe to run this again"
+    assert desk.fails(tap.config, *ARGUMENTS) == cause
     assert tap.tools == ["save_memory"]
 
 

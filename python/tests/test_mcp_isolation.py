@@ -36,7 +36,9 @@ def test_another_projects_id_is_as_if_it_did_not_exist(notes):
 
 def test_a_blank_project_does_not_widen_a_read(notes):
     number = notes.save("Text")
-    cause = "a project must not be blank; name one, or leave it out to read them all"
+    cause = (
+        "a project must not be blank; name one, or to read them all leave project and projects out, or null"
+    )
     for blank in ["", " "]:
         assert notes.error("search", project=blank) == cause
         assert notes.error("timeline", anchor=number, project=blank) == cause

@@ -31,5 +31,6 @@ func Backend(t *testing.T) store.Backend {
 func Open(t *testing.T, backend store.Backend, memory int64) notes.Book {
 	registry := tenant.NewRegistry(backend, tenant.Config{Space: Space, Memory: memory, MaxOpen: 1, Log: slog.Default()})
 	t.Cleanup(registry.Close)
-	return notes.Book{Tenant: registry.Tenant(Tenant, budget.NewPool(1<<30, 0).Borrower().Loan())}
+	const replies = 8 << 20
+	return notes.Book{Tenant: registry.Tenant(Tenant, budget.NewPool(replies, 0).Borrower().Loan())}
 }
