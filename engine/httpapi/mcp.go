@@ -83,12 +83,15 @@ func (e *exchange) answer() outcome {
 func (e *exchange) Grants(scope auth.Scope) bool { return e.call.key.Grants(scope) }
 
 func (e *exchange) UseNotes(scope auth.Scope, work func(context.Context, notes.Book) error) error {
-	c, err := e.call, lacksScope(scope)
-	if e.Grants(scope) {
-		if err = c.checkRate(); err == nil {
-			err = recovered(func() error { return work(c.Context(), c.book()) })
+	c := e.call
+	err := recovered(func() error {
+		if !e.Grants(scope) {
+			return lacksScope(scope)
+		} else if err := c.checkRate(); err != nil {
+			return err
 		}
-	}
+		return work(c.Context(), c.book())
+	})
 	if err == nil {
 		return nil
 	}

@@ -29,8 +29,8 @@ func split(text string, withPairedCharacters bool) iter.Seq[string] {
 				continue
 			}
 			end := termEnd(folded, start+size, first)
-			isPaired := first == unspaced && (previous > 0 || startsUnspaced(folded[end:]))
-			if (withPairedCharacters || !isPaired) && !yield(folded[start:end]) {
+			isLeftOut := !withPairedCharacters && first == unspaced && (previous > 0 || startsUnspaced(folded[end:]))
+			if !isLeftOut && !yield(folded[start:end]) {
 				return
 			}
 			if first == unspaced && previous > 0 && !yield(folded[start-previous:end]) {

@@ -87,7 +87,7 @@ func wholeNumber(text string) (int64, bool) {
 
 // parseID takes an id as replies show it too.
 func parseID(text string) (int64, bool) {
-	return wholeNumber(strings.TrimPrefix(strings.TrimSpace(text), "#"))
+	return wholeNumber(strings.TrimPrefix(text, "#"))
 }
 
 // list reads an array, a string that holds a JSON array, or else a string of items between commas.

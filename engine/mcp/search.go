@@ -27,9 +27,9 @@ func search(ctx context.Context, book notes.Book, a *arguments) (string, error) 
 	if query = inline(query, maxNameCharacters); err != nil {
 		return "", err
 	} else if len(page.Notes) == 0 && page.Total > 0 {
-		return fmt.Sprintf("No results found matching \"%s\"\nOffset %d is past the last of %d.", query, listing.Offset, page.Total), nil
+		return noResults(query) + fmt.Sprintf("\nOffset %d is past the last of %d.", listing.Offset, page.Total), nil
 	} else if len(page.Notes) == 0 {
-		return fmt.Sprintf(`No results found matching "%s"`, query), nil
+		return noResults(query), nil
 	}
 	return longestFitting(1, len(page.Notes), func(shown int) string {
 		text := fmt.Sprintf("Found %d result(s) matching \"%s\" (%[1]d obs, 0 sessions, 0 prompts)\n", shown, query)
@@ -39,6 +39,8 @@ func search(ctx context.Context, book notes.Book, a *arguments) (string, error) 
 		return text + tables("Read", page.Notes[:shown], 0)
 	}), nil
 }
+
+func noResults(query string) string { return `No results found matching "` + query + `"` }
 
 // admitsNotes applies Claude-Mem's types, among which a saved note is an observation, and a discovery.
 func admitsNotes(recordType, kinds string) bool {

@@ -33,7 +33,7 @@ func timeline(ctx context.Context, book notes.Book, a *arguments) (string, error
 	if query != "" {
 		best, err := book.List(ctx, query, tenant.NoteListing{NoteSelection: window.NoteSelection, Limit: 1})
 		if query = inline(query, maxNameCharacters); err != nil || len(best.Notes) == 0 {
-			return fmt.Sprintf(`No results found matching "%s"`, query), err
+			return noResults(query), err
 		}
 		window.Anchor = best.Notes[0].ID
 		heading = fmt.Sprintf("# Timeline for query: \"%s\"\n**Anchor:** Observation #%d - %s\n",

@@ -5,17 +5,16 @@ import json
 import os
 import shlex
 import signal
-import ssl
 import subprocess
 import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
 
-import httpx
 import pytest
 
 import crews
+from mcp_clients import api
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "handoff_flow.py"
 PROJECT = ' a,b "é" '
@@ -129,17 +128,6 @@ def tap(proxy, owner):
     tap = Wiretap(proxy, owner)
     yield tap
     tap.released.set()
-
-
-def api(config, route, body=None):
-    response = httpx.request(
-        "POST" if body else "GET",
-        f"{config.url}/api/v1/{route}",
-        json=body,
-        headers={"Authorization": f"Bearer {config.api_key}"},
-        verify=ssl.create_default_context(cadata=config.ca_cert),
-    )
-    return response.raise_for_status().json()
 
 
 def only_note(config):
