@@ -29,6 +29,8 @@ type Config struct {
 	CACert []byte
 	// ConnectTimeout, if set, bounds connecting, and then the TLS handshake.
 	ConnectTimeout time.Duration
+	// RequestTimeout, if set, bounds each request, up to the end of its reply.
+	RequestTimeout time.Duration
 	// Dial, if set, makes the connections. The certificate is still checked against URL.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
@@ -53,6 +55,7 @@ func New(config Config) (*Client, error) {
 	}
 	return &Client{config: config, http: &http.Client{
 		Transport: &http.Transport{TLSClientConfig: tlsConfig, DialContext: config.Dial, TLSHandshakeTimeout: config.ConnectTimeout},
+		Timeout:   config.RequestTimeout,
 		// The server never redirects, and following one would send a write again, elsewhere.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}, nil
