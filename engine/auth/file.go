@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -80,7 +81,11 @@ func (f File) Validate() error {
 		if taken[key.ID] {
 			return fmt.Errorf("keys[%d]: id %q is used twice", i, key.ID)
 		}
-		taken[key.ID] = true
+		hash := strings.ToLower(key.Hash)
+		if taken[hash] {
+			return fmt.Errorf("keys[%d]: an earlier key has the same hash", i)
+		}
+		taken[key.ID], taken[hash] = true, true
 	}
 	for tenant, quota := range f.Quotas {
 		if !ValidTenant(tenant) {

@@ -8,7 +8,7 @@ import (
 )
 
 type keySet struct {
-	byID   map[string]Key
+	byHash map[string]Key
 	quotas map[string]Quota
 	digest string
 }
@@ -36,10 +36,9 @@ func (r *Keyring) Load(content []byte) error {
 	if err != nil {
 		return err
 	}
-	set := &keySet{byID: make(map[string]Key, len(file.Keys)), quotas: file.Quotas, digest: Hash(content)}
+	set := &keySet{byHash: make(map[string]Key, len(file.Keys)), quotas: file.Quotas, digest: Hash(content)}
 	for _, key := range file.Keys {
-		key.Hash = strings.ToLower(key.Hash)
-		set.byID[key.ID] = key
+		set.byHash[strings.ToLower(key.Hash)] = key
 	}
 	r.loaded.Store(set)
 	return nil
@@ -49,19 +48,20 @@ func (r *Keyring) Load(content []byte) error {
 func (r *Keyring) Digest() string { return r.loaded.Load().digest }
 
 // Len is the number of keys in the loaded file.
-func (r *Keyring) Len() int { return len(r.loaded.Load().byID) }
+func (r *Keyring) Len() int { return len(r.loaded.Load().byHash) }
 
 // Quota returns what the loaded file gives a tenant.
 func (r *Keyring) Quota(tenant string) Quota { return r.loaded.Load().quotas[tenant] }
 
-// Authenticate returns the key that a token stands for, if it is valid now.
+// Authenticate returns the key that a token of any form stands for, if it is valid now. The time
+// that the lookup takes can tell only of hashes, which do not lead back to a token.
 func (r *Keyring) Authenticate(token string, now time.Time) (Key, bool) {
-	hash := []byte(Hash(token))
-	if subtle.ConstantTimeCompare(hash, []byte(r.masterHash)) == 1 {
+	hash := Hash(token)
+	if subtle.ConstantTimeCompare([]byte(hash), []byte(r.masterHash)) == 1 {
 		return Master(), true
 	}
-	key := r.loaded.Load().byID[TokenID(token)]
-	if subtle.ConstantTimeCompare(hash, []byte(key.Hash)) == 1 && key.validAt(now) {
+	// A script that hashed an unset variable must not let in requests with no token.
+	if key, found := r.loaded.Load().byHash[hash]; found && token != "" && key.validAt(now) {
 		return key, true
 	}
 	return Key{}, false

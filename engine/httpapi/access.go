@@ -85,6 +85,9 @@ func (c *call) enterTenant() error {
 	if err := c.forTenantInHeader(); err != nil {
 		return err
 	}
+	if c.key.ExpiresAt != nil && !c.key.ReachesAll() {
+		c.metrics.expiringKeyUse.Store(c.tenantID, time.Now())
+	}
 	c.throttle = c.throttles.enter(c.tenantID)
 	reply := c.throttle.replies.Loan()
 	c.tenant, c.quota = c.registry.Tenant(c.tenantID, reply), c.quotaOf(c.tenantID)

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	_ "embed"
 	"net/http"
 
@@ -69,6 +70,23 @@ func (c *call) listTenants() (any, error) {
 	}
 	tenants, err := c.registry.Tenants(c.Context())
 	return wire.Tenants{Tenants: tenants, Open: len(c.registry.Status().Open)}, err
+}
+
+func (c *call) usage() (any, error) {
+	if err := c.onceReady(); err != nil {
+		return nil, err
+	}
+	ids, err := c.registry.Tenants(c.Context())
+	reply := wire.Usage{Tenants: make(map[string]wire.TenantUsage, len(ids))}
+	for _, id := range ids {
+		held, refusal := c.registry.Usage(c.Context(), id)
+		described := wire.TenantUsage{Records: held.Records, Bytes: held.Bytes}
+		if refusal = cmp.Or(refusal, c.registry.Refusal(id)); refusal != nil {
+			described.Refusal = refusal.Error()
+		}
+		reply.Tenants[id] = described
+	}
+	return reply, err
 }
 
 func (c *call) deleteTenant() (any, error) {

@@ -1,12 +1,17 @@
 package httpapi
 
 import (
+	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 func TestTenantsAreListedAndDeletedByThoseWhoReachThem(t *testing.T) {
@@ -82,4 +87,54 @@ func TestWithNoAuthWebPagesAreKeptOut(t *testing.T) {
 			t.Errorf("%+v: got %d", c, reply.Code)
 		}
 	}
+}
+
+func TestUsageIsForTheAdminOfAll(t *testing.T) {
+	const usage = "GET /api/v1/admin/usage"
+	a := newAPI(t)
+	a.as("master").gives(usage, "", `{"tenants":{}}`)
+	a.as(otherKey).gives(batch, `[{"id": "a", "vector": [1, 0]}]`, `{"added":1}`)
+	a.refuses(usage, "", 403, "forbidden", "all tenants")
+	a.as("master").gives(usage, "", `{"tenants":{"other":{"records":1,"bytes":11}}}`)
+}
+
+func TestTheUseOfAKeyThatWillExpireShowsInTheMetrics(t *testing.T) {
+	const series = `warm_tenant_expiring_key_last_use_timestamp_seconds{tenant="other"}`
+	a, file := newAPI(t), keysFile()
+	file.Keys = append(file.Keys, auth.Key{
+		ID: "old", Hash: auth.Hash("a token of no special form"), Tenants: []string{"other"}, Scopes: []auth.Scope{auth.Read},
+		ExpiresAt: new(time.Now().Add(time.Hour).Unix()),
+	})
+	content, err := json.Marshal(file)
+	enginetest.Must(t, err)
+	enginetest.Must(t, a.server.Keys.Load(content))
+	isShownTo := func(token string) bool {
+		return strings.Contains(a.as(token).send("GET /metrics", "").Body.String(), series)
+	}
+	a.as(otherKey).gives(count, `{}`, `{"count":0}`)
+	if isShownTo(metricsKey) {
+		t.Error("the present key was counted")
+	}
+	a.as("a token of no special form").gives(count, `{}`, `{"count":0}`)
+	if !isShownTo(metricsKey) || isShownTo(acmeKey) {
+		t.Errorf("shown to the scraper: %v; to another tenant: %v", isShownTo(metricsKey), isShownTo(acmeKey))
+	}
+}
+
+func TestAWriteLetInBeforeAnErasureDoesNotBringTheTenantBack(t *testing.T) {
+	a := newFilledAPI(t)
+	body, sender := io.Pipe()
+	request, reply := httptest.NewRequest(http.MethodPost, "/api/v1/documents/batch", body), httptest.NewRecorder()
+	request.Header = a.header
+	var slowWrite sync.WaitGroup
+	slowWrite.Go(func() { a.server.ServeHTTP(reply, request) })
+	_, _ = io.WriteString(sender, `[{"id": "late", `)
+	a.gives("DELETE /api/v1/admin/tenants/acme", "", `{"deleted":true}`)
+	_, _ = io.WriteString(sender, `"vector": [1, 0]}]`)
+	enginetest.Must(t, sender.Close())
+	slowWrite.Wait()
+	if reply.Code != http.StatusServiceUnavailable {
+		t.Errorf("got %d %s", reply.Code, reply.Body)
+	}
+	a.as("master").gives("GET /api/v1/admin/usage", "", `{"tenants":{}}`)
 }

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"runtime/debug"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -22,6 +23,8 @@ type metrics struct {
 	ingested, replays prometheus.Counter
 	// refusals is by error code.
 	refusals map[string]prometheus.Counter
+	// expiringKeyUse holds, by tenant, the time of the last request with a key that will expire.
+	expiringKeyUse sync.Map
 }
 
 func newMetrics(s *Server) *metrics {

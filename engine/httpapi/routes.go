@@ -69,6 +69,7 @@ var routes = []route{
 	{post, "/api/v1/admin/keys/reload", auth.Admin, asAdminOfAll, (*call).reloadKeys},
 	{post, "/api/v1/admin/tls/reload", auth.Admin, asAdminOfAll, (*call).reloadCertificate},
 	{get, "/api/v1/admin/tenants", auth.Admin, asAdminOfAll, (*call).listTenants},
+	{get, "/api/v1/admin/usage", auth.Admin, asAdminOfAll, (*call).usage},
 	{del, "/api/v1/admin/tenants/{tenant}", auth.Admin, (*call).forTenantInPath, (*call).deleteTenant},
 
 	memoryAPI,

@@ -1,6 +1,8 @@
 package httpapi
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"crewmemory.dev/warm-operator/engine/tenant"
@@ -15,13 +17,15 @@ var (
 	tenantEvictions = describe("tenant_evictions_total", "Tenants closed for being idle, or to make room.")
 	memoryBudget    = describe("index_budget_bytes", "Memory for all open tenants, which is also the most that one may take.")
 
-	tenantReadable  = describe("tenant_readable", "Whether the header of the tenant's store can be read.", "tenant")
+	tenantReadable  = describe("tenant_readable", "Whether the tenant's store can be served, as far as is known.", "tenant")
 	tenantRecords   = describe("tenant_records", "Records that the tenant holds.", "tenant")
 	tenantBytes     = describe("tenant_bytes", "Bytes of ids, text, metadata and vectors that the tenant holds.", "tenant")
 	tenantDocuments = describe("tenant_documents", "Documents in an open tenant's index.", "tenant")
 	tenantMemory    = describe("tenant_index_bytes", "Memory that an open tenant is charged.", "tenant")
 	quotaLimit      = describe("tenant_quota", "The tenant's quota, where it has one.", "tenant", "resource")
 	quotaUse        = describe("tenant_quota_used_ratio", "The share of its quota that the tenant holds.", "tenant", "resource")
+	expiringKeyUse  = describe("tenant_expiring_key_last_use_timestamp_seconds",
+		"When the tenant was last used with a key that has an expiry, as a replaced key has.", "tenant")
 )
 
 // A tenantCollector gives one scrape the tenants that its key reaches. It opens none of them.
@@ -43,6 +47,11 @@ func (c tenantCollector) Collect(out chan<- prometheus.Metric) {
 		gauge(memoryBudget, float64(status.MemoryBudget))
 		out <- prometheus.MustNewConstMetric(tenantEvictions, prometheus.CounterValue, float64(status.Evictions))
 	}
+	for id, at := range c.metrics.expiringKeyUse.Range {
+		if c.key.Reaches(id.(string)) {
+			gauge(expiringKeyUse, float64(at.(time.Time).Unix()), id.(string))
+		}
+	}
 	ids, err := registry.Tenants(c.Context())
 	if err != nil {
 		c.Log.Error("cannot list the stores", "request_id", c.id, "error", err)
@@ -61,7 +70,7 @@ func (c tenantCollector) Collect(out chan<- prometheus.Metric) {
 
 func (c tenantCollector) collectUsage(registry *tenant.Registry, id string, gauge func(*prometheus.Desc, float64, ...string)) {
 	usage, err := registry.Usage(c.Context(), id)
-	if err != nil {
+	if err != nil || registry.Refusal(id) != nil {
 		gauge(tenantReadable, 0, id)
 		return
 	}

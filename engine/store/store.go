@@ -135,8 +135,9 @@ type Backend interface {
 	Open(ctx context.Context, tenant string, space Space, create bool) (Store, error)
 	// Tenants lists those that have a store, in order.
 	Tenants(ctx context.Context) ([]string, error)
-	// Usage is cheap whether the store is open or not. It is zero if there is no store.
-	Usage(ctx context.Context, tenant string) (Usage, error)
+	// Usage is cheap whether the store is open or not. It is zero if there is no store,
+	// and an error if the store's header is enough for Open to refuse it.
+	Usage(ctx context.Context, tenant string, space Space) (Usage, error)
 	// Delete erases a closed store, even one that Open refuses. It returns ErrNotExist if there is none.
 	Delete(ctx context.Context, tenant string) error
 }

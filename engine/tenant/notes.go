@@ -66,7 +66,7 @@ func (t Tenant) InsertNote(ctx context.Context, note record.Record, quota Quota)
 
 // numberOf is 0 if the record cannot be had.
 func (t Tenant) numberOf(ctx context.Context, key record.Key) (number int64) {
-	_ = t.registry.use(ctx, t.id, func(r *resident) error {
+	_ = t.use(ctx, func(r *resident) error {
 		if opened, _ := r.current(); opened != nil {
 			if found, _ := opened.Fetch(ctx, []record.Key{key}, false); len(found) > 0 {
 				number = found[0].Number
@@ -130,7 +130,7 @@ func (t Tenant) NotesAround(ctx context.Context, window NoteWindow) (found Neigh
 
 // CountNotes returns the number of selected notes.
 func (t Tenant) CountNotes(ctx context.Context, selection NoteSelection) (count int, err error) {
-	err = t.registry.use(ctx, t.id, func(r *resident) error {
+	err = t.use(ctx, func(r *resident) error {
 		_, _, err := r.view(ctx, func(x *index.Index) { _, count = x.Notes().List(NoteListing{NoteSelection: selection}) })
 		return err
 	})

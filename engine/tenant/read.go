@@ -86,7 +86,7 @@ func (t Tenant) List(ctx context.Context, listing Listing, withVectors bool) (pa
 
 // Count returns the number of selected documents.
 func (t Tenant) Count(ctx context.Context, selection Selection) (count int, err error) {
-	err = t.registry.use(ctx, t.id, func(r *resident) error {
+	err = t.use(ctx, func(r *resident) error {
 		_, _, err := r.view(ctx, func(x *index.Index) { count = x.Summarise(selection, nil, nil).Count })
 		return err
 	})
@@ -97,7 +97,7 @@ func (t Tenant) Count(ctx context.Context, selection Selection) (count int, err 
 // and greatest value of extentKeys.
 func (t Tenant) Summarise(ctx context.Context, selection Selection, valueKeys, extentKeys []string) (summary Summary, err error) {
 	const bytesPerValue = 96
-	err = t.registry.use(ctx, t.id, func(r *resident) error {
+	err = t.use(ctx, func(r *resident) error {
 		var values int64
 		if _, _, err := r.view(ctx, func(x *index.Index) {
 			for _, key := range valueKeys {

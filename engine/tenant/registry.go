@@ -43,6 +43,10 @@ type Registry struct {
 
 	mu        sync.Mutex
 	residents map[string]*resident
+	// erasures counts how often each tenant has been erased.
+	erasures map[string]int
+	// refusals holds why a tenant's store was refused, until it loads or is erased.
+	refusals  map[string]error
 	arrivals  int64
 	evictions int64
 	// memoryUsed is the sum of the residents' charges.
@@ -71,7 +75,10 @@ type lease struct {
 
 // NewRegistry returns a registry of the tenants in backend, which must be closed.
 func NewRegistry(backend store.Backend, config Config) *Registry {
-	g := &Registry{backend: backend, config: config, residents: map[string]*resident{}, changed: make(chan struct{})}
+	g := &Registry{
+		backend: backend, config: config, changed: make(chan struct{}),
+		residents: map[string]*resident{}, erasures: map[string]int{}, refusals: map[string]error{},
+	}
 	g.running, g.stop = context.WithCancel(context.Background())
 	if config.IdleTimeout > 0 {
 		g.background.Go(g.closeIdle)
@@ -100,7 +107,14 @@ func (g *Registry) Tenants(ctx context.Context) ([]string, error) { return g.bac
 
 // Usage returns what a tenant holds, without loading it.
 func (g *Registry) Usage(ctx context.Context, id string) (store.Usage, error) {
-	return g.backend.Usage(ctx, id)
+	return g.backend.Usage(ctx, id, g.config.Space)
+}
+
+// Refusal says why a tenant's store was refused when it was last loaded, or returns nil.
+func (g *Registry) Refusal(id string) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.refusals[id]
 }
 
 // Erase deletes a tenant's store, once its requests have ended, and reports whether there was one.
@@ -111,6 +125,7 @@ func (g *Registry) Erase(id string) (bool, error) {
 		r = g.admit(id)
 	}
 	r.erase = true
+	g.erasures[id]++
 	g.dismiss(r)
 	g.mu.Unlock()
 	<-r.gone
@@ -121,19 +136,25 @@ func (g *Registry) Erase(id string) (bool, error) {
 }
 
 // use runs work on the tenant once it has loaded, and keeps it open meanwhile.
-func (g *Registry) use(ctx context.Context, id string, work func(*resident) error) error {
+func (t Tenant) use(ctx context.Context, work func(*resident) error) error {
 	for {
-		if err := g.useOnce(ctx, id, work); !errors.Is(err, errReopen) {
+		if err := t.useOnce(ctx, work); !errors.Is(err, errReopen) {
 			return err
 		}
 	}
 }
 
-func (g *Registry) useOnce(ctx context.Context, id string, work func(*resident) error) error {
+func (t Tenant) useOnce(ctx context.Context, work func(*resident) error) error {
+	g, id := t.registry, t.id
 	g.mu.Lock()
 	if g.running.Err() != nil {
 		g.mu.Unlock()
 		return fmt.Errorf("%w: it is stopping", record.ErrBusy)
+	}
+	// A slow write that was let in before an erasure must not bring the tenant back after it.
+	if g.erasures[id] != t.erasures {
+		g.mu.Unlock()
+		return fmt.Errorf("%w: the tenant was erased during the request", record.ErrBusy)
 	}
 	r, isOpen := g.residents[id]
 	if !isOpen {
@@ -178,8 +199,16 @@ func (g *Registry) load(r *resident) {
 	start := time.Now()
 	r.loadErr = r.load(g.running)
 	r.settle()
+	isCostly := errors.Is(r.loadErr, record.ErrDamaged) || errors.Is(r.loadErr, record.ErrMemoryFull)
+	g.mu.Lock()
+	if isCostly {
+		g.refusals[r.id] = r.loadErr
+	} else if r.loadErr == nil {
+		delete(g.refusals, r.id)
+	}
+	g.mu.Unlock()
 	close(r.loaded)
-	if errors.Is(r.loadErr, record.ErrDamaged) || errors.Is(r.loadErr, record.ErrMemoryFull) {
+	if isCostly {
 		// The refusal is remembered for a while, or its clients' retries would keep a core busy.
 		select {
 		case <-time.After(min(10*time.Since(start), 10*time.Second)):
@@ -232,6 +261,7 @@ func (g *Registry) close(r *resident) {
 		g.mu.Unlock()
 		r.eraseErr = g.backend.Delete(context.Background(), r.id)
 		g.mu.Lock()
+		delete(g.refusals, r.id)
 	}
 	g.memoryUsed -= r.charge()
 	delete(g.residents, r.id)

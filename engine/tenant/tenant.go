@@ -41,13 +41,17 @@ type (
 type Tenant struct {
 	registry *Registry
 	id       string
+	// erasures is the registry's count for the tenant when the request began.
+	erasures int
 	// reply is made to cover the records that a method fetches. The caller releases it.
 	reply *budget.Loan
 }
 
 // Tenant returns access to the tenant with this id, for one goroutine.
 func (g *Registry) Tenant(id string, reply *budget.Loan) Tenant {
-	return Tenant{registry: g, id: id, reply: reply}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return Tenant{registry: g, id: id, erasures: g.erasures[id], reply: reply}
 }
 
 // A choice is some records of one kind, picked at one version of a store.
@@ -68,7 +72,7 @@ var errOvertaken = errors.New("a write has changed the chosen records")
 
 // read fetches the records that choose picks, as they were when it picked them.
 func (t Tenant) read(ctx context.Context, withVectors bool, choose func(*resident) (choice, error)) (records []record.Record, err error) {
-	err = t.registry.use(ctx, t.id, func(r *resident) error {
+	err = t.use(ctx, func(r *resident) error {
 		chosen, err := choose(r)
 		if err == nil {
 			records, err = t.fetch(ctx, chosen, withVectors, 0)

@@ -74,6 +74,19 @@ type Tenants struct {
 	Open    int      `json:"open"`
 }
 
+// Usage describes the tenants that have a store.
+type Usage struct {
+	Tenants map[string]TenantUsage `json:"tenants"`
+}
+
+// TenantUsage is what a tenant holds, as its quota counts it.
+type TenantUsage struct {
+	Records int64 `json:"records"`
+	Bytes   int64 `json:"bytes"`
+	// Refusal says why the store cannot be served. The counts may then be unknown, and zero.
+	Refusal string `json:"refusal,omitzero"`
+}
+
 // KeysReloaded counts the keys in the file.
 type KeysReloaded struct {
 	Keys int `json:"keys"`

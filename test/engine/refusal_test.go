@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+
+	"crewmemory.dev/warm-operator/engine/client"
 )
 
 func TestAStoreThatCannotBeServedIsRefusedUntouched(t *testing.T) {
@@ -65,6 +67,13 @@ func TestAStoreThatCannotBeServedIsRefusedUntouched(t *testing.T) {
 			bad.refused(t, deleteMany, object{"all": true}, c.status, c.cause)
 			good.ok(t, putOne, fresh)
 			must(t, good.finds(fresh))
+			operator, err := client.New(client.Config{URL: "http://" + s.Address, APIKey: masterKey})
+			must(t, err)
+			usage, err := operator.Usage(t.Context())
+			if held := usage.Tenants; err != nil || held["bad"].Refusal == "" || held["good"].Refusal != "" || held["good"].Records != 1 {
+				t.Errorf("the usage is %+v, %v", usage, err)
+			}
+			operator.Close()
 			good.ok(t, "GET /readyz", nil)
 			good.ok(t, "GET /metrics", nil)
 			s.AwaitLog(t, c.cause)

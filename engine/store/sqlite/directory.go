@@ -121,11 +121,15 @@ func (d *Directory) Tenants(context.Context) ([]string, error) {
 }
 
 // Usage implements store.Backend.
-func (d *Directory) Usage(_ context.Context, tenant string) (store.Usage, error) {
+func (d *Directory) Usage(_ context.Context, tenant string, space store.Space) (store.Usage, error) {
 	if !d.has(tenant) {
 		return store.Usage{}, nil
 	}
-	return d.home(tenant).currentUsage()
+	found, err := d.home(tenant).summarise()
+	if err != nil {
+		return store.Usage{}, err
+	}
+	return found.usage, checkSpace(found.space, space)
 }
 
 // Delete implements store.Backend.
@@ -138,7 +142,7 @@ func (d *Directory) countRecords() {
 	d.census.Do(func() {
 		tenants, _ := d.Tenants(d.running)
 		for _, tenant := range tenants {
-			_, _ = d.Usage(d.running, tenant)
+			_, _ = d.home(tenant).summarise()
 		}
 	})
 }

@@ -37,8 +37,13 @@ type home struct {
 	mu    sync.Mutex
 	store *fileStore
 	users int
-	// usage is that of the closed store, if it is known.
-	usage *store.Usage
+	// closed describes the closed store, if that is known.
+	closed *summary
+}
+
+type summary struct {
+	space store.Space
+	usage store.Usage
 }
 
 func (h *home) file() string   { return filepath.Join(h.path, storeName) }
@@ -138,7 +143,7 @@ func (h *home) release() error {
 		return nil
 	}
 	closing := h.store
-	h.store, h.usage = nil, &closing.totals.Load().Usage
+	h.store, h.closed = nil, &summary{closing.space, closing.totals.Load().Usage}
 	return closing.close()
 }
 
@@ -167,13 +172,13 @@ func (h *home) create(space store.Space) error {
 	return errors.Join(syncDirectory(h.path), syncDirectory(filepath.Dir(h.path)), syncDirectory(h.directory.path))
 }
 
-func (h *home) currentUsage() (store.Usage, error) {
+func (h *home) summarise() (summary, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.store != nil {
-		return h.store.totals.Load().Usage, nil
-	} else if h.usage != nil {
-		return *h.usage, nil
+		return summary{h.store.space, h.store.totals.Load().Usage}, nil
+	} else if h.closed != nil {
+		return *h.closed, nil
 	}
 	options := peeking
 	if h.logBytes() > 0 {
@@ -181,14 +186,15 @@ func (h *home) currentUsage() (store.Usage, error) {
 	}
 	c, err := connect(h.file(), options)
 	if err != nil {
-		return store.Usage{}, err
+		return summary{}, err
 	}
 	found, err := readHeader(c)
-	if err = errors.Join(classify(err), c.close()); err == nil {
-		h.usage = &found.totals.Usage
-		h.setRecords(h.usage.Records)
+	if err = errors.Join(classify(err), c.close()); err != nil {
+		return summary{}, err
 	}
-	return found.totals.Usage, err
+	h.closed = &summary{found.space, found.totals.Usage}
+	h.setRecords(found.totals.Records)
+	return *h.closed, nil
 }
 
 // erase renames first, so that a crash leaves the store whole or gone.
@@ -206,7 +212,7 @@ func (h *home) erase() error {
 	} else if err != nil {
 		return err
 	}
-	h.usage, h.unwiped = nil, nil
+	h.closed, h.unwiped = nil, nil
 	h.setRecords(0)
 	h.isDue.Store(false)
 	h.isUntidy.Store(false)

@@ -53,6 +53,8 @@ func anotherSpaceIsRefused(f fixture) {
 		_, err := f.backend.Open(f.Context(), "acme", other, true)
 		f.failsWith(record.ErrIncompatible, err)
 		f.equal(true, strings.Contains(err.Error(), Space.String()) && strings.Contains(err.Error(), other.String()))
+		_, err = f.backend.Usage(f.Context(), "acme", other)
+		f.failsWith(record.ErrIncompatible, err)
 	}
 	f.store = f.open("acme")
 	f.equal([]string{"1 a kept"}, f.contents())

@@ -105,7 +105,7 @@ func document(id, text string) record.Record {
 }
 
 func (f fixture) usage(tenant string) store.Usage {
-	usage, err := f.backend.Usage(f.Context(), tenant)
+	usage, err := f.backend.Usage(f.Context(), tenant, Space)
 	f.must(err)
 	return usage
 }
