@@ -1,47 +1,124 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 
-	"k8s.io/apimachinery/pkg/api/equality"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
-	ctrl "sigs.k8s.io/controller-runtime"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers/resources"
 )
 
+// finalizer is on a resource only while its deletionPolicy is Delete. Retain leaves nothing to do
+// that could not be done later, so by default a missing operator holds up no deletion.
+const finalizer = "crewmemory.dev/erase"
+
+// errNamespaceEnding ends a pass with no report, since the resource is about to be deleted.
+var errNamespaceEnding = errors.New("the namespace is being deleted")
+
 // cluster is how both reconcilers read and write objects.
 type cluster struct {
+	// Client reads from a cache of the two kinds and of the operator's own objects.
 	client.Client
 	uncached client.Reader
+	// usable holds only the Secrets that resources may refer to.
+	usable   client.Reader
+	recorder events.EventRecorder
+	board    *board
 	options  Options
-}
-
-func newCluster(manager ctrl.Manager, options Options) cluster {
-	return cluster{Client: manager.GetClient(), uncached: manager.GetAPIReader(), options: options}
 }
 
 // find reads the object that fills a role, and leaves into empty if there is none.
 // A stranger of that name stalls the resource, so it is never read from or overwritten.
 func (c cluster) find(ctx context.Context, id resources.Identity, into client.Object) error {
-	err := c.Get(ctx, id.NamespacedName, into)
-	if apierrors.IsNotFound(err) {
-		// The cache lacks strangers, and what was made a moment ago.
-		err = c.uncached.Get(ctx, id.NamespacedName, into)
+	if err := findIn(ctx, c, id, into); err != nil || exists(into) {
+		return err
 	}
-	switch {
+	// The cache lacks strangers, and what was made a moment ago.
+	return findIn(ctx, c.uncached, id, into)
+}
+
+func findIn(ctx context.Context, reader client.Reader, id resources.Identity, into client.Object) error {
+	switch err := reader.Get(ctx, id.NamespacedName, into); {
 	case apierrors.IsNotFound(err):
 		return nil
 	case err != nil:
 		return fmt.Errorf("read %s %s: %w", kindOf(into), id.Name, err)
 	case !id.Matches(into):
+		kind := kindOf(into)
+		reflect.ValueOf(into).Elem().SetZero()
 		return stalled(v1alpha1.ReasonNameTaken, "%s %s exists, but was not made for this resource; use another name or, "+
-			"if it is this resource's after all, give it back the labels %s", kindOf(into), id.Name, id.Labels)
+			"if it is this resource's after all, give it back the labels %s", kind, id.Name, id.Labels)
+	}
+	return nil
+}
+
+func exists(object client.Object) bool { return object.GetUID() != "" }
+
+// usableSecret reads a Secret that a resource refers to. It does not tell a missing one from one
+// that lacks the label, as the operator has no business with either.
+func (c cluster) usableSecret(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
+	var secret corev1.Secret
+	err := c.usable.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &secret)
+	if apierrors.IsNotFound(err) {
+		return nil, stalled(v1alpha1.ReasonSecretNotUsable,
+			"Secret %s does not exist, or lacks the label %s=true, which allows resources to use it", name, v1alpha1.LabelUsable)
+	}
+	return &secret, err
+}
+
+// discard deletes the object that fills a role, if reader has one. A stranger is left alone.
+func (c cluster) discard(ctx context.Context, reader client.Reader, id resources.Identity, into client.Object) error {
+	if err := findIn(ctx, reader, id, into); err != nil || !exists(into) {
+		return failureIn(err)
+	}
+	if err := c.Delete(ctx, into, client.Preconditions{UID: new(into.GetUID())}); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete %s %s: %w", kindOf(into), id.Name, err)
+	}
+	return nil
+}
+
+// checkNamespace comes before anything is made.
+func (c cluster) checkNamespace(ctx context.Context, name string) error {
+	var namespace corev1.Namespace
+	if err := c.uncached.Get(ctx, client.ObjectKey{Name: name}, &namespace); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("read namespace %s: %w", name, err)
+	} else if !exists(&namespace) || namespace.DeletionTimestamp != nil {
+		return errNamespaceEnding
+	}
+	return nil
+}
+
+func (c cluster) create(ctx context.Context, object client.Object) error {
+	if err := c.checkNamespace(ctx, object.GetNamespace()); err != nil {
+		return err
+	}
+	if err := c.Create(ctx, object, client.FieldOwner(resources.Manager)); err != nil {
+		return fmt.Errorf("create %s %s: %w", kindOf(object), object.GetName(), err)
+	}
+	return nil
+}
+
+func (c cluster) setFinalizer(ctx context.Context, resource client.Object, isWanted bool) error {
+	if controllerutil.ContainsFinalizer(resource, finalizer) == isWanted {
+		return nil
+	}
+	patch := client.MergeFromWithOptions(resource.DeepCopyObject().(client.Object), client.MergeFromWithOptimisticLock{})
+	if isWanted {
+		controllerutil.AddFinalizer(resource, finalizer)
+	} else {
+		controllerutil.RemoveFinalizer(resource, finalizer)
+	}
+	if err := c.Patch(ctx, resource, patch); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("write the finalizer: %w", err)
 	}
 	return nil
 }
@@ -52,29 +129,7 @@ func (c cluster) tenantsOf(ctx context.Context, crew client.Object) ([]v1alpha1.
 	return tenants.Items, err
 }
 
-type applyConfiguration[A any] interface {
-	runtime.ApplyConfiguration
-	WithResourceVersion(version string) A
+// kindOf falls back on Go, because a typed object that was read from the API has an empty Kind.
+func kindOf(object client.Object) string {
+	return cmp.Or(object.GetObjectKind().GroupVersionKind().Kind, reflect.TypeOf(object).Elem().Name())
 }
-
-// apply makes the operator's fields of an object, as find left it in existing, equal to wanted.
-// It writes only if they differ, and only over the version that was read, so that a stale
-// cache cannot replace a key. It reports whether it wrote.
-func apply[O client.Object, A applyConfiguration[A]](
-	ctx context.Context, c cluster, existing O, wanted A, extract func(O, string) (A, error),
-) (bool, error) {
-	applied, err := extract(existing, resources.Manager)
-	if err != nil || equality.Semantic.DeepEqual(applied, wanted) {
-		return false, err
-	}
-	if version := existing.GetResourceVersion(); version != "" {
-		wanted = wanted.WithResourceVersion(version)
-	}
-	if err := c.Apply(ctx, wanted, client.FieldOwner(resources.Manager), client.ForceOwnership); err != nil {
-		return false, fmt.Errorf("write %s: %w", kindOf(existing), err)
-	}
-	return true, nil
-}
-
-// kindOf asks Go, because a typed object that was read from the API has an empty Kind.
-func kindOf(object client.Object) string { return reflect.TypeOf(object).Elem().Name() }

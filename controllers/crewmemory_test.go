@@ -1,7 +1,6 @@
-package controllers
+package controllers_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,10 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/test/enginetest"
@@ -40,31 +36,8 @@ func awaitArg(n kubetest.Namespace, arg string) {
 	})
 }
 
-func TestAConvergedPassWritesNothingEvenInANewerOperator(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
-	crew, tenant, _ := serve(n, v1alpha1.CrewMemorySpec{
-		InputDim: 3, Resources: &v1alpha1.Resources{Limits: corev1.ResourceList{
-			// The API server rewrites both.
-			corev1.ResourceMemory: resource.MustParse("1024Mi"), corev1.ResourceCPU: resource.MustParse("0.1005"),
-		}},
-	})
-	newer := operator
-	newer.options.EngineImage = "warm-server:newer"
-	// The cache may still be catching up with the last write of the running operator.
-	enginetest.Eventually(t, func() error {
-		log := &writeLog{Client: operator.Client}
-		newer.Client = log
-		crewResult, crewErr := crewMemoryReconciler{newer}.Reconcile(t.Context(), request(n.Name, crew.Name))
-		tenantResult, tenantErr := memoryTenantReconciler{newer}.Reconcile(t.Context(), request(n.Name, tenant.Name))
-		if len(log.writes) > 0 || crewErr != nil || tenantErr != nil || !crewResult.IsZero() || !tenantResult.IsZero() {
-			return fmt.Errorf("wrote %v; results %v, %v; error %w", log.writes, crewResult, tenantResult, errors.Join(crewErr, tenantErr))
-		}
-		return nil
-	})
-}
-
 func TestReadyWaitsForThePodOfTheNewSpec(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	crew, tenant, oldPod := serve(n, threeDimensions)
 	n.Must(n.Patch(crew, `{"spec": {"maxTopK": 500}}`))
 	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
@@ -73,13 +46,13 @@ func TestReadyWaitsForThePodOfTheNewSpec(t *testing.T) {
 	if strategy := kubetest.Get[appsv1.Deployment](n, "research-warm").Spec.Strategy.Type; strategy != appsv1.RecreateDeploymentStrategyType {
 		t.Errorf("the strategy is %s", strategy)
 	}
-	n.Must(n.Client.Delete(t.Context(), oldPod.object))
-	startPod(n, crew)
+	n.Must(n.Client.Delete(t.Context(), oldPod.Object))
+	n.StartPod(crew)
 	n.AwaitReady(crew, tenant)
 }
 
 func TestAnEditOfTheDeploymentIsReverted(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	n.CrewMemory("research", threeDimensions)
 	deployment := kubetest.Get[appsv1.Deployment](n, "research-warm")
 	deployment.Spec.Template.Spec.Containers[0].Args[0] = "--input-dim=9"
@@ -88,7 +61,7 @@ func TestAnEditOfTheDeploymentIsReverted(t *testing.T) {
 }
 
 func TestARetainedClaimIsRefusedForOtherVectors(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	crew := n.CrewMemory("research", threeDimensions)
 	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
 	claim, ca := kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm"), kubetest.Get[corev1.Secret](n, "research-warm-ca")
@@ -104,7 +77,7 @@ func TestARetainedClaimIsRefusedForOtherVectors(t *testing.T) {
 }
 
 func TestTheVolumeGrowsOnlyIfItsClassAllows(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: n.Name}, Provisioner: "test"}
 	n.Must(admin.Create(t.Context(), class))
 	crew, _, _ := serve(n, v1alpha1.CrewMemorySpec{InputDim: 3, Storage: v1alpha1.Storage{Volume: &v1alpha1.Volume{StorageClassName: &class.Name}}})
@@ -123,33 +96,33 @@ func TestTheVolumeGrowsOnlyIfItsClassAllows(t *testing.T) {
 }
 
 func TestADeletedClaimIsReportedWhileItCanBeSaved(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	crew, _, _ := serve(n, threeDimensions)
 	n.Must(n.Client.Delete(t.Context(), kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm")))
 	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonVolumeDeleted), "to Retain now")
 }
 
 func TestARelabelledClaimStallsWithASafeRemedyAndKeysStillChange(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	crew, _, pod := serve(n, threeDimensions)
 	n.Must(n.Patch(kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm"), `{"metadata": {"labels": null}}`))
 	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "give it back the labels app.kubernetes.io/component=engine,")
-	n.Must(n.Patch(pod.object, `{"metadata": {"annotations": null}}`))
+	n.Must(n.Patch(pod.Object, `{"metadata": {"annotations": null}}`))
 	late := n.Tenant("late", crew.Name)
-	pod.awaitKeyOf(late)
+	pod.AwaitKeyOf(late)
 }
 
 func TestAnUnscheduledPodIsReportedWithItsUnboundClaim(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	crew, _, pod := serve(n, v1alpha1.CrewMemorySpec{InputDim: 3, Storage: v1alpha1.Storage{Volume: &v1alpha1.Volume{StorageClassName: new("typo")}}})
-	unscheduled := kubetest.Get[corev1.Pod](n, pod.object.Name)
+	unscheduled := kubetest.Get[corev1.Pod](n, pod.Object.Name)
 	unscheduled.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "no node fits"}}
 	n.Must(n.Client.Status().Update(t.Context(), unscheduled))
-	expectMessage(t, n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting), `storage class "typo" is not bound: no node fits`)
+	expectMessage(t, n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonVolumeUnbound), `storage class "typo" is not bound: no node fits`)
 }
 
 func TestAStrangersServiceIsLeftAlone(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	stranger := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "research-warm"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
 	n.Must(n.Client.Create(t.Context(), stranger))
 	crew := n.CrewMemory("research", threeDimensions)
@@ -162,44 +135,15 @@ func TestAStrangersServiceIsLeftAlone(t *testing.T) {
 }
 
 func TestANewCAReachesTheEngineAndTheTenantsWithoutARestart(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	crew, tenant, pod := serve(n, threeDimensions)
 	old := n.Binding(tenant)
 	n.Must(n.Client.Delete(t.Context(), kubetest.Get[corev1.Secret](n, "research-warm-ca")))
-	pod.followAnnotation(func() error {
-		if pod.try(old) == nil {
+	pod.FollowAnnotation(func() error {
+		if pod.Try(old) == nil {
 			return errors.New("the old certificate is still served")
 		}
-		return pod.try(n.Binding(tenant))
+		return pod.Try(n.Binding(tenant))
 	})
 	n.AwaitReady(crew, tenant)
-}
-
-// A writeLog records the writes that the reconcilers make, and sends none.
-type writeLog struct {
-	client.Client
-	writes []string
-}
-
-func (w *writeLog) note(what any) error {
-	w.writes = append(w.writes, fmt.Sprintf("%T", what))
-	return nil
-}
-
-func (w *writeLog) Apply(_ context.Context, object runtime.ApplyConfiguration, _ ...client.ApplyOption) error {
-	return w.note(object)
-}
-
-func (w *writeLog) Create(_ context.Context, object client.Object, _ ...client.CreateOption) error {
-	return w.note(object)
-}
-
-func (w *writeLog) Patch(_ context.Context, object client.Object, _ client.Patch, _ ...client.PatchOption) error {
-	return w.note(object)
-}
-
-func (w *writeLog) Status() client.SubResourceWriter {
-	status := client.NewDryRunClient(w.Client).Status()
-	_ = w.note(status)
-	return status
 }

@@ -1,4 +1,4 @@
-package controllers
+package controllers_test
 
 import (
 	"fmt"
@@ -19,7 +19,7 @@ import (
 )
 
 func TestTheSecretDescribesTheEngineWhichGetsOnlyAHash(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	serve(n, v1alpha1.CrewMemorySpec{Embedder: &v1alpha1.Embedder{Provider: "openai", Model: "text-embedding-3-large"}})
 	awaitArg(n, "--input-dim=3072")
 	awaitArg(n, "--max-top-k=100")
@@ -42,55 +42,53 @@ func TestTheSecretDescribesTheEngineWhichGetsOnlyAHash(t *testing.T) {
 }
 
 func TestATenantIsReadyOnlyOnceEveryPodAndTheServiceTakeItsKey(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	crew, _, stalePod := serve(n, threeDimensions)
 	late := n.Tenant("late", crew.Name)
 	n.Await(late, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
 
-	freshPod := startPod(n, crew)
-	freshPod.awaitKeyOf(late)
-	if result, err := (memoryTenantReconciler{operator}).Reconcile(t.Context(), request(n.Name, late.Name)); err != nil || result.IsZero() {
-		t.Fatalf("with one pod behind: got %v, %v; want a retry", result, err)
-	}
+	freshPod := n.StartPod(crew)
+	freshPod.AwaitKeyOf(late)
+	expectMessage(t, n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys), "to load its keys")
 	n.Await(late, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
 
-	routes.Delete(resources.Address(crew))
-	stalePod.refreshMounts()
+	kubetest.Routes.Delete(resources.Address(crew))
+	stalePod.RefreshMounts()
 	expectMessage(t, n.Await(late, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineUnreachable), resources.Address(crew))
-	routes.Store(resources.Address(crew), stalePod.engine.Address)
+	kubetest.Routes.Store(resources.Address(crew), stalePod.Engine.Address)
 	n.AwaitReady(late)
-	n.Must(stalePod.try(n.Binding(late)))
+	n.Must(stalePod.Try(n.Binding(late)))
 }
 
 func TestATenantWaitsForItsCrewMemory(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	early := n.Tenant("early", "research")
 	expectMessage(t, n.Await(early, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound), "CrewMemory research does not exist")
-	pod := startPod(n, n.CrewMemory("research", threeDimensions))
-	pod.awaitKeyOf(early)
+	pod := n.StartPod(n.CrewMemory("research", threeDimensions))
+	pod.AwaitKeyOf(early)
 	n.AwaitReady(early)
 }
 
 func TestADeletedTenantsKeyDiesAndItsNamesakeGetsANewOne(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	crew, tenant, pod := serve(n, threeDimensions)
 	old := n.Binding(tenant)
 	oldKeyIsRefused := func() error {
-		if err := pod.try(old); engineclient.Status(err) != http.StatusUnauthorized {
+		if err := pod.Try(old); engineclient.Status(err) != http.StatusUnauthorized {
 			return fmt.Errorf("the old key gets %w", err)
 		}
 		return nil
 	}
 	// envtest collects no garbage, so the old Secret stays, as it would for a moment in a cluster.
 	n.Must(n.Client.Delete(t.Context(), tenant))
-	pod.followAnnotation(oldKeyIsRefused)
+	pod.FollowAnnotation(oldKeyIsRefused)
 	tenant = n.Tenant(tenant.Name, crew.Name)
-	pod.awaitKeyOf(tenant)
+	pod.AwaitKeyOf(tenant)
 	n.Must(oldKeyIsRefused())
 }
 
 func TestAKeySurvivesTheLossOfItsSecretsLabels(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	_, tenant, _ := serve(n, threeDimensions)
 	before := n.Binding(tenant).APIKey
 	n.Must(n.Patch(kubetest.Get[corev1.Secret](n, "acme-memory"), `{"metadata": {"labels": null}}`))
@@ -106,7 +104,7 @@ func TestAKeySurvivesTheLossOfItsSecretsLabels(t *testing.T) {
 }
 
 func TestATenantCannotTakeOverAnotherSecret(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
+	n := newNamespace(t)
 	crew, acme, _ := serve(n, threeDimensions)
 	n.Must(n.Client.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "database"}}))
 	for _, name := range []string{"database", "acme-memory", "research-warm-ca"} {

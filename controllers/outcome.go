@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -20,11 +22,14 @@ import (
 const (
 	soonestRetry = 250 * time.Millisecond
 	latestRetry  = 30 * time.Second
+
+	maxMessageBytes = 2048
 )
 
 // A pass ends in success or in one of three classes of error: waiting, stalled, and any other,
 // which is a failure that is logged and retried with backoff. notReadyError is the first two.
 type notReadyError struct {
+	// condition is empty for hibernation, which is neither: it lasts until the spec changes.
 	condition, reason, message string
 }
 
@@ -40,6 +45,53 @@ func stalled(reason, format string, args ...any) error {
 	return &notReadyError{v1alpha1.ConditionStalled, reason, fmt.Sprintf(format, args...)}
 }
 
+func hibernated(crew *v1alpha1.CrewMemory) error {
+	return &notReadyError{"", v1alpha1.ReasonHibernated, fmt.Sprintf("CrewMemory %s is hibernated; set its replicas to 1 to wake it", crew.Name)}
+}
+
+// causeOf returns how an error is shown in the conditions, and whether it is a failure.
+func causeOf(err error) (cause *notReadyError, isFailure bool) {
+	if cause, expected := errors.AsType[*notReadyError](err); expected || err == nil {
+		return cause, false
+	} else if apierrors.IsInvalid(err) {
+		return &notReadyError{v1alpha1.ConditionStalled, v1alpha1.ReasonSpecRefused, "correct the spec, as the API server refuses what it leads to: " + err.Error()}, false
+	}
+	return &notReadyError{v1alpha1.ConditionReconciling, v1alpha1.ReasonReconcileFailed, err.Error()}, true
+}
+
+// failureIn returns err if it is a failure, and otherwise nil.
+func failureIn(err error) error {
+	if _, isFailure := causeOf(err); isFailure {
+		return err
+	}
+	return nil
+}
+
+// gravest picks, from the errors of independent steps, the first failure, or else the first stall, or else the first.
+func gravest(errs ...error) error {
+	gravity := func(err error) int {
+		switch cause, isFailure := causeOf(err); {
+		case isFailure:
+			return 3
+		case cause == nil:
+			return 0
+		case cause.condition == v1alpha1.ConditionStalled:
+			return 2
+		}
+		return 1
+	}
+	return slices.MaxFunc(errs, func(a, b error) int { return gravity(a) - gravity(b) })
+}
+
+func runSteps(ctx context.Context, steps ...func(context.Context) error) error {
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // An outcome is the end of one pass over a resource.
 type outcome struct {
 	before, after client.Object
@@ -48,40 +100,88 @@ type outcome struct {
 	// The reason and message of Ready, if err is nil.
 	reason, message string
 	err             error
+	// soonestRetry bounds how often a wait or a stall is looked at again.
+	soonestRetry time.Duration
+	// nextPass, unless it is zero, is when there will be work to do even if nothing changes.
+	nextPass time.Time
+}
+
+// backOff returns a delay that grows with the time for which something has been waited for.
+func backOff(since time.Time, soonest time.Duration) time.Duration {
+	return min(max(time.Since(since)/4, soonest), latestRetry)
 }
 
 // report is the only writer of status, and the only place that decides on a retry.
 func (c cluster) report(ctx context.Context, o outcome) (ctrl.Result, error) {
-	if apierrors.IsConflict(o.err) || apierrors.IsAlreadyExists(o.err) {
+	if errors.Is(o.err, errNamespaceEnding) || apierrors.HasStatusCause(o.err, corev1.NamespaceTerminatingCause) {
+		return ctrl.Result{}, nil
+	} else if apierrors.IsConflict(o.err) || apierrors.IsAlreadyExists(o.err) {
 		return ctrl.Result{RequeueAfter: soonestRetry}, nil // the cache was behind, which is no news
 	}
-	var failure error
-	cause, expected := errors.AsType[*notReadyError](o.err)
-	if o.err != nil && !expected {
-		failure = o.err
-		cause = &notReadyError{v1alpha1.ConditionReconciling, v1alpha1.ReasonReconcileFailed, o.err.Error()}
+	cause, _ := causeOf(o.err)
+	if err := errors.Join(failureIn(o.err), c.writeStatus(ctx, o, cause)); err != nil {
+		return ctrl.Result{}, err
 	}
+	var delays []time.Duration
+	if !o.nextPass.IsZero() {
+		delays = append(delays, max(time.Until(o.nextPass), soonestRetry))
+	}
+	if cause != nil && cause.condition != "" {
+		delays = append(delays, backOff(meta.FindStatusCondition(o.status.Conditions, cause.condition).LastTransitionTime.Time, o.soonestRetry))
+	}
+	if len(delays) == 0 {
+		return ctrl.Result{}, nil
+	}
+	return ctrl.Result{RequeueAfter: slices.Min(delays)}, nil
+}
+
+func (c cluster) writeStatus(ctx context.Context, o outcome, cause *notReadyError) error {
+	oldReason := readyReason(o.status)
 	o.setConditions(cause)
-	if !equality.Semantic.DeepEqual(o.before, o.after) {
-		err := c.Status().Patch(ctx, o.after, client.MergeFromWithOptions(o.before, client.MergeFromWithOptimisticLock{}))
-		// After a conflict, the newer version brings a pass of its own.
-		if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
-			failure = errors.Join(failure, fmt.Errorf("write the status: %w", err))
-		}
+	if equality.Semantic.DeepEqual(o.before, o.after) {
+		return nil
 	}
-	if failure != nil || cause == nil {
-		return ctrl.Result{}, failure
+	// The reply would overwrite the conditions, which the caller has yet to read.
+	written := o.after.DeepCopyObject().(client.Object)
+	switch err := c.Status().Patch(ctx, written, client.MergeFromWithOptions(o.before, client.MergeFromWithOptimisticLock{})); {
+	case apierrors.IsNotFound(err) || apierrors.IsConflict(err):
+		return nil // a newer version brings a pass of its own
+	case err != nil:
+		return fmt.Errorf("write the status: %w", err)
 	}
-	// The longer one cause has lasted, the less often it is checked.
-	lasted := time.Since(meta.FindStatusCondition(o.status.Conditions, cause.condition).LastTransitionTime.Time)
-	return ctrl.Result{RequeueAfter: min(max(lasted/4, soonestRetry), latestRetry)}, nil
+	ready := meta.FindStatusCondition(o.status.Conditions, v1alpha1.ConditionReady)
+	if severity := o.severity(oldReason, ready.Reason); severity != "" {
+		c.announce(ctx, written, nil, event{severity, ready.Reason}, "%s", ready.Message)
+	}
+	return nil
+}
+
+func readyReason(status *v1alpha1.Status) string {
+	if ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady); ready != nil {
+		return ready.Reason
+	}
+	return ""
+}
+
+// severity is that of the Event for a change of reason, or "" if it deserves none. Tenants
+// announce only their stalls, or each change of an engine would bring a thousand Events.
+func (o outcome) severity(from, to string) string {
+	_, isCrew := o.after.(*v1alpha1.CrewMemory)
+	switch {
+	case from == to:
+	case meta.IsStatusConditionTrue(o.status.Conditions, v1alpha1.ConditionStalled), to == v1alpha1.ReasonPodBlocked, to == v1alpha1.ReasonVolumeUnbound:
+		return corev1.EventTypeWarning
+	case isCrew && (to == v1alpha1.ReasonHibernated || (to == v1alpha1.ReasonServing && from != v1alpha1.ReasonLoadingKeys)):
+		return corev1.EventTypeNormal
+	}
+	return ""
 }
 
 func (o outcome) setConditions(cause *notReadyError) {
 	o.status.ObservedGeneration = o.after.GetGeneration()
 	set := func(conditionType string, status metav1.ConditionStatus, reason, message string) {
 		meta.SetStatusCondition(&o.status.Conditions, metav1.Condition{
-			Type: conditionType, Status: status, Reason: reason, Message: message, ObservedGeneration: o.status.ObservedGeneration,
+			Type: conditionType, Status: status, Reason: reason, Message: clip(message, maxMessageBytes), ObservedGeneration: o.status.ObservedGeneration,
 		})
 	}
 	for _, conditionType := range []string{v1alpha1.ConditionReconciling, v1alpha1.ConditionStalled} {
@@ -95,5 +195,7 @@ func (o outcome) setConditions(cause *notReadyError) {
 		return
 	}
 	set(v1alpha1.ConditionReady, metav1.ConditionFalse, cause.reason, cause.message)
-	set(cause.condition, metav1.ConditionTrue, cause.reason, cause.message)
+	if cause.condition != "" {
+		set(cause.condition, metav1.ConditionTrue, cause.reason, cause.message)
+	}
 }

@@ -1,15 +1,19 @@
 // Package controllers reconciles CrewMemory and MemoryTenant resources.
 //
-// A key travels like this: the MemoryTenant reconciler puts it in the tenant's Secret, the
-// CrewMemory reconciler puts its hash in the keys file and has the pods load that, and the
-// MemoryTenant reconciler reports Ready once the key works.
+// A key travels like this: the MemoryTenant reconciler puts it in the tenant's Secret; the CrewMemory
+// reconciler puts its hash in the keys file, has the pods load that, and posts on the board that they
+// have; and the MemoryTenant reconciler reports Ready. Only the CrewMemory reconciler calls engines.
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
+	"sync"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
@@ -22,27 +26,37 @@ import (
 	"crewmemory.dev/warm-operator/controllers/resources"
 )
 
-// The API server asks for "delete" on an object whose owner reference is replaced, as when a
-// CrewMemory is made again. The operator deletes nothing, and may not delete a claim.
+// Resources are patched only for their finalizer, and pods for an annotation. The API server asks for
+// "delete" on an object whose owner reference is replaced. Namespaces are read to see if they are ending.
 //
-// +kubebuilder:rbac:groups=crewmemory.dev,resources=crewmemories;memorytenants,verbs=get;list;watch
+// +kubebuilder:rbac:groups=crewmemory.dev,resources=crewmemories;memorytenants,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=crewmemory.dev,resources=crewmemories/status;memorytenants/status,verbs=patch
 // +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;list;watch;create;patch
+// +kubebuilder:rbac:groups="",resources=secrets;services;persistentvolumeclaims,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=networking.k8s.io,resources=networkpolicies,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=monitoring.coreos.com,resources=servicemonitors,verbs=get;create;patch;delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch;patch
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=get
+// +kubebuilder:rbac:groups="",resources=events,verbs=list
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
-const (
-	// crewMemoryIndex finds the tenants of a CrewMemory.
-	crewMemoryIndex = "spec.crewMemoryRef.name"
-	// workers keeps one unreachable engine from holding up the others.
-	workers = 8
-)
+// workers keeps one unreachable engine from holding up the others.
+const workers = 8
 
 // Options configure the reconcilers.
 type Options struct {
+	// Namespace is the operator's own, which engines' NetworkPolicies admit it from.
+	Namespace string
+	// WatchNamespaces is empty for all.
+	WatchNamespaces []string
 	// EngineImage is the image of an engine whose CrewMemory names none.
 	EngineImage string
+	// AutoUpgrade moves those engines to EngineImage, one at a time.
+	AutoUpgrade bool
+	// OpenShift leaves the user and groups of engines to the platform.
+	OpenShift bool
+	// UsageInterval is how often an engine is asked what its tenants hold. It defaults to a minute.
+	UsageInterval time.Duration
 	// Dial connects to engines' pods and Services.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
@@ -59,27 +73,45 @@ func NewManager(ctx context.Context, config *rest.Config, managerOptions ctrl.Op
 	if managerOptions.Scheme, err = NewScheme(); err != nil {
 		return nil, err
 	}
+	options.UsageInterval = cmp.Or(options.UsageInterval, time.Minute)
 	// Caching only our own objects keeps the cluster's other Secrets out of memory.
-	managerOptions.Cache = cache.Options{
-		DefaultLabelSelector: labels.Set{resources.LabelManagedBy: resources.Manager}.AsSelector(),
-		ByObject: map[client.Object]cache.ByObject{
-			&v1alpha1.CrewMemory{}:   {Label: labels.Everything()},
-			&v1alpha1.MemoryTenant{}: {Label: labels.Everything()},
-		},
+	managerOptions.Cache = options.cacheOf(labels.Set{resources.LabelManagedBy: resources.Manager})
+	managerOptions.Cache.ByObject = map[client.Object]cache.ByObject{
+		&v1alpha1.CrewMemory{}:   {Label: labels.Everything(), Transform: cache.TransformStripManagedFields()},
+		&v1alpha1.MemoryTenant{}: {Label: labels.Everything(), Transform: cache.TransformStripManagedFields()},
+		&corev1.Pod{}:            {Transform: cache.TransformStripManagedFields()},
 	}
 	managerOptions.Controller.MaxConcurrentReconciles = workers
 	manager, err := ctrl.NewManager(config, managerOptions)
 	if err != nil {
 		return nil, err
 	}
-	shared := newCluster(manager, options)
+	// One cache cannot select by either of two labels.
+	usableOptions := options.cacheOf(labels.Set{v1alpha1.LabelUsable: "true"})
+	usableOptions.Scheme, usableOptions.Mapper, usableOptions.HTTPClient = manager.GetScheme(), manager.GetRESTMapper(), manager.GetHTTPClient()
+	usable, err := cache.New(config, usableOptions)
+	if err != nil {
+		return nil, err
+	}
+	shared := cluster{
+		Client: manager.GetClient(), uncached: manager.GetAPIReader(), usable: usable,
+		recorder: manager.GetEventRecorder(resources.Manager), board: &board{reports: map[client.ObjectKey]*crewReport{}}, options: options,
+	}
 	return manager, errors.Join(
-		manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.MemoryTenant{}, crewMemoryIndex, crewMemoryName),
-		crewMemoryReconciler{shared}.register(manager),
-		memoryTenantReconciler{shared}.register(manager),
+		manager.Add(usable),
+		addIndexes(ctx, manager.GetFieldIndexer()),
+		crewMemoryReconciler{shared, &sync.Mutex{}}.register(manager, usable),
+		memoryTenantReconciler{shared}.register(manager, usable),
 	)
 }
 
-func crewMemoryName(tenant client.Object) []string {
-	return []string{tenant.(*v1alpha1.MemoryTenant).Spec.CrewMemoryRef.Name}
+func (o Options) cacheOf(required labels.Set) cache.Options {
+	options := cache.Options{DefaultLabelSelector: required.AsSelector()}
+	if len(o.WatchNamespaces) > 0 {
+		options.DefaultNamespaces = map[string]cache.Config{}
+	}
+	for _, namespace := range o.WatchNamespaces {
+		options.DefaultNamespaces[namespace] = cache.Config{}
+	}
+	return options
 }

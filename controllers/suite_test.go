@@ -1,36 +1,43 @@
-package controllers
+package controllers_test
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/go-logr/logr"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/yaml"
 
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers"
 	"crewmemory.dev/warm-operator/test/enginetest"
+	"crewmemory.dev/warm-operator/test/kubetest"
 )
 
 var (
 	// admin reads past any cache.
 	admin client.Client
-	// operator is how the running reconcilers see the cluster.
-	operator cluster
-	// routes stands in for the cluster's network. It maps a pod's or Service's address to an engine's.
-	routes sync.Map
+	// asOperator has only the permissions of the operator's role.
+	asOperator *rest.Config
 )
 
 func TestMain(m *testing.M) {
 	os.Exit(enginetest.Main(func() int {
-		code, err := runWithOperator(m)
+		code, err := runWithAPIServer(m)
 		if err != nil {
 			fmt.Fprintln(os.Stderr, strings.TrimSpace(err.Error()), "\n(make test provides kube-apiserver and etcd)")
 			return 1
@@ -39,41 +46,116 @@ func TestMain(m *testing.M) {
 	}))
 }
 
-func runWithOperator(m *testing.M) (code int, err error) {
+func runWithAPIServer(m *testing.M) (code int, err error) {
 	ctrl.SetLogger(logr.Discard())
 	environment := &envtest.Environment{
 		CRDDirectoryPaths: []string{"../config/crd/bases"}, ErrorIfCRDPathMissing: true, UseExistingCluster: new(false),
 	}
-	// Without this the API server needs a default route.
-	environment.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "127.0.0.1")
-	config, err := environment.Start()
+	environment.ControlPlane.GetAPIServer().Configure().
+		// Without this the API server needs a default route.
+		Set("advertise-address", "127.0.0.1").
+		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement")
+	adminConfig, err := environment.Start()
 	if err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, environment.Stop()) }()
-
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	options := Options{EngineImage: "warm-server:test", Dial: dial}
-	manager, err := NewManager(ctx, config, ctrl.Options{Metrics: metrics.Options{BindAddress: "0"}}, options)
+	scheme, err := controllers.NewScheme()
 	if err != nil {
 		return 0, err
 	}
-	if admin, err = client.New(config, client.Options{Scheme: manager.GetScheme()}); err != nil {
+	if admin, err = client.New(adminConfig, client.Options{Scheme: scheme}); err != nil {
 		return 0, err
 	}
-	operator = newCluster(manager, options)
-	stopped := make(chan error, 1)
-	go func() { stopped <- manager.Start(ctx) }()
-	code = m.Run()
-	cancel()
-	return code, <-stopped
+	user, err := environment.AddUser(envtest.User{Name: "operator"}, adminConfig)
+	if err != nil {
+		return 0, err
+	}
+	asOperator = user.Config()
+	if err := grantRole("operator"); err != nil {
+		return 0, err
+	}
+	return m.Run(), nil
 }
 
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	target, found := routes.Load(address)
-	if !found {
-		return nil, errors.New("no route")
+func grantRole(user string) error {
+	var role rbacv1.ClusterRole
+	content, err := os.ReadFile("../config/rbac/role.yaml")
+	return errors.Join(err, yaml.Unmarshal(content, &role), admin.Create(context.Background(), &role),
+		admin.Create(context.Background(), &rbacv1.ClusterRoleBinding{
+			ObjectMeta: metav1.ObjectMeta{Name: user},
+			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name},
+			Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user}},
+		}))
+}
+
+// An operator serves one test's namespace, and notes each write that it attempts.
+type operator struct {
+	stop func()
+
+	mu     sync.Mutex
+	writes []string
+}
+
+func startOperator(n kubetest.Namespace, changes ...func(*controllers.Options)) *operator {
+	options := controllers.Options{Namespace: "warm-system", WatchNamespaces: []string{n.Name}, EngineImage: "warm-server:0.2.0", Dial: kubetest.Dial}
+	for _, change := range changes {
+		change(&options)
 	}
-	return new(net.Dialer).DialContext(ctx, network, target.(string))
+	o, access := &operator{}, rest.CopyConfig(asOperator)
+	access.Wrap(func(next http.RoundTripper) http.RoundTripper { return writeLog{o, next} })
+	ctx, cancel := context.WithCancel(n.T.Context())
+	manager, err := controllers.NewManager(ctx, access, ctrl.Options{
+		Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
+	}, options)
+	n.Must(err)
+	stopped := make(chan error, 1)
+	go func() { stopped <- manager.Start(ctx) }()
+	o.stop = sync.OnceFunc(func() {
+		cancel()
+		if err := <-stopped; err != nil {
+			n.T.Error(err)
+		}
+	})
+	n.T.Cleanup(o.stop)
+	return o
+}
+
+// takeWrites returns the writes since it was last called, as method and path.
+func (o *operator) takeWrites() []string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	writes := slices.Clone(o.writes)
+	o.writes = nil
+	return writes
+}
+
+type writeLog struct {
+	*operator
+	next http.RoundTripper
+}
+
+func (w writeLog) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Method != http.MethodGet {
+		w.mu.Lock()
+		w.writes = append(w.writes, request.Method+" "+request.URL.Path)
+		w.mu.Unlock()
+	}
+	return w.next.RoundTrip(request)
+}
+
+// newNamespace makes a namespace with an operator of its own.
+func newNamespace(t *testing.T, changes ...func(*controllers.Options)) kubetest.Namespace {
+	n := kubetest.NewNamespace(t, admin)
+	startOperator(n, changes...)
+	return n
+}
+
+// serve makes a CrewMemory with one tenant, and runs its engine until both are Ready.
+func serve(n kubetest.Namespace, spec v1alpha1.CrewMemorySpec) (*v1alpha1.CrewMemory, *v1alpha1.MemoryTenant, *kubetest.Pod) {
+	crew, tenant := n.CrewMemory("research", spec), n.Tenant("acme", "research")
+	pod := n.StartPod(crew)
+	pod.AwaitKeyOf(tenant)
+	n.AwaitReady(crew, tenant)
+	return crew, tenant, pod
 }

@@ -1,7 +1,6 @@
 package v1alpha1
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -37,16 +36,49 @@ type CrewMemorySpec struct {
 	// +optional
 	Storage Storage `json:"storage,omitzero"`
 
-	// Image is the warm-server image. Without it the engine starts on the operator's default,
-	// and keeps the image that it last served with. Changing it restarts the pod.
+	// Replicas is 1, or 0 to hibernate: the pod stops, and the records and keys stay.
+	// It is what kubectl scale sets.
+	// +kubebuilder:default=1
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:XValidation:rule="self <= 1",message="a volume serves one pod: replicas must be 1, or 0 to hibernate"
+	// +optional
+	Replicas *int32 `json:"replicas,omitempty"`
+
+	// DeletionPolicy says what deleting the CrewMemory does to its volume claim and its CA.
+	// Retain leaves them for a CrewMemory of the same name. Delete removes them.
+	// +kubebuilder:default=Retain
+	// +optional
+	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
+
+	// TLS says where the engine's certificate comes from. By default the CrewMemory's own CA
+	// issues it, and it is renewed with no restart.
+	// +optional
+	TLS TLS `json:"tls,omitzero"`
+
+	// NetworkPolicy, if set, admits to the engine only the peers that it names, and the operator.
+	// +optional
+	NetworkPolicy *NetworkPolicy `json:"networkPolicy,omitempty"`
+
+	// Monitoring, if set, makes a ServiceMonitor, with a key that reads only metrics.
+	// It needs the Prometheus Operator's CRDs.
+	// +optional
+	Monitoring *Monitoring `json:"monitoring,omitempty"`
+
+	// Image is the warm-server image. Without it the engine starts on the operator's default, and
+	// keeps that image unless the operator upgrades engines automatically. Changing it restarts the pod.
 	// +kubebuilder:validation:MaxLength=1024
 	// +optional
 	Image string `json:"image,omitempty"`
 
 	// Resources are the engine's requests and limits. By default it requests 100m of CPU and
-	// 128Mi of memory, with no limits. Changing them restarts the pod.
+	// 128Mi of memory, with no limits. It plans to fit in its memory limit, and refuses writes
+	// that would not. Changing them restarts the pod.
 	// +optional
 	Resources *Resources `json:"resources,omitempty"`
+
+	// Pod holds the pod's metadata, scheduling and security settings. Changing it restarts the pod.
+	// +optional
+	Pod Pod `json:"pod,omitzero"`
 }
 
 // Embedder names an embedding model as CrewAI does.
@@ -60,42 +92,6 @@ type Embedder struct {
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9@/][A-Za-z0-9@/:._+-]*$`
 	// +kubebuilder:validation:MaxLength=253
 	Model string `json:"model"`
-}
-
-// Storage says where a CrewMemory's records are kept.
-type Storage struct {
-	// Volume keeps them in SQLite files on a PersistentVolumeClaim, which outlives the CrewMemory.
-	// +kubebuilder:default={}
-	// +optional
-	Volume *Volume `json:"volume,omitempty"`
-}
-
-// Volume describes a PersistentVolumeClaim.
-//
-// +kubebuilder:validation:XValidation:rule="has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)",message="storageClassName is immutable"
-type Volume struct {
-	// Size is the storage to request. It can be raised if the storage class allows that.
-	// A claim never shrinks, so lowering it has no effect.
-	// +kubebuilder:default="5Gi"
-	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1Mi'))",message="size must be at least 1Mi; give a unit, as in 5Gi"
-	// +optional
-	Size *resource.Quantity `json:"size,omitempty"`
-
-	// StorageClassName defaults to the cluster's default class. Immutable.
-	// +kubebuilder:validation:MaxLength=253
-	// +optional
-	StorageClassName *string `json:"storageClassName,omitempty"`
-}
-
-// Resources are a container's compute resources.
-type Resources struct {
-	// Requests are what the scheduler reserves.
-	// +optional
-	Requests corev1.ResourceList `json:"requests,omitempty"`
-
-	// Limits are the most that the container may use.
-	// +optional
-	Limits corev1.ResourceList `json:"limits,omitempty"`
 }
 
 // CrewMemoryStatus is the observed state of a CrewMemory.
@@ -113,15 +109,42 @@ type CrewMemoryStatus struct {
 	// Image is the image with which the engine last served.
 	// +optional
 	Image string `json:"image,omitempty"`
+
+	// AvailableImage is the operator's default image, when that is an upgrade for this engine.
+	// +optional
+	AvailableImage string `json:"availableImage,omitempty"`
+
+	// Replicas counts the engine's pods.
+	// +kubebuilder:default=0
+	// +optional
+	Replicas int32 `json:"replicas"`
+
+	// Selector selects the engine's pods.
+	// +optional
+	Selector string `json:"selector,omitempty"`
+
+	// VolumeSize is the size that the claim requests.
+	// +optional
+	VolumeSize *resource.Quantity `json:"volumeSize,omitempty"`
+
+	// CertificateExpiresAt is the end of the serving certificate.
+	// +optional
+	CertificateExpiresAt *metav1.Time `json:"certificateExpiresAt,omitempty"`
+
+	// PendingErasures counts the deleted tenants whose records the engine has yet to erase.
+	// +optional
+	PendingErasures int32 `json:"pendingErasures,omitempty"`
 }
 
 // CrewMemory is a memory service for crews: one warm-server, with its volume and certificate.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
+// +kubebuilder:subresource:scale:specpath=.spec.replicas,statuspath=.status.replicas,selectorpath=.status.selector
 // +kubebuilder:resource:categories=warm
 // +kubebuilder:metadata:annotations={"helm.sh/resource-policy=keep","kustomize.toolkit.fluxcd.io/prune=disabled","argocd.argoproj.io/sync-options=Prune=false,Delete=false"}
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z][a-z0-9-]{0,57}$')",message="the name must begin with a letter and have at most 58 characters and no dots, because the Service is named after it"
+// +kubebuilder:validation:XValidation:rule="!quantity(string(self.spec.storage.volume.size)).isLessThan(quantity(string(oldSelf.spec.storage.volume.size))) || has(oldSelf.status) && has(oldSelf.status.volumeSize) && !quantity(string(self.spec.storage.volume.size)).isLessThan(quantity(string(oldSelf.status.volumeSize)))",message="a volume cannot shrink: storage.volume.size may go back only as far as status.volumeSize"
 // +kubebuilder:printcolumn:name="Dim",type=integer,JSONPath=`.status.inputDim`
 // +kubebuilder:printcolumn:name="Max-Top-K",type=integer,JSONPath=`.spec.maxTopK`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
@@ -129,6 +152,7 @@ type CrewMemoryStatus struct {
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="URL",type=string,JSONPath=`.status.url`,priority=1
 // +kubebuilder:printcolumn:name="Image",type=string,JSONPath=`.status.image`,priority=1
+// +kubebuilder:printcolumn:name="Available-Image",type=string,JSONPath=`.status.availableImage`,priority=1
 type CrewMemory struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -138,6 +162,9 @@ type CrewMemory struct {
 	// +optional
 	Status CrewMemoryStatus `json:"status,omitzero"`
 }
+
+// IsHibernated reports whether the CrewMemory is meant to have no pod.
+func (c *CrewMemory) IsHibernated() bool { return c.Spec.Replicas != nil && *c.Spec.Replicas == 0 }
 
 // CrewMemoryList is a list of CrewMemory resources.
 //

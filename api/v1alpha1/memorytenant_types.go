@@ -2,7 +2,9 @@ package v1alpha1
 
 import (
 	"cmp"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -19,6 +21,74 @@ type MemoryTenantSpec struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	SecretName string `json:"secretName,omitempty"`
+
+	// ReadOnlySecretName, if set, is a second Secret to make, whose key cannot write.
+	// Changing or removing it deletes the old Secret and revokes its key.
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	ReadOnlySecretName string `json:"readOnlySecretName,omitempty"`
+
+	// Key says where the tenant's key comes from, and rotates it. No change of it restarts a pod.
+	// +optional
+	Key Key `json:"key,omitzero"`
+
+	// Quota bounds the tenant. The engine enforces it, and takes a change with no restart.
+	// +optional
+	Quota Quota `json:"quota,omitzero"`
+
+	// DeletionPolicy says what deleting the MemoryTenant does to its records. Retain leaves them
+	// for a tenant of the same name. Delete erases them. The keys stop working either way.
+	// +kubebuilder:default=Retain
+	// +optional
+	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
+}
+
+// Key describes a tenant's API keys.
+type Key struct {
+	// Generation replaces the keys that the operator made, whenever it is raised. Lowering it changes no key.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	Generation int64 `json:"generation,omitempty"`
+
+	// Overlap is how long a replaced key keeps working, such as 90m. It defaults to 24h, and 0s revokes
+	// at once. Lowering it also cuts short the overlaps under way; raising it extends none.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,7}([.][0-9]+)?(h|m|s))+$') && duration(self) <= duration('8760h')",message="overlap must be from 0s to 8760h, in h, m and s, such as 48h or 1h30m"
+	// +optional
+	Overlap *metav1.Duration `json:"overlap,omitempty"`
+
+	// SecretRef names a key of your own: 24 to 512 characters of visible ASCII. A new value in
+	// that Secret is a rotation.
+	// +optional
+	SecretRef *SecretKeyRef `json:"secretRef,omitempty"`
+}
+
+// OverlapOrDefault is how long a replaced key keeps working.
+func (k Key) OverlapOrDefault() time.Duration {
+	if k.Overlap == nil {
+		return 24 * time.Hour
+	}
+	return k.Overlap.Duration
+}
+
+// Quota bounds a tenant. A field that is left out sets no bound.
+type Quota struct {
+	// Records is the most documents and notes that the tenant may hold.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	Records int64 `json:"records,omitempty"`
+
+	// Bytes is the most that their ids, text, metadata and vectors may take, such as 1Gi.
+	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1')) && !quantity(string(self)).isGreaterThan(quantity('1Pi'))",message="bytes must be from 1 to 1Pi, such as 500Mi"
+	// +optional
+	Bytes *resource.Quantity `json:"bytes,omitempty"`
+
+	// RequestsPerSecond is the most requests a second, with bursts of one second's worth.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	RequestsPerSecond int32 `json:"requestsPerSecond,omitempty"`
 }
 
 // CrewMemoryRef names a CrewMemory.
@@ -36,21 +106,42 @@ type MemoryTenantStatus struct {
 	// SecretName is the tenant's Secret, once it has been made.
 	// +optional
 	SecretName string `json:"secretName,omitempty"`
+
+	// KeyGeneration is the key.generation that the keys in the Secrets answer.
+	// +optional
+	KeyGeneration int64 `json:"keyGeneration,omitempty"`
+
+	// OldKeysExpireAt is when the last replaced key stops working. It is absent if none works.
+	// +optional
+	OldKeysExpireAt *metav1.Time `json:"oldKeysExpireAt,omitempty"`
+
+	// Records counts the tenant's documents and notes. It is refreshed at most once a minute.
+	// +kubebuilder:default=0
+	// +optional
+	Records int64 `json:"records"`
+
+	// Bytes is their size, as the quota counts it. It is refreshed with records.
+	// +kubebuilder:default=0
+	// +optional
+	Bytes int64 `json:"bytes"`
 }
 
 // MemoryTenant is an isolated store in a CrewMemory, with its own API key. Its name is the
-// tenant's id. Deleting it revokes the key and keeps the records.
+// tenant's id. A CrewMemory holds up to 1,000.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:categories=warm
 // +kubebuilder:metadata:annotations={"helm.sh/resource-policy=keep","kustomize.toolkit.fluxcd.io/prune=disabled","argocd.argoproj.io/sync-options=Prune=false,Delete=false"}
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9-]{1,63}$')",message="the name must have at most 63 characters and no dots, because it is the tenant's id"
+// +kubebuilder:validation:XValidation:rule="!has(self.spec.readOnlySecretName) || self.spec.readOnlySecretName != (has(self.spec.secretName) ? self.spec.secretName : self.metadata.name + '-memory')",message="readOnlySecretName must differ from the name of the tenant's other Secret"
 // +kubebuilder:printcolumn:name="CrewMemory",type=string,JSONPath=`.spec.crewMemoryRef.name`
 // +kubebuilder:printcolumn:name="Secret",type=string,JSONPath=`.status.secretName`
+// +kubebuilder:printcolumn:name="Records",type=integer,JSONPath=`.status.records`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Bytes",type=integer,JSONPath=`.status.bytes`,priority=1
 type MemoryTenant struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`

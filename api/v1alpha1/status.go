@@ -12,19 +12,46 @@ const (
 	ConditionStalled = "Stalled"
 )
 
-// The reasons of conditions.
+// The reasons of Ready when it is true.
 const (
-	ReasonServing            = "Serving"
-	ReasonKeyAccepted        = "KeyAccepted"
+	ReasonServing     = "Serving"
+	ReasonKeyAccepted = "KeyAccepted"
+)
+
+// ReasonHibernated is the one reason for which Ready is false with neither Reconciling nor Stalled.
+const ReasonHibernated = "Hibernated"
+
+// The reasons of Reconciling.
+const (
 	ReasonCrewMemoryNotFound = "CrewMemoryNotFound"
 	ReasonEngineStarting     = "EngineStarting"
+	ReasonEngineStopping     = "EngineStopping"
 	ReasonEngineUnreachable  = "EngineUnreachable"
+	ReasonPodBlocked         = "PodBlocked"
+	ReasonVolumeUnbound      = "VolumeUnbound"
+	ReasonVolumeGrowing      = "VolumeGrowing"
 	ReasonLoadingKeys        = "LoadingKeys"
-	ReasonNameTaken          = "NameTaken"
-	ReasonVolumeMismatch     = "VolumeMismatch"
-	ReasonVolumeDeleted      = "VolumeDeleted"
-	ReasonVolumeNotGrown     = "VolumeNotGrown"
+	ReasonTooManyOldKeys     = "TooManyOldKeys"
+	ReasonErasing            = "Erasing"
 	ReasonReconcileFailed    = "ReconcileFailed"
+)
+
+// The reasons of Stalled.
+const (
+	ReasonNameTaken             = "NameTaken"
+	ReasonSpecRefused           = "SpecRefused"
+	ReasonSecretNotUsable       = "SecretNotUsable"
+	ReasonKeyInvalid            = "KeyInvalid"
+	ReasonCertificateInvalid    = "CertificateInvalid"
+	ReasonImagePullFailed       = "ImagePullFailed"
+	ReasonEngineCrashing        = "EngineCrashing"
+	ReasonEngineOutdated        = "EngineOutdated"
+	ReasonStoreRefused          = "StoreRefused"
+	ReasonTooManyTenants        = "TooManyTenants"
+	ReasonMonitoringUnavailable = "MonitoringUnavailable"
+	ReasonVolumeMismatch        = "VolumeMismatch"
+	ReasonVolumeDeleted         = "VolumeDeleted"
+	ReasonVolumeNotGrown        = "VolumeNotGrown"
 )
 
 // Status is what both kinds report.

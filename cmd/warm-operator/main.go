@@ -6,7 +6,9 @@ import (
 	"flag"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
+	"strings"
 
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
@@ -28,12 +30,19 @@ func main() {
 }
 
 func run() error {
-	engineImage := flag.String("engine-image", "", "warm-server image of a new CrewMemory that names none (required)")
+	options := controllers.Options{Dial: new(net.Dialer).DialContext}
+	flag.StringVar(&options.EngineImage, "engine-image", "", "warm-server image of a CrewMemory that names none (required)")
+	flag.StringVar(&options.Namespace, "namespace", "", "the operator's own namespace (required)")
+	flag.BoolVar(&options.AutoUpgrade, "engine-auto-upgrade", false, "move engines to --engine-image, one at a time, unless their CrewMemory names an image")
+	flag.BoolVar(&options.OpenShift, "openshift", false, "leave the user and groups of engines to the platform")
+	watched := flag.String("watch-namespaces", "", "namespaces to serve, separated by commas (default: all)")
+	metricsAddress := flag.String("metrics-bind-address", ":8080", "address of /metrics; 0 serves none")
 	probeAddress := flag.String("health-probe-bind-address", ":8081", "address of /healthz and /readyz")
 	flag.Parse()
-	if *engineImage == "" {
-		return errors.New("--engine-image is required")
+	if options.EngineImage == "" || options.Namespace == "" {
+		return errors.New("--engine-image and --namespace are required")
 	}
+	options.WatchNamespaces = strings.Fields(strings.ReplaceAll(*watched, ",", " "))
 	config, err := ctrl.GetConfig()
 	if err != nil {
 		return err
@@ -41,16 +50,24 @@ func run() error {
 	ctx := ctrl.SetupSignalHandler()
 	manager, err := controllers.NewManager(ctx, config, ctrl.Options{
 		HealthProbeBindAddress: *probeAddress,
-		Metrics:                metrics.Options{BindAddress: "0"},
+		Metrics:                metrics.Options{BindAddress: *metricsAddress},
 		// During an upgrade two operators run, and each would make its own key for a new tenant.
 		LeaderElection:                true,
 		LeaderElectionID:              "warm-operator.crewmemory.dev",
+		LeaderElectionNamespace:       options.Namespace,
 		LeaderElectionReleaseOnCancel: true,
-	}, controllers.Options{EngineImage: *engineImage, Dial: new(net.Dialer).DialContext})
+	}, options)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(manager.AddHealthzCheck("ping", healthz.Ping), manager.AddReadyzCheck("ping", healthz.Ping)); err != nil {
+	// An operator that lacks its permissions is never ready, so a rollout of it stops.
+	hasSynced := func(probe *http.Request) error {
+		if !manager.GetCache().WaitForCacheSync(probe.Context()) {
+			return errors.New("the resources have not been listed")
+		}
+		return nil
+	}
+	if err := errors.Join(manager.AddHealthzCheck("ping", healthz.Ping), manager.AddReadyzCheck("cache", hasSynced), controllers.AddMetrics(manager)); err != nil {
 		return err
 	}
 	return manager.Start(ctx)

@@ -1,7 +1,8 @@
-// Package pki issues the certificates of a CrewMemory.
+// Package pki issues the certificates of a CrewMemory, and checks those that users bring.
 package pki
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -9,6 +10,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"net"
 	"time"
 )
 
@@ -26,17 +28,22 @@ type Pair struct {
 	Cert, Key []byte
 }
 
-// Authority returns current if it is a CA that has not expired, and otherwise a new one.
+// Authority returns current if it is a CA that outlasts a new leaf, and otherwise a new one. A renewed
+// CA keeps its key, so that a crew with the old certificate trusts the engine until that expires.
 func Authority(current Pair, name string, now time.Time) (Pair, error) {
-	if parsed, err := current.parse(); err == nil && parsed.Leaf.IsCA && now.Before(parsed.Leaf.NotAfter) {
-		return current, nil
+	var key crypto.Signer
+	if parsed, err := current.parse(); err == nil && parsed.Leaf.IsCA {
+		if now.Add(leafLifetime).Before(parsed.Leaf.NotAfter) {
+			return current, nil
+		}
+		key, _ = parsed.PrivateKey.(crypto.Signer)
 	}
 	return issue(&x509.Certificate{
 		Subject:   pkix.Name{CommonName: name},
 		NotBefore: now.Add(-clockSkew), NotAfter: now.Add(authorityLifetime),
 		KeyUsage: x509.KeyUsageCertSign,
 		IsCA:     true, BasicConstraintsValid: true, MaxPathLenZero: true,
-	}, nil)
+	}, key, nil)
 }
 
 // Leaf returns current if authority signed it for hosts and it is not due for renewal,
@@ -49,13 +56,20 @@ func Leaf(current, authority Pair, hosts []string, now time.Time) (Pair, error) 
 	if parsed, err := current.parse(); err == nil && stillServes(parsed.Leaf, signer.Leaf, hosts, now) {
 		return current, nil
 	}
-	return issue(&x509.Certificate{
+	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: "warm-server"},
-		DNSNames:  hosts,
 		NotBefore: now.Add(-clockSkew), NotAfter: now.Add(leafLifetime),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}, &signer)
+	}
+	for _, host := range hosts {
+		if address := net.ParseIP(host); address != nil {
+			template.IPAddresses = append(template.IPAddresses, address)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	return issue(template, nil, &signer)
 }
 
 func stillServes(leaf, authority *x509.Certificate, hosts []string, now time.Time) bool {
@@ -69,11 +83,23 @@ func stillServes(leaf, authority *x509.Certificate, hosts []string, now time.Tim
 
 func (p Pair) parse() (tls.Certificate, error) { return tls.X509KeyPair(p.Cert, p.Key) }
 
-// issue makes a key and its certificate, which is self-signed if signer is nil.
-func issue(template *x509.Certificate, signer *tls.Certificate) (Pair, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return Pair{}, err
+// Leaf returns the first certificate of the pair's chain.
+func (p Pair) Leaf() (*x509.Certificate, error) {
+	parsed, err := p.parse()
+	return parsed.Leaf, err
+}
+
+// Encode returns a certificate in PEM.
+func Encode(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}
+
+// issue makes a certificate: for a new key if key is nil, and self-signed if signer is.
+func issue(template *x509.Certificate, key crypto.Signer, signer *tls.Certificate) (_ Pair, err error) {
+	if key == nil {
+		if key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+			return Pair{}, err
+		}
 	}
 	if signer == nil {
 		signer = &tls.Certificate{Leaf: template, PrivateKey: key}
@@ -87,7 +113,7 @@ func issue(template *x509.Certificate, signer *tls.Certificate) (Pair, error) {
 		return Pair{}, err
 	}
 	return Pair{
-		Cert: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}),
+		Cert: Encode(certDER),
 		Key:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
 	}, nil
 }

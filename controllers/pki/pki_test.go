@@ -21,8 +21,8 @@ func TestCertificatesAreKeptUntilTheyMustChange(t *testing.T) {
 		before, after Pair
 		kept          bool
 	}{
-		"CA in its ninth year":      {ca, must(Authority(ca, "a", start.AddDate(9, 0, 0))), true},
-		"expired CA":                {ca, must(Authority(ca, "a", start.AddDate(10, 0, 0))), false},
+		"CA in its ninth year":      {ca, must(Authority(ca, "a", start.AddDate(8, 6, 0))), true},
+		"CA in its last year":       {ca, must(Authority(ca, "a", start.AddDate(9, 6, 0))), false},
 		"leaf after seven months":   {leaf, must(Leaf(leaf, ca, hosts, start.AddDate(0, 7, 0))), true},
 		"leaf after nine months":    {leaf, must(Leaf(leaf, ca, hosts, start.AddDate(0, 9, 0))), false},
 		"leaf of another CA":        {leaf, must(Leaf(leaf, otherCA, hosts, start)), false},

@@ -7,8 +7,10 @@ package resources
 import (
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	metaapply "k8s.io/client-go/applyconfigurations/meta/v1"
 
@@ -17,6 +19,7 @@ import (
 
 // The labels by which the operator knows its own objects.
 const (
+	LabelName       = "app.kubernetes.io/name"
 	LabelManagedBy  = "app.kubernetes.io/managed-by"
 	LabelComponent  = "app.kubernetes.io/component"
 	LabelCrewMemory = "crewmemory.dev/crew-memory"
@@ -26,6 +29,12 @@ const (
 // Manager is the value of LabelManagedBy, and the operator's field manager.
 const Manager = "warm-operator"
 
+// Values of LabelComponent.
+const (
+	ComponentState          = "state"
+	ComponentReadOnlyTenant = "tenant-read-only"
+)
+
 // Port is where the engine and its Service listen.
 const Port = 8443
 
@@ -34,12 +43,22 @@ type Identity struct {
 	types.NamespacedName
 	Labels labels.Set
 	// Owner is the resource that the object is for.
-	Owner metav1.Object
+	Owner Resource
+}
+
+// Resource is a CrewMemory or a MemoryTenant.
+type Resource interface {
+	metav1.Object
+	runtime.Object
 }
 
 // Matches reports whether object fills the role. Labels are enough, as a retained or
 // restored object has no owner reference.
 func (id Identity) Matches(object metav1.Object) bool {
+	// A type cannot be edited, so recorded erasures are not lost with a label.
+	if secret, isSecret := object.(*corev1.Secret); isSecret && secret.Type == stateType {
+		return id.Labels[LabelComponent] == ComponentState
+	}
 	return metav1.IsControlledBy(object, id.Owner) || id.Labels.AsSelector().Matches(labels.Set(object.GetLabels()))
 }
 
@@ -51,7 +70,8 @@ func crewChild(crew *v1alpha1.CrewMemory, suffix, component string) Identity {
 	}
 }
 
-// EngineID identifies the Deployment, the Service and the claim. Its labels select the pods.
+// EngineID identifies the Deployment, the Service, the claim, the NetworkPolicy and the
+// ServiceMonitor. Its labels select the pods.
 func EngineID(crew *v1alpha1.CrewMemory) Identity { return crewChild(crew, "-warm", "engine") }
 
 // AuthorityID identifies the Secret of the CA.
@@ -68,29 +88,61 @@ func OperatorKeyID(crew *v1alpha1.CrewMemory) Identity {
 	return crewChild(crew, "-warm-operator", "operator-key")
 }
 
+// MetricsKeyID identifies the Secret of the key with which Prometheus scrapes the engine.
+func MetricsKeyID(crew *v1alpha1.CrewMemory) Identity {
+	return crewChild(crew, "-warm-metrics", "metrics-key")
+}
+
+// StateID identifies the Secret of the CrewMemory's State.
+func StateID(crew *v1alpha1.CrewMemory) Identity {
+	return crewChild(crew, "-warm-state", ComponentState)
+}
+
 // TenantSecretID identifies the Secret that a tenant's crews read.
 func TenantSecretID(tenant *v1alpha1.MemoryTenant) Identity {
+	return tenantChild(tenant, tenant.SecretName(), "tenant")
+}
+
+// ReadOnlySecretID identifies the Secret of a tenant's read-only key.
+func ReadOnlySecretID(tenant *v1alpha1.MemoryTenant) Identity {
+	return tenantChild(tenant, tenant.Spec.ReadOnlySecretName, ComponentReadOnlyTenant)
+}
+
+func tenantChild(tenant *v1alpha1.MemoryTenant, name, component string) Identity {
 	return Identity{
-		NamespacedName: types.NamespacedName{Namespace: tenant.Namespace, Name: tenant.SecretName()},
+		NamespacedName: types.NamespacedName{Namespace: tenant.Namespace, Name: name},
 		Labels: labels.Set{
 			LabelManagedBy: Manager, LabelCrewMemory: tenant.Spec.CrewMemoryRef.Name,
-			LabelComponent: "tenant", LabelTenant: tenant.Name,
+			LabelComponent: component, LabelTenant: tenant.Name,
 		},
 		Owner: tenant,
 	}
 }
 
-// Hosts lists the Service's names. None has the cluster's domain, which differs among clusters.
+// Host is the Service's name. It leaves out the cluster's domain, which differs among clusters.
+func Host(crew *v1alpha1.CrewMemory) string {
+	return EngineID(crew).Name + "." + crew.Namespace + ".svc"
+}
+
+// Hosts lists what the engine's certificate covers: the Service, and the near end of a port-forward.
 func Hosts(crew *v1alpha1.CrewMemory) []string {
 	name := EngineID(crew).Name
-	return []string{name + "." + crew.Namespace + ".svc", name + "." + crew.Namespace, name}
+	return []string{Host(crew), name + "." + crew.Namespace, name, "localhost", "127.0.0.1", "::1"}
 }
 
 // Address is the Service's host and port.
-func Address(crew *v1alpha1.CrewMemory) string { return fmt.Sprintf("%s:%d", Hosts(crew)[0], Port) }
+func Address(crew *v1alpha1.CrewMemory) string { return fmt.Sprintf("%s:%d", Host(crew), Port) }
 
 // URL is where crews reach the engine.
-func URL(crew *v1alpha1.CrewMemory) string { return "https://" + Address(crew) }
+func URL(crew *v1alpha1.CrewMemory) string { return scheme(crew) + "://" + Address(crew) }
+
+// scheme also names the port, by which a mesh knows its protocol.
+func scheme(crew *v1alpha1.CrewMemory) string {
+	if crew.Spec.TLS.Disabled {
+		return "http"
+	}
+	return "https"
+}
 
 func (id Identity) ownerReference() *metaapply.OwnerReferenceApplyConfiguration {
 	kind := "CrewMemory"

@@ -1,21 +1,29 @@
 package resources
 
 import (
-	"encoding/json"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers/pki"
-	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/controllers/rotation"
 )
 
-// APIKeyField holds the token in a tenant's Secret and in the operator's.
-const APIKeyField = "WARM_API_KEY" //nolint:gosec // the name of a field, not its value
+// The names of Secrets' entries.
+const (
+	APIKeyField   = "WARM_API_KEY" //nolint:gosec // the name of a field, not its value
+	KeysFileField = "keys.json"
+	// AuthorityField lies beside a certificate, as cert-manager has it.
+	AuthorityField = "ca.crt"
 
-const keysFileName = "keys.json"
+	caCertField  = "WARM_CA_CERT"
+	nextKeyField = "next-key"
+)
+
+const annotationKeys = "crewmemory.dev/keys"
 
 func secret(id Identity, data map[string][]byte) *coreapply.SecretApplyConfiguration {
 	return coreapply.Secret(id.Name, id.Namespace).WithLabels(id.Labels).WithData(data)
@@ -34,42 +42,55 @@ func PairIn(secret *corev1.Secret) pki.Pair {
 	return pki.Pair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]}
 }
 
+// KeysIn returns the keys that a Secret holds for id's owner. Those in the Secret of a deleted
+// namesake do not count: they are revoked, even if the garbage collector is late.
+func KeysIn(secret *corev1.Secret, id Identity) rotation.Keys {
+	if controller := metav1.GetControllerOf(secret); controller != nil && controller.UID != id.Owner.GetUID() {
+		return rotation.Keys{}
+	}
+	return rotation.Restore(secret.Annotations[annotationKeys], string(secret.Data[APIKeyField]), string(secret.Data[nextKeyField]))
+}
+
 // AuthoritySecret builds the CA's Secret. It has no owner, so that running crews still
 // trust a CrewMemory that is deleted and made again.
 func AuthoritySecret(crew *v1alpha1.CrewMemory, pair pki.Pair) *coreapply.SecretApplyConfiguration {
 	return secret(AuthorityID(crew), pairData(pair)).WithType(corev1.SecretTypeTLS)
 }
 
-// CertificateSecret builds the serving certificate's Secret.
-func CertificateSecret(crew *v1alpha1.CrewMemory, pair pki.Pair) *coreapply.SecretApplyConfiguration {
-	return ownedSecret(CertificateID(crew), pairData(pair)).WithType(corev1.SecretTypeTLS)
+// CertificateSecret builds the Secret that the pod mounts. A user's certificate is copied into it,
+// so that the engine gets only one that has been checked, and a change of source needs no restart.
+func CertificateSecret(crew *v1alpha1.CrewMemory, pair pki.Pair, caCert []byte) *coreapply.SecretApplyConfiguration {
+	return ownedSecret(CertificateID(crew), pairData(pair)).WithData(map[string][]byte{AuthorityField: caCert}).WithType(corev1.SecretTypeTLS)
 }
 
-// OperatorKeySecret builds the Secret of the operator's own key, which no pod mounts.
-func OperatorKeySecret(crew *v1alpha1.CrewMemory, token string) *coreapply.SecretApplyConfiguration {
-	return ownedSecret(OperatorKeyID(crew), map[string][]byte{APIKeyField: []byte(token)})
+// KeysSecret builds the Secret of the keys file.
+func KeysSecret(crew *v1alpha1.CrewMemory, file []byte) *coreapply.SecretApplyConfiguration {
+	return ownedSecret(KeysID(crew), map[string][]byte{KeysFileField: file})
 }
 
-// KeysSecret builds the Secret of the keys file, and returns the digest that an engine
-// reports once it has loaded that file.
-func KeysSecret(crew *v1alpha1.CrewMemory, keys []auth.Key) (*coreapply.SecretApplyConfiguration, string, error) {
-	file, err := json.Marshal(auth.File{Keys: keys})
-	return ownedSecret(KeysID(crew), map[string][]byte{keysFileName: file}), auth.Hash(file), err
+// KeySecret builds a Secret that holds a key, and the CA's certificate unless that is empty.
+func KeySecret(id Identity, keys rotation.Keys, caCert []byte) *coreapply.SecretApplyConfiguration {
+	data := map[string][]byte{APIKeyField: []byte(keys.Token)}
+	if keys.IsRotating() {
+		data[nextKeyField] = []byte(keys.NextToken)
+	}
+	if len(caCert) > 0 {
+		data[caCertField] = caCert
+	}
+	return ownedSecret(id, data).WithAnnotations(map[string]string{annotationKeys: keys.Record()})
 }
 
-// TenantSecret builds the Secret that tells a crew all that it needs.
-func TenantSecret(tenant *v1alpha1.MemoryTenant, crew *v1alpha1.CrewMemory, token string, caCert []byte) *coreapply.SecretApplyConfiguration {
+// TenantSecret builds a Secret that tells a crew all that it needs. The owner of id is the tenant.
+func TenantSecret(id Identity, crew *v1alpha1.CrewMemory, keys rotation.Keys, caCert []byte) *coreapply.SecretApplyConfiguration {
 	data := map[string][]byte{
 		"WARM_URL":       []byte(URL(crew)),
-		"WARM_TENANT_ID": []byte(tenant.Name),
-		APIKeyField:      []byte(token),
+		"WARM_TENANT_ID": []byte(id.Owner.GetName()),
 		"WARM_INPUT_DIM": []byte(strconv.Itoa(int(crew.Spec.Dimension()))),
 		"WARM_MAX_FETCH": []byte(strconv.Itoa(int(crew.Spec.MaxTopK))),
-		"WARM_CA_CERT":   caCert,
 	}
 	if embedder := crew.Spec.Embedder; embedder != nil {
 		data["WARM_EMBEDDER_PROVIDER"] = []byte(embedder.Provider)
 		data["WARM_EMBEDDER_MODEL"] = []byte(embedder.Model)
 	}
-	return ownedSecret(TenantSecretID(tenant), data)
+	return KeySecret(id, keys, caCert).WithData(data)
 }

@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.secretName
       name: Secret
       type: string
+    - jsonPath: .status.records
+      name: Records
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -35,12 +38,16 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.bytes
+      name: Bytes
+      priority: 1
+      type: integer
     name: v1alpha1
     schema:
       openAPIV3Schema:
         description: |-
           MemoryTenant is an isolated store in a CrewMemory, with its own API key. Its name is the
-          tenant's id. Deleting it revokes the key and keeps the records.
+          tenant's id. A CrewMemory holds up to 1,000.
         properties:
           apiVersion:
             description: |-
@@ -77,6 +84,93 @@ spec:
                 x-kubernetes-validations:
                 - message: crewMemoryRef is immutable
                   rule: self == oldSelf
+              deletionPolicy:
+                default: Retain
+                description: |-
+                  DeletionPolicy says what deleting the MemoryTenant does to its records. Retain leaves them
+                  for a tenant of the same name. Delete erases them. The keys stop working either way.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              key:
+                description: Key says where the tenant's key comes from, and rotates
+                  it. No change of it restarts a pod.
+                properties:
+                  generation:
+                    description: Generation replaces the keys that the operator made,
+                      whenever it is raised. Lowering it changes no key.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  overlap:
+                    description: |-
+                      Overlap is how long a replaced key keeps working, such as 90m. It defaults to 24h, and 0s revokes
+                      at once. Lowering it also cuts short the overlaps under way; raising it extends none.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: overlap must be from 0s to 8760h, in h, m and s, such
+                        as 48h or 1h30m
+                      rule: self.matches('^([0-9]{1,7}([.][0-9]+)?(h|m|s))+$') &&
+                        duration(self) <= duration('8760h')
+                  secretRef:
+                    description: |-
+                      SecretRef names a key of your own: 24 to 512 characters of visible ASCII. A new value in
+                      that Secret is a rotation.
+                    properties:
+                      key:
+                        default: WARM_API_KEY
+                        description: Key is the entry's name.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: Name is the Secret's name. The Secret must have
+                          the label crewmemory.dev/usable=true.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
+              quota:
+                description: Quota bounds the tenant. The engine enforces it, and
+                  takes a change with no restart.
+                properties:
+                  bytes:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Bytes is the most that their ids, text, metadata
+                      and vectors may take, such as 1Gi.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: bytes must be from 1 to 1Pi, such as 500Mi
+                      rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1'))
+                        && !quantity(string(self)).isGreaterThan(quantity('1Pi'))
+                  records:
+                    description: Records is the most documents and notes that the
+                      tenant may hold.
+                    format: int64
+                    minimum: 1
+                    type: integer
+                  requestsPerSecond:
+                    description: RequestsPerSecond is the most requests a second,
+                      with bursts of one second's worth.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                type: object
+              readOnlySecretName:
+                description: |-
+                  ReadOnlySecretName, if set, is a second Secret to make, whose key cannot write.
+                  Changing or removing it deletes the old Secret and revokes its key.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               secretName:
                 description: SecretName is the Secret to make for the tenant's crews.
                   It defaults to <name>-memory. Immutable.
@@ -95,6 +189,12 @@ spec:
               observedGeneration: -1
             description: MemoryTenantStatus is the observed state of a MemoryTenant.
             properties:
+              bytes:
+                default: 0
+                description: Bytes is their size, as the quota counts it. It is refreshed
+                  with records.
+                format: int64
+                type: integer
               conditions:
                 description: Conditions are Ready, Reconciling and Stalled.
                 items:
@@ -155,9 +255,25 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              keyGeneration:
+                description: KeyGeneration is the key.generation that the keys in
+                  the Secrets answer.
+                format: int64
+                type: integer
               observedGeneration:
                 description: ObservedGeneration is the generation that the conditions
                   describe.
+                format: int64
+                type: integer
+              oldKeysExpireAt:
+                description: OldKeysExpireAt is when the last replaced key stops working.
+                  It is absent if none works.
+                format: date-time
+                type: string
+              records:
+                default: 0
+                description: Records counts the tenant's documents and notes. It is
+                  refreshed at most once a minute.
                 format: int64
                 type: integer
               secretName:
@@ -171,6 +287,11 @@ spec:
         - message: the name must have at most 63 characters and no dots, because it
             is the tenant's id
           rule: self.metadata.name.matches('^[a-z0-9-]{1,63}$')
+        - message: readOnlySecretName must differ from the name of the tenant's other
+            Secret
+          rule: '!has(self.spec.readOnlySecretName) || self.spec.readOnlySecretName
+            != (has(self.spec.secretName) ? self.spec.secretName : self.metadata.name
+            + ''-memory'')'
     served: true
     storage: true
     subresources:

@@ -1,0 +1,125 @@
+package controllers
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/resources"
+	"crewmemory.dev/warm-operator/controllers/rotation"
+	"crewmemory.dev/warm-operator/engine/auth"
+)
+
+// applyKeys is the only writer of the keys file, so tenants that arrive together share one write.
+func (p *crewPass) applyKeys(ctx context.Context) error {
+	applicants, err := p.findApplicants(ctx)
+	if err != nil {
+		return err
+	}
+	// The state is read after the tenants' Secrets, because a namesake's is made after the erasure is recorded.
+	if p.stateErr = p.readState(ctx, p.crew, &p.stateSecret); failureIn(p.stateErr) != nil {
+		return p.stateErr
+	}
+	p.state = resources.StateIn(&p.stateSecret)
+	applicants = slices.DeleteFunc(applicants, func(each applicant) bool { return p.awaitsErasure(each.tenant.Name) })
+	shared, err := p.sharedKeys(ctx)
+	if err != nil {
+		return err
+	}
+	p.allotment = allot(shared, applicants, p.isEngineBasic())
+	file := p.allotment.file()
+	content, err := json.Marshal(file)
+	if err != nil {
+		return err
+	}
+	err = p.applySecret(ctx, resources.KeysID(p.crew), func(existing *corev1.Secret) (wantedSecret, error) {
+		// What changed while the operator was away must not make the other tenants unready.
+		if old := existing.Data[resources.KeysFileField]; p.history.newest == 0 {
+			if parsed, err := auth.Parse(old); err == nil {
+				p.history.add(auth.Hash(old), grantsIn(parsed))
+			}
+		}
+		return resources.KeysSecret(p.crew, content), nil
+	})
+	if err == nil {
+		p.history.add(auth.Hash(content), grantsIn(file))
+	}
+	return err
+}
+
+func (p *crewPass) awaitsErasure(tenant string) bool {
+	_, found := slices.BinarySearch(p.state.Erasures, tenant)
+	return found
+}
+
+// findApplicants returns the living tenants, oldest first.
+func (p *crewPass) findApplicants(ctx context.Context) (applicants []applicant, err error) {
+	if p.tenants, err = p.tenantsOf(ctx, p.crew); err != nil {
+		return nil, fmt.Errorf("list the tenants: %w", err)
+	}
+	slices.SortFunc(p.tenants, func(a, b v1alpha1.MemoryTenant) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
+	})
+	for i := range p.tenants {
+		each := applicant{tenant: &p.tenants[i]}
+		if each.tenant.DeletionTimestamp != nil {
+			continue
+		}
+		// A Secret that has lost its labels has left the cache, but a new tenant's is not worth a request.
+		hasSecrets := each.tenant.Status.SecretName != ""
+		each.keys.readWrite, err = p.keysOf(ctx, resources.TenantSecretID(each.tenant), hasSecrets)
+		if err == nil && each.tenant.Spec.ReadOnlySecretName != "" {
+			each.keys.readOnly, err = p.keysOf(ctx, resources.ReadOnlySecretID(each.tenant), hasSecrets)
+		}
+		if err != nil {
+			return nil, err
+		}
+		applicants = append(applicants, each)
+	}
+	return applicants, nil
+}
+
+// keysOf finds no keys in a stranger. The tenant reports that, and the others must not suffer for it.
+func (p *crewPass) keysOf(ctx context.Context, id resources.Identity, looksPastCache bool) (rotation.Keys, error) {
+	var secret corev1.Secret
+	err := findIn(ctx, p, id, &secret)
+	if err == nil && !exists(&secret) && looksPastCache {
+		err = findIn(ctx, p.uncached, id, &secret)
+	}
+	return resources.KeysIn(&secret, id), failureIn(err)
+}
+
+// sharedKeys returns the operator's key, and the scraper's once applyMonitoring has made that.
+func (p *crewPass) sharedKeys(ctx context.Context) ([]auth.Key, error) {
+	operator, err := p.applyKeySecret(ctx, resources.OperatorKeyID(p.crew), nil)
+	if err != nil {
+		return nil, err
+	}
+	p.operatorToken = operator.Token
+	shared := []auth.Key{entry(operator.Current, auth.AllTenants, auth.Admin)}
+	if p.crew.Spec.Monitoring == nil || p.isEngineBasic() {
+		return shared, nil
+	}
+	scraper, err := p.keysOf(ctx, resources.MetricsKeyID(p.crew), true)
+	if scraper.Token != "" {
+		shared = append(shared, entry(scraper.Current, auth.AllTenants, auth.Metrics))
+	}
+	return shared, err
+}
+
+// applyKeySecret converges a Secret whose key is made once.
+func (p *crewPass) applyKeySecret(ctx context.Context, id resources.Identity, caCert []byte) (keys rotation.Keys, err error) {
+	err = p.applySecret(ctx, id, func(existing *corev1.Secret) (wantedSecret, error) {
+		if keys = resources.KeysIn(existing, id); keys.Token == "" {
+			keys = rotation.New(rotation.Wish{})
+		}
+		return resources.KeySecret(id, keys, caCert), nil
+	})
+	return keys, err
+}

@@ -1,0 +1,84 @@
+package controllers
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/resources"
+)
+
+func (p *crewPass) applyService(ctx context.Context) error {
+	return p.converge(ctx, resources.EngineID(p.crew), &corev1.Service{}, resources.Service(p.crew))
+}
+
+func (p *crewPass) applyNetworkPolicy(ctx context.Context) error {
+	id, existing := resources.EngineID(p.crew), &networkingv1.NetworkPolicy{}
+	if p.crew.Spec.NetworkPolicy == nil {
+		return p.discard(ctx, p, id, existing)
+	}
+	wanted, err := resources.NetworkPolicy(p.crew, p.options.Namespace)
+	if err != nil {
+		return fmt.Errorf("build NetworkPolicy %s: %w", id.Name, err)
+	}
+	return p.converge(ctx, id, existing, wanted)
+}
+
+func (p *crewPass) checkPullSecrets(ctx context.Context) error {
+	for _, ref := range p.crew.Spec.Pod.ImagePullSecrets {
+		if _, err := p.usableSecret(ctx, p.crew.Namespace, ref.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *crewPass) applyDeployment(ctx context.Context) error {
+	id := resources.EngineID(p.crew)
+	if err := p.find(ctx, id, &p.deployment); err != nil {
+		return err
+	}
+	wanted, err := resources.Deployment(p.crew, resources.Engine{Image: p.image(), OpenShift: p.options.OpenShift}, &p.deployment)
+	if err != nil {
+		return fmt.Errorf("build Deployment %s: %w", id.Name, err)
+	}
+	wrote, err := p.apply(ctx, id, &p.deployment, wanted)
+	status := p.deployment.Status
+	p.isTemplateLive = !wrote && status.ObservedGeneration == p.deployment.Generation && status.UpdatedReplicas == status.Replicas
+	return err
+}
+
+// applyMonitoring cannot watch the ServiceMonitor, whose kind may not exist. So the key's Secret, which
+// is made first and deleted last, tells whether there may be one, and drift is reverted at the next pass.
+func (p *crewPass) applyMonitoring(ctx context.Context) error {
+	id, keyID := resources.EngineID(p.crew), resources.MetricsKeyID(p.crew)
+	monitor := &unstructured.Unstructured{}
+	monitor.SetGroupVersionKind(resources.ServiceMonitorKind)
+	if p.crew.Spec.Monitoring == nil {
+		var key corev1.Secret
+		if err := findIn(ctx, p, keyID, &key); err != nil || !exists(&key) {
+			return failureIn(err)
+		}
+		if err := p.discard(ctx, p.uncached, id, monitor); err != nil && !meta.IsNoMatchError(err) {
+			return err
+		}
+		return p.discard(ctx, p, keyID, &key)
+	}
+	if p.isEngineBasic() {
+		return engineOutdated(p.crew.Name, "monitoring")
+	}
+	if _, err := p.applyKeySecret(ctx, keyID, p.caCert); err != nil {
+		return err
+	}
+	err := p.converge(ctx, id, monitor, resources.ServiceMonitor(p.crew))
+	if meta.IsNoMatchError(err) {
+		return stalled(v1alpha1.ReasonMonitoringUnavailable,
+			"the cluster has no ServiceMonitor kind; install the Prometheus Operator's CRDs, or remove spec.monitoring")
+	}
+	return err
+}

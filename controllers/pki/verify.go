@@ -1,0 +1,50 @@
+package pki
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Verify checks that a user's pair serves host, and returns what crews must trust for it: caCert or,
+// if that is empty, the root that ends the pair's chain. No error quotes the key.
+func Verify(pair Pair, caCert []byte, host string, now time.Time) ([]byte, error) {
+	parsed, err := pair.parse()
+	if err != nil {
+		return nil, errors.New("tls.crt and tls.key are not a certificate and its key, in PEM")
+	}
+	options := x509.VerifyOptions{DNSName: host, CurrentTime: now, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	var last *x509.Certificate
+	for _, der := range parsed.Certificate {
+		if last, err = x509.ParseCertificate(der); err != nil {
+			return nil, fmt.Errorf("tls.crt: %w", err)
+		}
+		options.Intermediates.AddCert(last)
+	}
+	if len(caCert) == 0 && bytes.Equal(last.RawIssuer, last.RawSubject) {
+		caCert = Encode(last.Raw)
+	}
+	// Every tenant gets a copy, so nothing but certificates may pass.
+	if caCert = certificatesIn(caCert); !options.Roots.AppendCertsFromPEM(caCert) {
+		return nil, errors.New("ca.crt must hold the certificate of the CA, in PEM")
+	}
+	// The verifier's own message has the present time, which would rewrite the status at each attempt.
+	_, err = parsed.Leaf.Verify(options)
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		return nil, fmt.Errorf("a certificate is valid only from %s to %s",
+			invalid.Cert.NotBefore.Format(time.RFC3339), invalid.Cert.NotAfter.Format(time.RFC3339))
+	}
+	return caCert, err
+}
+
+func certificatesIn(bundle []byte) (certificates []byte) {
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			certificates = append(certificates, Encode(block.Bytes)...)
+		}
+	}
+	return certificates
+}

@@ -1,0 +1,162 @@
+package resources
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+)
+
+// ContainerName is that of the engine's container.
+const ContainerName = "warm-server"
+
+const (
+	dataPath  = "/data"
+	keysPath  = "/etc/warm/keys"
+	tlsPath   = "/etc/warm/tls"
+	nonRootID = 65532
+	// secretMode lets the pod's fsGroup read a mounted Secret, and no one else.
+	secretMode = 0o440
+)
+
+// Engine is what the operator decides of an engine's pod.
+type Engine struct {
+	Image string `json:"image"`
+	// OpenShift leaves the user and groups to the platform, which assigns each namespace its own.
+	OpenShift bool `json:"openShift,omitzero"`
+}
+
+func podTemplate(crew *v1alpha1.CrewMemory, engine Engine) (*coreapply.PodTemplateSpecApplyConfiguration, error) {
+	spec := podSpec(crew, engine)
+	// The user's settings have the PodSpec's own names.
+	if err := overlay(spec, crew.Spec.Pod); err != nil {
+		return nil, err
+	}
+	return coreapply.PodTemplateSpec().
+		WithAnnotations(crew.Spec.Pod.Annotations).
+		WithLabels(labels.Merge(crew.Spec.Pod.Labels, EngineID(crew).Labels)).
+		WithLabels(map[string]string{LabelName: ContainerName}).
+		WithSpec(spec), nil
+}
+
+// overlay sets in an apply configuration the fields that a value of the same shape has.
+func overlay(onto, value any) error {
+	content, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(content, onto)
+}
+
+func podSpec(crew *v1alpha1.CrewMemory, engine Engine) *coreapply.PodSpecApplyConfiguration {
+	security := coreapply.PodSecurityContext().
+		WithRunAsNonRoot(true).WithFSGroupChangePolicy(corev1.FSGroupChangeOnRootMismatch).
+		WithSeccompProfile(coreapply.SeccompProfile().WithType(corev1.SeccompProfileTypeRuntimeDefault))
+	if !engine.OpenShift {
+		security.WithRunAsUser(nonRootID).WithRunAsGroup(nonRootID).WithFSGroup(nonRootID)
+	}
+	server := container(crew, engine.Image).WithVolumeMounts(coreapply.VolumeMount().WithName("data").WithMountPath(dataPath))
+	spec := coreapply.PodSpec().
+		WithAutomountServiceAccountToken(false).
+		// Service links are variables, and the engine reads settings from those named WARM_*.
+		WithEnableServiceLinks(false).
+		WithSecurityContext(security).
+		WithVolumes(coreapply.Volume().WithName("data").
+			WithPersistentVolumeClaim(coreapply.PersistentVolumeClaimVolumeSource().WithClaimName(EngineID(crew).Name)))
+	mount := func(name, path string, id Identity) {
+		spec.WithVolumes(coreapply.Volume().WithName(name).
+			WithSecret(coreapply.SecretVolumeSource().WithSecretName(id.Name).WithDefaultMode(secretMode)))
+		server.WithVolumeMounts(coreapply.VolumeMount().WithName(name).WithMountPath(path).WithReadOnly(true))
+	}
+	mount("keys", keysPath, KeysID(crew))
+	if !crew.Spec.TLS.Disabled {
+		mount("tls", tlsPath, CertificateID(crew))
+	}
+	return spec.WithContainers(server)
+}
+
+func container(crew *v1alpha1.CrewMemory, image string) *coreapply.ContainerApplyConfiguration {
+	server := coreapply.Container().
+		WithName(ContainerName).
+		WithImage(image).
+		WithArgs(args(crew)...).
+		WithPorts(coreapply.ContainerPort().WithName(scheme(crew)).WithProtocol(corev1.ProtocolTCP).WithContainerPort(Port)).
+		WithResources(requirements(crew.Spec.Resources)).
+		WithLivenessProbe(probe(crew, "/healthz").WithPeriodSeconds(10).WithFailureThreshold(6)).
+		// With one replica, a failed probe only takes the last pod out of the Service, so it is slow to fail.
+		WithReadinessProbe(probe(crew, "/readyz").WithPeriodSeconds(2).WithFailureThreshold(5)).
+		// The engine's last words then reach the CrewMemory's condition.
+		WithTerminationMessagePolicy(corev1.TerminationMessageFallbackToLogsOnError).
+		WithSecurityContext(coreapply.SecurityContext().
+			WithAllowPrivilegeEscalation(false).WithReadOnlyRootFilesystem(true).
+			WithCapabilities(coreapply.Capabilities().WithDrop("ALL")))
+	if wanted := crew.Spec.Resources; wanted != nil && !wanted.Limits.Memory().IsZero() {
+		// A sandbox can hide the cgroup from the engine, and a webhook can change the limit from the spec's.
+		server.WithEnv(coreapply.EnvVar().WithName("WARM_MEMORY_LIMIT_BYTES").
+			WithValueFrom(coreapply.EnvVarSource().WithResourceFieldRef(coreapply.ResourceFieldSelector().WithResource("limits.memory"))))
+	}
+	return server
+}
+
+func args(crew *v1alpha1.CrewMemory) []string {
+	args := []string{
+		fmt.Sprintf("--input-dim=%d", crew.Spec.Dimension()),
+		fmt.Sprintf("--max-top-k=%d", crew.Spec.MaxTopK),
+		fmt.Sprintf("--bind=:%d", Port),
+		"--data-dir=" + dataPath,
+		"--keys-file=" + keysPath + "/" + KeysFileField,
+	}
+	if !crew.Spec.TLS.Disabled {
+		args = append(args, "--tls-cert="+tlsPath+"/"+corev1.TLSCertKey, "--tls-key="+tlsPath+"/"+corev1.TLSPrivateKeyKey)
+	}
+	if model := embeddingModel(crew); model != "" {
+		args = append(args, "--embedding-model="+model)
+	}
+	return args
+}
+
+func embeddingModel(crew *v1alpha1.CrewMemory) string {
+	if crew.Spec.Embedder == nil {
+		return ""
+	}
+	return crew.Spec.Embedder.Provider + "/" + crew.Spec.Embedder.Model
+}
+
+func probe(crew *v1alpha1.CrewMemory, path string) *coreapply.ProbeApplyConfiguration {
+	return coreapply.Probe().WithTimeoutSeconds(5).WithHTTPGet(coreapply.HTTPGetAction().
+		WithScheme(corev1.URIScheme(strings.ToUpper(scheme(crew)))).WithPort(intstr.FromString(scheme(crew))).WithPath(path))
+}
+
+func requirements(wanted *v1alpha1.Resources) *coreapply.ResourceRequirementsApplyConfiguration {
+	requirements := coreapply.ResourceRequirements()
+	if wanted == nil || len(wanted.Requests)+len(wanted.Limits) == 0 {
+		return requirements.WithRequests(corev1.ResourceList{
+			corev1.ResourceCPU:    resource.MustParse("100m"),
+			corev1.ResourceMemory: resource.MustParse("128Mi"),
+		})
+	}
+	if len(wanted.Requests) > 0 {
+		requirements.WithRequests(asStored(wanted.Requests))
+	}
+	if len(wanted.Limits) > 0 {
+		requirements.WithLimits(asStored(wanted.Limits))
+	}
+	return requirements
+}
+
+// asStored rounds as the API server does, so that a template can be compared with a stored one.
+func asStored(list corev1.ResourceList) corev1.ResourceList {
+	rounded := list.DeepCopy()
+	for name, quantity := range rounded {
+		quantity.RoundUp(resource.Milli)
+		rounded[name] = quantity
+	}
+	return rounded
+}

@@ -1,0 +1,137 @@
+package kubetest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/resources"
+	engineclient "crewmemory.dev/warm-operator/engine/client"
+	"crewmemory.dev/warm-operator/test/enginetest"
+)
+
+// Routes stands in for a cluster's network. It maps a pod's or Service's address to an engine's.
+var Routes sync.Map
+
+var podsStarted atomic.Int32
+
+// Dial follows Routes, and reaches nothing else.
+func Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	target, found := Routes.Load(address)
+	if !found {
+		return nil, errors.New("no route")
+	}
+	return new(net.Dialer).DialContext(ctx, network, target.(string))
+}
+
+// A Pod is a real engine run from a Deployment's template. envtest has no kubelet, which
+// lets a test decide when the pod's Secrets are refreshed.
+type Pod struct {
+	Namespace
+	Object *corev1.Pod
+	Engine *enginetest.Engine
+	// Root holds the pod's mounts, at their paths.
+	Root string
+}
+
+// StartPod runs the CrewMemory's present template on an empty volume, and marks its Deployment as rolled out.
+func (n Namespace) StartPod(crew *v1alpha1.CrewMemory) *Pod { return n.StartPodIn(crew, n.T.TempDir()) }
+
+// StartPodIn is StartPod on the volume that an earlier pod left in its Root.
+func (n Namespace) StartPodIn(crew *v1alpha1.CrewMemory, root string) *Pod {
+	deployment := Get[appsv1.Deployment](n, resources.EngineID(crew).Name)
+	template := deployment.Spec.Template
+	p := &Pod{Namespace: n, Object: &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, Root: root}
+	p.Object.GenerateName = deployment.Name + "-"
+	n.Must(n.Client.Create(n.T.Context(), p.Object)) // under Pod Security "restricted"
+
+	p.RefreshMounts()
+	var args []string
+	for _, arg := range template.Spec.Containers[0].Args {
+		args = append(args, strings.Replace(arg, "=/", "="+p.Root+"/", 1))
+	}
+	p.Engine = enginetest.Start(n.T, nil, args...)
+
+	count := podsStarted.Add(1)
+	p.Object.Status.PodIP = fmt.Sprintf("127.1.%d.%d", count/250, 1+count%250)
+	p.Object.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	Routes.Store(p.Address(), p.Engine.Address)
+	Routes.Store(resources.Address(crew), p.Engine.Address)
+	n.Must(n.Client.Status().Update(n.T.Context(), p.Object))
+	n.MarkRolledOut(deployment)
+	return p
+}
+
+// MarkRolledOut says what the Deployment controller would of one available pod of this generation.
+func (n Namespace) MarkRolledOut(deployment *appsv1.Deployment) {
+	n.T.Helper()
+	n.Must(n.Client.Status().Patch(n.T.Context(), deployment, client.RawPatch(client.Merge.Type(), fmt.Appendf(nil,
+		`{"status": {"observedGeneration": %d, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1}}`, deployment.Generation))))
+}
+
+// Address is the pod's own, as the operator sees it.
+func (p *Pod) Address() string {
+	return net.JoinHostPort(p.Object.Status.PodIP, strconv.Itoa(resources.Port))
+}
+
+// Stop ends the engine and deletes the pod.
+func (p *Pod) Stop() {
+	p.T.Helper()
+	p.Must(p.Engine.Stop(syscall.SIGTERM))
+	p.Must(p.Client.Delete(p.T.Context(), p.Object))
+}
+
+// RefreshMounts writes the pod's Secrets to their mounts.
+func (p *Pod) RefreshMounts() {
+	for i, volume := range p.Object.Spec.Volumes {
+		if volume.Secret == nil {
+			continue
+		}
+		directory := filepath.Join(p.Root, p.Object.Spec.Containers[0].VolumeMounts[i].MountPath)
+		p.Must(os.MkdirAll(directory, 0o700))
+		for name, content := range Get[corev1.Secret](p.Namespace, volume.Secret.SecretName).Data {
+			p.Must(os.WriteFile(filepath.Join(directory, name), content, 0o600))
+		}
+	}
+}
+
+// FollowAnnotation refreshes the mounts whenever the operator asks, as a kubelet does, until done passes.
+func (p *Pod) FollowAnnotation(done func() error) {
+	p.T.Helper()
+	var seen string
+	enginetest.Eventually(p.T, func() error {
+		if asked := Get[corev1.Pod](p.Namespace, p.Object.Name).Annotations["crewmemory.dev/refresh-requested-at"]; asked != seen {
+			seen = asked
+			p.RefreshMounts()
+		}
+		return done()
+	})
+}
+
+// AwaitKeyOf follows the annotation until the key in the tenant's Secret works.
+func (p *Pod) AwaitKeyOf(tenant *v1alpha1.MemoryTenant) {
+	p.T.Helper()
+	p.FollowAnnotation(func() error { return p.Try(p.Binding(tenant)) })
+}
+
+// Try calls the engine as a crew with this binding would.
+func (p *Pod) Try(binding engineclient.Config) error {
+	binding.Dial = Dial
+	engine := p.Connect(binding)
+	defer engine.Close()
+	_, err := engine.Info(p.T.Context())
+	return err
+}
