@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
+)
+
+const enginePort = "8443"
+
+// PortForward connects to the engine in a pod, through the API server.
+//
+// Each connection has a tunnel of its own. client-go's forwarder shares one, and ends it for all
+// when any connection is reset.
+func PortForward(config *rest.Config, pod *corev1.Pod) (net.Conn, error) {
+	dialer, err := tunnelDialer(config, pod)
+	if err != nil {
+		return nil, err
+	}
+	tunnel, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := openStream(tunnel)
+	if err != nil {
+		return nil, errors.Join(err, tunnel.Close())
+	}
+	// A stream lacks the deadlines of a net.Conn.
+	near, far := net.Pipe()
+	go func() {
+		defer tunnel.Close()
+		defer far.Close()
+		splice(far, stream)
+	}()
+	return near, nil
+}
+
+// tunnelDialer tries WebSockets and then SPDY, as kubectl does.
+func tunnelDialer(config *rest.Config, pod *corev1.Pod) (httpstream.Dialer, error) {
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	address := server.JoinPath("api/v1/namespaces", pod.Namespace, "pods", pod.Name, "portforward")
+	overWebSocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(address, config)
+	if err != nil {
+		return nil, err
+	}
+	transport, upgrader, err := spdy.RoundTripperFor(config)
+	if err != nil {
+		return nil, err
+	}
+	overSPDY := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, address)
+	return portforward.NewFallbackDialerForStreaming(overWebSocket, overSPDY, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	}), nil
+}
+
+// openStream returns the data stream of the pair that the kubelet expects.
+func openStream(tunnel httpstream.Connection) (httpstream.Stream, error) {
+	headers := http.Header{}
+	headers.Set(corev1.PortHeader, enginePort)
+	headers.Set(corev1.PortForwardRequestIDHeader, "0")
+	headers.Set(corev1.StreamType, corev1.StreamTypeError)
+	failures, err := tunnel.CreateStream(headers)
+	if err != nil {
+		return nil, err
+	}
+	// Left unread, it would block the tunnel. A failure also ends the data stream.
+	go func() { _, _ = io.Copy(io.Discard, failures) }()
+	headers = headers.Clone()
+	headers.Set(corev1.StreamType, corev1.StreamTypeData)
+	return tunnel.CreateStream(headers)
+}
+
+// splice copies both ways until either side ends. Closing both then ends the other copy.
+func splice(a, b io.ReadWriter) {
+	ended := make(chan error, 2)
+	pump := func(to io.Writer, from io.Reader) {
+		_, err := io.Copy(to, from)
+		ended <- err
+	}
+	go pump(a, b)
+	go pump(b, a)
+	<-ended
+}
