@@ -22,7 +22,13 @@ spec:
           image: warm-operator:0.1.0
           args:
             - --engine-image=warm-server:0.1.0
+            - --namespace=$(POD_NAMESPACE)
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
           ports:
+            - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
           livenessProbe:
             httpGet: {path: /healthz, port: health}

@@ -5,3 +5,5 @@ resources:
   - role.yaml
   - leader_election_role.yaml
   - bindings.yaml
+  - view_role.yaml
+  - edit_role.yaml

@@ -5,14 +5,20 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "warm-operator.labels" . | nindent 4 }}
 spec:
+  {{- if hasKey .Values "replicas" }}
+  replicas: {{ .Values.replicas }}
+  {{- end }}
   selector:
     matchLabels: {{- include "warm-operator.selectorLabels" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "warm-operator.labels" . | nindent 8 }}
+      labels: {{- include "warm-operator.labelsWith" (list . .Values.podLabels) | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       serviceAccountName: {{ include "warm-operator.name" . }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- if $value }}
       {{ $key }}: {{- toYaml $value | nindent 8 }}
       {{- end }}
@@ -26,7 +32,18 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - {{ print "--engine-image=" (include "warm-operator.image" (list .Values.engine.image .Chart)) | quote }}
+            - --namespace={{ .Release.Namespace }}
+            {{- with .Values.watchNamespaces }}
+            - --watch-namespaces={{ join "," . }}
+            {{- end }}
+            {{- if .Values.engine.autoUpgrade }}
+            - --engine-auto-upgrade
+            {{- end }}
+            {{- if .Values.openshift }}
+            - --openshift
+            {{- end }}
           ports:
+            - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
           livenessProbe:
             httpGet: {path: /healthz, port: health}

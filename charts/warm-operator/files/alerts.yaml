@@ -1,0 +1,119 @@
+# A Prometheus rule file. The chart replaces the operator's namespace below with the release's,
+# and narrows each match of all namespaces to watchNamespaces.
+#
+# Every rule aggregates away the pod, so that a new leader or a restart does not reset its timer.
+groups:
+  - name: warm-operator
+    rules:
+      - alert: WarmOperatorDown
+        expr: absent(leader_election_master_status{namespace="warm-system", name="warm-operator.crewmemory.dev"} == 1)
+        for: 10m
+        labels: {severity: warning, namespace: "warm-system"}
+        annotations:
+          summary: No operator is leading.
+          description: Engines keep serving, but changes, revocations and renewals wait. Check the operator's pod, and that it is scraped.
+
+      - alert: WarmEngineDown
+        expr: |
+          max by (namespace, name) (warm_operator_resource_status{namespace=~".+", kind="CrewMemory", state=~"reconciling|stalled",
+            reason=~"Engine(Starting|Stopping|Unreachable|Crashing)|PodBlocked|VolumeUnbound|ImagePullFailed"})
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: An engine is not serving.
+          description: "The cause is in: kubectl -n {{ $labels.namespace }} get crewmemory {{ $labels.name }}"
+
+      - alert: WarmCrewMemoryNotReady
+        expr: |
+          max by (namespace, name) (warm_operator_resource_status{namespace=~".+", kind="CrewMemory", state=~"reconciling|stalled",
+            reason!~"Engine(Starting|Stopping|Unreachable|Crashing)|PodBlocked|VolumeUnbound|ImagePullFailed"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A CrewMemory does not match its spec.
+          description: "The remedy is in: kubectl -n {{ $labels.namespace }} get crewmemory {{ $labels.name }}"
+
+      # A tenant that only waits for its engine is left to the two alerts above.
+      - alert: WarmTenantsNotReady
+        expr: |
+          count by (namespace, reason) (max by (namespace, name, reason) (warm_operator_resource_status{namespace=~".+",
+            kind="MemoryTenant", state=~"reconciling|stalled", reason!~"Engine.*|LoadingKeys|Erasing"}))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: MemoryTenants do not match their specs.
+          description: "{{ $value }} report {{ $labels.reason }}. The remedy is in: kubectl -n {{ $labels.namespace }} get memorytenants"
+
+      # A certificate may last an hour or a year. It is late once it has been served for
+      # twice the time that it has left, as issuers renew with a third to go.
+      - alert: WarmCertificateExpiring
+        expr: |
+          (
+              max by (namespace, name) (warm_operator_certificate_expiry_timestamp_seconds{namespace=~".+"}) < time() + 4 * 86400
+                == max by (namespace, name) (warm_operator_certificate_expiry_timestamp_seconds{namespace=~".+"} offset 8d)
+            or
+              max by (namespace, name) (warm_operator_certificate_expiry_timestamp_seconds{namespace=~".+"}) < time() + 3 * 3600
+                == max by (namespace, name) (warm_operator_certificate_expiry_timestamp_seconds{namespace=~".+"} offset 6h)
+            or
+              max by (namespace, name) (warm_operator_certificate_expiry_timestamp_seconds{namespace=~".+"}) < time() + 900
+          )
+          unless on (namespace, name) warm_operator_resource_status{namespace=~".+", kind="CrewMemory", state="hibernated"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: An engine's certificate has not been renewed.
+          description: Renew the Secret in tls.secretRef of {{ $labels.namespace }}/{{ $labels.name }}. If it has none, read the CrewMemory's status.
+
+      - alert: WarmErasurePending
+        expr: |
+          max by (namespace, name) (warm_operator_pending_erasures{namespace=~".+"}) > 0
+          unless on (namespace, name) warm_operator_resource_status{namespace=~".+", kind="CrewMemory", state="hibernated"}
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Deleted tenants' records are still stored.
+          description: "{{ $labels.namespace }}/{{ $labels.name }} has {{ $value }} to erase. Read its status and its engine's log."
+
+  - name: warm-server
+    rules:
+      # A counter appears at its first increment, which increase() misses. The second term finds
+      # one that is new on an engine that was already being scraped.
+      - alert: WarmEngineFull
+        expr: |
+          sum by (namespace, job, code) (
+              increase(warm_http_errors_total{namespace=~".+", code=~"disk_full|memory_full"}[15m]) > 0
+            or
+              (warm_http_errors_total{namespace=~".+", code=~"disk_full|memory_full"} unless warm_http_errors_total{namespace=~".+"} offset 15m)
+              and on (namespace, job) warm_ready{namespace=~".+"} offset 15m
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: An engine is refusing writes.
+          description: "{{ $labels.namespace }}/{{ $labels.job }} answers {{ $labels.code }}. Raise its volume's size or its memory limit, or delete records."
+
+      - alert: WarmEngineErrors
+        expr: |
+          sum by (namespace, job) (rate(warm_http_requests_total{namespace=~".+", route=~"/api/.*|/mcp", status=~"500|503"}[5m]))
+          / sum by (namespace, job) (rate(warm_http_requests_total{namespace=~".+", route=~"/api/.*|/mcp"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: An engine is failing requests.
+          description: "{{ $labels.namespace }}/{{ $labels.job }} fails {{ $value | humanizePercentage }}. Its log has the cause; server_busy needs more memory."
+
+      - alert: WarmQuotaNearlyUsed
+        expr: max by (namespace, job, tenant, resource) (warm_tenant_quota_used_ratio{namespace=~".+"}) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A tenant is close to its quota.
+          description: Raise quota.{{ $labels.resource }} of {{ $labels.namespace }}/{{ $labels.tenant }}, or delete records.
+
+      # Fires only for uses more than half an hour apart, by when a mounted Secret has long been refreshed.
+      - alert: WarmOldKeyInUse
+        expr: time() - max by (namespace, job, tenant) (warm_tenant_expiring_key_last_use_timestamp_seconds{namespace=~".+"}) < 3600
+        for: 90m
+        labels: {severity: warning}
+        annotations:
+          summary: A crew still uses a replaced key.
+          description: Restart the crews of {{ $labels.namespace }}/{{ $labels.tenant }} before its status.oldKeysExpireAt.
