@@ -114,7 +114,7 @@ func (r *rotation) begin(ctx context.Context, name string, o rotateOptions) erro
 			return fmt.Errorf("%w; or pass --wait=false to rotate once it serves", err)
 		}
 	}
-	// The status is ahead if the spec was lowered, as by applying an older manifest.
+	// The status is ahead if the spec has just been lowered, as by applying an older manifest.
 	r.after.Generation = max(r.before.Generation, r.tenant.Status.KeyGeneration) + 1
 	if o.overlap != nil && o.overlap.Duration != r.before.OverlapOrDefault() {
 		r.after.Overlap = o.overlap
