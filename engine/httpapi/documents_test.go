@@ -142,3 +142,14 @@ func TestWhatIsLeftOutSaysWhatToUse(t *testing.T) {
 	a.gives("POST /api/v1/documents?import_identity=x", `{"id": "a", "vector": [1, 0], "import_identity": "x", "ID": "b"}`, `{"added":1}`)
 	a.gives("DELETE /api/v1/documents/a?purge=true", "", `{"deleted":true}`)
 }
+
+func TestSearchFiltersBeforeItRanks(t *testing.T) {
+	a := newAPI(t)
+	a.gives(batch, `[{"id": "best", "text": "fox fox", "vector": [1, 0]}, {"id": "worst", "text": "a fox in a den", "vector": [1, 0], "metadata": {"k": 1}}]`, `{"added":2}`)
+	for _, selection := range []string{`"filter": {"k": 1}`, `"document_ids": ["worst", "absent"]`} {
+		if got := a.send(search, `{"query": "fox", "top_k": 1, `+selection+`}`).Body.String(); !strings.HasPrefix(got, `{"hits":[{"id":"worst"`) {
+			t.Errorf("%s: got %s", selection, got)
+		}
+	}
+	a.gives(search, `{"query": "fox", "document_ids": []}`, `{"hits":[]}`)
+}

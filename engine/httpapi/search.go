@@ -71,10 +71,11 @@ func (c *call) search() (any, error) {
 		return nil, invalid("query must hold one word or more")
 	}
 	k, err := bounded("top_k", search.TopK, defaultTopK, c.MaxTopK)
-	if err := cmp.Or(err, checkInclude(search.Include, "text", "metadata")); err != nil {
+	selection, selectionErr := parseSelection(search.Selection)
+	if err := cmp.Or(err, selectionErr, checkInclude(search.Include, "text", "metadata")); err != nil {
 		return nil, err
 	}
-	found, err := c.tenant.SearchWords(c.Context(), *search.Query, k)
+	found, err := c.tenant.SearchWords(c.Context(), *search.Query, k, selection)
 	hits := make([]wire.Hit, len(found))
 	for i, match := range found {
 		hits[i] = wire.Hit{ID: match.ID, Score: match.Score}

@@ -40,13 +40,16 @@ type Hit struct {
 }
 
 // Search returns up to k entries that hold any term of q: best first, ties by ascending id.
-func (x *Index) Search(q Query, k int) []Hit {
+func (x *Index) Search(q Query, k int) []Hit { return x.SearchAmong(q, k, nil) }
+
+// SearchAmong is Search among the entries with these ids, or all if that is nil. Their scores are the same.
+func (x *Index) SearchAmong(q Query, k int, ids map[string]bool) []Hit {
 	if q.IsEmpty() || k <= 0 {
 		return nil
 	}
 	best := topk.New(k, byRank)
 	for slot, score := range x.scoresBySlot(q) {
-		if score != 0 {
+		if score != 0 && (ids == nil || ids[x.entries[slot].id]) {
 			best.Offer(Hit{ID: x.entries[slot].id, Score: score})
 		}
 	}

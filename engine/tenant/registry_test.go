@@ -117,7 +117,7 @@ func TestAFullTenantStillReplaysSearchesAndDeletes(t *testing.T) {
 		return s.tenant("a").Write(t.Context(), tenant.Change{Puts: []record.Record{sent}}, terms)
 	}
 	search := func() {
-		if found, err := s.tenant("a").SearchWords(t.Context(), "w77", 5); err != nil || len(found) != 1 || found[0].ID != worded.ID {
+		if found, err := s.tenant("a").SearchWords(t.Context(), "w77", 5, tenant.Selection{}); err != nil || len(found) != 1 || found[0].ID != worded.ID {
 			t.Errorf("found %d documents: %v", len(found), err)
 		}
 	}

@@ -3,6 +3,7 @@ package tenant
 import (
 	"context"
 	"errors"
+	"math"
 
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/keyword"
@@ -16,8 +17,8 @@ type words struct {
 	version store.Version
 }
 
-// SearchWords returns the k documents whose text best matches some words, best first.
-func (t Tenant) SearchWords(ctx context.Context, text string, k int) ([]Match, error) {
+// SearchWords returns the k selected documents whose text best matches some words, best first.
+func (t Tenant) SearchWords(ctx context.Context, text string, k int, selection Selection) ([]Match, error) {
 	query := keyword.ParseQuery(text)
 	var hits []keyword.Hit
 	records, err := t.read(ctx, false, func(r *resident) (c choice, err error) {
@@ -28,9 +29,15 @@ func (t Tenant) SearchWords(ctx context.Context, text string, k int) ([]Match, e
 		if c.store, _ = r.current(); c.store == nil || query.IsEmpty() {
 			return c, nil
 		}
-		if hits, c.version, err = r.searchWords(ctx, c.store, query, k); err != nil {
+		selected, selectedAt, err := r.selectedIDs(ctx, selection)
+		if err != nil {
 			return c, err
 		}
+		if hits, c.version, err = r.searchWords(ctx, c.store, query, k, selected); err != nil {
+			return c, err
+		}
+		// fetch then notices a document that has changed since either step.
+		c.version = min(c.version, selectedAt)
 		_, _, err = r.view(ctx, func(x *index.Index) {
 			for _, hit := range hits {
 				ref, _ := x.Lookup(hit.ID) // fetch notices one that has gone
@@ -46,18 +53,32 @@ func (t Tenant) SearchWords(ctx context.Context, text string, k int) ([]Match, e
 	return matches, err
 }
 
-func (r *resident) searchWords(ctx context.Context, from store.Store, query keyword.Query, k int) ([]keyword.Hit, store.Version, error) {
+// selectedIDs returns nil for a selection of everything.
+func (r *resident) selectedIDs(ctx context.Context, selection Selection) (ids map[string]bool, version store.Version, err error) {
+	if selection.Filter == nil && selection.IDs == nil {
+		return nil, math.MaxInt64, nil
+	}
+	ids = map[string]bool{}
+	_, version, err = r.view(ctx, func(x *index.Index) {
+		for _, ref := range x.Selected(selection) {
+			ids[ref.ID] = true
+		}
+	})
+	return ids, version, err
+}
+
+func (r *resident) searchWords(ctx context.Context, from store.Store, query keyword.Query, k int, among map[string]bool) ([]keyword.Hit, store.Version, error) {
 	w := &r.words
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if isCurrent, err := r.updateKeywords(&w.keywords, func(ctx context.Context) error { return r.followWords(ctx, from) }); err != nil {
 		return nil, 0, err
 	} else if isCurrent {
-		return w.index.Search(query, k), w.version, nil
+		return w.index.SearchAmong(query, k, among), w.version, nil
 	}
 	passing := keyword.NewFor(query)
 	version, err := r.visitInSteps(ctx, func(document record.Record) { putWords(passing, document) })
-	return passing.Search(query, k), version, err
+	return passing.SearchAmong(query, k, among), version, err
 }
 
 // visitInSteps returns the version at which it began. Unlike a snapshot it holds none, which,

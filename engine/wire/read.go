@@ -55,6 +55,7 @@ type Matches struct {
 
 // Search asks for the documents whose text best matches some words.
 type Search struct {
+	Selection
 	Query *string `json:"query"`
 	TopK  *int    `json:"top_k,omitzero"`
 	// Include may hold "text" and "metadata".

@@ -68,7 +68,8 @@ func TestTreeListAndSearch(t *testing.T) {
 	for i := range maxTopK {
 		f.put(fmt.Sprint(i), "friday friday friday", "")
 	}
-	f.expect(f.succeed("search", "acme", "friday", "--scope=/ops").err, "only the tenant's best 5 matches were considered")
+	f.expectIDs("new old", "search", "acme", "friday", "--scope=/ops")
+	f.expect(f.succeed("search", "acme", "friday").err, "the best 5 matches")
 }
 
 // lazyAnswer is a person who replies only after something else has happened.

@@ -35,22 +35,31 @@ func (p *plugin) search(ctx context.Context, tenant, words string, selected sele
 	if limit < 0 {
 		return errors.New("--limit must not be negative")
 	}
+	where, err := selected.encode()
+	if err != nil {
+		return err
+	}
 	engine, err := p.connect(ctx, tenant, preferReadOnly)
 	if err != nil {
 		return err
 	}
 	defer engine.Close()
-	// The engine's keyword search takes no filter, so the selection is made among all that it will give.
-	hits, err := engine.Search(ctx, wire.Search{Query: &words, TopK: &engine.info.MaxTopK})
+	most := engine.info.MaxTopK
+	hits, err := engine.Search(ctx, wire.Search{
+		Selection: where, Query: &words, TopK: new(min(cmp.Or(limit, most), most)), Include: []string{"text", "metadata"},
+	})
 	if err != nil {
 		return err
 	}
-	records, err := engine.selectHits(ctx, hits, selected, cmp.Or(limit, len(hits)))
-	if err != nil {
-		return err
+	records := make([]record, len(hits))
+	for i, hit := range hits {
+		if records[i], err = recordOf(wire.Listed{ID: hit.ID, Text: hit.Text, Metadata: hit.Metadata}); err != nil {
+			return err
+		}
+		records[i].Score = hit.Score
 	}
-	if len(hits) == engine.info.MaxTopK && (limit == 0 || len(records) < limit) {
-		p.remark("Warning: only the tenant's best %d matches were considered, which is the CrewMemory's maxTopK; try rarer words.", len(hits))
+	if len(hits) == most && limit != most {
+		p.remark("Showing the best %d matches, which is the CrewMemory's maxTopK.", most)
 	}
 	if p.format == formatJSON {
 		return p.printJSON(map[string]any{"items": records})
@@ -60,37 +69,6 @@ func (p *plugin) search(ctx context.Context, tenant, words string, selected sele
 	}
 	score := column[record]{"SCORE", false, func(r record) string { return fmt.Sprintf("%.2f", r.Score) }}
 	return printTable(p.Out, slices.Insert(p.recordColumns(around(words)), 1, score), records)
-}
-
-// selectHits returns the records of the first hits that are selected.
-func (c *connection) selectHits(ctx context.Context, hits []wire.Hit, selected selection, limit int) ([]record, error) {
-	where, err := selected.encode()
-	if err != nil {
-		return nil, err
-	}
-	var records []record
-	for group := range slices.Chunk(hits, 100) {
-		scores := map[string]float32{}
-		where.DocumentIDs = []string{}
-		for _, hit := range group {
-			if selected.ids == nil || slices.Contains(selected.ids, hit.ID) {
-				scores[hit.ID], where.DocumentIDs = hit.Score, append(where.DocumentIDs, hit.ID)
-			}
-		}
-		found, _, err := c.newest(ctx, where, len(group))
-		if err != nil {
-			return nil, err
-		}
-		for _, r := range found {
-			r.Score = scores[r.ID]
-			records = append(records, r)
-		}
-		if len(records) >= limit {
-			break
-		}
-	}
-	slices.SortStableFunc(records, func(a, b record) int { return cmp.Compare(b.Score, a.Score) })
-	return records[:min(limit, len(records))], nil
 }
 
 var wordPattern = regexp.MustCompile(`[\pL\pN]+`)
