@@ -135,3 +135,13 @@ func (p *Pod) Try(binding engineclient.Config) error {
 	_, err := engine.Info(p.T.Context())
 	return err
 }
+
+// RefreshUntil keeps the mounts fresh, unasked, until done passes. That is quicker
+// than FollowAnnotation, since the operator asks at most once a second.
+func (p *Pod) RefreshUntil(done func() error) {
+	p.T.Helper()
+	enginetest.Eventually(p.T, func() error {
+		p.RefreshMounts()
+		return done()
+	})
+}
