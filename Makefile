@@ -27,6 +27,7 @@ demo: ## Show a crew's memory and a handoff outliving their pod, in a throwaway 
 test: test-go test-python ## Run the Go and Python tests
 
 test-go:
+	for name in helm kubectl promtool; do hack/tool $$name >/dev/null; done
 	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 ./...
 	go test -count=1 -tags purego ./engine/vector
 
@@ -53,6 +54,7 @@ lint: .venv/ready ## Run the linters, and check that generated files are current
 	.venv/bin/mypy --strict python/src examples
 	$(call tool,shellcheck) --external-sources .ci/run hack/*
 	$(call tool,helm) lint --strict charts/warm-operator
+	$(call tool,helm) lint --strict charts/warm-operator --set 'watchNamespaces={a}' --set=monitoring.{serviceMonitor,alerts,dashboard}.enabled=true
 	hack/generate --check
 	go mod tidy -diff
 	GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/warm-server
