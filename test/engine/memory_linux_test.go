@@ -44,7 +44,7 @@ func manyKeys(prefix string, n int) object {
 	return metadata
 }
 
-func TestWhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
+func TestO23WhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		dimension, batch int

@@ -15,7 +15,7 @@ import (
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
-func TestASlowLoadFailsNoProbeAndGivesNoPartialResult(t *testing.T) {
+func TestO14ASlowLoadFailsNoProbeAndGivesNoPartialResult(t *testing.T) {
 	t.Parallel()
 	s := start(t, 16)
 	slow, other := s.as("slow"), s.as("other")
@@ -66,7 +66,7 @@ func TestASlowLoadFailsNoProbeAndGivesNoPartialResult(t *testing.T) {
 	}
 }
 
-func TestAnArbitraryUserNeedsOnlyAGroupWritableVolume(t *testing.T) {
+func TestO13AnArbitraryUserNeedsOnlyAGroupWritableVolume(t *testing.T) {
 	t.Parallel()
 	enginetest.InPrivateMounts(t, func() {
 		// As in an image built from scratch: no /etc, /tmp or home, and nothing writable but the volume.
