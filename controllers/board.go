@@ -71,10 +71,16 @@ func (b *board) post(crew client.ObjectKey, report *crewReport) {
 	b.reports[crew] = report
 	concernsAll := old == nil || !reflect.DeepEqual(old.binding, report.binding)
 	for name, news := range report.tenants {
-		if b.tenants != nil && (concernsAll || !reflect.DeepEqual(old.tenants[name], news)) {
+		if b.tenants != nil && (concernsAll || old.lacks(name, news)) {
 			b.tenants.Add(request(crew.Namespace, name))
 		}
 	}
+}
+
+// lacks counts a tenant's first mention as news, however empty: it may have missed the report that it waits for.
+func (r *crewReport) lacks(tenant string, news tenantReport) bool {
+	old, isKnown := r.tenants[tenant]
+	return !isKnown || !reflect.DeepEqual(old, news)
 }
 
 func (b *board) forget(crew client.ObjectKey) {
