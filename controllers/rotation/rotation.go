@@ -69,9 +69,10 @@ func New(wish Wish) Keys {
 }
 
 // Restore joins a Record to its tokens. A token that is not the one recorded is lost, with its old keys.
+// With no record, a token is kept unless it has a successor, as it may then have been revoked.
 func Restore(record, token, nextToken string) Keys {
 	var k Keys
-	if json.Unmarshal([]byte(record), &k) != nil && auth.TokenID(token) != "" {
+	if json.Unmarshal([]byte(record), &k) != nil && auth.TokenID(token) != "" && nextToken == "" {
 		k = Keys{Current: keyOf(token)}
 	}
 	if k.Current.Hash != auth.Hash(token) {
