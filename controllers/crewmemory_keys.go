@@ -32,25 +32,32 @@ func (p *crewPass) applyKeys(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.allotment = allot(shared, applicants, p.isEngineBasic())
+	return p.applyKeysFile(ctx, shared, applicants)
+}
+
+func (p *crewPass) applyKeysFile(ctx context.Context, shared []auth.Key, applicants []applicant) error {
+	id := resources.KeysID(p.crew)
+	var existing corev1.Secret
+	if err := p.find(ctx, id, &existing); err != nil {
+		return err
+	}
+	// What changed while the operator was away must not make the other tenants unready, or take their keys.
+	if old := existing.Data[resources.KeysFileField]; p.history.newest == 0 {
+		if parsed, err := auth.Parse(old); err == nil {
+			p.history.add(auth.Hash(old), grantsIn(parsed))
+		}
+	}
+	p.allotment = allot(shared, applicants, p.history.grants, p.isEngineBasic())
 	file := p.allotment.file()
 	content, err := json.Marshal(file)
 	if err != nil {
 		return err
 	}
-	err = p.applySecret(ctx, resources.KeysID(p.crew), func(existing *corev1.Secret) (wantedSecret, error) {
-		// What changed while the operator was away must not make the other tenants unready.
-		if old := existing.Data[resources.KeysFileField]; p.history.newest == 0 {
-			if parsed, err := auth.Parse(old); err == nil {
-				p.history.add(auth.Hash(old), grantsIn(parsed))
-			}
-		}
-		return resources.KeysSecret(p.crew, content), nil
-	})
-	if err == nil {
-		p.history.add(auth.Hash(content), grantsIn(file))
+	if _, err := p.apply(ctx, id, &existing, resources.KeysSecret(p.crew, content)); err != nil {
+		return err
 	}
-	return err
+	p.history.add(auth.Hash(content), grantsIn(file))
+	return nil
 }
 
 func (p *crewPass) awaitsErasure(tenant string) bool {

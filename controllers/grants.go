@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -68,8 +69,8 @@ func quotaOf(tenant *v1alpha1.MemoryTenant) auth.Quota {
 	return quota
 }
 
-func (g grant) has(key rotation.Key) bool {
-	return slices.ContainsFunc(g.keys, func(entry auth.Key) bool { return entry.Hash == key.Hash })
+func (g grant) has(hash string) bool {
+	return slices.ContainsFunc(g.keys, func(entry auth.Key) bool { return entry.Hash == hash })
 }
 
 // An applicant is a tenant that is to be in the keys file.
@@ -89,26 +90,28 @@ type allotment struct {
 	obstacles map[string]error
 	// taken holds ids and hashes.
 	taken map[string]bool
+	// holders names, by hash, the tenant that has a key in the present file and still wants it.
+	holders map[string]string
 }
 
-// allot serves applicants in order, and keys that work before those that are yet to, so
-// that no newcomer or rotation can take a key from a crew.
-func allot(shared []auth.Key, applicants []applicant, isBasic bool) *allotment {
-	a := &allotment{isBasic: isBasic, shared: shared, grants: map[string]grant{}, obstacles: map[string]error{}, taken: map[string]bool{}}
+// allot serves applicants in order, except that what one has in the present file stays its own: its
+// place, its keys, and the room for its rotation. So no tenant can take a key from another's crew.
+func allot(shared []auth.Key, applicants []applicant, present map[string]grant, isBasic bool) *allotment {
+	a := &allotment{
+		isBasic: isBasic, shared: shared, grants: map[string]grant{}, obstacles: map[string]error{},
+		taken: map[string]bool{}, holders: map[string]string{},
+	}
 	for _, key := range shared {
 		a.taken[key.ID], a.taken[key.Hash] = true, true
 	}
-	admitted := applicants[:min(len(applicants), maxTenants)]
-	for _, late := range applicants[len(admitted):] {
-		a.obstacles[late.tenant.Name] = stalled(v1alpha1.ReasonTooManyTenants,
-			"CrewMemory %s already has %d tenants; delete one, or make this one in another CrewMemory", late.tenant.Spec.CrewMemoryRef.Name, maxTenants)
-	}
+	admitted := a.admit(applicants, present)
 	extraKeys, rotations := 0, make([][]auth.Key, len(admitted))
 	for i, each := range admitted {
 		working, next := each.keys.entries(each.tenant.Name)
-		a.give(each.tenant, working)
+		begun, asked := partition(next, func(key auth.Key) bool { return a.holders[key.Hash] == each.tenant.Name })
+		a.give(each.tenant, append(working, begun...))
 		a.bound(each.tenant)
-		extraKeys, rotations[i] = extraKeys+len(each.keys.readWrite.Old)+len(each.keys.readOnly.Old), next
+		extraKeys, rotations[i] = extraKeys+len(each.keys.readWrite.Old)+len(each.keys.readOnly.Old)+len(begun), asked
 	}
 	for i, next := range rotations {
 		if tenant := admitted[i].tenant; len(next) > 0 && extraKeys+len(next) > maxExtraKeys {
@@ -122,13 +125,42 @@ func allot(shared []auth.Key, applicants []applicant, isBasic bool) *allotment {
 	return a
 }
 
+// admit returns the applicants that there is room for, and notes the keys that they hold.
+func (a *allotment) admit(applicants []applicant, present map[string]grant) []applicant {
+	queue := slices.Concat(partition(applicants, func(each applicant) bool { return len(present[each.tenant.Name].keys) > 0 }))
+	admitted := queue[:min(len(queue), maxTenants)]
+	for _, late := range queue[len(admitted):] {
+		a.obstacles[late.tenant.Name] = stalled(v1alpha1.ReasonTooManyTenants,
+			"CrewMemory %s already has %d tenants; delete one, or make this one in another CrewMemory", late.tenant.Spec.CrewMemoryRef.Name, maxTenants)
+	}
+	for _, each := range admitted {
+		for _, key := range wantedGrant(each.tenant, each.keys).keys {
+			if present[each.tenant.Name].has(key.Hash) {
+				a.holders[key.Hash] = each.tenant.Name
+			}
+		}
+	}
+	return admitted
+}
+
+func partition[T any](all []T, passes func(T) bool) (passing, others []T) {
+	for _, each := range all {
+		if passes(each) {
+			passing = append(passing, each)
+		} else {
+			others = append(others, each)
+		}
+	}
+	return passing, others
+}
+
 func (a *allotment) give(tenant *v1alpha1.MemoryTenant, keys []auth.Key) {
 	given := a.grants[tenant.Name]
 	for _, key := range keys {
 		switch {
 		case key.Validate() != nil:
 			a.obstacles[tenant.Name] = stalled(v1alpha1.ReasonKeyInvalid, "the record of keys in the tenant's Secret is damaged; delete the Secret for a new key")
-		case a.taken[key.ID] || a.taken[key.Hash]:
+		case a.taken[key.ID] || a.taken[key.Hash] || cmp.Or(a.holders[key.Hash], tenant.Name) != tenant.Name:
 			a.obstacles[tenant.Name] = stalled(v1alpha1.ReasonKeyInvalid, "another tenant of the CrewMemory has this key; give each tenant its own")
 		case a.isBasic && rotation.Key{ID: key.ID}.IsOwn():
 			a.obstacles[tenant.Name] = engineOutdated(tenant.Spec.CrewMemoryRef.Name, "key.secretRef")

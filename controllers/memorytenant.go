@@ -29,7 +29,9 @@ type tenantPass struct {
 	crew   *v1alpha1.CrewMemory
 	engine binding
 	news   tenantReport
-	keys   tenantKeys
+	// isCrewKnown means that there is all that a Secret says of the CrewMemory.
+	isCrewKnown bool
+	keys        tenantKeys
 	// nextExpiry is that of the first old key to expire, if there is one.
 	nextExpiry time.Time
 }
@@ -48,7 +50,7 @@ func (r memoryTenantReconciler) Reconcile(ctx context.Context, req ctrl.Request)
 	}
 	before := tenant.DeepCopy()
 	if err == nil {
-		err = runSteps(ctx, p.findCrewMemory, p.readReport, p.applySecrets, p.awaitEngine)
+		err = p.run(ctx)
 	}
 	if errors.Is(err, errNoReport) {
 		return ctrl.Result{RequeueAfter: latestRetry}, nil
@@ -58,6 +60,16 @@ func (r memoryTenantReconciler) Reconcile(ctx context.Context, req ctrl.Request)
 		reason: v1alpha1.ReasonKeyAccepted, message: "the engine accepts the key",
 		soonestRetry: tenantRetry, nextPass: p.nextExpiry,
 	})
+}
+
+func (p *tenantPass) run(ctx context.Context) error {
+	crewErr := runSteps(ctx, p.findCrewMemory, p.readReport)
+	if failureIn(crewErr) != nil {
+		return crewErr
+	}
+	// Keys change even with no CrewMemory, or a later edit could undo a revocation that was asked for meanwhile.
+	p.isCrewKnown = crewErr == nil
+	return cmp.Or(gravest(crewErr, p.applySecrets(ctx)), p.awaitEngine())
 }
 
 // findCrewMemory leaves at least the CrewMemory's name in p.crew.
@@ -88,7 +100,7 @@ func (p *tenantPass) readReport(context.Context) error {
 
 // awaitEngine returns nil once every serving pod has exactly the tenant's keys and quota. So Ready
 // also says that a revoked key is refused, and that the engine knows when a replaced one expires.
-func (p *tenantPass) awaitEngine(context.Context) error {
+func (p *tenantPass) awaitEngine() error {
 	if err := cmp.Or(p.news.obstacle, p.engine.outage); err != nil {
 		return err
 	}

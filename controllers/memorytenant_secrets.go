@@ -26,7 +26,7 @@ func (p *tenantPass) applySecrets(ctx context.Context) error {
 		p.describeOldKeys()
 		return err
 	}
-	if p.describeOldKeys(); !p.keys.readWrite.IsRotating() && !p.keys.readOnly.IsRotating() {
+	if p.describeOldKeys(); p.isCrewKnown && !p.keys.readWrite.IsRotating() && !p.keys.readOnly.IsRotating() {
 		p.tenant.Status.KeyGeneration = p.tenant.Spec.Key.Generation
 	}
 	return nil
@@ -46,7 +46,7 @@ func (p *tenantPass) applyReadWriteSecret(ctx context.Context) (err error) {
 	} else if ownErr != nil {
 		wish.OwnToken = old.NewestOwnToken()
 	}
-	if p.keys.readWrite, err = p.advance(ctx, id, &existing, wish); err != nil {
+	if p.keys.readWrite, err = p.advance(ctx, id, &existing, wish); err != nil || p.keys.readWrite.Token == "" {
 		return err
 	}
 	if old.Token == "" && p.tenant.Status.SecretName != "" && wish.OwnToken == "" {
@@ -74,10 +74,18 @@ func (p *tenantPass) wish() rotation.Wish {
 }
 
 func (p *tenantPass) advance(ctx context.Context, id resources.Identity, existing *corev1.Secret, wish rotation.Wish) (rotation.Keys, error) {
-	isAccepted := func(key rotation.Key) bool { return p.engine.outage == nil && p.news.isLoaded && p.news.grant.has(key) }
+	isAccepted := func(key rotation.Key) bool {
+		return p.engine.outage == nil && p.news.isLoaded && p.news.grant.has(key.Hash)
+	}
 	old := resources.KeysIn(existing, id)
 	keys := old.Advance(wish, isAccepted, time.Now())
-	if _, err := p.apply(ctx, id, existing, resources.TenantSecret(id, p.crew, keys, []byte(p.engine.caCert))); err != nil {
+	wanted := resources.RekeyedSecret(id, existing, keys)
+	if p.isCrewKnown {
+		wanted = resources.TenantSecret(id, p.crew, keys, []byte(p.engine.caCert))
+	} else if old.Token == "" {
+		return old, nil
+	}
+	if _, err := p.apply(ctx, id, existing, wanted); err != nil {
 		return old, err
 	}
 	if old.Token != "" && keys.Token != old.Token {

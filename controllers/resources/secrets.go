@@ -19,8 +19,14 @@ const (
 	// AuthorityField lies beside a certificate, as cert-manager has it.
 	AuthorityField = "ca.crt"
 
-	caCertField  = "WARM_CA_CERT"
-	nextKeyField = "next-key"
+	nextKeyField  = "next-key"
+	caCertField   = "WARM_CA_CERT"
+	urlField      = "WARM_URL"
+	tenantField   = "WARM_TENANT_ID"
+	inputDimField = "WARM_INPUT_DIM"
+	maxFetchField = "WARM_MAX_FETCH"
+	providerField = "WARM_EMBEDDER_PROVIDER"
+	modelField    = "WARM_EMBEDDER_MODEL"
 )
 
 const annotationKeys = "crewmemory.dev/keys"
@@ -83,14 +89,25 @@ func KeySecret(id Identity, keys rotation.Keys, caCert []byte) *coreapply.Secret
 // TenantSecret builds a Secret that tells a crew all that it needs. The owner of id is the tenant.
 func TenantSecret(id Identity, crew *v1alpha1.CrewMemory, keys rotation.Keys, caCert []byte) *coreapply.SecretApplyConfiguration {
 	data := map[string][]byte{
-		"WARM_URL":       []byte(URL(crew)),
-		"WARM_TENANT_ID": []byte(id.Owner.GetName()),
-		"WARM_INPUT_DIM": []byte(strconv.Itoa(int(crew.Spec.Dimension()))),
-		"WARM_MAX_FETCH": []byte(strconv.Itoa(int(crew.Spec.MaxTopK))),
+		urlField:      []byte(URL(crew)),
+		tenantField:   []byte(id.Owner.GetName()),
+		inputDimField: []byte(strconv.Itoa(int(crew.Spec.Dimension()))),
+		maxFetchField: []byte(strconv.Itoa(int(crew.Spec.MaxTopK))),
 	}
 	if embedder := crew.Spec.Embedder; embedder != nil {
-		data["WARM_EMBEDDER_PROVIDER"] = []byte(embedder.Provider)
-		data["WARM_EMBEDDER_MODEL"] = []byte(embedder.Model)
+		data[providerField] = []byte(embedder.Provider)
+		data[modelField] = []byte(embedder.Model)
 	}
 	return KeySecret(id, keys, caCert).WithData(data)
+}
+
+// RekeyedSecret builds a tenant's Secret with other keys, and what it said before of the CrewMemory.
+func RekeyedSecret(id Identity, existing *corev1.Secret, keys rotation.Keys) *coreapply.SecretApplyConfiguration {
+	secret := KeySecret(id, keys, existing.Data[caCertField])
+	for _, name := range []string{urlField, tenantField, inputDimField, maxFetchField, providerField, modelField} {
+		if value, found := existing.Data[name]; found {
+			secret.Data[name] = value
+		}
+	}
+	return secret
 }
