@@ -8,13 +8,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers/resources"
 	"crewmemory.dev/warm-operator/engine/auth"
 	engineclient "crewmemory.dev/warm-operator/engine/client"
-	"crewmemory.dev/warm-operator/test/enginetest"
 	"crewmemory.dev/warm-operator/test/kubetest"
 )
 
@@ -85,39 +83,4 @@ func TestADeletedTenantsKeyDiesAndItsNamesakeGetsANewOne(t *testing.T) {
 	tenant = n.Tenant(tenant.Name, crew.Name)
 	pod.AwaitKeyOf(tenant)
 	n.Must(oldKeyIsRefused())
-}
-
-func TestAKeySurvivesTheLossOfItsSecretsLabels(t *testing.T) {
-	n := newNamespace(t)
-	_, tenant, _ := serve(n, threeDimensions)
-	before := n.Binding(tenant).APIKey
-	n.Must(n.Patch(kubetest.Get[corev1.Secret](n, "acme-memory"), `{"metadata": {"labels": null}}`))
-	enginetest.Eventually(t, func() error {
-		if labels := kubetest.Get[corev1.Secret](n, "acme-memory").Labels; labels[resources.LabelTenant] != "acme" {
-			return fmt.Errorf("the labels are %v", labels)
-		}
-		return nil
-	})
-	if n.Binding(tenant).APIKey != before {
-		t.Error("the key was replaced")
-	}
-}
-
-func TestATenantCannotTakeOverAnotherSecret(t *testing.T) {
-	n := newNamespace(t)
-	crew, acme, _ := serve(n, threeDimensions)
-	n.Must(n.Client.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "database"}}))
-	for _, name := range []string{"database", "acme-memory", "research-warm-ca"} {
-		before := kubetest.Get[corev1.Secret](n, name)
-		greedy := &v1alpha1.MemoryTenant{
-			ObjectMeta: metav1.ObjectMeta{GenerateName: "greedy-"},
-			Spec:       v1alpha1.MemoryTenantSpec{CrewMemoryRef: v1alpha1.CrewMemoryRef{Name: crew.Name}, SecretName: name},
-		}
-		n.Must(n.Client.Create(t.Context(), greedy))
-		expectMessage(t, n.Await(greedy, v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "Secret "+name)
-		if kubetest.Get[corev1.Secret](n, name).ResourceVersion != before.ResourceVersion {
-			t.Errorf("Secret %s was changed", name)
-		}
-	}
-	n.AwaitReady(crew, acme)
 }

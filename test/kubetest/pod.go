@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +26,9 @@ import (
 
 // Routes stands in for a cluster's network. It maps a pod's or Service's address to an engine's.
 var Routes sync.Map
+
+// refreshPause spares the API server reads that the engine, which looks four times a second, would not notice.
+const refreshPause = 80 * time.Millisecond
 
 var podsStarted atomic.Int32
 
@@ -142,6 +146,10 @@ func (p *Pod) RefreshUntil(done func() error) {
 	p.T.Helper()
 	enginetest.Eventually(p.T, func() error {
 		p.RefreshMounts()
-		return done()
+		err := done()
+		if err != nil {
+			time.Sleep(refreshPause)
+		}
+		return err
 	})
 }
