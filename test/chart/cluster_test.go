@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -35,7 +36,11 @@ type cluster struct {
 
 func newCluster(t *testing.T) cluster {
 	t.Parallel()
-	environment := &envtest.Environment{BinaryAssetsDirectory: programs["envtest-assets"], UseExistingCluster: new(false)}
+	environment := &envtest.Environment{
+		BinaryAssetsDirectory: programs["envtest-assets"], UseExistingCluster: new(false),
+		// The defaults of 20 seconds would fail a test on a busy machine.
+		ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: 2 * time.Minute,
+	}
 	environment.ControlPlane.GetAPIServer().Configure().
 		Set("advertise-address", "127.0.0.1"). // or it needs a default route
 		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement")
