@@ -60,17 +60,17 @@ func (s *secret) working() (hashes []string) {
 }
 
 func (s *secret) describe(name func(rotation.Key) string) string {
-	text := name(s.Current)
+	parts := []string{name(s.Current)}
 	if s.IsRevoked {
-		text += " revoked"
+		parts[0] += " revoked"
 	}
 	if s.IsRotating() {
-		text += ", next " + name(s.Next)
+		parts = append(parts, "next "+name(s.Next))
 	}
 	for _, old := range s.Old {
-		text += fmt.Sprintf(", %s for %.0fm", name(old.Key), time.Unix(old.ExpiresAt, 0).Sub(s.now).Minutes())
+		parts = append(parts, fmt.Sprintf("%s for %.0fm", name(old.Key), time.Unix(old.ExpiresAt, 0).Sub(s.now).Minutes()))
 	}
-	return text
+	return strings.Join(parts, ", ")
 }
 
 func TestAdvance(t *testing.T) {
