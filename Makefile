@@ -2,7 +2,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-go test-python e2e bench fuzz lint generate lock build images
+.PHONY: help demo test test-go test-python e2e bench bench-operator fuzz lint generate lock build images
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
 # A prefix for the images' names, with its final slash.
@@ -19,7 +19,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 tool = path=$$(hack/tool $(1)); "$$path"
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Show a crew's memory and a handoff outliving their pod, in a throwaway cluster (KEEP=1 keeps it)
 	@hack/demo
@@ -41,6 +41,9 @@ bench: ## Measure the engine, on a quiet Linux machine
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./test/bench
 	go test -run '^$$' -bench . -p 1 ./engine/index
 
+bench-operator: ## Measure the operator in a throwaway cluster, on a quiet machine
+	hack/e2e bench $(BENCH_FLAGS)
+
 fuzz: ## Run each fuzz target for FUZZ_TIME
 	for package in ./engine/filter ./engine/httpapi; do \
 		targets=$$(go test -list '^Fuzz' $$package | grep '^Fuzz'); \
@@ -60,14 +63,14 @@ lint: .venv/ready ## Run the linters, and check that generated files are current
 	GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/warm-server
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/warm-server
 
-generate: ## Write the generated code, CRDs and RBAC
+generate: ## Write the generated code, CRDs, RBAC and API reference
 	hack/generate
 
 lock: ## Pin the newest Python packages for the tests
 	$(call tool,uv) --directory python pip compile --quiet --upgrade --universal --python-version 3.10 \
 		--no-header --no-annotate --group dev pyproject.toml --output-file requirements.txt
 
-build: ## Build both programs into bin/
+build: ## Build the programs into bin/
 	go build -o bin/ ./cmd/...
 
 images: ## Build both images from the Dockerfile
