@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -32,9 +33,7 @@ print(*pathlib.Path("/tmp").rglob("*"), sep="\n")
 `
 
 func applyQuickstart(n kubetest.Namespace) *v1alpha1.MemoryTenant {
-	if output, err := kubectl(n, "apply", "-f", "examples/quickstart.yaml").CombinedOutput(); err != nil {
-		n.T.Fatalf("%v: %s", err, output)
-	}
+	run(n.T, kubectl(n, "apply", "-f", "examples/quickstart.yaml"))
 	tenant := kubetest.Get[v1alpha1.MemoryTenant](n, "acme")
 	n.AwaitReady(tenant)
 	return tenant
@@ -122,6 +121,7 @@ func TestACrewThatIsSavingWhileTheEngineIsDeletedLosesNothing(t *testing.T) {
 		pod.Containers[0].Command, pod.Containers[0].Args = []string{"python", "-c", savingCrew}, facts
 	})
 	enginetest.Eventually(t, func() error {
+		time.Sleep(time.Second) // kubectl, run without a pause, would starve the crew
 		if output := logs(n, "saving"); !strings.Contains(output, "A save is under way.") {
 			return errors.New("the crew has not reached its middle save:\n" + output)
 		}

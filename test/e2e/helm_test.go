@@ -1,0 +1,155 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/test/enginetest"
+	"crewmemory.dev/warm-operator/test/kubetest"
+)
+
+// A release is the operator's. A test that changes it cannot be parallel.
+type release struct {
+	t      *testing.T
+	values string
+}
+
+var ofTheOperator = client.MatchingLabels{"app.kubernetes.io/name": "warm-operator"}
+
+// borrowRelease puts the release back as it was when the test ends.
+func borrowRelease(t *testing.T) release {
+	r := release{t: t}
+	r.values = r.helm("get", "values", "warm-operator", "--output=yaml")
+	t.Cleanup(func() { r.install() })
+	return r
+}
+
+func (r release) helm(args ...string) string {
+	r.t.Helper()
+	cmd := exec.Command("helm", append(args, "--kubeconfig", kubeconfig, "--namespace", operatorNamespace)...)
+	cmd.Stdin = strings.NewReader(r.values)
+	return run(r.t, cmd)
+}
+
+// install returns once no operator with other settings is left.
+func (r release) install(settings ...string) {
+	r.t.Helper()
+	r.helm("upgrade", "--install", "warm-operator", "charts/warm-operator", "--values=-", "--set", strings.Join(settings, ","), "--wait")
+	r.awaitPods(1)
+}
+
+func (r release) awaitPods(count int) {
+	r.t.Helper()
+	enginetest.Eventually(r.t, func() error {
+		// The test's context has ended by the time of its cleanup.
+		var pods corev1.PodList
+		if err := admin.List(context.Background(), &pods, client.InNamespace(operatorNamespace), ofTheOperator); err != nil || len(pods.Items) != count {
+			return errors.Join(fmt.Errorf("the operator has %d pods", len(pods.Items)), err)
+		}
+		return nil
+	})
+}
+
+func TestO17AnEngineServesThroughAnUninstallAndAReinstall(t *testing.T) {
+	n, operator := newSerialNamespace(t), borrowRelease(t)
+	m := newMemory(n, spec)
+	pod, old := enginePod(n), m.binding
+	// The overlap is far longer than an uninstall takes, so it is the engine that ends it.
+	n.Must(n.Patch(m.tenant, `{"spec": {"key": {"generation": 1, "overlap": "20s"}}}`))
+	n.AwaitReady(m.tenant)
+	m.binding = n.Binding(m.tenant)
+
+	m.underTraffic(func() {
+		operator.helm("uninstall", "warm-operator")
+		operator.awaitPods(0)
+		awaitRefusal(n, old)
+		operator.install()
+		// The statuses have outlived the operator, so only a change shows that the new one has had its pass.
+		n.Must(n.Patch(m.tenant, `{"spec": {"quota": {"records": 1000}}}`))
+		m.expectWhole()
+	})
+	if n.Binding(m.tenant).APIKey != m.binding.APIKey {
+		t.Error("the key was replaced")
+	}
+	expectNoRestart(n, pod)
+}
+
+func TestANamespaceScopedInstallNeedsNoClusterRole(t *testing.T) {
+	n, elsewhere := newSerialNamespace(t), newSerialNamespace(t)
+	borrowRelease(t).install("watchNamespaces={" + n.Name + "}")
+	var bindings rbacv1.ClusterRoleBindingList
+	var roles rbacv1.ClusterRoleList
+	n.Must(errors.Join(admin.List(t.Context(), &bindings, ofTheOperator), admin.List(t.Context(), &roles, ofTheOperator)))
+	if len(bindings.Items)+len(roles.Items) > 0 {
+		t.Errorf("the release has %v and %v", bindings.Items, roles.Items)
+	}
+
+	elsewhere.CrewMemory("research", spec)
+	m := newMemory(n, spec)
+	m.expectRecords()
+	awaitEvent(n, m.crew, corev1.EventTypeNormal, v1alpha1.ReasonServing)
+	if status := kubetest.Get[v1alpha1.CrewMemory](elsewhere, "research").Status; len(status.Conditions) > 0 {
+		t.Errorf("a CrewMemory of another namespace has %+v", status)
+	}
+}
+
+func TestAutoUpgradeStopsAtAFailureAndOtherwiseTakesEnginesInTurn(t *testing.T) {
+	a, b, operator := newSerialNamespace(t), newSerialNamespace(t), borrowRelease(t)
+	memories := []*memory{newMemory(a, spec), newMemory(b, spec)}
+	pods := []corev1.Pod{enginePod(a), enginePod(b)}
+	upgradeTo := func(tag string) {
+		operator.install("engine.autoUpgrade=true", "engine.image.tag="+tag, "watchNamespaces={"+a.Name+","+b.Name+"}")
+	}
+	status := func(m *memory) v1alpha1.CrewMemoryStatus {
+		return kubetest.Get[v1alpha1.CrewMemory](m.Namespace, "research").Status
+	}
+
+	upgradeTo("absent")
+	var failed int
+	enginetest.Eventually(t, func() error {
+		failed = slices.IndexFunc(memories, func(m *memory) bool { return meta.IsStatusConditionTrue(status(m).Conditions, v1alpha1.ConditionStalled) })
+		if failed < 0 || status(memories[1-failed]).AvailableImage != absentImage {
+			return errors.New("want one engine stalled, and the other told of the image")
+		}
+		return nil
+	})
+	first, spared := memories[failed], memories[1-failed]
+	expectText(t, first.Await(first.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonImagePullFailed), "automatic upgrades have stopped", engineImage)
+	spared.expectWhole()
+	expectNoRestart(spared.Namespace, pods[1-failed])
+
+	podChanges := changes[*corev1.Pod](t, "", &corev1.PodList{})
+	upgradeTo("next")
+	hasServed := map[string]bool{}
+	for pod := range podChanges {
+		if pod.Spec.Containers[0].Image != nextImage {
+			continue
+		}
+		hasServed[pod.Namespace] = hasServed[pod.Namespace] || isPodReady(pod)
+		if len(hasServed) == 2 {
+			break
+		}
+	}
+	if !hasServed[a.Name] && !hasServed[b.Name] {
+		t.Error("the second engine was upgraded before the first had served")
+	}
+	for _, m := range memories {
+		awaitEvent(m.Namespace, m.crew, corev1.EventTypeNormal, "ImageChanged")
+		if m.expectWhole(); status(m).Image != nextImage || status(m).AvailableImage != "" {
+			t.Errorf("the status is %+v", status(m))
+		}
+	}
+}
