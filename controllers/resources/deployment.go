@@ -2,8 +2,10 @@ package resources
 
 import (
 	"encoding/json"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	appsapply "k8s.io/client-go/applyconfigurations/apps/v1"
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
@@ -14,11 +16,11 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 )
 
-// A Deployment records its pod template, and a digest of what that was built from. The template is
+// A Deployment records its pod template, and a digest of that and of what it was built from. The template is
 // kept for as long as the digest holds, so a newer operator that would build another restarts no pod.
 const (
 	annotationTemplate       = "crewmemory.dev/pod-template"
-	annotationTemplateInputs = "crewmemory.dev/pod-template-inputs"
+	annotationTemplateDigest = "crewmemory.dev/pod-template-digest"
 )
 
 // templateInputs is all that a user decides of a pod. A new field must be left out when it is unset.
@@ -45,17 +47,18 @@ func Deployment(crew *v1alpha1.CrewMemory, engine Engine, existing *appsv1.Deplo
 	if err != nil {
 		return nil, err
 	}
+	digestOf := func(record []byte) string { return auth.Hash(slices.Concat(inputs, record)) }
 	var recorded coreapply.PodTemplateSpecApplyConfiguration
-	if json.Unmarshal([]byte(existing.Annotations[annotationTemplate]), &recorded) != nil {
-		template = appliedIfItServes(existing, crew, template)
-	} else if existing.Annotations[annotationTemplateInputs] == auth.Hash(inputs) {
+	if old := []byte(existing.Annotations[annotationTemplate]); len(old) == 0 {
+		keepFirstRelease(template, crew, existing)
+	} else if existing.Annotations[annotationTemplateDigest] == digestOf(old) && json.Unmarshal(old, &recorded) == nil {
 		template = &recorded
 	}
 	record, err := json.Marshal(template)
 	id := EngineID(crew)
 	return appsapply.Deployment(id.Name, id.Namespace).
 		WithLabels(id.Labels).
-		WithAnnotations(map[string]string{annotationTemplate: string(record), annotationTemplateInputs: auth.Hash(inputs)}).
+		WithAnnotations(map[string]string{annotationTemplate: string(record), annotationTemplateDigest: digestOf(record)}).
 		WithOwnerReferences(id.ownerReference()).
 		WithSpec(appsapply.DeploymentSpec().
 			WithReplicas(ptr.Deref(spec.Replicas, 1)).
@@ -65,22 +68,14 @@ func Deployment(crew *v1alpha1.CrewMemory, engine Engine, existing *appsv1.Deplo
 			WithTemplate(template)), err
 }
 
-// appliedIfItServes is for a Deployment with no record. It returns the template that was last applied
-// if that has all that the user asks for, and nothing that fresh lacks. Otherwise it returns fresh.
-func appliedIfItServes(
-	existing *appsv1.Deployment, crew *v1alpha1.CrewMemory, fresh *coreapply.PodTemplateSpecApplyConfiguration,
-) *coreapply.PodTemplateSpecApplyConfiguration {
-	applied, err := appsapply.ExtractDeployment(existing, Manager)
-	if err != nil || applied.Spec == nil || applied.Spec.Template == nil || !equality.Semantic.DeepEqual(crew.Spec.Pod, v1alpha1.Pod{}) {
-		return fresh
+// keepFirstRelease takes from a template what release 0.1.0, which kept no record, did not set, unless the image,
+// arguments or spec.pod are new. Nothing is copied from the Deployment, as an edit would then be kept for good.
+func keepFirstRelease(template *coreapply.PodTemplateSpecApplyConfiguration, crew *v1alpha1.CrewMemory, existing *appsv1.Deployment) {
+	engine := &template.Spec.Containers[0]
+	isOfFirstRelease := slices.ContainsFunc(existing.Spec.Template.Spec.Containers, func(has corev1.Container) bool {
+		return has.Image == *engine.Image && slices.Equal(has.Args, engine.Args) && has.TerminationMessagePolicy != *engine.TerminationMessagePolicy
+	})
+	if isOfFirstRelease && equality.Semantic.DeepEqual(crew.Spec.Pod, v1alpha1.Pod{}) {
+		engine.TerminationMessagePolicy, engine.Env = nil, nil
 	}
-	template := applied.Spec.Template
-	if template.Spec == nil || len(template.Spec.Containers) != 1 || !equality.Semantic.DeepDerivative(template, fresh) {
-		return fresh
-	}
-	has, needs := template.Spec.Containers[0], fresh.Spec.Containers[0]
-	if !equality.Semantic.DeepEqual([]any{has.Image, has.Args, has.Resources}, []any{needs.Image, needs.Args, needs.Resources}) {
-		return fresh
-	}
-	return template
 }
