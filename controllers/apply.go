@@ -32,7 +32,7 @@ func (c cluster) apply(ctx context.Context, id resources.Identity, existing clie
 	digest := auth.Hash(content)
 	isAsApplied := existing.GetAnnotations()[annotationApplied] == digest
 	isEdited := isAsApplied && !ownsAll(existing, wanted.Object)
-	editors := editorsOfSpec(existing, isEdited)
+	editors := editorsOf(existing, isEdited)
 	switch {
 	case !exists(existing):
 		err = c.checkNamespace(ctx, id.Namespace)

@@ -77,15 +77,16 @@ func nodeOfItem(children fields, item any) any {
 	return nil
 }
 
-// editorsOfSpec names the clients whose additions to an object's spec are to be removed. What kubectl
+// editorsOf names the clients whose additions to an object's spec or data are to be removed. What kubectl
 // adds is drift, but for the annotation of a rollout restart. What a controller adds is left, as it would
 // add it again, unless the object has been edited: then an addition may clash with what is put back.
-func editorsOfSpec(object client.Object, isEdited bool) sets.Set[string] {
+func editorsOf(object client.Object, isEdited bool) sets.Set[string] {
 	editors := sets.New[string]()
 	for _, entry := range object.GetManagedFields() {
 		isDrift := entry.Manager != resources.Manager && entry.Manager != "kubectl-rollout" &&
 			(isEdited || strings.HasPrefix(entry.Manager, "kubectl"))
-		if isDrift && entry.Subresource == "" && strings.Contains(entry.FieldsV1.GetRawString(), `"f:spec"`) {
+		owned := entry.FieldsV1.GetRawString()
+		if isDrift && entry.Subresource == "" && (strings.Contains(owned, `"f:spec"`) || strings.Contains(owned, `"f:data"`)) {
 			editors.Insert(entry.Manager)
 		}
 	}
@@ -99,6 +100,9 @@ func (c cluster) takeOver(ctx context.Context, object client.Object, editors set
 	for i := range entries {
 		if editors.Has(entries[i].Manager) {
 			entries[i].Operation = metav1.ManagedFieldsOperationUpdate // csaupgrade takes no other kind
+			if err := disownLabelsAndAnnotations(&entries[i]); err != nil {
+				return err
+			}
 		}
 	}
 	object.SetManagedFields(entries)
@@ -113,4 +117,20 @@ func (c cluster) takeOver(ctx context.Context, object client.Object, editors set
 		return fmt.Errorf("take back %s %s: %w", kindOf(object), object.GetName(), err)
 	}
 	return nil
+}
+
+// disownLabelsAndAnnotations leaves them to no one, so that they stay: they are for other tools to read.
+func disownLabelsAndAnnotations(entry *metav1.ManagedFieldsEntry) error {
+	var owned map[string]fields
+	if err := json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned); err != nil {
+		return err
+	}
+	delete(owned["f:metadata"], "f:labels")
+	delete(owned["f:metadata"], "f:annotations")
+	if len(owned["f:metadata"]) == 0 {
+		delete(owned, "f:metadata") // with no children it would stand for the whole
+	}
+	content, err := json.Marshal(owned)
+	entry.FieldsV1 = metav1.NewFieldsV1(string(content))
+	return err
 }
