@@ -52,7 +52,8 @@ func (p *crewPass) recordImage(ctx context.Context) error {
 	if err := p.changeState(ctx, p.crew, &p.stateSecret, entries); err != nil {
 		return err
 	}
-	p.crew.Status.Image = image
+	// The steps that follow must not take a new engine for an old one.
+	p.crew.Status.Image, p.state.Image, p.state.EngineLevel = image, image, p.engineLevel
 	if old != "" && old != image {
 		p.announce(ctx, p.crew, nil, eventImageChanged, "the engine serves with %s, in place of %s", image, old)
 	}

@@ -149,9 +149,8 @@ func (c cluster) writeStatus(ctx context.Context, o outcome, cause *notReadyErro
 	case err != nil:
 		return fmt.Errorf("write the status: %w", err)
 	}
-	ready := meta.FindStatusCondition(o.status.Conditions, v1alpha1.ConditionReady)
-	if severity := o.severity(oldReason, ready.Reason); severity != "" {
-		c.announce(ctx, written, nil, event{severity, ready.Reason}, "%s", ready.Message)
+	if e, note := o.news(oldReason); note != "" {
+		c.announce(ctx, written, nil, e, "%s", note)
 	}
 	return nil
 }
@@ -163,18 +162,25 @@ func readyReason(status *v1alpha1.Status) string {
 	return ""
 }
 
-// severity is that of the Event for a change of reason, or "" if it deserves none. Tenants
+// news is the Event for a change from this reason, with no note if it deserves none. Tenants
 // announce only their stalls, or each change of an engine would bring a thousand Events.
-func (o outcome) severity(from, to string) string {
+func (o outcome) news(from string) (_ event, note string) {
+	ready := meta.FindStatusCondition(o.status.Conditions, v1alpha1.ConditionReady)
 	_, isCrew := o.after.(*v1alpha1.CrewMemory)
-	switch {
+	// An engine serves while it loads keys, which it may do from its start, and does for every new tenant.
+	isServing := func(reason string) bool {
+		return reason == v1alpha1.ReasonServing || reason == v1alpha1.ReasonLoadingKeys
+	}
+	switch to := ready.Reason; {
 	case from == to:
 	case meta.IsStatusConditionTrue(o.status.Conditions, v1alpha1.ConditionStalled), to == v1alpha1.ReasonPodBlocked, to == v1alpha1.ReasonVolumeUnbound:
-		return corev1.EventTypeWarning
-	case isCrew && (to == v1alpha1.ReasonHibernated || (to == v1alpha1.ReasonServing && from != v1alpha1.ReasonLoadingKeys)):
-		return corev1.EventTypeNormal
+		return event{corev1.EventTypeWarning, to}, ready.Message
+	case isCrew && to == v1alpha1.ReasonHibernated:
+		return event{corev1.EventTypeNormal, to}, ready.Message
+	case isCrew && isServing(to) && !isServing(from):
+		return event{corev1.EventTypeNormal, o.reason}, o.message
 	}
-	return ""
+	return event{}, ""
 }
 
 func (o outcome) setConditions(cause *notReadyError) {
