@@ -3,12 +3,14 @@ package controllers_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/go-logr/logr"
@@ -27,6 +29,8 @@ import (
 	"crewmemory.dev/warm-operator/test/enginetest"
 	"crewmemory.dev/warm-operator/test/kubetest"
 )
+
+const serviceMonitorCRD = "testdata/servicemonitor-crd.yaml"
 
 var (
 	// admin reads past any cache.
@@ -48,8 +52,12 @@ func TestMain(m *testing.M) {
 
 func runWithAPIServer(m *testing.M) (code int, err error) {
 	ctrl.SetLogger(logr.Discard())
+	// The tests mostly wait, so more of them fit than there are cores. The command line still overrides this.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		return 0, err
+	}
 	environment := &envtest.Environment{
-		CRDDirectoryPaths: []string{"../config/crd/bases"}, ErrorIfCRDPathMissing: true, UseExistingCluster: new(false),
+		CRDDirectoryPaths: []string{"../config/crd/bases", serviceMonitorCRD}, ErrorIfCRDPathMissing: true, UseExistingCluster: new(false),
 	}
 	environment.ControlPlane.GetAPIServer().Configure().
 		// Without this the API server needs a default route.
@@ -92,6 +100,10 @@ func grantRole(user string) error {
 // An operator serves one test's namespace, and notes each write that it attempts.
 type operator struct {
 	stop func()
+	// passes counts the passes over CrewMemories that have begun.
+	passes atomic.Int32
+	// beforeWrite, if set, runs while a write is held back.
+	beforeWrite atomic.Pointer[func(*http.Request)]
 
 	mu     sync.Mutex
 	writes []string
@@ -140,6 +152,11 @@ func (w writeLog) RoundTrip(request *http.Request) (*http.Response, error) {
 		w.mu.Lock()
 		w.writes = append(w.writes, request.Method+" "+request.URL.Path)
 		w.mu.Unlock()
+		if hook := w.beforeWrite.Load(); hook != nil {
+			(*hook)(request)
+		}
+	} else if strings.HasSuffix(request.URL.Path, "-warm-state") {
+		w.passes.Add(1) // each pass reads the state, and never from the cache
 	}
 	return w.next.RoundTrip(request)
 }

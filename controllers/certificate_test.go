@@ -1,0 +1,218 @@
+package controllers_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers"
+	"crewmemory.dev/warm-operator/controllers/pki"
+	"crewmemory.dev/warm-operator/controllers/resources"
+	"crewmemory.dev/warm-operator/test/enginetest"
+	"crewmemory.dev/warm-operator/test/kubetest"
+)
+
+func serviceHost(n kubetest.Namespace) string { return "research-warm." + n.Name + ".svc" }
+
+// issueCertificate returns the data of a Secret with a one-year certificate from a new CA.
+func issueCertificate(n kubetest.Namespace, host string, monthsAgo int) map[string][]byte {
+	at := time.Now().AddDate(0, -monthsAgo, 0)
+	authority, err := pki.Authority(pki.Pair{}, "own", at)
+	n.Must(err)
+	leaf, err := pki.Leaf(pki.Pair{}, authority, []string{host}, at)
+	n.Must(err)
+	return map[string][]byte{"tls.crt": leaf.Cert, "tls.key": leaf.Key, "ca.crt": authority.Cert}
+}
+
+func replaceSecretData(n kubetest.Namespace, name string, data map[string][]byte) {
+	secret := kubetest.Get[corev1.Secret](n, name)
+	patch := client.MergeFrom(secret.DeepCopy())
+	secret.Data = data
+	n.Must(n.Client.Patch(n.T.Context(), secret, patch))
+}
+
+// awaitServed waits until the engine shows this certificate to a client that trusts only caCert.
+func awaitServed(pod *kubetest.Pod, cert, caCert []byte) {
+	pod.T.Helper()
+	trust := &tls.Config{ServerName: serviceHost(pod.Namespace), RootCAs: x509.NewCertPool()}
+	trust.RootCAs.AppendCertsFromPEM(caCert)
+	pod.FollowAnnotation(func() error {
+		connection, err := tls.Dial("tcp", pod.Engine.Address, trust)
+		if err != nil {
+			return err
+		}
+		defer connection.Close()
+		if !bytes.Equal(pki.Encode(connection.ConnectionState().PeerCertificates[0].Raw), cert) {
+			return errors.New("another certificate is served")
+		}
+		return nil
+	})
+}
+
+func expectNoRestart(n kubetest.Namespace) {
+	n.T.Helper()
+	if generation := kubetest.Get[appsv1.Deployment](n, "research-warm").Generation; generation != 1 {
+		n.T.Errorf("the Deployment is of generation %d", generation)
+	}
+}
+
+func TestACertificateNearItsEndIsRenewedWithoutARestart(t *testing.T) {
+	n := newNamespace(t)
+	crew, tenant, pod := serve(n, threeDimensions)
+	binding, authority := n.Binding(tenant), resources.PairIn(kubetest.Get[corev1.Secret](n, "research-warm-ca"))
+	first := kubetest.Get[corev1.Secret](n, "research-warm-tls").Data["tls.crt"]
+	aged, err := pki.Leaf(pki.Pair{}, authority, resources.Hosts(crew), time.Now().AddDate(0, -9, 0))
+	n.Must(err)
+	replaceSecretData(n, "research-warm-tls", map[string][]byte{"tls.crt": aged.Cert, "tls.key": aged.Key, "ca.crt": authority.Cert})
+
+	renewed := resources.PairIn(awaitObject(n, "research-warm-tls", func(s *corev1.Secret) bool {
+		return !bytes.Equal(s.Data["tls.crt"], aged.Cert) && !bytes.Equal(s.Data["tls.crt"], first)
+	}))
+	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
+	n.AwaitReady(tenant)
+	awaitServed(pod, renewed.Cert, binding.CACert)
+	n.AwaitReady(crew)
+	leaf, err := renewed.Leaf()
+	n.Must(err)
+	if expiry := kubetest.Get[v1alpha1.CrewMemory](n, crew.Name).Status.CertificateExpiresAt; !expiry.Time.Equal(leaf.NotAfter) {
+		t.Errorf("the status says %v, and the certificate %v", expiry, leaf.NotAfter)
+	}
+	awaitAnnouncement(n, "Normal CertificateChanged: the new certificate lasts until "+leaf.NotAfter.Format(time.RFC3339))
+	expectNoRestart(n)
+}
+
+func TestARenewedCAIsTrustedByCrewsThatHaveTheOldOne(t *testing.T) {
+	n := newNamespace(t)
+	crew, tenant, pod := serve(n, threeDimensions)
+	aged, err := pki.Authority(pki.Pair{}, "research CA", time.Now().AddDate(-9, -6, 0))
+	n.Must(err)
+	first := kubetest.Get[corev1.Secret](n, "research-warm-tls").Data["ca.crt"]
+	replaceSecretData(n, "research-warm-ca", map[string][]byte{"tls.crt": aged.Cert, "tls.key": aged.Key})
+
+	renewed := awaitObject(n, "research-warm-tls", func(s *corev1.Secret) bool { return !bytes.Equal(s.Data["ca.crt"], first) }).Data
+	if bytes.Equal(renewed["ca.crt"], aged.Cert) {
+		t.Fatal("the CA was not renewed")
+	}
+	awaitServed(pod, renewed["tls.crt"], aged.Cert)
+	pod.AwaitKeyOf(tenant)
+	n.AwaitReady(crew, tenant)
+	awaitAnnouncement(n, "Warning AuthorityChanged")
+	expectNoRestart(n)
+}
+
+func TestANewCAReachesTheEngineAndTheTenantsWithoutARestart(t *testing.T) {
+	n := newNamespace(t)
+	crew, tenant, pod := serve(n, threeDimensions)
+	old := n.Binding(tenant)
+	n.Must(n.Client.Delete(t.Context(), kubetest.Get[corev1.Secret](n, "research-warm-ca")))
+	pod.FollowAnnotation(func() error {
+		if pod.Try(old) == nil {
+			return errors.New("the old certificate is still served")
+		}
+		return pod.Try(n.Binding(tenant))
+	})
+	n.AwaitReady(crew, tenant)
+	expectNoRestart(n)
+}
+
+func TestAUsersCertificateIsServedOnlyOnceItIsGood(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	o, good := startOperator(n), issueCertificate(n, serviceHost(n), 0)
+	own := createLabelledSecret(n, "own", good)
+	crew, tenant, pod := serve(n, crewSpec(n, "{inputDim: 3, tls: {secretRef: {name: own}}}"))
+	n.Must(checkAbsent(n, "Secret research-warm-ca"))
+	expectLastGoodOneStays := func(reason, cause string) {
+		t.Helper()
+		awaitCause(n, crew, v1alpha1.ConditionStalled, reason, cause)
+		o.awaitQuiet(n, crew, 2)
+		if !cmp.Equal(good, kubetest.Get[corev1.Secret](n, "research-warm-tls").Data) {
+			t.Errorf("%s: the mounted certificate was changed", cause)
+		}
+		n.AwaitReady(tenant)
+		n.Must(pod.Try(n.Binding(tenant)))
+	}
+	replaceSecretData(n, own.Name, issueCertificate(n, "elsewhere.test", 0))
+	expectLastGoodOneStays(v1alpha1.ReasonCertificateInvalid, "not "+serviceHost(n))
+	replaceSecretData(n, own.Name, issueCertificate(n, serviceHost(n), 13))
+	expectLastGoodOneStays(v1alpha1.ReasonCertificateInvalid, "is valid only from")
+
+	next := issueCertificate(n, serviceHost(n), 1)
+	n.Must(n.Patch(own, `{"metadata": {"labels": null}}`))
+	replaceSecretData(n, own.Name, next)
+	o.stop()
+	o = startOperator(n)
+	expectLastGoodOneStays(v1alpha1.ReasonSecretNotUsable, "lacks the label crewmemory.dev/usable=true")
+
+	n.Must(n.Patch(own, `{"metadata": {"labels": {"crewmemory.dev/usable": "true"}}}`))
+	awaitServed(pod, next["tls.crt"], next["ca.crt"])
+	pod.AwaitKeyOf(tenant)
+	n.AwaitReady(crew, tenant)
+
+	n.Must(n.Patch(crew, `{"spec": {"tls": null}}`))
+	authority := kubetest.Get[corev1.Secret](n, "research-warm-ca").Data["tls.crt"]
+	awaitObject(n, "acme-memory", func(s *corev1.Secret) bool { return bytes.Equal(s.Data["WARM_CA_CERT"], authority) })
+	pod.AwaitKeyOf(tenant)
+	expectNoRestart(n)
+}
+
+func TestTLSIsSwitchedOffAndOnAgain(t *testing.T) {
+	n := newNamespace(t)
+	crew, tenant, pod := serve(n, threeDimensions)
+	secure := n.Binding(tenant)
+	n.Must(n.Patch(crew, `{"spec": {"tls": {"disabled": true}}}`))
+	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
+	pod = replacePod(crew, pod)
+	n.AwaitReady(crew)
+	awaitObject(n, "acme-memory", func(s *corev1.Secret) bool {
+		return string(s.Data["WARM_URL"]) == "http://"+serviceHost(n)+":8443" && s.Data["WARM_CA_CERT"] == nil
+	})
+	n.Must(errors.Join(pod.Try(n.Binding(tenant)), checkAbsent(n, "Secret research-warm-tls")))
+	engine, ports := pod.Object.Spec.Containers[0], kubetest.Get[corev1.Service](n, "research-warm").Spec.Ports
+	if probe := engine.ReadinessProbe.HTTPGet; probe.Scheme != corev1.URISchemeHTTP || probe.Port.StrVal != engine.Ports[0].Name ||
+		len(ports) != 1 || ports[0].Name != "http" || ports[0].TargetPort != probe.Port {
+		t.Errorf("the probe %v and the Service's %v do not lead to %v", probe, ports, engine.Ports)
+	}
+	if expiry := kubetest.Get[v1alpha1.CrewMemory](n, crew.Name).Status.CertificateExpiresAt; expiry != nil {
+		t.Errorf("a certificate expires at %v", expiry)
+	}
+
+	n.Must(n.Patch(crew, `{"spec": {"tls": null}}`))
+	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
+	n.Must(replacePod(crew, pod).Try(secure))
+	n.AwaitReady(crew, tenant)
+}
+
+func TestO15NothingAssumesTheClustersDomain(t *testing.T) {
+	// A pod's resolver tries its search domain after the name as it is.
+	dialInCorpTest := func(ctx context.Context, network, address string) (net.Conn, error) {
+		host, port, _ := net.SplitHostPort(address)
+		if service, isKnown := strings.CutSuffix(strings.TrimSuffix(host, ".corp.test")+".corp.test", ".svc.corp.test"); isKnown {
+			address = net.JoinHostPort(service+".svc", port)
+		} else if net.ParseIP(host) == nil {
+			return nil, fmt.Errorf("no such host: %s", host)
+		}
+		return kubetest.Dial(ctx, network, address)
+	}
+	n := newNamespace(t, func(o *controllers.Options) { o.Dial = dialInCorpTest })
+	_, tenant, _ := serve(n, threeDimensions)
+	binding := n.Binding(tenant)
+	if binding.URL != "https://"+serviceHost(n)+":8443" {
+		t.Errorf("the URL is %s", binding.URL)
+	}
+	binding.Dial = dialInCorpTest
+	_, err := n.Connect(binding).Info(t.Context())
+	enginetest.Must(t, err)
+}
