@@ -41,7 +41,7 @@ func (p *crewPass) isEngineBasic() bool {
 func (p *crewPass) recordImage(ctx context.Context) error {
 	image, old := p.image(), p.servedImage()
 	isOnTrial := p.isUpgrading() && image == p.state.UpgradingTo
-	if p.stateErr != nil || p.engineLevel == 0 || (isOnTrial && p.checkStores() != nil) {
+	if isRecordable := p.stateErr == nil && p.engineLevel > 0 && (!isOnTrial || p.checkStores() == nil); !isRecordable {
 		return nil
 	}
 	entries := map[string]string{resources.StateImage: image, resources.StateEngineLevel: strconv.Itoa(p.engineLevel)}
