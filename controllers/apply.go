@@ -32,7 +32,7 @@ func (c cluster) apply(ctx context.Context, id resources.Identity, existing clie
 	digest := auth.Hash(content)
 	isAsApplied := existing.GetAnnotations()[annotationApplied] == digest
 	isEdited := isAsApplied && !ownsAll(existing, wanted.Object)
-	editors := editorsOf(existing, isEdited)
+	editors := editorsOfSpec(existing, isEdited)
 	switch {
 	case !exists(existing):
 		err = c.checkNamespace(ctx, id.Namespace)
@@ -48,6 +48,8 @@ func (c cluster) apply(ctx context.Context, id resources.Identity, existing clie
 	// The write must be over the version that was read, or a stale cache could replace a key. Any version
 	// will do for making an object, and keeps the write off a stranger that has just taken the name.
 	wanted.SetResourceVersion(cmp.Or(existing.GetResourceVersion(), "1"))
+	// The version alone would let it make again, with its old key, a Secret that has just been deleted.
+	wanted.SetUID(existing.GetUID())
 	err = c.Apply(ctx, client.ApplyConfigurationFromUnstructured(wanted), client.FieldOwner(resources.Manager), client.ForceOwnership)
 	if err != nil {
 		return false, fmt.Errorf("write %s %s: %w", wanted.GetKind(), id.Name, err)

@@ -11,6 +11,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"crewmemory.dev/warm-operator/controllers/resources"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
@@ -29,6 +30,7 @@ type crewReport struct {
 
 	// These are for the next pass, and for no one else.
 	history     *keyHistory
+	state       resources.State
 	usageAt     time.Time
 	usageCursor string
 }

@@ -26,7 +26,10 @@ func (p *crewPass) applyKeys(ctx context.Context) error {
 	if p.stateErr = p.readState(ctx, p.crew, &p.stateSecret); failureIn(p.stateErr) != nil {
 		return p.stateErr
 	}
-	p.state = resources.StateIn(&p.stateSecret)
+	// An engine whose level was forgotten would lose its tenants' quotas and own keys until it was asked again.
+	if p.state = resources.StateIn(&p.stateSecret); p.state.Image == "" {
+		p.state.Image, p.state.EngineLevel = p.previous.state.Image, p.previous.state.EngineLevel
+	}
 	applicants = slices.DeleteFunc(applicants, func(each applicant) bool { return p.awaitsErasure(each.tenant.Name) })
 	shared, err := p.sharedKeys(ctx)
 	if err != nil {

@@ -22,7 +22,7 @@ func (p *crewPass) postReport(err error) {
 	report := &crewReport{
 		binding: binding{uid: p.crew.UID, generation: p.crew.Generation, caCert: string(p.caCert), outage: p.outage},
 		tenants: make(map[string]tenantReport, len(p.tenants)),
-		history: p.history, usageAt: p.previous.usageAt, usageCursor: p.previous.usageCursor,
+		history: p.history, state: p.state, usageAt: p.previous.usageAt, usageCursor: p.previous.usageCursor,
 	}
 	for _, tenant := range p.tenants {
 		old := p.previous.tenants[tenant.Name]

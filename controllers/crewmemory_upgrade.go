@@ -66,9 +66,9 @@ func (p *crewPass) considerUpgrade(ctx context.Context, passErr error) error {
 	if status.AvailableImage = ""; isUpgrade(p.image(), p.options.EngineImage, isChosen) {
 		status.AvailableImage = p.options.EngineImage
 	}
-	if cause, _ := causeOf(passErr); p.isUpgrading() && !isChosen && cause != nil && cause.condition == v1alpha1.ConditionStalled {
-		return stalled(cause.reason, "automatic upgrades have stopped here; to go back, restore the operator's default image or set spec.image to %s; %s",
-			p.servedImage(), cause.message)
+	if cause, _ := causeOf(passErr); p.isUpgrading() && !isChosen && cause != nil && cause.condition != v1alpha1.ConditionReconciling {
+		return &notReadyError{cause.condition, cause.reason, fmt.Sprintf(
+			"automatic upgrades have stopped here; to go back, restore the operator's default image or set spec.image to %s; %s", p.servedImage(), cause.message)}
 	}
 	if passErr != nil || !p.options.AutoUpgrade || isChosen || status.AvailableImage == "" {
 		return passErr

@@ -77,16 +77,16 @@ func nodeOfItem(children fields, item any) any {
 	return nil
 }
 
-// editorsOf names the clients whose additions to an object's spec or data are to be removed. What kubectl
+// editorsOfSpec names the clients whose additions to an object's spec are to be removed. What kubectl
 // adds is drift, but for the annotation of a rollout restart. What a controller adds is left, as it would
 // add it again, unless the object has been edited: then an addition may clash with what is put back.
-func editorsOf(object client.Object, isEdited bool) sets.Set[string] {
+// An entry that is added to a Secret always stays, since it may be the only copy.
+func editorsOfSpec(object client.Object, isEdited bool) sets.Set[string] {
 	editors := sets.New[string]()
 	for _, entry := range object.GetManagedFields() {
 		isDrift := entry.Manager != resources.Manager && entry.Manager != "kubectl-rollout" &&
 			(isEdited || strings.HasPrefix(entry.Manager, "kubectl"))
-		owned := entry.FieldsV1.GetRawString()
-		if isDrift && entry.Subresource == "" && (strings.Contains(owned, `"f:spec"`) || strings.Contains(owned, `"f:data"`)) {
+		if isDrift && entry.Subresource == "" && strings.Contains(entry.FieldsV1.GetRawString(), `"f:spec"`) {
 			editors.Insert(entry.Manager)
 		}
 	}

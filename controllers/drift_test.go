@@ -62,6 +62,7 @@ func TestDriftIsReverted(t *testing.T) {
 		{"kubectl-edit", deployment, "spec: {template: {spec: {containers: [{name: extra, image: extra}]}}}"},
 		{"script", deployment, "spec: {strategy: {type: RollingUpdate}}"},
 		{"script", deployment, "spec: {replicas: 2}"},
+		{"kubectl-rollout", deployment, "spec: {paused: true}"},
 		{"script", deployment, "metadata: {labels: null}"},
 		{"script", deployment, "metadata: {ownerReferences: null}"},
 		{"kubectl-replace", deployment, "metadata: {annotations: null}\n" + inEngine("readinessProbe: null")},
@@ -75,7 +76,6 @@ func TestDriftIsReverted(t *testing.T) {
 		{"script", monitor, "spec: {endpoints: [{port: other}]}"},
 		{"kubectl-edit", monitor, "spec: {sampleLimit: 1}"},
 		{"kubectl-edit", "Secret research-warm-keys", "stringData: {keys.json: '{}'}"},
-		{"kubectl-edit", "Secret research-warm-keys", "stringData: {extra: entry}"},
 		{"script", "Secret research-warm-tls", "data: {ca.crt: null}"},
 		{"script", "Secret research-warm-metrics", "stringData: {WARM_CA_CERT: other}"},
 	} {
@@ -109,7 +109,7 @@ func TestARestartAndOtherControllersAdditionsAreNotDrift(t *testing.T) {
 	editAs(n, "kubectl-rollout", deployment, "spec: {template: {metadata: {annotations: {"+restartedAt+": now}}}}")
 	editAs(n, "reloader", deployment, "spec: {template: {metadata: {annotations: {reloaded: now}}}}")
 	editAs(n, "kubectl-edit", "Service research-warm", "{metadata: {annotations: {note: mine}}, spec: {type: NodePort}}")
-	editAs(n, "injector", "Secret research-warm-tls", "stringData: {bundle: theirs}")
+	editAs(n, "kubectl-edit", "Secret research-warm-tls", "stringData: {bundle: theirs}")
 	// They also outlast the removal of what is drift, and a new template.
 	editAs(n, "kubectl-set", deployment, "spec: {minReadySeconds: 5}")
 	n.Must(n.Patch(crew, `{"spec": {"maxTopK": 500}}`))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -242,4 +243,19 @@ func TestADeletedOrOverwrittenKeyIsReplacedAndStopsWorking(t *testing.T) {
 	s.Must(s.Patch(s.secret("acme-memory"), `{"stringData": {"WARM_API_KEY": "`+firstOwnKey+`"}}`))
 	awaitReplacement()
 	s.settle(s.acme)
+}
+
+func TestAWriteUnderWayDoesNotBringBackADeletedKey(t *testing.T) {
+	s := newTenancy(t)
+	secret, lost := s.secret("acme-memory"), s.keyIn("acme-memory")
+	deleteOnce := sync.OnceFunc(func() { _ = s.Client.Delete(t.Context(), secret) }) // a failure leaves the key, which is checked
+	s.operator.beforeWrite.Store(new(func(request *http.Request) {
+		if strings.HasSuffix(request.URL.Path, "/acme-memory") {
+			deleteOnce()
+		}
+	}))
+	s.edit(s.acme, "key: {generation: 1}")
+	s.Await(s.acme, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
+	s.settle(s.acme)
+	s.Must(s.refuses(lost))
 }

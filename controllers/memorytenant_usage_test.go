@@ -142,3 +142,15 @@ func TestAnOutdatedEngineGetsOnlyWhatItCanRead(t *testing.T) {
 	s.settle(bounded, own)
 	s.Must(holds(s.keysFile().Quotas["bounded"].Records == 1, "a newer engine gets no quota"))
 }
+
+func TestLosingTheStateTakesNoQuotaFromTheKeysFile(t *testing.T) {
+	s := newTenancy(t)
+	s.edit(s.acme, "quota: {records: 1}")
+	s.settle(s.acme)
+	state, keys := s.secret("research-warm-state"), s.secret("research-warm-keys")
+	s.Must(s.Client.Delete(t.Context(), state))
+	enginetest.Eventually(t, func() error { return holds(s.secret(state.Name).UID != state.UID, "the state is not made again") })
+	if s.secret(keys.Name).ResourceVersion != keys.ResourceVersion {
+		t.Error("the keys file was written")
+	}
+}

@@ -62,6 +62,7 @@ func Deployment(crew *v1alpha1.CrewMemory, engine Engine, existing *appsv1.Deplo
 		WithOwnerReferences(id.ownerReference()).
 		WithSpec(appsapply.DeploymentSpec().
 			WithReplicas(ptr.Deref(spec.Replicas, 1)).
+			WithPaused(false).
 			// A rolling update would wait for a new pod that waits for the old pod's volume.
 			WithStrategy(appsapply.DeploymentStrategy().WithType(appsv1.RecreateDeploymentStrategyType)).
 			WithSelector(metaapply.LabelSelector().WithMatchLabels(id.Labels)).
