@@ -120,7 +120,9 @@ func TestAutoUpgradeStopsAtAFailureAndOtherwiseTakesEnginesInTurn(t *testing.T) 
 	upgradeTo("absent")
 	var failed int
 	enginetest.Eventually(t, func() error {
-		failed = slices.IndexFunc(memories, func(m *memory) bool { return meta.IsStatusConditionTrue(status(m).Conditions, v1alpha1.ConditionStalled) })
+		failed = slices.IndexFunc(memories, func(m *memory) bool {
+			return meta.IsStatusConditionTrue(status(m).Conditions, v1alpha1.ConditionStalled)
+		})
 		if failed < 0 || status(memories[1-failed]).AvailableImage != absentImage {
 			return errors.New("want one engine stalled, and the other told of the image")
 		}
