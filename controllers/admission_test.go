@@ -36,6 +36,15 @@ func TestAdmission(t *testing.T) {
 	for _, c := range []struct{ kind, spec, cause string }{
 		{"CrewMemory", "", "spec: Required value"},
 		{"CrewMemory", "{}", "dimension is needed"},
+		// Go could decode none of these.
+		{"CrewMemory", "{inputDim: 3, resources: {requests: {cpu: '1e1.5'}}}", "should match"},
+		{"CrewMemory", "{inputDim: 3, resources: {limits: {cpu: '1e99999999999999999999'}}}", "should match"},
+		{"CrewMemory", "{inputDim: 3, pod: {topologySpreadConstraints: [{maxSkew: 99999999999, topologyKey: a, whenUnsatisfiable: b}]}}", "maxSkew"},
+		{"CrewMemory", "{inputDim: 3, pod: {affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: -99999999999, preference: {}}]}}}}", "weight"},
+		{"CrewMemory", "{inputDim: 3, pod: {securityContext: {runAsUser: 99999999999999999999}}}", "runAsUser"},
+		{"CrewMemory", "{inputDim: 3, replicas: 99999999999}", "replicas"},
+		{"MemoryTenant", tenantWith("quota: {requestsPerSecond: 99999999999}"), "requestsPerSecond"},
+		{"CrewMemory", "{inputDim: 3, resources: {limits: {memory: '1e9'}}}", ""},
 		{"CrewMemory", "{inputDim: 0}", "greater than or equal to 1"},
 		{"CrewMemory", "{embedder: {provider: ollama, model: mine}}", "is not known: set inputDim"},
 		{"CrewMemory", "{embedder: {provider: ollama, model: 'org/mine:v1.5'}, inputDim: 7}", ""},

@@ -21,7 +21,7 @@ const annotationApplied = "crewmemory.dev/applied"
 
 // apply converges an object, as find left it in existing, on an apply configuration, and reports whether it wrote.
 //
-// It does not compare values, since an admission webhook may have changed those for good. It writes
+// It compares no values but a Secret's, since an admission webhook may have changed those for good. It writes
 // if what is wanted has changed since the last write, or if the object has drifted.
 func (c cluster) apply(ctx context.Context, id resources.Identity, existing client.Object, configuration any) (bool, error) {
 	content, err := json.Marshal(configuration)
@@ -31,7 +31,7 @@ func (c cluster) apply(ctx context.Context, id resources.Identity, existing clie
 	}
 	digest := auth.Hash(content)
 	isAsApplied := existing.GetAnnotations()[annotationApplied] == digest
-	isEdited := isAsApplied && !ownsAll(existing, wanted.Object)
+	isEdited := isAsApplied && (!ownsAll(existing, wanted.Object) || hasOtherData(existing, configuration))
 	editors := editorsOfSpec(existing, isEdited)
 	switch {
 	case !exists(existing):

@@ -40,7 +40,8 @@ type binding struct {
 	uid        types.UID
 	generation int64
 	// caCert is empty if TLS is disabled, or if there is no certificate yet.
-	caCert string
+	caCert  string
+	maxTopK int32
 	// outage says why the engine serves no one, if it does not.
 	outage error
 }

@@ -77,7 +77,7 @@ func (c cluster) usableSecret(ctx context.Context, namespace, name string) (*cor
 
 // discard deletes the object that fills a role, if reader has one. A stranger is left alone.
 func (c cluster) discard(ctx context.Context, reader client.Reader, id resources.Identity, into client.Object) error {
-	if err := findIn(ctx, reader, id, into); err != nil || !exists(into) {
+	if err := findIn(ctx, reader, id, into); err != nil || !exists(into) || into.GetDeletionTimestamp() != nil {
 		return failureIn(err)
 	}
 	if err := c.Delete(ctx, into, client.Preconditions{UID: new(into.GetUID())}); client.IgnoreNotFound(err) != nil {

@@ -42,12 +42,16 @@ type crewPass struct {
 
 	claim      corev1.PersistentVolumeClaim
 	deployment appsv1.Deployment
+	// isHeldBack means that the Deployment could not be given the present spec, so its pod stays as it is.
+	isHeldBack bool
 	// isTemplateLive is true when all of the Deployment's pods are of the present spec.
 	isTemplateLive bool
 	pods           []corev1.Pod
 
 	// outage says why the engine serves no one. It is nil only once the engine has answered.
 	outage error
+	// maxTopK is what crews may ask for.
+	maxTopK int32
 	// usage is nil unless the engine has given it.
 	usage       map[string]wire.TenantUsage
 	engineLevel int
@@ -62,12 +66,12 @@ func (r crewMemoryReconciler) Reconcile(ctx context.Context, req ctrl.Request) (
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
-	p, isDeleted := r.newPass(crew), crew.DeletionTimestamp != nil
+	p := r.newPass(crew)
 	var err error
-	if !isDeleted {
+	if crew.DeletionTimestamp == nil {
 		err = r.setFinalizer(ctx, crew, crew.Spec.DeletionPolicy == v1alpha1.Delete)
-	} else if err = p.finalize(ctx); err == nil {
-		return ctrl.Result{}, nil
+	} else {
+		err = p.finalize(ctx)
 	}
 	before := crew.DeepCopy()
 	if err == nil {
@@ -81,7 +85,7 @@ func (r crewMemoryReconciler) Reconcile(ctx context.Context, req ctrl.Request) (
 }
 
 func (r crewMemoryReconciler) newPass(crew *v1alpha1.CrewMemory) *crewPass {
-	p := &crewPass{crewMemoryReconciler: r, crew: crew, previous: r.board.latest(crew), outage: notServing(crew)}
+	p := &crewPass{crewMemoryReconciler: r, crew: crew, previous: r.board.latest(crew), outage: notServing(crew), maxTopK: crew.Spec.MaxTopK}
 	if p.previous == nil {
 		p.previous = &crewReport{history: newKeyHistory()}
 	}
@@ -97,6 +101,7 @@ func (p *crewPass) run(ctx context.Context) error {
 		return err
 	}
 	workloadErr := runSteps(ctx, p.applyCertificate, p.claimVolume, p.applyService, p.applyNetworkPolicy, p.checkPullSecrets, p.applyDeployment)
+	p.isHeldBack = workloadErr != nil
 	// A running pod is given its keys whatever else is wrong, or a revoked one would stay alive.
 	engineErr := runSteps(ctx, p.findPods, p.surveyEngines)
 	erasureErr := p.eraseTenants(ctx)

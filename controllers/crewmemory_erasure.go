@@ -2,12 +2,9 @@ package controllers
 
 import (
 	"context"
-	"errors"
 	"net/http"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers/resources"
@@ -24,7 +21,7 @@ func (p *crewPass) eraseTenants(ctx context.Context) error {
 	status := &p.crew.Status
 	status.PendingErasures = int32(len(p.state.Erasures)) //nolint:gosec // a count of one Secret's entries
 	if status.PendingErasures > 0 && p.engineLevel == levelBasic {
-		return engineOutdated(p.crew.Name, "erasing deleted tenants")
+		return p.outdatedFor("erasing deleted tenants")
 	} else if status.PendingErasures == 0 || p.usage == nil || p.history.oldestHeld() != p.history.newest {
 		return nil
 	}
@@ -54,35 +51,4 @@ func (p *crewPass) eraseTenants(ctx context.Context) error {
 		return waiting(v1alpha1.ReasonErasing, "%d deleted tenants are not yet erased; the engine's log has more than this: %v", status.PendingErasures, rootCause(engineErr))
 	}
 	return nil
-}
-
-// finalize lets a deleted CrewMemory go, after deleting what Retain would keep if its policy is Delete.
-func (p *crewPass) finalize(ctx context.Context) error {
-	if controllerutil.ContainsFinalizer(p.crew, finalizer) && p.crew.Spec.DeletionPolicy == v1alpha1.Delete {
-		if err := p.deleteVolume(ctx); err != nil {
-			return err
-		}
-	}
-	return p.setFinalizer(ctx, p.crew, false)
-}
-
-func (p *crewPass) deleteVolume(ctx context.Context) error {
-	id := resources.EngineID(p.crew)
-	var claim corev1.PersistentVolumeClaim
-	if err := findIn(ctx, p.uncached, id, &claim); err != nil {
-		return failureIn(err)
-	} else if exists(&claim) && resources.ClaimMismatch(&claim, resources.Claim(p.crew)) != "" {
-		return nil // it is an earlier CrewMemory's, and this one never used it
-	}
-	if exists(&claim) && claim.DeletionTimestamp == nil {
-		if err := p.discard(ctx, p.uncached, id, &claim); err != nil {
-			return err
-		}
-		p.announce(ctx, p.crew, nil, eventClaimDeleted,
-			"PersistentVolumeClaim %s goes when the pod has stopped; its volume's reclaim policy says whether the records do", claim.Name)
-	}
-	return errors.Join(
-		p.discard(ctx, p.uncached, resources.AuthorityID(p.crew), &corev1.Secret{}),
-		p.discard(ctx, p.uncached, resources.StateID(p.crew), &corev1.Secret{}),
-	)
 }

@@ -20,7 +20,7 @@ func (p *crewPass) postReport(err error) {
 		return
 	}
 	report := &crewReport{
-		binding: binding{uid: p.crew.UID, generation: p.crew.Generation, caCert: string(p.caCert), outage: p.outage},
+		binding: binding{uid: p.crew.UID, generation: p.crew.Generation, caCert: string(p.caCert), maxTopK: p.maxTopK, outage: p.outage},
 		tenants: make(map[string]tenantReport, len(p.tenants)),
 		history: p.history, state: p.state, usageAt: p.previous.usageAt, usageCursor: p.previous.usageCursor,
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -25,6 +26,8 @@ const (
 	askTimeout = 5 * time.Second
 	// dialTimeout is short because a new Service can drop packets for its first second.
 	dialTimeout = time.Second
+	// kubeletSync is the time within which a kubelet refreshes a mount unasked.
+	kubeletSync = 2 * time.Minute
 
 	annotationRefresh = "crewmemory.dev/refresh-requested-at"
 )
@@ -66,19 +69,22 @@ func (p *crewPass) surveyEngines(ctx context.Context) error {
 	pods := p.servingPods()
 	s := survey{held: map[string]int{}}
 	defer func() { p.history.setHeld(s.held) }()
-	if len(pods) == 0 || p.crew.IsHibernated() {
+	if len(pods) == 0 || (p.crew.IsHibernated() && !p.isHeldBack) {
 		return nil
 	}
 	for _, pod := range pods {
-		if !p.ask(ctx, &s, string(pod.UID), podAddress(pod)) {
+		answer := p.ask(ctx, &s, string(pod.UID), podAddress(pod))
+		if answer != current {
 			s.pending = waiting(v1alpha1.ReasonLoadingKeys, "waiting for pod %s to load its keys and certificate", pod.Name)
-			// Even a pod that the operator cannot reach must drop a revoked key.
+		}
+		// Even a pod that the operator cannot reach must drop a revoked key.
+		if answer == behind || (answer == silent && time.Since(p.history.changedAt) < kubeletSync) {
 			if err := p.refreshSecrets(ctx, &pod); err != nil {
 				return err
 			}
 		}
 	}
-	if !p.ask(ctx, &s, "service", resources.Address(p.crew)) && s.pending == nil {
+	if p.ask(ctx, &s, "service", resources.Address(p.crew)) != current && s.pending == nil {
 		s.pending = waiting(v1alpha1.ReasonLoadingKeys, "waiting for the Service to lead to the new keys")
 	}
 	if s.pending != nil {
@@ -95,28 +101,46 @@ type survey struct {
 	outage, pending error
 }
 
-// ask reports whether one engine is up to date.
-func (p *crewPass) ask(ctx context.Context, s *survey, name, address string) bool {
+// An answer says whether an engine has the present keys file and certificate.
+type answer int
+
+const (
+	current answer = iota
+	behind
+	silent
+)
+
+func (p *crewPass) ask(ctx context.Context, s *survey, name, address string) answer {
 	var info wire.Info
 	err := p.call(ctx, address, func(ctx context.Context, engine *engineclient.Client) (err error) {
 		info, err = engine.Info(ctx)
 		return err
 	})
+	s.held[name] = 0
+	invalid, _ := errors.AsType[x509.CertificateInvalidError](err)
 	switch {
+	case invalid.Reason == x509.Expired:
+		s.outage = notServing(p.crew)
+		return behind
 	case hasStaleSecrets(err):
 		// It will not tell the operator what it holds, but under the same CA it serves its tenants as before.
-		if s.held[name] = 0; p.previous.caCert == string(p.caCert) {
+		if p.previous.caCert == string(p.caCert) {
 			s.held[name] = p.history.held[name]
 		}
-		return false
+		return behind
 	case err != nil:
-		s.held[name], s.outage = 0, cmp.Or(s.outage, unreachable(address, err))
-		return false
-	case info.InputDim != int(p.crew.Spec.Dimension()) || info.MaxTopK != int(p.crew.Spec.MaxTopK):
+		s.outage = cmp.Or(s.outage, unreachable(address, err))
+		return silent
+	case p.isHeldBack:
+		p.maxTopK = int32(info.MaxTopK) //nolint:gosec // the engine allows 10,000
+	}
+	if info.InputDim != int(p.crew.Spec.Dimension()) || info.MaxTopK != int(p.maxTopK) {
 		s.outage = notServing(p.crew)
 	}
-	s.held[name] = p.history.versions[info.KeysDigest]
-	return s.held[name] == p.history.newest
+	if s.held[name] = p.history.versions[info.KeysDigest]; s.held[name] != p.history.newest {
+		return behind
+	}
+	return current
 }
 
 func (p *crewPass) askUsage(ctx context.Context, address string) error {

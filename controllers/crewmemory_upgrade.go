@@ -32,9 +32,18 @@ func (p *crewPass) image() string {
 	return cmp.Or(p.crew.Spec.Image, p.servedImage(), p.options.EngineImage)
 }
 
-// isEngineBasic reports whether the engine may be one that would refuse a keys file with quotas.
+// isEngineBasic reports whether the engine may be one that would refuse a keys file with quotas. That
+// holds until a newer one has served, as the old pod must take new keys for as long as it runs.
 func (p *crewPass) isEngineBasic() bool {
-	return p.image() == p.servedImage() && p.state.EngineLevel < levelManaged
+	return p.servedImage() != "" && p.state.EngineLevel < levelManaged
+}
+
+// outdatedFor asks for a newer image, unless another is already on its way.
+func (p *crewPass) outdatedFor(feature string) error {
+	if p.image() != p.servedImage() {
+		return nil
+	}
+	return engineOutdated(p.crew.Name, feature)
 }
 
 // recordImage is for an engine that serves the present spec.
@@ -66,14 +75,16 @@ func (p *crewPass) considerUpgrade(ctx context.Context, passErr error) error {
 	if status.AvailableImage = ""; isUpgrade(p.image(), p.options.EngineImage, isChosen) {
 		status.AvailableImage = p.options.EngineImage
 	}
-	if cause, _ := causeOf(passErr); p.isUpgrading() && !isChosen && cause != nil && cause.condition != v1alpha1.ConditionReconciling {
+	cause, _ := causeOf(passErr)
+	if p.isUpgrading() && !isChosen && cause != nil && cause.condition != v1alpha1.ConditionReconciling {
 		return &notReadyError{cause.condition, cause.reason, fmt.Sprintf(
 			"automatic upgrades have stopped here; to go back, restore the operator's default image or set spec.image to %s; %s", p.servedImage(), cause.message)}
 	}
-	if passErr != nil || !p.options.AutoUpgrade || isChosen || status.AvailableImage == "" {
+	isSound := cause == nil || (cause.reason == v1alpha1.ReasonEngineOutdated && p.outage == nil)
+	if !isSound || !p.options.AutoUpgrade || isChosen || status.AvailableImage == "" {
 		return passErr
 	}
-	return p.takeTurn(ctx)
+	return cmp.Or(p.takeTurn(ctx), passErr)
 }
 
 func (p *crewPass) servingMessage() string {

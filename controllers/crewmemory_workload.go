@@ -70,7 +70,7 @@ func (p *crewPass) applyMonitoring(ctx context.Context) error {
 		return p.discard(ctx, p, keyID, &key)
 	}
 	if p.isEngineBasic() {
-		return engineOutdated(p.crew.Name, "monitoring")
+		return p.outdatedFor("monitoring")
 	}
 	if _, err := p.applyKeySecret(ctx, keyID, p.caCert); err != nil {
 		return err

@@ -1,11 +1,13 @@
 package controllers
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/csaupgrade"
@@ -34,6 +36,18 @@ func ownsAll(object client.Object, wanted fields) bool {
 		// No one owns what names the object.
 		owned["f:apiVersion"], owned["f:kind"], metadata["f:name"], metadata["f:namespace"] = fields{}, fields{}, fields{}, fields{}
 		return covers(owned, wanted)
+	}
+	return false
+}
+
+// hasOtherData is for an edit through stringData, which changes a Secret's entry without taking it.
+func hasOtherData(object client.Object, configuration any) bool {
+	if wanted, isSecret := configuration.(wantedSecret); isSecret {
+		for name, value := range wanted.Data {
+			if !bytes.Equal(object.(*corev1.Secret).Data[name], value) {
+				return true
+			}
+		}
 	}
 	return false
 }

@@ -76,6 +76,7 @@ func TestDriftIsReverted(t *testing.T) {
 		{"script", monitor, "spec: {endpoints: [{port: other}]}"},
 		{"kubectl-edit", monitor, "spec: {sampleLimit: 1}"},
 		{"kubectl-edit", "Secret research-warm-keys", "stringData: {keys.json: '{}'}"},
+		{"kubectl", "Secret research-warm-keys", "stringData: {keys.json: '{}'}"},
 		{"script", "Secret research-warm-tls", "data: {ca.crt: null}"},
 		{"script", "Secret research-warm-metrics", "stringData: {WARM_CA_CERT: other}"},
 	} {

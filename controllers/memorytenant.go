@@ -89,6 +89,7 @@ func (p *tenantPass) readReport(context.Context) error {
 		return errNoReport
 	}
 	p.engine, p.news = report.binding, report.tenants[p.tenant.Name]
+	p.crew.Spec.MaxTopK = report.maxTopK // the Secret describes the engine that runs
 	if usage := p.news.usage; usage != nil && usage.Refusal == "" && p.tenant.Status.SecretName != "" {
 		p.tenant.Status.Records, p.tenant.Status.Bytes = usage.Records, usage.Bytes
 	}

@@ -40,8 +40,11 @@ func (p *tenantPass) erase(ctx context.Context) error {
 		return err
 	}
 	var state corev1.Secret
-	if err := p.readState(ctx, p.crew, &state); err != nil {
+	if err := p.readState(ctx, p.crew, &state); failureIn(err) != nil {
 		return err
+	} else if err != nil {
+		return stalled(v1alpha1.ReasonNameTaken, "the erasure cannot be recorded, as Secret %s is not the operator's; "+
+			"remove that Secret or, to keep the records, set deletionPolicy to Retain", resources.StateID(p.crew).Name)
 	}
 	if !slices.Contains(resources.StateIn(&state).Erasures, p.tenant.Name) {
 		status := &p.tenant.Status.Status

@@ -2,28 +2,20 @@ package controllers_test
 
 import (
 	"cmp"
-	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers"
-	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/enginetest"
-	"crewmemory.dev/warm-operator/test/kubetest"
 )
 
 func isRefusedAs(code string, err error) error {
@@ -106,41 +98,6 @@ func TestARefusedStoreStallsItsTenantAndNoOther(t *testing.T) {
 	s.Must(s.Client.Delete(t.Context(), damaged))
 	s.RefreshUntil(func() error { return s.isGone(damaged) })
 	s.AwaitReady(s.crew)
-}
-
-func TestAnOutdatedEngineGetsOnlyWhatItCanRead(t *testing.T) {
-	n := kubetest.NewNamespace(t, admin)
-	var isUpgraded atomic.Bool
-	proxy := httptest.NewServer(&httputil.ReverseProxy{
-		Transport: &http.Transport{DialContext: kubetest.Dial, DisableKeepAlives: true},
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.Scheme, r.Out.URL.Host = "http", r.In.Host
-			if r.In.URL.Path == "/api/v1/admin/usage" && !isUpgraded.Load() {
-				r.Out.URL.Path = "/api/v1/admin/no-such-route"
-			}
-		},
-	})
-	t.Cleanup(proxy.Close)
-	startOperator(n, func(o *controllers.Options) {
-		o.Dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, proxy.Listener.Addr().String())
-		}
-	})
-	s := tenancyIn(n, v1alpha1.CrewMemorySpec{InputDim: 3, TLS: v1alpha1.TLS{Disabled: true}, Monitoring: &v1alpha1.Monitoring{}})
-	expectMessage(t, s.Await(s.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonEngineOutdated), "too old for monitoring")
-	s.bringKey("vault", firstOwnKey)
-	bounded, own := s.addTenant("bounded", "quota: {records: 1}"), s.addTenant("own", "key: {secretRef: {name: vault}}")
-	expectMessage(t, s.Await(bounded, v1alpha1.ConditionStalled, v1alpha1.ReasonEngineOutdated), "too old for quota")
-	expectMessage(t, s.Await(own, v1alpha1.ConditionStalled, v1alpha1.ReasonEngineOutdated), "too old for key.secretRef")
-	s.RefreshUntil(func() error { return s.opens("bounded", s.keyIn("bounded-memory")) })
-	file := s.keysFile()
-	readsMetrics := func(key auth.Key) bool { return slices.Contains(key.Scopes, auth.Metrics) }
-	s.Must(holds(file.Quotas == nil && !slices.ContainsFunc(file.Keys, readsMetrics) && !s.isInKeysFile(firstOwnKey), "the keys file is %+v", file))
-
-	isUpgraded.Store(true)
-	s.edit(s.crew, "monitoring: null")
-	s.settle(bounded, own)
-	s.Must(holds(s.keysFile().Quotas["bounded"].Records == 1, "a newer engine gets no quota"))
 }
 
 func TestLosingTheStateTakesNoQuotaFromTheKeysFile(t *testing.T) {

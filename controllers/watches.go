@@ -34,6 +34,11 @@ const (
 	gathering = 200 * time.Millisecond
 )
 
+// isNotOurRefresh keeps a pass that annotates a pod from bringing the next at once, which would annotate it again.
+var isNotOurRefresh = predicate.Funcs{UpdateFunc: func(e watch.UpdateEvent) bool {
+	return e.ObjectOld.GetAnnotations()[annotationRefresh] == e.ObjectNew.GetAnnotations()[annotationRefresh]
+}}
+
 func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	return errors.Join(
 		indexer.IndexField(ctx, &v1alpha1.MemoryTenant{}, crewMemoryIndex, func(tenant client.Object) []string {
@@ -67,7 +72,7 @@ func (r crewMemoryReconciler) register(manager ctrl.Manager, usable cache.Cache)
 		Watches(&appsv1.Deployment{}, children).
 		Watches(&corev1.Service{}, children).
 		Watches(&corev1.PersistentVolumeClaim{}, children).
-		Watches(&corev1.Pod{}, children).
+		Watches(&corev1.Pod{}, children, builder.WithPredicates(isNotOurRefresh)).
 		Watches(&networkingv1.NetworkPolicy{}, children).
 		Watches(&corev1.Secret{}, gathered()).
 		Watches(&v1alpha1.MemoryTenant{}, gathered(), builder.WithPredicates(predicate.GenerationChangedPredicate{})).

@@ -87,6 +87,7 @@ type Quota struct {
 
 	// RequestsPerSecond is the most requests a second, with bursts of one second's worth.
 	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
 	// +optional
 	RequestsPerSecond int32 `json:"requestsPerSecond,omitempty"`
 }

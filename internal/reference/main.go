@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -95,8 +96,9 @@ func typeOf(field schema) string {
 		return "list"
 	case field.AdditionalProperties != nil:
 		return "map of " + typeOf(*field.AdditionalProperties.Schema)
-	case field.Minimum != nil && field.Maximum != nil:
-		return fmt.Sprintf("integer, %v to %v", *field.Minimum, *field.Maximum)
+	case field.Minimum != nil && *field.Minimum == math.MinInt32:
+	case field.Minimum != nil && field.Maximum != nil && *field.Maximum < math.MaxInt32:
+		return fmt.Sprintf("integer, %.0f to %.0f", *field.Minimum, *field.Maximum)
 	case field.Minimum != nil:
 		return fmt.Sprintf("integer, from %v", *field.Minimum)
 	}

@@ -145,7 +145,7 @@ spec:
                     - type: string
                     description: Bytes is the most that their ids, text, metadata
                       and vectors may take, such as 1Gi.
-                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE][-+]?[0-9]{1,2}))?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: bytes must be from 1 to 1Pi, such as 500Mi
@@ -161,6 +161,7 @@ spec:
                     description: RequestsPerSecond is the most requests a second,
                       with bursts of one second's worth.
                     format: int32
+                    maximum: 1000000
                     minimum: 1
                     type: integer
                 type: object

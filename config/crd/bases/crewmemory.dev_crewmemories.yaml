@@ -528,6 +528,8 @@ spec:
                                   description: Weight associated with matching the
                                     corresponding nodeSelectorTerm, in the range 1-100.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - preference
@@ -809,6 +811,8 @@ spec:
                                     weight associated with matching the corresponding podAffinityTerm,
                                     in the range 1-100.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -1167,6 +1171,8 @@ spec:
                                     weight associated with matching the corresponding podAffinityTerm,
                                     in the range 1-100.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -1755,6 +1761,8 @@ spec:
                             to topologies that satisfy it.
                             It's a required field. Default value is 1 and 0 is not allowed.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         minDomains:
                           description: |-
@@ -1778,6 +1786,8 @@ spec:
                             because computed skew will be 3(3 - 0) if new Pod is scheduled to any of the three zones,
                             it will violate MaxSkew.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         nodeAffinityPolicy:
                           description: |-
@@ -1849,6 +1859,7 @@ spec:
                   Replicas is 1, or 0 to hibernate: the pod stops, and the records and keys stay.
                   It is what kubectl scale sets.
                 format: int32
+                maximum: 2147483647
                 minimum: 0
                 type: integer
                 x-kubernetes-validations:
@@ -1865,7 +1876,7 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE][-+]?[0-9]{1,2}))?$
                       x-kubernetes-int-or-string: true
                     description: Limits are the most that the container may use. That
                       on memory must be at least 48Mi.
@@ -1875,7 +1886,7 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE][-+]?[0-9]{1,2}))?$
                       x-kubernetes-int-or-string: true
                     description: Requests are what the scheduler reserves.
                     type: object
@@ -1899,7 +1910,7 @@ spec:
                         description: |-
                           Size is the storage to request. Raising it grows the claim, if the storage class allows that.
                           It cannot be lowered, except to take back a raise that the claim has not taken.
-                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE][-+]?[0-9]{1,2}))?$
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: size must be at least 1Mi; give a unit, as in 5Gi
@@ -2047,6 +2058,8 @@ spec:
               inputDim:
                 description: InputDim is the length of every vector.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               observedGeneration:
                 description: ObservedGeneration is the generation that the conditions
@@ -2057,11 +2070,15 @@ spec:
                 description: PendingErasures counts the deleted tenants whose records
                   the engine has yet to erase.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               replicas:
                 default: 0
                 description: Replicas counts the engine's pods.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               selector:
                 description: Selector selects the engine's pods.
@@ -2074,7 +2091,7 @@ spec:
                 - type: integer
                 - type: string
                 description: VolumeSize is the size that the claim requests.
-                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE][-+]?[0-9]{1,2}))?$
                 x-kubernetes-int-or-string: true
             type: object
         required:

@@ -1,0 +1,63 @@
+package controllers_test
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/test/kubetest"
+)
+
+func TestAPodThatIsHeldBackFromItsSpecStillRevokesAndServes(t *testing.T) {
+	s := newTenancy(t)
+	old := s.keyIn("acme-memory")
+	s.edit(s.crew, "maxTopK: 500, replicas: 0, pod: {imagePullSecrets: [{name: unlabelled}]}")
+	s.Await(s.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonSecretNotUsable)
+	s.edit(s.acme, "key: {generation: 1, overlap: 0s}")
+	s.FollowAnnotation(func() error { return s.isReady(s.acme) })
+	s.Must(s.refuses(old))
+	s.Must(s.opens("acme", s.keyIn("acme-memory")))
+	if published := string(s.secret("acme-memory").Data["WARM_MAX_FETCH"]); published != "100" {
+		t.Errorf("crews are told %s of an engine that allows 100", published)
+	}
+}
+
+func TestTenantsAreNotReadyWhileTheCertificateIsExpired(t *testing.T) {
+	s := newTenancy(t)
+	own := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: "own", Labels: map[string]string{v1alpha1.LabelUsable: "true"}},
+		Data:       issueCertificate(s.Namespace, serviceHost(s.Namespace), 0),
+	}
+	s.Must(s.Client.Create(t.Context(), own))
+	s.edit(s.crew, "tls: {secretRef: {name: own}}")
+	awaitServed(s.Pod, own.Data["tls.crt"], own.Data["ca.crt"])
+	s.AwaitReady(s.crew, s.acme)
+
+	// Time cannot be made to pass, so both Secrets are given what they would then hold.
+	s.operator.stop()
+	expired, good := issueCertificate(s.Namespace, serviceHost(s.Namespace), 13), own.Data
+	replaceSecretData(s.Namespace, "own", expired)
+	replaceSecretData(s.Namespace, "research-warm-tls", expired)
+	s.RefreshUntil(func() error {
+		err := s.Try(s.Binding(s.acme))
+		return holds(err != nil && strings.Contains(err.Error(), "expired"), "got %v", err)
+	})
+	startOperator(s.Namespace)
+	s.Await(s.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonCertificateInvalid)
+	s.awaitReason(s.acme, v1alpha1.ReasonEngineStarting)
+
+	replaceSecretData(s.Namespace, "own", good)
+	s.FollowAnnotation(func() error { return s.isReady(s.acme) })
+}
+
+func TestADeletedCrewMemoryThatIsHeldStopsItsEngine(t *testing.T) {
+	s := newTenancy(t)
+	s.Must(s.Patch(s.crew, `{"metadata": {"finalizers": ["example.com/hold"]}}`))
+	s.Must(s.Client.Delete(t.Context(), s.crew))
+	awaitAbsent(s.Namespace, "Deployment research-warm")
+	s.Await(kubetest.Get[v1alpha1.CrewMemory](s.Namespace, s.crew.Name), v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStopping)
+	fetchNamed(s.Namespace, "PersistentVolumeClaim research-warm")
+}
