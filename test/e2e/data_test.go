@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -155,8 +156,11 @@ func TestO8ATenantDeletedDuringHibernationIsErasedAndRefusedOnWaking(t *testing.
 	n.Await(namesake, v1alpha1.ConditionReconciling, v1alpha1.ReasonErasing)
 
 	m.scale(1)
-	// The engine's first answer counts, not the one that it gives once the operator has reached it.
-	enginetest.Eventually(t, func() error { return queryOnce(t.Context(), m.binding) })
+	// This catches the engine's first answers, before the operator has reached it. A connection
+	// that is begun while the Service lags behind its pods can hang for minutes.
+	impatient := m.binding
+	impatient.ConnectTimeout = time.Second
+	enginetest.Eventually(t, func() error { return queryOnce(t.Context(), impatient) })
 	n.Must(isRefused(t.Context(), deadKey))
 	n.AwaitReady(namesake)
 	if matches, err := everything(n, connect(n, n.Binding(namesake))); err != nil || len(matches) > 0 {

@@ -4,6 +4,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -133,7 +134,12 @@ func readBinding(ctx context.Context, tenant *v1alpha1.MemoryTenant) (engineclie
 
 // queryOnce makes a connection of its own, so it meets the certificate that the engine has now.
 func queryOnce(ctx context.Context, binding engineclient.Config) error {
-	binding.Dial = dialService
+	// The client leaves its ConnectTimeout to a Dial that it is given.
+	binding.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, cmp.Or(binding.ConnectTimeout, time.Minute))
+		defer cancel()
+		return dialService(ctx, network, address)
+	}
 	engine, err := engineclient.New(binding)
 	if err != nil {
 		return err
