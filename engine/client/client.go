@@ -51,10 +51,18 @@ func New(config Config) (*Client, error) {
 		}
 	}
 	if config.Dial == nil {
-		config.Dial = (&net.Dialer{Timeout: config.ConnectTimeout}).DialContext
+		config.Dial = new(net.Dialer).DialContext
+	}
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		if config.ConnectTimeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, config.ConnectTimeout)
+			defer cancel()
+		}
+		return config.Dial(ctx, network, address)
 	}
 	return &Client{config: config, http: &http.Client{
-		Transport: &http.Transport{TLSClientConfig: tlsConfig, DialContext: config.Dial, TLSHandshakeTimeout: config.ConnectTimeout},
+		Transport: &http.Transport{TLSClientConfig: tlsConfig, DialContext: dial, TLSHandshakeTimeout: config.ConnectTimeout},
 		Timeout:   config.RequestTimeout,
 		// The server never redirects, and following one would send a write again, elsewhere.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },

@@ -134,12 +134,7 @@ func readBinding(ctx context.Context, tenant *v1alpha1.MemoryTenant) (engineclie
 
 // queryOnce makes a connection of its own, so it meets the certificate that the engine has now.
 func queryOnce(ctx context.Context, binding engineclient.Config) error {
-	// The client leaves its ConnectTimeout to a Dial that it is given.
-	binding.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-		ctx, cancel := context.WithTimeout(ctx, cmp.Or(binding.ConnectTimeout, time.Minute))
-		defer cancel()
-		return dialService(ctx, network, address)
-	}
+	binding.Dial, binding.ConnectTimeout = dialService, cmp.Or(binding.ConnectTimeout, time.Minute)
 	engine, err := engineclient.New(binding)
 	if err != nil {
 		return err
