@@ -216,3 +216,14 @@ func TestO15NothingAssumesTheClustersDomain(t *testing.T) {
 	_, err := n.Connect(binding).Info(t.Context())
 	enginetest.Must(t, err)
 }
+
+func TestACertificateSavedOnWindowsIsServed(t *testing.T) {
+	n := newNamespace(t)
+	clean, saved := issueCertificate(n, serviceHost(n), 0), map[string][]byte{}
+	for name, content := range clean {
+		saved[name] = append([]byte("\ufeff"), bytes.ReplaceAll(content, []byte("\n"), []byte("\r\n"))...)
+	}
+	createLabelledSecret(n, "own", saved)
+	_, tenant, pod := serve(n, crewSpec(n, "{inputDim: 3, tls: {secretRef: {name: own}}}"))
+	awaitServed(pod, clean["tls.crt"], n.Binding(tenant).CACert)
+}

@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -71,6 +72,10 @@ func (c cluster) usableSecret(ctx context.Context, namespace, name string) (*cor
 	if apierrors.IsNotFound(err) {
 		return nil, stalled(v1alpha1.ReasonSecretNotUsable,
 			"Secret %s does not exist, or lacks the label %s=true, which allows resources to use it", name, v1alpha1.LabelUsable)
+	}
+	// A Secret made from files has the byte order marks with which Windows editors begin them.
+	for entry, value := range secret.Data {
+		secret.Data[entry] = bytes.TrimPrefix(value, []byte("\ufeff"))
 	}
 	return &secret, err
 }

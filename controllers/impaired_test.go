@@ -4,9 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/test/kubetest"
 )
@@ -27,11 +24,7 @@ func TestAPodThatIsHeldBackFromItsSpecStillRevokesAndServes(t *testing.T) {
 
 func TestTenantsAreNotReadyWhileTheCertificateIsExpired(t *testing.T) {
 	s := newTenancy(t)
-	own := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: "own", Labels: map[string]string{v1alpha1.LabelUsable: "true"}},
-		Data:       issueCertificate(s.Namespace, serviceHost(s.Namespace), 0),
-	}
-	s.Must(s.Client.Create(t.Context(), own))
+	own := createLabelledSecret(s.Namespace, "own", issueCertificate(s.Namespace, serviceHost(s.Namespace), 0))
 	s.edit(s.crew, "tls: {secretRef: {name: own}}")
 	awaitServed(s.Pod, own.Data["tls.crt"], own.Data["ca.crt"])
 	s.AwaitReady(s.crew, s.acme)

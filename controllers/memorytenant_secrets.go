@@ -108,8 +108,8 @@ func (p *tenantPass) ownToken(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// A Secret made from a file has that file's last newline, and perhaps its byte order mark.
-	token := strings.TrimSpace(strings.TrimPrefix(string(secret.Data[ref.Key]), "\ufeff"))
+	// A Secret made from a file has that file's last newline.
+	token := strings.TrimSpace(string(secret.Data[ref.Key]))
 	if !ownTokenPattern.MatchString(token) {
 		return "", stalled(v1alpha1.ReasonKeyInvalid,
 			"entry %s of Secret %s must hold 24 to 512 characters of visible ASCII, as from openssl rand -hex 32", ref.Key, ref.Name)
