@@ -91,6 +91,11 @@ func (c *call) enterTenant() error {
 	c.throttle = c.throttles.enter(c.tenantID)
 	reply := c.throttle.replies.Loan()
 	c.tenant, c.quota = c.registry.Tenant(c.tenantID, reply), c.quotaOf(c.tenantID)
+	// A slow write by a key that has since been revoked must not bring an erased tenant back.
+	c.tenant.Readmit = func() error {
+		_, err := c.authenticate()
+		return err
+	}
 	c.releases = append(c.releases, reply.Release, c.throttle.leave)
 	return nil
 }

@@ -121,7 +121,7 @@ func TestTheUseOfAKeyThatWillExpireShowsInTheMetrics(t *testing.T) {
 	}
 }
 
-func TestAWriteLetInBeforeAnErasureDoesNotBringTheTenantBack(t *testing.T) {
+func TestASlowWriteByARevokedKeyDoesNotBringAnErasedTenantBack(t *testing.T) {
 	a := newFilledAPI(t)
 	body, sender := io.Pipe()
 	request, reply := httptest.NewRequest(http.MethodPost, "/api/v1/documents/batch", body), httptest.NewRecorder()
@@ -129,11 +129,12 @@ func TestAWriteLetInBeforeAnErasureDoesNotBringTheTenantBack(t *testing.T) {
 	var slowWrite sync.WaitGroup
 	slowWrite.Go(func() { a.server.ServeHTTP(reply, request) })
 	_, _ = io.WriteString(sender, `[{"id": "late", `)
-	a.gives("DELETE /api/v1/admin/tenants/acme", "", `{"deleted":true}`)
+	enginetest.Must(t, a.server.Keys.Load([]byte(`{"keys": []}`)))
+	a.as("master").gives("DELETE /api/v1/admin/tenants/acme", "", `{"deleted":true}`)
 	_, _ = io.WriteString(sender, `"vector": [1, 0]}]`)
 	enginetest.Must(t, sender.Close())
 	slowWrite.Wait()
-	if reply.Code != http.StatusServiceUnavailable {
+	if reply.Code != http.StatusUnauthorized {
 		t.Errorf("got %d %s", reply.Code, reply.Body)
 	}
 	a.as("master").gives("GET /api/v1/admin/usage", "", `{"tenants":{}}`)

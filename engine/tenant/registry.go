@@ -151,10 +151,11 @@ func (t Tenant) useOnce(ctx context.Context, work func(*resident) error) error {
 		g.mu.Unlock()
 		return fmt.Errorf("%w: it is stopping", record.ErrBusy)
 	}
-	// A slow write that was let in before an erasure must not bring the tenant back after it.
-	if g.erasures[id] != t.erasures {
-		g.mu.Unlock()
-		return fmt.Errorf("%w: the tenant was erased during the request", record.ErrBusy)
+	if t.Readmit != nil && g.erasures[id] != t.erasures {
+		if err := t.Readmit(); err != nil {
+			g.mu.Unlock()
+			return err
+		}
 	}
 	r, isOpen := g.residents[id]
 	if !isOpen {

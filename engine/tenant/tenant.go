@@ -39,6 +39,10 @@ type (
 
 // Tenant is one request's access to an isolated set of records.
 type Tenant struct {
+	// Readmit, if set, is asked whether a request may go on once the tenant has been erased under it.
+	// It runs under the registry's lock.
+	Readmit func() error
+
 	registry *Registry
 	id       string
 	// erasures is the registry's count for the tenant when the request began.
