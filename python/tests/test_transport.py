@@ -314,3 +314,13 @@ def test_a_proxy_variable_that_cannot_be_used_is_named(start_server, monkeypatch
     config = start_server(2).config
     monkeypatch.setenv("all_proxy", "gopher://127.0.0.1:1")
     assert "cannot use the proxy variables" in str(failure_of(config))
+
+
+def test_an_intermediate_ca_is_enough_to_trust_the_server(start_server):
+    server, intermediate = start_server(2), trustme.CA().create_child_ca()
+    server.kill()
+    served = intermediate.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+    served.write_to_path(server.directory / "tls.pem")
+    server.start()
+    config = replace(server.config, tenant_id="a", ca_cert=intermediate.cert_pem.bytes().decode())
+    assert WarmMemoryStorage(config).count() == 0

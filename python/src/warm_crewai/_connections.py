@@ -22,6 +22,8 @@ class Connections:
             self._trust = ssl.create_default_context(cadata=ca_cert)
         except (ssl.SSLError, TypeError, ValueError) as error:
             raise WarmError(f"ca_cert is not the PEM text of a certificate: {error}") from None
+        # The CA may be an intermediate, which Python trusts by itself only from 3.13.
+        self._trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         try:
             self._client = httpx.Client(verify=self._trust)
         except (ImportError, ValueError, httpx.InvalidURL) as error:
