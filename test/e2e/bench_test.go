@@ -156,6 +156,7 @@ func BenchmarkFewTenants(tb *testing.B) {
 
 // addAndRevoke leaves no pause between changes, which is the hard case: the operator prompts the kubelet once a second.
 func (b bench) addAndRevoke() {
+	defer b.keepBusy()()
 	var additions, revocations []float64
 	for i := range *rounds {
 		tenant := b.tenant(fmt.Sprint("added-", i), "research")
@@ -173,6 +174,28 @@ func (b bench) addAndRevoke() {
 	}
 	b.report("add", additions)
 	b.report("revoke", revocations)
+}
+
+// keepBusy has a tenant query without a failure until stop is called.
+func (b bench) keepBusy() (stop func()) {
+	tenant := b.tenant("busy", "research")
+	b.create(tenant)
+	b.awaitReady(tenant, &tenant.Status.Status)
+	binding, err := readBinding(b.Context(), tenant)
+	enginetest.Must(b, err)
+	var traffic sync.WaitGroup
+	busy, cancel := context.WithCancel(b.Context())
+	traffic.Go(func() {
+		for ; busy.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			if err := queryOnce(b.Context(), binding); err != nil {
+				b.Error(err)
+			}
+		}
+	})
+	return func() {
+		cancel()
+		traffic.Wait()
+	}
 }
 
 func BenchmarkThousandTenants(tb *testing.B) {
@@ -216,7 +239,7 @@ func BenchmarkThousandTenants(tb *testing.B) {
 	b.ReportMetric(float64(leaseWrites()-leases), "idle-lease-writes")
 
 	// A CrewMemory holds no more, so some must make room.
-	for i := range *rounds {
+	for i := range *rounds + 1 {
 		b.delete(nth(i))
 	}
 	b.addAndRevoke()

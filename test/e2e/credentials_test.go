@@ -68,8 +68,13 @@ func TestAKeyRotationFailsNoRequestAndARevokedKeyGets401(t *testing.T) {
 	n.Must(queryOnce(t.Context(), first))
 	awaitEvent(n, m.tenant, corev1.EventTypeNormal, "KeyRotated")
 
-	n.Must(n.Patch(m.tenant, `{"spec": {"key": {"generation": 2, "overlap": "0s"}}}`))
-	n.AwaitReady(m.tenant)
+	neighbour := *m
+	neighbour.tenant = n.Tenant("neighbour", m.crew.Name)
+	n.AwaitReady(neighbour.tenant)
+	neighbour.underTraffic(func() {
+		n.Must(n.Patch(m.tenant, `{"spec": {"key": {"generation": 2, "overlap": "0s"}}}`))
+		n.AwaitReady(m.tenant)
+	})
 	n.Must(errors.Join(isRefused(t.Context(), first), isRefused(t.Context(), second)))
 	m.binding = n.Binding(m.tenant)
 	m.expectRecords()
