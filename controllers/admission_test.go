@@ -36,6 +36,8 @@ func TestAdmission(t *testing.T) {
 	for _, c := range []struct{ kind, spec, cause string }{
 		{"CrewMemory", "", "spec: Required value"},
 		{"CrewMemory", "{}", "dimension is needed"},
+		{"MemoryTenant", tenantWith("secretName: own, key: {secretRef: {name: own}}"), "a Secret of your own"},
+		{"MemoryTenant", tenantWith("readOnlySecretName: own, key: {secretRef: {name: own}}"), "a Secret of your own"},
 		// Go could decode none of these.
 		{"CrewMemory", "{inputDim: 3, resources: {requests: {cpu: '1e1.5'}}}", "should match"},
 		{"CrewMemory", "{inputDim: 3, resources: {limits: {cpu: '1e99999999999999999999'}}}", "should match"},

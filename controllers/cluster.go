@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -54,10 +55,13 @@ func findIn(ctx context.Context, reader client.Reader, id resources.Identity, in
 	case err != nil:
 		return fmt.Errorf("read %s %s: %w", kindOf(into), id.Name, err)
 	case !id.Matches(into):
-		kind := kindOf(into)
-		reflect.ValueOf(into).Elem().SetZero()
-		return stalled(v1alpha1.ReasonNameTaken, "%s %s exists, but was not made for this resource; use another name or, "+
-			"if it is this resource's after all, give it back the labels %s", kind, id.Name, id.Labels)
+		defer reflect.ValueOf(into).Elem().SetZero()
+		const remedy = "create this resource again with another name for it"
+		if owner := metav1.GetControllerOf(into); owner != nil {
+			return stalled(v1alpha1.ReasonNameTaken, "%s %s exists, but belongs to %s %s; %s", kindOf(into), id.Name, owner.Kind, owner.Name, remedy)
+		}
+		return stalled(v1alpha1.ReasonNameTaken, "%s %s exists, but was not made for this resource; %s or, "+
+			"if the operator did make it, give it back the labels %s", kindOf(into), id.Name, remedy, id.Labels)
 	}
 	return nil
 }

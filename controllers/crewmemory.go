@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -39,6 +40,8 @@ type crewPass struct {
 	operatorToken string
 	// servingCert and caCert are empty if TLS is disabled.
 	servingCert, caCert []byte
+	// secretErr is a fault in a user's Secret that the pod can do without, as it has what it needs of it.
+	secretErr error
 
 	claim      corev1.PersistentVolumeClaim
 	deployment appsv1.Deployment
@@ -74,6 +77,7 @@ func (r crewMemoryReconciler) Reconcile(ctx context.Context, req ctrl.Request) (
 		err = p.finalize(ctx)
 	}
 	before := crew.DeepCopy()
+	crew.Status.Serving = crew.Status.Serving && crew.DeletionTimestamp == nil
 	if err == nil {
 		err = p.run(ctx)
 	}
@@ -100,21 +104,32 @@ func (p *crewPass) run(ctx context.Context) error {
 		p.postReport(err)
 		return err
 	}
-	workloadErr := runSteps(ctx, p.applyCertificate, p.claimVolume, p.applyService, p.applyNetworkPolicy, p.checkPullSecrets, p.applyDeployment)
+	workloadErr := runSteps(ctx, p.applyCertificate, p.claimVolume, p.applyService, p.applyNetworkPolicy, p.applyDeployment)
 	p.isHeldBack = workloadErr != nil
 	// A running pod is given its keys whatever else is wrong, or a revoked one would stay alive.
 	engineErr := runSteps(ctx, p.findPods, p.surveyEngines)
 	erasureErr := p.eraseTenants(ctx)
 	p.postReport(gravest(workloadErr, engineErr))
 	if workloadErr != nil {
-		return workloadErr
+		return p.withOutage(workloadErr, nil)
 	}
 	rolloutErr := p.awaitRollout(ctx)
 	if rolloutErr == nil && p.outage == nil {
 		rolloutErr = p.recordImage(ctx)
 	}
-	err := gravest(p.stateErr, p.checkClaimStays(), rolloutErr, engineErr, p.checkStores(), erasureErr, p.growVolume(ctx), p.applyMonitoring(ctx))
-	return p.considerUpgrade(ctx, err)
+	err := gravest(p.stateErr, p.checkClaimStays(), rolloutErr, p.secretErr, engineErr, p.checkStores(), erasureErr, p.growVolume(ctx), p.applyMonitoring(ctx))
+	return p.considerUpgrade(ctx, p.withOutage(err, rolloutErr))
+}
+
+// withOutage keeps a stall that is about something else from hiding that the engine is down.
+func (p *crewPass) withOutage(err, rolloutErr error) error {
+	cause, _ := causeOf(err)
+	if cause == nil || cause.condition != v1alpha1.ConditionStalled || p.outage == nil || errors.Is(err, rolloutErr) {
+		return err
+	} else if rolloutErr == nil {
+		return stalled(cause.reason, "%s. The engine is not serving", cause.message)
+	}
+	return stalled(cause.reason, "%s. The engine is not serving: %v", cause.message, rolloutErr)
 }
 
 // passAgainIn asks for another pass within this time.

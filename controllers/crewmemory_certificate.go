@@ -28,8 +28,10 @@ func (p *crewPass) applyCertificate(ctx context.Context) error {
 	old, oldCACert := resources.PairIn(&existing), existing.Data[resources.AuthorityField]
 	p.trust(old, oldCACert)
 	pair, caCert, err := p.wantedCertificate(ctx, old)
-	if err != nil {
+	if err != nil && (failureIn(err) != nil || p.servingCert == nil) {
 		return err
+	} else if err != nil {
+		p.secretErr, pair, caCert = err, old, oldCACert
 	}
 	if _, err := p.apply(ctx, id, &existing, resources.CertificateSecret(p.crew, pair, caCert)); err != nil {
 		return err

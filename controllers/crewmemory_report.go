@@ -19,6 +19,7 @@ func (p *crewPass) postReport(err error) {
 	if failureIn(err) != nil && p.outage != nil && p.previous.generation == p.crew.Generation {
 		return
 	}
+	p.crew.Status.Serving = p.outage == nil
 	report := &crewReport{
 		binding: binding{uid: p.crew.UID, generation: p.crew.Generation, caCert: string(p.caCert), maxTopK: p.maxTopK, outage: p.outage},
 		tenants: make(map[string]tenantReport, len(p.tenants)),

@@ -107,10 +107,12 @@ func (p *crewPass) podTrouble(ctx context.Context, pod corev1.Pod) error {
 	isLate := time.Since(pod.CreationTimestamp.Time) > usualStart
 	switch {
 	case cause == "" && !isLate:
-	case p.claim.Status.Phase == corev1.ClaimPending:
-		// The class is named, as it may be that of an earlier CrewMemory's spec.
-		return waiting(v1alpha1.ReasonVolumeUnbound, "pod %s is not running, and PersistentVolumeClaim %s of storage class %q is not bound: %s",
-			pod.Name, p.claim.Name, ptr.Deref(p.claim.Spec.StorageClassName, ""), cmp.Or(p.lastWarning(ctx, &p.claim), cause, "it has no volume yet"))
+	// A claim may wait for its pod to have a node, and is then not what the scheduler complains of.
+	case p.claim.Status.Phase == corev1.ClaimPending && (cause == "" || strings.Contains(strings.ToLower(cause), "volume")):
+		// The size and class are named, as they may be those of an earlier CrewMemory's spec.
+		return waiting(v1alpha1.ReasonVolumeUnbound, "pod %s is not running, and PersistentVolumeClaim %s, for %s of storage class %q, is not bound: %s",
+			pod.Name, p.claim.Name, p.claim.Spec.Resources.Requests.Storage(), ptr.Deref(p.claim.Spec.StorageClassName, ""),
+			cmp.Or(p.lastWarning(ctx, &p.claim), cause, "it has no volume yet"))
 	case cause == "":
 		cause = p.lastWarning(ctx, &pod)
 	}

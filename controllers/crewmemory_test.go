@@ -258,8 +258,9 @@ func TestWhatStopsAPodIsInTheCondition(t *testing.T) {
 		object                           client.Object
 		status, condition, reason, cause string
 	}{
-		{pod, "{conditions: [{type: PodScheduled, status: 'False', message: no node fits}]}", waits, v1alpha1.ReasonVolumeUnbound, `class "typo" is not bound: no node fits`},
-		{claim, "{phase: Bound}", waits, v1alpha1.ReasonPodBlocked, "is not serving: no node fits"},
+		{pod, "{conditions: [{type: PodScheduled, status: 'False', message: no node fits}]}", waits, v1alpha1.ReasonPodBlocked, "is not serving: no node fits"},
+		{pod, "{conditions: [{type: PodScheduled, status: 'False', message: no volume}]}", waits, v1alpha1.ReasonVolumeUnbound, `5Gi of storage class "typo", is not bound: no volume`},
+		{claim, "{phase: Bound}", waits, v1alpha1.ReasonPodBlocked, "is not serving: no volume"},
 		{pod, engine("state: {waiting: {reason: ImagePullBackOff, message: not found}}"), stalls, v1alpha1.ReasonImagePullFailed, "cannot pull image typo; correct spec.image"},
 		{pod, engine("state: {waiting: {reason: CreateContainerConfigError, message: runs as root}}"), waits, v1alpha1.ReasonPodBlocked, "CreateContainerConfigError: runs as root"},
 		{pod, engine("state: {terminated: {reason: OOMKilled, exitCode: 137}}"), stalls, v1alpha1.ReasonEngineCrashing, "raise the request and the limit"},

@@ -27,7 +27,9 @@ func (p *crewPass) claimVolume(ctx context.Context) error {
 		}
 	}
 	p.crew.Status.VolumeSize = p.claim.Spec.Resources.Requests.Storage()
-	if mismatch := resources.ClaimMismatch(&p.claim, wanted); mismatch != "" {
+	if mismatch := resources.ClaimMismatch(&p.claim, wanted); mismatch != "" && p.claim.Status.Phase == corev1.ClaimPending {
+		return stalled(v1alpha1.ReasonVolumeMismatch, "PersistentVolumeClaim %s does not fit: %s; it has no volume, so you can delete it", wanted.Name, mismatch)
+	} else if mismatch != "" {
 		return stalled(v1alpha1.ReasonVolumeMismatch,
 			"PersistentVolumeClaim %s does not fit: %s; create the CrewMemory again to match it, or under another name, "+
 				"or delete the claim and with it the records", wanted.Name, mismatch)

@@ -1,8 +1,10 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -29,11 +31,14 @@ func (p *crewPass) applyNetworkPolicy(ctx context.Context) error {
 	return p.converge(ctx, id, existing, wanted)
 }
 
+// checkPullSecrets lets the pod keep one that it already has.
 func (p *crewPass) checkPullSecrets(ctx context.Context) error {
 	for _, ref := range p.crew.Spec.Pod.ImagePullSecrets {
-		if _, err := p.usableSecret(ctx, p.crew.Namespace, ref.Name); err != nil {
+		_, err := p.usableSecret(ctx, p.crew.Namespace, ref.Name)
+		if failureIn(err) != nil || (err != nil && !slices.Contains(p.deployment.Spec.Template.Spec.ImagePullSecrets, corev1.LocalObjectReference(ref))) {
 			return err
 		}
+		p.secretErr = cmp.Or(p.secretErr, err)
 	}
 	return nil
 }
@@ -41,6 +46,9 @@ func (p *crewPass) checkPullSecrets(ctx context.Context) error {
 func (p *crewPass) applyDeployment(ctx context.Context) error {
 	id := resources.EngineID(p.crew)
 	if err := p.find(ctx, id, &p.deployment); err != nil {
+		return err
+	}
+	if err := p.checkPullSecrets(ctx); err != nil {
 		return err
 	}
 	wanted, err := resources.Deployment(p.crew, resources.Engine{Image: p.image(), OpenShift: p.options.OpenShift}, &p.deployment)

@@ -78,7 +78,7 @@ func (p *tenantPass) findCrewMemory(ctx context.Context) error {
 	p.crew.Namespace, p.crew.Name = p.tenant.Namespace, p.tenant.Spec.CrewMemoryRef.Name
 	err := p.Get(ctx, client.ObjectKeyFromObject(p.crew), p.crew)
 	if apierrors.IsNotFound(err) || p.crew.DeletionTimestamp != nil {
-		return waiting(v1alpha1.ReasonCrewMemoryNotFound, "CrewMemory %s does not exist in namespace %s; create it", p.crew.Name, p.crew.Namespace)
+		return waiting(v1alpha1.ReasonCrewMemoryNotFound, "CrewMemory %s does not exist in namespace %s; create it, or delete this tenant and create it with the right name", p.crew.Name, p.crew.Namespace)
 	}
 	return err
 }

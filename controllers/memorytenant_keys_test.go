@@ -19,6 +19,7 @@ import (
 const (
 	firstOwnKey  = "the-first-key-from-a-users-vault"
 	secondOwnKey = "the-second-key-from-a-users-vault"
+	thirdOwnKey  = "the-third-key-from-a-users-vault"
 )
 
 // changeKey edits acme's key, and returns the one that is published once it is Ready.
@@ -140,8 +141,11 @@ func TestO2AUsersOwnKeyRotatesUnderSteadyTraffic(t *testing.T) {
 	s.edit(s.acme, "key: {secretRef: {name: vault}}")
 	underTraffic(is(secondOwnKey))
 
-	s.Must(holds(s.changeKey("generation: 1, overlap: 0s") == secondOwnKey, "the generation replaced the user's key"))
-	s.Must(cmp.Or(s.opens("acme", secondOwnKey), s.refuses(generated, firstOwnKey, regenerated)))
+	s.Must(holds(s.changeKey("generation: 1, overlap: 2s") == secondOwnKey, "the generation replaced the user's key"))
+	s.RefreshUntil(func() error { return s.refuses(generated, firstOwnKey, regenerated) })
+
+	s.bringKey("vault", thirdOwnKey)
+	s.RefreshUntil(func() error { return cmp.Or(s.opens("acme", thirdOwnKey), s.refuses(secondOwnKey)) })
 }
 
 func TestO11AnUnusableOwnKeyStallsItsTenantWhichKeepsItsKey(t *testing.T) {

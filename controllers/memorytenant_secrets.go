@@ -108,11 +108,14 @@ func (p *tenantPass) ownToken(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if _, found := secret.Data[ref.Key]; !found {
+		return "", stalled(v1alpha1.ReasonKeyInvalid, "Secret %s has no entry %s; name the one that holds the key in key.secretRef.key", ref.Name, ref.Key)
+	}
 	// A Secret made from a file has that file's last newline.
 	token := strings.TrimSpace(string(secret.Data[ref.Key]))
 	if !ownTokenPattern.MatchString(token) {
 		return "", stalled(v1alpha1.ReasonKeyInvalid,
-			"entry %s of Secret %s must hold 24 to 512 characters of visible ASCII, as from openssl rand -hex 32", ref.Key, ref.Name)
+			"entry %s of Secret %s must hold 24 to 512 characters of visible ASCII, on one line, as from openssl rand -hex 32", ref.Key, ref.Name)
 	}
 	return token, nil
 }

@@ -19,6 +19,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 var (
 	resourceStatus    = describe("resource_status", "1 for each resource, labelled with its state and reason.", "kind", "state", "reason")
 	certificateExpiry = describe("certificate_expiry_timestamp_seconds", "When a CrewMemory's serving certificate expires.")
+	engineServing     = describe("engine_serving", "Whether the engine of a CrewMemory that is not hibernated answers the operator.")
 	pendingErasures   = describe("pending_erasures", "Deleted tenants of a CrewMemory whose records are yet to be erased.")
 	upgradeAvailable  = describe("engine_upgrade_available", "Whether the operator's default image is an upgrade for a CrewMemory.")
 )
@@ -40,7 +41,7 @@ func (c statusCollector) Start(ctx context.Context) error {
 }
 
 func (statusCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{resourceStatus, certificateExpiry, pendingErasures, upgradeAvailable} {
+	for _, desc := range []*prometheus.Desc{resourceStatus, engineServing, certificateExpiry, pendingErasures, upgradeAvailable} {
 		out <- desc
 	}
 }
@@ -63,6 +64,9 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		gauge(resourceStatus, &crew, 1, "CrewMemory", stateOf(&crew.Status.Status), readyReason(&crew.Status.Status))
 		gauge(pendingErasures, &crew, float64(crew.Status.PendingErasures))
 		gauge(upgradeAvailable, &crew, map[bool]float64{true: 1}[crew.Status.AvailableImage != ""])
+		if !crew.IsHibernated() {
+			gauge(engineServing, &crew, map[bool]float64{true: 1}[crew.Status.Serving])
+		}
 		if expiry := crew.Status.CertificateExpiresAt; expiry != nil {
 			gauge(certificateExpiry, &crew, float64(expiry.Unix()))
 		}

@@ -73,6 +73,11 @@ func NewManager(ctx context.Context, config *rest.Config, managerOptions ctrl.Op
 	if managerOptions.Scheme, err = NewScheme(); err != nil {
 		return nil, err
 	}
+	scope, err := findScope(ctx, config, managerOptions.Scheme, options.WatchNamespaces)
+	if err != nil {
+		return nil, err
+	}
+	options.WatchNamespaces = scope.open
 	options.UsageInterval = cmp.Or(options.UsageInterval, time.Minute)
 	// Caching only our own objects keeps the cluster's other Secrets out of memory.
 	managerOptions.Cache = options.cacheOf(labels.Set{resources.LabelManagedBy: resources.Manager})
@@ -99,6 +104,7 @@ func NewManager(ctx context.Context, config *rest.Config, managerOptions ctrl.Op
 	}
 	return manager, errors.Join(
 		manager.Add(usable),
+		manager.Add(scope),
 		addIndexes(ctx, manager.GetFieldIndexer()),
 		crewMemoryReconciler{shared, &sync.Mutex{}}.register(manager, usable),
 		memoryTenantReconciler{shared}.register(manager, usable),

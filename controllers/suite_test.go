@@ -37,6 +37,7 @@ var (
 	admin client.Client
 	// asOperator has only the permissions of the operator's role.
 	asOperator *rest.Config
+	asAdmin    *rest.Config
 )
 
 func TestMain(m *testing.M) {
@@ -63,7 +64,7 @@ func runWithAPIServer(m *testing.M) (code int, err error) {
 		// Without this the API server needs a default route.
 		Set("advertise-address", "127.0.0.1").
 		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement")
-	adminConfig, err := environment.Start()
+	asAdmin, err = environment.Start()
 	if err != nil {
 		return 0, err
 	}
@@ -72,10 +73,10 @@ func runWithAPIServer(m *testing.M) (code int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if admin, err = client.New(adminConfig, client.Options{Scheme: scheme}); err != nil {
+	if admin, err = client.New(asAdmin, client.Options{Scheme: scheme}); err != nil {
 		return 0, err
 	}
-	user, err := environment.AddUser(envtest.User{Name: "operator"}, adminConfig)
+	user, err := environment.AddUser(envtest.User{Name: "operator"}, asAdmin)
 	if err != nil {
 		return 0, err
 	}

@@ -114,6 +114,10 @@ type CrewMemoryStatus struct {
 	// +optional
 	AvailableImage string `json:"availableImage,omitempty"`
 
+	// Serving is true while the engine answers the operator, whatever else keeps it from being Ready.
+	// +optional
+	Serving bool `json:"serving,omitempty"`
+
 	// Replicas counts the engine's pods.
 	// +kubebuilder:default=0
 	// +optional

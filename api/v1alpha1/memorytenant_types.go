@@ -136,6 +136,7 @@ type MemoryTenantStatus struct {
 // +kubebuilder:metadata:annotations={"helm.sh/resource-policy=keep","kustomize.toolkit.fluxcd.io/prune=disabled","argocd.argoproj.io/sync-options=Prune=false,Delete=false"}
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9-]{1,63}$')",message="the name must have at most 63 characters and no dots, because it is the tenant's id"
 // +kubebuilder:validation:XValidation:rule="!has(self.spec.readOnlySecretName) || self.spec.readOnlySecretName != (has(self.spec.secretName) ? self.spec.secretName : self.metadata.name + '-memory')",message="readOnlySecretName must differ from the name of the tenant's other Secret"
+// +kubebuilder:validation:XValidation:rule="!has(self.spec.key) || !has(self.spec.key.secretRef) || !(self.spec.key.secretRef.name in [has(self.spec.secretName) ? self.spec.secretName : self.metadata.name + '-memory', has(self.spec.readOnlySecretName) ? self.spec.readOnlySecretName : '-'])",message="key.secretRef must name a Secret of your own, and not one that is made for the tenant"
 // +kubebuilder:printcolumn:name="CrewMemory",type=string,JSONPath=`.spec.crewMemoryRef.name`
 // +kubebuilder:printcolumn:name="Secret",type=string,JSONPath=`.status.secretName`
 // +kubebuilder:printcolumn:name="Records",type=integer,JSONPath=`.status.records`

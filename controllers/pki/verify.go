@@ -13,8 +13,10 @@ import (
 // if that is empty, the root that ends the pair's chain. No error quotes the key.
 func Verify(pair Pair, caCert []byte, host string, now time.Time) ([]byte, error) {
 	parsed, err := pair.parse()
-	if err != nil {
-		return nil, errors.New("tls.crt and tls.key are not a certificate and its key, in PEM")
+	if len(pair.Cert) == 0 || len(pair.Key) == 0 {
+		return nil, errors.New("it must have the entries tls.crt and tls.key")
+	} else if err != nil {
+		return nil, errors.New("tls.crt and tls.key are not a certificate and its key, in PEM; the chain must begin with the leaf, and the key have no password")
 	}
 	options := x509.VerifyOptions{DNSName: host, CurrentTime: now, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
 	var last *x509.Certificate
@@ -36,6 +38,9 @@ func Verify(pair Pair, caCert []byte, host string, now time.Time) ([]byte, error
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		return nil, fmt.Errorf("a certificate is valid only from %s to %s",
 			invalid.Cert.NotBefore.Format(time.RFC3339), invalid.Cert.NotAfter.Format(time.RFC3339))
+	}
+	if _, isUnknown := errors.AsType[x509.UnknownAuthorityError](err); isUnknown {
+		return nil, fmt.Errorf("%w; append the intermediates to tls.crt, and put their root in ca.crt", err)
 	}
 	return caCert, err
 }

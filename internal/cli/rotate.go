@@ -44,8 +44,11 @@ func (p *plugin) rotateKeyCommand() *cobra.Command {
 	cmd.Flags().Func("overlap", "The `duration` for which old keys keep working; 0s revokes them (default: the tenant's spec.key.overlap, or 24h)",
 		func(value string) error {
 			overlap, err := time.ParseDuration(value)
+			if err != nil {
+				return errors.New("give it in h, m and s, such as 168h or 1h30m")
+			}
 			o.overlap = &metav1.Duration{Duration: overlap}
-			return err
+			return nil
 		})
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the new key works")
 	cmd.Flags().DurationVar(&o.timeout, "timeout", 5*time.Minute, "How long to wait; 0 is without end")

@@ -15,8 +15,7 @@ groups:
 
       - alert: WarmEngineDown
         expr: |
-          max by (namespace, name) (warm_operator_resource_status{namespace=~".+", kind="CrewMemory", state=~"reconciling|stalled",
-            reason=~"Engine(Starting|Stopping|Unreachable|Crashing)|PodBlocked|VolumeUnbound|ImagePullFailed"})
+          max by (namespace, name) (warm_operator_engine_serving{namespace=~".+"}) == 0
         for: 10m
         labels: {severity: critical}
         annotations:
@@ -25,8 +24,8 @@ groups:
 
       - alert: WarmCrewMemoryNotReady
         expr: |
-          max by (namespace, name) (warm_operator_resource_status{namespace=~".+", kind="CrewMemory", state=~"reconciling|stalled",
-            reason!~"Engine(Starting|Stopping|Unreachable|Crashing)|PodBlocked|VolumeUnbound|ImagePullFailed"})
+          max by (namespace, name) (warm_operator_resource_status{namespace=~".+", kind="CrewMemory", state=~"reconciling|stalled"})
+          unless max by (namespace, name) (warm_operator_engine_serving{namespace=~".+"}) == 0
         for: 15m
         labels: {severity: warning}
         annotations:

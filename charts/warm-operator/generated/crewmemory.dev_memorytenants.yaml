@@ -293,6 +293,12 @@ spec:
           rule: '!has(self.spec.readOnlySecretName) || self.spec.readOnlySecretName
             != (has(self.spec.secretName) ? self.spec.secretName : self.metadata.name
             + ''-memory'')'
+        - message: key.secretRef must name a Secret of your own, and not one that
+            is made for the tenant
+          rule: '!has(self.spec.key) || !has(self.spec.key.secretRef) || !(self.spec.key.secretRef.name
+            in [has(self.spec.secretName) ? self.spec.secretName : self.metadata.name
+            + ''-memory'', has(self.spec.readOnlySecretName) ? self.spec.readOnlySecretName
+            : ''-''])'
     served: true
     storage: true
     subresources:

@@ -2083,6 +2083,10 @@ spec:
               selector:
                 description: Selector selects the engine's pods.
                 type: string
+              serving:
+                description: Serving is true while the engine answers the operator,
+                  whatever else keeps it from being Ready.
+                type: boolean
               url:
                 description: URL is the engine's address within the cluster.
                 type: string

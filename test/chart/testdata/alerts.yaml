@@ -19,7 +19,10 @@ tests:
     interval: 1m
     input_series:
       - {series: 'warm_operator_resource_status{kind="CrewMemory", namespace="a", name="down", state="reconciling", reason="EngineStarting", pod="1"}', values: 1x6 stale}
-      - {series: 'warm_operator_resource_status{kind="CrewMemory", namespace="a", name="down", state="stalled", reason="EngineCrashing", pod="2"}', values: _x7 1x60}
+      - {series: 'warm_operator_resource_status{kind="CrewMemory", namespace="a", name="down", state="stalled", reason="SecretNotUsable", pod="2"}', values: _x7 1x60}
+      - {series: 'warm_operator_engine_serving{namespace="a", name="down", pod="1"}', values: 0x6 stale}
+      - {series: 'warm_operator_engine_serving{namespace="a", name="down", pod="2"}', values: _x7 0x60}
+      - {series: 'warm_operator_engine_serving{namespace="unwatched", name="down"}', values: 0x60}
       - {series: 'warm_operator_resource_status{kind="MemoryTenant", namespace="a", name="one", state="reconciling", reason="EngineStarting"}', values: 1x60}
       - {series: 'warm_operator_resource_status{kind="MemoryTenant", namespace="a", name="two", state="reconciling", reason="EngineUnreachable"}', values: 1x60}
       - {series: 'warm_operator_resource_status{kind="CrewMemory", namespace="unwatched", name="down", state="stalled", reason="EngineCrashing"}', values: 1x60}
@@ -36,6 +39,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'warm_operator_resource_status{kind="CrewMemory", namespace="b", name="small", state="stalled", reason="VolumeNotGrown"}', values: 1x70}
+      - {series: 'warm_operator_engine_serving{namespace="b", name="small"}', values: 1x70}
       - {series: 'warm_operator_resource_status{kind="CrewMemory", namespace="b", name="well", state="ready", reason="Serving"}', values: 1x70}
       - {series: 'warm_operator_resource_status{kind="MemoryTenant", namespace="b", name="one", state="stalled", reason="KeyInvalid"}', values: 1x70}
       - {series: 'warm_operator_resource_status{kind="MemoryTenant", namespace="b", name="two", state="stalled", reason="KeyInvalid"}', values: 1x70}
