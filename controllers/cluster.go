@@ -86,11 +86,19 @@ func (c cluster) usableSecret(ctx context.Context, namespace, name string) (*cor
 
 // discard deletes the object that fills a role, if reader has one. A stranger is left alone.
 func (c cluster) discard(ctx context.Context, reader client.Reader, id resources.Identity, into client.Object) error {
-	if err := findIn(ctx, reader, id, into); err != nil || !exists(into) || into.GetDeletionTimestamp() != nil {
+	if err := findIn(ctx, reader, id, into); err != nil {
 		return failureIn(err)
 	}
-	if err := c.Delete(ctx, into, client.Preconditions{UID: new(into.GetUID())}); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("delete %s %s: %w", kindOf(into), id.Name, err)
+	return c.remove(ctx, into)
+}
+
+// remove deletes an object that has been read and found to be the operator's, and never a namesake.
+func (c cluster) remove(ctx context.Context, object client.Object) error {
+	if !exists(object) || object.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	if err := c.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete %s %s: %w", kindOf(object), object.GetName(), err)
 	}
 	return nil
 }

@@ -29,24 +29,22 @@ func (p *crewPass) finalize(ctx context.Context) error {
 
 // stopEngine does not wait for the garbage collector, since no key is revoked from here on.
 func (p *crewPass) stopEngine(ctx context.Context) error {
-	id := resources.EngineID(p.crew)
-	err := findIn(ctx, p.uncached, id, &p.deployment)
+	err := findIn(ctx, p.uncached, resources.EngineID(p.crew), &p.deployment)
 	if err != nil || !metav1.IsControlledBy(&p.deployment, p.crew) || controllerutil.ContainsFinalizer(p.crew, metav1.FinalizerOrphanDependents) {
 		return failureIn(err)
 	}
-	return p.discard(ctx, p.uncached, id, &p.deployment)
+	return p.remove(ctx, &p.deployment)
 }
 
 func (p *crewPass) deleteVolume(ctx context.Context) error {
-	id := resources.EngineID(p.crew)
 	var claim corev1.PersistentVolumeClaim
-	if err := findIn(ctx, p.uncached, id, &claim); err != nil {
+	if err := findIn(ctx, p.uncached, resources.EngineID(p.crew), &claim); err != nil {
 		return failureIn(err)
 	} else if exists(&claim) && resources.ClaimMismatch(&claim, resources.Claim(p.crew)) != "" {
 		return nil // it is an earlier CrewMemory's, and this one never used it
 	}
 	if exists(&claim) && claim.DeletionTimestamp == nil {
-		if err := p.discard(ctx, p.uncached, id, &claim); err != nil {
+		if err := p.remove(ctx, &claim); err != nil {
 			return err
 		}
 		p.announce(ctx, p.crew, nil, eventClaimDeleted,

@@ -75,7 +75,7 @@ func (p *crewPass) applyMonitoring(ctx context.Context) error {
 		if err := p.discard(ctx, p.uncached, id, monitor); err != nil && !meta.IsNoMatchError(err) {
 			return err
 		}
-		return p.discard(ctx, p, keyID, &key)
+		return p.remove(ctx, &key)
 	}
 	if p.isEngineBasic() {
 		return p.outdatedFor("monitoring")

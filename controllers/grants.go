@@ -26,6 +26,8 @@ type grant struct {
 // tenantKeys are the keys of a tenant's two Secrets.
 type tenantKeys struct{ readWrite, readOnly rotation.Keys }
 
+func (t tenantKeys) isRotating() bool { return t.readWrite.IsRotating() || t.readOnly.IsRotating() }
+
 func entry(key rotation.Key, tenant string, scopes ...auth.Scope) auth.Key {
 	return auth.Key{ID: key.ID, Hash: key.Hash, Tenants: []string{tenant}, Scopes: scopes}
 }

@@ -105,8 +105,7 @@ func (p *tenantPass) awaitEngine() error {
 	if err := cmp.Or(p.news.obstacle, p.engine.outage); err != nil {
 		return err
 	}
-	isRotating := p.keys.readWrite.IsRotating() || p.keys.readOnly.IsRotating()
-	if isRotating || !p.news.isLoaded || !reflect.DeepEqual(p.news.grant, wantedGrant(p.tenant, p.keys)) {
+	if p.keys.isRotating() || !p.news.isLoaded || !reflect.DeepEqual(p.news.grant, wantedGrant(p.tenant, p.keys)) {
 		return waiting(v1alpha1.ReasonLoadingKeys, "waiting for the engine to load the tenant's keys and quota")
 	}
 	return nil

@@ -22,14 +22,12 @@ var ownTokenPattern = regexp.MustCompile(`^[!-~]{24,512}$`)
 
 // applySecrets converges each Secret whatever is wrong with the other, so that nothing holds up a revocation.
 func (p *tenantPass) applySecrets(ctx context.Context) error {
-	if err := gravest(p.applyReadWriteSecret(ctx), p.applyReadOnlySecret(ctx), p.discardOldReadOnlySecrets(ctx)); err != nil {
-		p.describeOldKeys()
-		return err
-	}
-	if p.describeOldKeys(); p.isCrewKnown && !p.keys.readWrite.IsRotating() && !p.keys.readOnly.IsRotating() {
+	err := gravest(p.applyReadWriteSecret(ctx), p.applyReadOnlySecret(ctx), p.discardOldReadOnlySecrets(ctx))
+	p.describeOldKeys()
+	if err == nil && p.isCrewKnown && !p.keys.isRotating() {
 		p.tenant.Status.KeyGeneration = p.tenant.Spec.Key.Generation
 	}
-	return nil
+	return err
 }
 
 func (p *tenantPass) applyReadWriteSecret(ctx context.Context) (err error) {
@@ -79,10 +77,13 @@ func (p *tenantPass) advance(ctx context.Context, id resources.Identity, existin
 	}
 	old := resources.KeysIn(existing, id)
 	keys := old.Advance(wish, isAccepted, time.Now())
-	wanted := resources.RekeyedSecret(id, existing, keys)
-	if p.isCrewKnown {
+	var wanted wantedSecret
+	switch {
+	case p.isCrewKnown:
 		wanted = resources.TenantSecret(id, p.crew, keys, []byte(p.engine.caCert))
-	} else if old.Token == "" {
+	case old.Token != "":
+		wanted = resources.RekeyedSecret(id, existing, keys)
+	default:
 		return old, nil
 	}
 	if _, err := p.apply(ctx, id, existing, wanted); err != nil {
@@ -127,9 +128,8 @@ func (p *tenantPass) discardOldReadOnlySecrets(ctx context.Context) error {
 	}
 	for _, secret := range secrets.Items {
 		// One with no owner may be a user's copy, labels and all.
-		if id := resources.ReadOnlySecretID(p.tenant); secret.Name != id.Name && metav1.IsControlledBy(&secret, p.tenant) {
-			id.Name = secret.Name
-			if err := p.discard(ctx, p, id, &corev1.Secret{}); err != nil {
+		if secret.Name != p.tenant.Spec.ReadOnlySecretName && metav1.IsControlledBy(&secret, p.tenant) {
+			if err := p.remove(ctx, &secret); err != nil {
 				return err
 			}
 		}

@@ -57,13 +57,7 @@ func runWithAPIServer(m *testing.M) (code int, err error) {
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		return 0, err
 	}
-	environment := &envtest.Environment{
-		CRDDirectoryPaths: []string{"../config/crd/bases", serviceMonitorCRD}, ErrorIfCRDPathMissing: true, UseExistingCluster: new(false),
-	}
-	environment.ControlPlane.GetAPIServer().Configure().
-		// Without this the API server needs a default route.
-		Set("advertise-address", "127.0.0.1").
-		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement")
+	environment := kubetest.NewEnvironment("../config/crd/bases", serviceMonitorCRD)
 	asAdmin, err = environment.Start()
 	if err != nil {
 		return 0, err

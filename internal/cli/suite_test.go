@@ -21,7 +21,6 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
@@ -51,11 +50,7 @@ func TestMain(m *testing.M) {
 
 func runWithAPIServer(m *testing.M) (code int, err error) {
 	log.SetLogger(logr.Discard())
-	environment := &envtest.Environment{
-		CRDDirectoryPaths: []string{"../../config/crd/bases"}, ErrorIfCRDPathMissing: true, UseExistingCluster: new(false),
-	}
-	// Without this the API server needs a default route.
-	environment.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "127.0.0.1")
+	environment := kubetest.NewEnvironment("../../config/crd/bases")
 	config, err := environment.Start()
 	if err != nil {
 		return 0, err

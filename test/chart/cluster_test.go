@@ -21,7 +21,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"crewmemory.dev/warm-operator/test/enginetest"
 	"crewmemory.dev/warm-operator/test/kubetest"
@@ -36,14 +35,10 @@ type cluster struct {
 
 func newCluster(t *testing.T) cluster {
 	t.Parallel()
-	environment := &envtest.Environment{
-		BinaryAssetsDirectory: programs["envtest-assets"], UseExistingCluster: new(false),
-		// The defaults of 20 seconds would fail a test on a busy machine.
-		ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: 2 * time.Minute,
-	}
-	environment.ControlPlane.GetAPIServer().Configure().
-		Set("advertise-address", "127.0.0.1"). // or it needs a default route
-		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement")
+	environment := kubetest.NewEnvironment()
+	environment.BinaryAssetsDirectory = programs["envtest-assets"]
+	// The defaults of 20 seconds would fail a test on a busy machine.
+	environment.ControlPlaneStartTimeout, environment.ControlPlaneStopTimeout = 2*time.Minute, 2*time.Minute
 	config, err := environment.Start()
 	must(t, err)
 	t.Cleanup(func() { must(t, environment.Stop()) })

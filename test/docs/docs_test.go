@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"crewmemory.dev/warm-operator/test/enginetest"
 	"crewmemory.dev/warm-operator/test/kubetest"
@@ -43,8 +42,7 @@ func pages(t *testing.T) map[string]string {
 }
 
 func TestEveryManifestIsAdmitted(t *testing.T) {
-	environment := &envtest.Environment{CRDDirectoryPaths: []string{root + "config/crd/bases"}, UseExistingCluster: new(false)}
-	environment.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "127.0.0.1")
+	environment := kubetest.NewEnvironment(root + "config/crd/bases")
 	config, err := environment.Start()
 	enginetest.Must(t, err)
 	t.Cleanup(func() { enginetest.Must(t, environment.Stop()) })
