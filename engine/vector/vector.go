@@ -1,7 +1,7 @@
-// Package vector holds the distance kernels.
+// Package vector holds the distance kernels and the quantiser.
 //
-// Every kernel adds the same products in the same order, so a score is the same
-// to the last bit on every CPU, and so is the order of near ties.
+// Every kernel adds the same products in the same order, so a score or a code is the
+// same to the last bit on every CPU, and so is the order of near ties.
 package vector
 
 import "math"

@@ -1,5 +1,0 @@
-//go:build !amd64 || purego
-
-package vector
-
-func dotBlocks(a, b []float32) float32 { return dotBlocksGo(a, b) }

@@ -1,0 +1,17 @@
+//go:build !amd64 || purego
+
+package vector
+
+const hasAVX2 = false
+
+func dotBlocks(a, b []float32) float32 { return dotBlocksGo(a, b) }
+
+func mix(to, from []float32, sources []uint32, factors []float32) { mixGo(to, from, sources, factors) }
+
+func split(rest, signs, axis []float32, along float32, lines []byte) {
+	splitGo(rest, signs, axis, along, lines)
+}
+
+func scan(blocks []byte, q *Query, w weights, masks []uint32, ceilings, highest []float32) {
+	scanGo(blocks, q, w, masks, ceilings, highest)
+}
