@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
@@ -22,6 +23,8 @@ var (
 	ErrNotExist = errors.New("the store does not exist")
 	// ErrHistoryGone means that Changes cannot bridge the gap, and the reader must take a Snapshot.
 	ErrHistoryGone = errors.New("the changes since that version are no longer known")
+	// ErrOvertaken means that a commit after the caller's version has changed what it asked for.
+	ErrOvertaken = errors.New("a write has changed the chosen records")
 )
 
 // Version counts a store's commits. An empty, new store is at 0.
@@ -120,12 +123,32 @@ type Store interface {
 	Replay(ctx context.Context, receipt Receipt) (Result, error)
 	// Fetch returns the records that exist, in the order of keys, as of one version.
 	Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error)
+	// Vectors returns those of the records with these numbers, as they were at a version, or ErrOvertaken.
+	Vectors(ctx context.Context, numbers []int64, at Version) ([][]float32, error)
 	// Changes visits what differs from version since, deletions first, and returns
 	// the version that this leads to.
 	Changes(ctx context.Context, since Version, visit func(Change) error) (Version, error)
 	// Snapshot visits every record of one version in order of number, and returns that version.
-	Snapshot(ctx context.Context, visit func(record.Record) error) (Version, error)
+	// A record for which skipVector is true comes without its vector. With nil there, the whole store is checked.
+	Snapshot(ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error) (Version, error)
+	Cache() Cache
 	Close() error
+}
+
+// SkipVectors is for a Snapshot that needs none.
+func SkipVectors(record.Record) bool { return true }
+
+// Cache keeps something made from a store's vectors, such as their codes, outside the store's format.
+// It may be lost or damaged at any time. It is dropped whenever a vector is deleted or replaced, so
+// that it keeps nothing of one.
+type Cache interface {
+	Exists() bool
+	// Load returns ErrNotExist if there is nothing to read.
+	Load(ctx context.Context, read func(io.Reader) error) error
+	// Save replaces it with about size bytes, which are made from this version or later ones. It returns
+	// ErrOvertaken if a vector has been deleted or replaced since. Calls must not overlap.
+	Save(ctx context.Context, from Version, size int64, write func(io.Writer) error) error
+	Drop() error
 }
 
 // Backend holds the stores of all tenants. It is safe for concurrent use.

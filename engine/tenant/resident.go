@@ -48,7 +48,7 @@ func (r *resident) load(ctx context.Context) error {
 		return err
 	}
 	loaded, grown := index.New(), g.reserveAsItGrows(ctx, r, forIndex, 0)
-	version, err := opened.Snapshot(ctx, func(stored record.Record) error {
+	version, err := opened.Snapshot(ctx, nil, func(stored record.Record) error {
 		if err := loaded.Put(stored); err != nil {
 			return err
 		}

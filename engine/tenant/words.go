@@ -118,7 +118,7 @@ func (r *resident) followWords(ctx context.Context, from store.Store) (err error
 	if w.index == nil {
 		w.index = keyword.New()
 		follow = func(ctx context.Context, _ store.Version, visit func(store.Change) error) (store.Version, error) {
-			return from.Snapshot(ctx, func(stored record.Record) error { return visit(store.Change{Record: stored}) })
+			return from.Snapshot(ctx, store.SkipVectors, func(stored record.Record) error { return visit(store.Change{Record: stored}) })
 		}
 	}
 	grown := g.reserveAsItGrows(ctx, r, w.purpose, w.index.Footprint())

@@ -73,6 +73,12 @@ func (s *fileStore) commit(group []*submission) error {
 				return err
 			}
 		}
+		if t.erasesVector {
+			s.lastErasure = t.next
+			if err := s.dropCache(); err != nil {
+				return err
+			}
+		}
 		return t.saveTotals()
 	})
 	for _, member := range group {

@@ -90,7 +90,7 @@ func (c *connection) exec(query string, args ...any) error {
 	return err
 }
 
-// each scans every row into columns, and calls visit, which must not use the connection.
+// each scans every row into columns, and calls visit, which may only read, with other queries.
 func (c *connection) each(columns []any, visit func() error, query string, args ...any) error {
 	statement, err := c.prepared(query)
 	if err != nil {

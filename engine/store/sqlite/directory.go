@@ -3,6 +3,7 @@
 //	DIR/lock
 //	DIR/tenants/<hex of the tenant id>/store.db
 //	DIR/tenants/<hex of the tenant id>/untidy     while deleted text awaits erasing
+//	DIR/tenants/<hex of the tenant id>/codes      the store.Cache
 //
 // Ids are in hex because they are case-sensitive and some file systems are not.
 // A commit returns after its write-ahead log entry is synced. A delete only hides its

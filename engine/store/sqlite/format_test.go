@@ -75,7 +75,7 @@ func TestAStoreOfEveryFormatOpensWhole(t *testing.T) {
 			s, err := d.Open(t.Context(), "a", fixtureSpace, false)
 			must(t, err)
 			var got []record.Record
-			_, err = s.Snapshot(t.Context(), func(r record.Record) error { got = append(got, r); return nil })
+			_, err = s.Snapshot(t.Context(), nil, func(r record.Record) error { got = append(got, r); return nil })
 			must(t, err)
 			if diff := cmp.Diff(fixtureRecords(), got); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)

@@ -100,6 +100,6 @@ func (d *Directory) verify(h *home, space store.Space) error {
 	} else if err != nil {
 		return err
 	}
-	_, err = s.Snapshot(d.running, func(record.Record) error { return nil })
+	_, err = s.Snapshot(d.running, nil, func(record.Record) error { return nil })
 	return errors.Join(err, s.Close())
 }

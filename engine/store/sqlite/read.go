@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -38,6 +39,37 @@ func (s *fileStore) Fetch(ctx context.Context, keys []record.Key, withVectors bo
 	return records, err
 }
 
+func (s *fileStore) Vectors(ctx context.Context, numbers []int64, at store.Version) ([][]float32, error) {
+	vectors := make([][]float32, len(numbers))
+	return vectors, s.readers.read(ctx, func(c *connection) (err error) {
+		for i, number := range numbers {
+			if vectors[i], err = readVector(c, number, at); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// readVector may read a deleted record's, which is still what that had at the version.
+func readVector(c *connection, number int64, at store.Version) (vector []float32, err error) {
+	var sum int64
+	var data sql.RawBytes
+	outcome := store.ErrOvertaken
+	err = c.each([]any{&sum, &data}, func() error {
+		if outcome = nil; sum != checksum(data) {
+			return errChecksum(number)
+		}
+		vector = record.DecodeVector(data)
+		return nil
+	}, `SELECT coalesce(vectors.checksum, -1), vector FROM records LEFT JOIN vectors USING (number) WHERE number = ? AND version <= ?`, number, at)
+	return vector, cmp.Or(err, outcome)
+}
+
+func errChecksum(number int64) error {
+	return fmt.Errorf("%w: record %d fails its checksum", record.ErrDamaged, number)
+}
+
 func appendTo(records *[]record.Record) func(record.Record) error {
 	return func(r record.Record) error {
 		*records = append(*records, r)
@@ -65,15 +97,25 @@ func (s *fileStore) Changes(ctx context.Context, since store.Version, visit func
 	return version, err
 }
 
-func (s *fileStore) Snapshot(ctx context.Context, visit func(record.Record) error) (store.Version, error) {
+func (s *fileStore) Snapshot(ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error) (store.Version, error) {
 	var version store.Version
 	err := s.readers.read(ctx, func(c *connection) error {
 		if err := c.get([]any{&version}, `SELECT version FROM store`); err != nil {
 			return err
 		}
-		return scanAll(ctx, c, selectWithVectors+`WHERE `+isLive, visit)
+		if skipVector == nil {
+			return scanAll(ctx, c, selectWithVectors+`WHERE `+isLive, visit)
+		}
+		return scanAll(ctx, c, selectWithoutVectors+`WHERE `+isLive, func(r record.Record) (err error) {
+			if !skipVector(r) {
+				if r.Vector, err = readVector(c, r.Number, version); err != nil {
+					return err
+				}
+			}
+			return visit(r)
+		})
 	})
-	if err == nil {
+	if err == nil && skipVector == nil {
 		s.home.markSound()
 	}
 	return version, err
@@ -103,7 +145,7 @@ func scanRecords(ctx context.Context, c *connection, visit func(record.Record) e
 	return c.each(columns, func() error {
 		r.Kind = record.Kind(kind) //nolint:gosec // the checksum covers it
 		if recordSum != recordChecksum(r.Kind, id, r.Metadata, text) || vectorSum != checksum(vector) {
-			return fmt.Errorf("%w: record %d fails its checksum", record.ErrDamaged, r.Number)
+			return errChecksum(r.Number)
 		}
 		if err := ctx.Err(); err != nil {
 			return err

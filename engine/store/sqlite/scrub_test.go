@@ -93,7 +93,7 @@ func TestNothingDeletedOrReplacedIsLeftInTheFiles(t *testing.T) {
 		for _, mark := range marks.FindAll(s.files(), -1) {
 			left[string(mark)] = true
 		}
-		_, err := s.Snapshot(t.Context(), func(r record.Record) error {
+		_, err := s.Snapshot(t.Context(), nil, func(r record.Record) error {
 			for _, mark := range marks.FindAllString(r.ID+r.Text+string(r.Metadata), -1) {
 				delete(left, mark)
 			}
@@ -137,7 +137,7 @@ func TestDeletingHalfGivesItsSpaceBackInSmallSteps(t *testing.T) {
 			if after := len(s.files()); after > before*6/10 {
 				t.Errorf("the store went from %d bytes to %d", before, after)
 			}
-			if _, err := s.Snapshot(t.Context(), func(record.Record) error { return nil }); err != nil {
+			if _, err := s.Snapshot(t.Context(), nil, func(record.Record) error { return nil }); err != nil {
 				t.Error(err)
 			}
 		})

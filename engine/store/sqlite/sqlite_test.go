@@ -95,7 +95,7 @@ func TestBadFilesAreRefusedUntouched(t *testing.T) {
 			must(t, os.WriteFile(path, file, fileMode))
 
 			if s, err = d.Open(t.Context(), "a", storetest.Space, true); err == nil {
-				_, err = s.Snapshot(t.Context(), func(record.Record) error { return nil })
+				_, err = s.Snapshot(t.Context(), nil, func(record.Record) error { return nil })
 				must(t, s.Close())
 			}
 			if !errors.Is(err, c.class) || !strings.Contains(err.Error(), c.cause) {
@@ -127,7 +127,7 @@ func TestRowsThatHaveGoneAreDamage(t *testing.T) {
 	s := newSubject(t)
 	s.mustCommit(store.Batch{Puts: []record.Record{document("a", "", 2), document("b", "", 2)}})
 	must(t, s.writer.exec(`DELETE FROM records WHERE number = 2`))
-	if _, err := s.Snapshot(t.Context(), func(record.Record) error { return nil }); !errors.Is(err, record.ErrDamaged) {
+	if _, err := s.Snapshot(t.Context(), nil, func(record.Record) error { return nil }); !errors.Is(err, record.ErrDamaged) {
 		t.Errorf("got %v, want ErrDamaged", err)
 	}
 }

@@ -19,10 +19,14 @@ type fileStore struct {
 	// totals is as of the last commit.
 	totals atomic.Pointer[totals]
 
-	// writerTurn is a lock on writer and checkpointAt that can be given up on.
+	// writerTurn is a lock on the fields below it, which can be given up on.
 	writerTurn   chan struct{}
 	writer       *connection
 	checkpointAt int64
+	// lastErasure is the version that last deleted or replaced a vector, as far as is known.
+	lastErasure store.Version
+	// isCacheGone spares each erasure after the first from looking for the cache.
+	isCacheGone bool
 
 	queueLock sync.Mutex
 	queue     []*submission
@@ -55,7 +59,7 @@ func openFile(ctx context.Context, h *home, space *store.Space) (*fileStore, err
 	if err != nil {
 		return nil, errors.Join(err, s.readers.close(), writer.close())
 	}
-	s.id, s.space = found.id, found.space
+	s.id, s.space, s.lastErasure = found.id, found.space, found.totals.version
 	s.totals.Store(&found.totals)
 	h.setRecords(found.totals.Records)
 	return s, nil

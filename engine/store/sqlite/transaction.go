@@ -15,6 +15,7 @@ type transaction struct {
 	next   store.Version
 	// slack is how many bytes records have shrunk by, and claimed how much of the disk is held.
 	slack, claimed int64
+	erasesVector   bool
 }
 
 func (t *transaction) apply(batch store.Batch) (result store.Result, err error) {
@@ -92,6 +93,7 @@ func (t *transaction) delete(key record.Key, result *store.Result) error {
 		return err
 	}
 	t.home.markUntidy()
+	t.erasesVector = t.erasesVector || key.Kind == record.Document
 	t.account(-1, -old.size)
 	result.Deleted++
 	if err := t.exec(`INSERT INTO unscrubbed VALUES (?)`, old.number); err != nil {
@@ -109,7 +111,7 @@ func (t *transaction) put(r record.Record, replace bool) (int64, error) {
 		return 0, err
 	}
 	if old.isLive {
-		r.Number = old.number
+		r.Number, t.erasesVector = old.number, true
 		t.account(0, r.Size()-old.size)
 	} else {
 		t.totals.lastNumber++

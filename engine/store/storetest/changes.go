@@ -44,7 +44,7 @@ func historyIsKept(f fixture) {
 func snapshotIsConsistent(f fixture) {
 	before := f.put(document("a", "old"), document("b", "old"), document("c", "old")).Version
 	var texts []string
-	version, err := f.store.Snapshot(f.Context(), func(r record.Record) error {
+	version, err := f.store.Snapshot(f.Context(), nil, func(r record.Record) error {
 		f.put(document("c", "new"), document("d", "new"))
 		texts = append(texts, r.Text)
 		return nil

@@ -27,6 +27,9 @@ func Run(t *testing.T, newBackend func(*testing.T) store.Backend) {
 		"changes lead to the present":                  changesLeadToThePresent,
 		"history is kept, and the future is unknown":   historyIsKept,
 		"a snapshot ignores later commits":             snapshotIsConsistent,
+		"a snapshot skips the vectors that it may":     snapshotSkipsVectors,
+		"vectors are those of a version":               vectorsAreThoseOfAVersion,
+		"the cache keeps nothing of what is erased":    cacheKeepsNothingOfWhatIsErased,
 		"a patch changes only metadata":                patchChangesOnlyMetadata,
 		"a refused batch fails no other":               refusalsFailNoOther,
 		"a receipt makes a batch take effect once":     receiptsTakeEffectOnce,
@@ -90,7 +93,7 @@ func (f fixture) put(records ...record.Record) store.Result {
 // contents lists the store as "number id text".
 func (f fixture) contents() []string {
 	var lines []string
-	_, err := f.store.Snapshot(f.Context(), func(r record.Record) error {
+	_, err := f.store.Snapshot(f.Context(), nil, func(r record.Record) error {
 		lines = append(lines, fmt.Sprint(r.Number, " ", r.ID, " ", r.Text))
 		return nil
 	})
