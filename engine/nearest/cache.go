@@ -1,0 +1,128 @@
+package nearest
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"crewmemory.dev/warm-operator/engine/vector"
+)
+
+// Cache holds the hot vectors of all of a server's tenants, at length one. It is safe for concurrent use.
+type Cache struct {
+	dimension  int
+	rotation   *vector.Rotation
+	entryBytes int64
+
+	mu       sync.Mutex
+	capacity int
+	// clock is swept by hand, which evicts the first entry that has not been read since its last pass.
+	clock []*entry
+	hand  int
+}
+
+// A shelf is one tenant's entries, by slot. It is read with no lock, and written under the cache's.
+type shelf struct{ entries []atomic.Pointer[entry] }
+
+type entry struct {
+	unit    []float32
+	shelf   *shelf
+	slot    uint32
+	wasRead atomic.Bool
+	// at is its place on the clock.
+	at int
+}
+
+// NewCache returns a cache with no room.
+func NewCache(dimension int) *Cache {
+	const overhead = 64
+	allocated := cap(slices.Grow([]float32(nil), dimension))
+	return &Cache{dimension: dimension, rotation: vector.NewRotation(dimension), entryBytes: int64(4*allocated + overhead)}
+}
+
+// Resize sets the most that the cache may hold, and evicts what is over.
+func (c *Cache) Resize(bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.capacity = int(max(0, bytes) / c.entryBytes); len(c.clock) > c.capacity; {
+		c.evict()
+	}
+}
+
+// Bytes is how much it holds.
+func (c *Cache) Bytes() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return int64(len(c.clock)) * c.entryBytes
+}
+
+func (s *shelf) get(slot uint32) []float32 {
+	e := s.entries[slot].Load()
+	if e == nil {
+		return nil
+	}
+	if !e.wasRead.Load() {
+		e.wasRead.Store(true)
+	}
+	return e.unit
+}
+
+// put reports whether the vector was taken. Only a hot one pushes out another.
+func (c *Cache) put(s *shelf, slot uint32, unit []float32, isHot bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.remove(s.entries[slot].Load())
+	if len(c.clock) >= c.capacity {
+		if !isHot || c.capacity == 0 {
+			return false
+		}
+		c.evict()
+	}
+	e := &entry{unit: unit, shelf: s, slot: slot, at: len(c.clock)}
+	e.wasRead.Store(isHot)
+	c.clock = append(c.clock, e)
+	s.entries[slot].Store(e)
+	return true
+}
+
+func (c *Cache) evict() {
+	// Searches go on marking entries, so the sweep is bounded.
+	for range c.clock {
+		if c.hand = (c.hand + 1) % len(c.clock); !c.clock[c.hand].wasRead.Swap(false) {
+			break
+		}
+	}
+	c.remove(c.clock[c.hand])
+}
+
+func (c *Cache) remove(e *entry) {
+	if e == nil {
+		return
+	}
+	e.shelf.entries[e.slot].Store(nil)
+	end := len(c.clock) - 1
+	moved := c.clock[end]
+	c.clock[e.at], moved.at = moved, e.at
+	c.clock[end], c.clock = nil, c.clock[:end]
+}
+
+func (c *Cache) drop(s *shelf, slot uint32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.remove(s.entries[slot].Load())
+}
+
+func (c *Cache) extend(s *shelf, slots int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.entries = append(s.entries, make([]atomic.Pointer[entry], slots-len(s.entries))...)
+}
+
+// empty takes the lock for each entry, so that closing a large tenant holds up no other.
+func (c *Cache) empty(s *shelf) {
+	for slot := range s.entries {
+		if e := s.entries[slot].Load(); e != nil {
+			c.drop(s, e.slot)
+		}
+	}
+}

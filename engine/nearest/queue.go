@@ -1,0 +1,127 @@
+package nearest
+
+import (
+	"math"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"crewmemory.dev/warm-operator/engine/vector"
+)
+
+var negativeInfinity = float32(math.Inf(-1))
+
+// A queue gives the selected slots in order of ceiling. Few are ever taken, so only its blocks are in order.
+type queue struct {
+	masks    []uint32
+	ceilings []float32
+	highest  []float32
+	// blocks is a heap by highest.
+	blocks []rankedBlock
+}
+
+type rankedBlock struct {
+	highest float32
+	number  uint32
+}
+
+var spareQueues = sync.Pool{New: func() any { return new(queue) }}
+
+// SearchBytes is the most memory that a search of this many slots takes, but for its results.
+func SearchBytes(slots int) int64 { return 5 * int64(slots) }
+
+func resized[T any](buffer []T, length int) []T { return slices.Grow(buffer[:0], length)[:length] }
+
+// newQueue takes the selected slots as a bitmap.
+func newQueue(slots int, selected []uint64) *queue {
+	q, blocks := spareQueues.Get().(*queue), slots/vector.BlockRows
+	q.masks, q.highest, q.ceilings = resized(q.masks, blocks), resized(q.highest, blocks), resized(q.ceilings, slots)
+	for block := range q.masks {
+		if q.masks[block] = 0; block/2 < len(selected) {
+			q.masks[block] = uint32(selected[block/2] >> (block % 2 * vector.BlockRows)) //nolint:gosec // half is wanted
+		}
+	}
+	return q
+}
+
+// bytesPerCore is the least that is worth waking another core for.
+const bytesPerCore = 8 << 20
+
+// scanning counts the goroutines of all scans, so that one takes only cores that the others leave idle.
+var scanning atomic.Int64
+
+func (q *queue) scan(segments []vector.Codes, query *vector.Query) {
+	var next atomic.Int64
+	var left sync.WaitGroup
+	left.Add(len(segments))
+	work := func() {
+		defer scanning.Add(-1)
+		for segment := int(next.Add(1)) - 1; segment < len(segments); segment = int(next.Add(1)) - 1 {
+			from, to := firstSlot(segment)/vector.BlockRows, firstSlot(segment+1)/vector.BlockRows
+			if segments[segment].Blocks != nil {
+				segments[segment].Scan(query, q.masks[from:to], q.ceilings[from*vector.BlockRows:], q.highest[from:to])
+			}
+			left.Done()
+		}
+	}
+	bytes := int64(len(segments) * len(segments[len(segments)-1].Blocks))
+	for range min(bytes/bytesPerCore-1, int64(runtime.GOMAXPROCS(0))-scanning.Add(1)) {
+		scanning.Add(1)
+		go work()
+	}
+	work()
+	// The wait is for segments, so a goroutine that never got a core delays nothing.
+	left.Wait()
+	q.rank()
+}
+
+func (q *queue) rank() {
+	q.blocks = q.blocks[:0]
+	for block, mask := range q.masks {
+		if mask != 0 {
+			q.blocks = append(q.blocks, rankedBlock{q.highest[block], uint32(block)}) //nolint:gosec // slots are 32-bit
+		}
+	}
+	for at := len(q.blocks)/2 - 1; at >= 0; at-- {
+		q.sink(at)
+	}
+}
+
+func (q *queue) sink(at int) {
+	blocks, sinking := q.blocks, q.blocks[at]
+	for child := 2*at + 1; child < len(blocks); at, child = child, 2*child+1 {
+		if child+1 < len(blocks) && blocks[child+1].highest > blocks[child].highest {
+			child++
+		}
+		if blocks[child].highest <= sinking.highest {
+			break
+		}
+		blocks[at] = blocks[child]
+	}
+	blocks[at] = sinking
+}
+
+// peek returns the highest ceiling that is left.
+func (q *queue) peek() float32 {
+	if len(q.blocks) == 0 {
+		return negativeInfinity
+	}
+	return q.blocks[0].highest
+}
+
+// pop takes the slot that has it.
+func (q *queue) pop() uint32 {
+	top := &q.blocks[0]
+	first := top.number * vector.BlockRows
+	ceilings := q.ceilings[first : first+vector.BlockRows]
+	row := slices.Index(ceilings, top.highest)
+	ceilings[row], top.highest = negativeInfinity, negativeInfinity
+	for _, ceiling := range ceilings {
+		if ceiling > top.highest {
+			top.highest = ceiling
+		}
+	}
+	q.sink(0)
+	return first + uint32(row) //nolint:gosec // below BlockRows
+}

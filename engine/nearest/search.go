@@ -1,0 +1,139 @@
+package nearest
+
+import (
+	"math"
+	"math/bits"
+
+	"crewmemory.dev/warm-operator/engine/vector"
+)
+
+const (
+	// fewRows are searched exactly, which costs about what preparing a scan would.
+	fewRows = 256
+	// hotRows is how many vectors one search may push into the cache. The rest of a long one would only flush it.
+	hotRows = 1024
+	// Vectors are looked up a batch at a time, as a store reads several faster than each alone.
+	batchRows, batchBytes = 32, 96 << 10
+)
+
+// Ranking is the best of the vectors that a search has scored.
+type Ranking interface {
+	Offer(slot uint32, cosine float32)
+	// Floor is the least cosine that could still enter, or -Inf.
+	Floor() float32
+}
+
+// Search is a search under way. Which vectors it scores does not depend on which are in the cache.
+type Search struct {
+	vectors *Vectors
+	ranking Ranking
+	unit    []float32
+	queue   *queue
+	// An exact search walks the queue's masks, and is at this block.
+	isExact bool
+	block   int
+	batch   []candidate
+	// doubt is added to every ceiling once a cosine has been seen above its own. Codes that were
+	// of no use would so turn the search into an exact one.
+	doubt    float32
+	supplied int
+}
+
+type candidate struct {
+	slot    uint32
+	ceiling float32
+	unit    []float32
+}
+
+// Search scans the codes of the slots whose bits are set, unless it is to be exact. The result must be closed.
+func (v *Vectors) Search(query []float32, selected []uint64, isExact bool, ranking Ranking) *Search {
+	rows := 0
+	for _, word := range selected {
+		rows += bits.OnesCount64(word)
+	}
+	s := &Search{
+		vectors: v, ranking: ranking, unit: vector.Unit(query), queue: newQueue(v.Slots(), selected), isExact: isExact || rows <= fewRows,
+		batch: make([]candidate, 0, max(1, min(batchRows, batchBytes/4/len(query)))),
+	}
+	if !s.isExact {
+		s.queue.scan(v.segments, vector.NewQuery(v.cache.rotation.Apply(s.unit)))
+	}
+	return s
+}
+
+// Close frees the search's memory for another.
+func (s *Search) Close() { spareQueues.Put(s.queue) }
+
+// Advance scores vectors until the ranking is final, or it needs some that are not in the cache.
+// It then returns their slots, and must be called again with those vectors, in that order.
+// Vectors may change between calls; the caller must check that no slot that it is offered or asked for has.
+func (s *Search) Advance(supplied [][]float32) (needed []uint32) {
+	s.receive(supplied)
+	for s.score() {
+		if needed = s.takeBatch(); len(needed) > 0 || len(s.batch) == 0 {
+			break
+		}
+	}
+	return needed
+}
+
+func (s *Search) receive(supplied [][]float32) {
+	v := s.vectors
+	for i := range s.batch {
+		if c := &s.batch[i]; c.unit == nil {
+			c.unit, supplied = vector.Unit(supplied[0]), supplied[1:]
+			s.supplied++
+			v.cache.put(&v.shelf, c.slot, c.unit, s.supplied <= hotRows)
+		}
+	}
+}
+
+// score empties the batch, and reports whether vectors after it could still enter the ranking.
+func (s *Search) score() bool {
+	for _, c := range s.batch {
+		if c.ceiling+s.doubt < s.ranking.Floor() {
+			return false
+		}
+		cosine := vector.Cosine(s.unit, c.unit)
+		s.doubt = max(s.doubt, 2*(cosine-c.ceiling))
+		s.ranking.Offer(c.slot, cosine)
+	}
+	s.batch = s.batch[:0]
+	return true
+}
+
+func (s *Search) takeBatch() (missing []uint32) {
+	for floor := s.ranking.Floor(); len(s.batch) < cap(s.batch); {
+		c, found := s.next(floor)
+		if !found {
+			break
+		}
+		s.batch = append(s.batch, c)
+	}
+	// Apart from the taking, these loads wait for memory together.
+	for i, c := range s.batch {
+		if s.batch[i].unit = s.vectors.shelf.get(c.slot); s.batch[i].unit == nil {
+			missing = append(missing, c.slot)
+		}
+	}
+	return missing
+}
+
+func (s *Search) next(floor float32) (c candidate, found bool) {
+	q := s.queue
+	if !s.isExact {
+		if c.ceiling = q.peek(); c.ceiling == negativeInfinity || c.ceiling+s.doubt < floor {
+			return c, false
+		}
+		c.slot = q.pop()
+		return c, true
+	}
+	for ; s.block < len(q.masks); s.block++ {
+		if mask := q.masks[s.block]; mask != 0 {
+			q.masks[s.block] &= mask - 1
+			slot := uint32(s.block*vector.BlockRows + bits.TrailingZeros32(mask)) //nolint:gosec // slots are 32-bit
+			return candidate{slot: slot, ceiling: float32(math.Inf(1))}, true
+		}
+	}
+	return c, false
+}

@@ -1,0 +1,125 @@
+// Package nearest finds a tenant's nearest vectors while holding few of them. It scans
+// 1-bit codes for a ceiling on each cosine, and then takes true cosines in order of
+// ceiling, until no vector that is left can be among the best.
+//
+// Vectors are known by slot. Any number of searches may run at once, but not during a change.
+package nearest
+
+import (
+	"math/bits"
+
+	"crewmemory.dev/warm-operator/engine/vector"
+)
+
+// A segment is a run of slots whose codes share an axis: the mean of the vectors that came just
+// before it. So the axis follows the data with no training, and no code is ever made again.
+// The first segmentRows slots are in segments that double in size, so a small tenant takes little.
+const (
+	segmentRows   = 1024
+	smallSegments = 6
+)
+
+func segmentOf(slot uint32) (segment, row int) {
+	if slot >= segmentRows {
+		return smallSegments - 1 + int(slot/segmentRows), int(slot % segmentRows)
+	}
+	segment = bits.Len32(slot / vector.BlockRows)
+	return segment, int(slot) - firstSlot(segment)
+}
+
+func firstSlot(segment int) int {
+	if segment >= smallSegments {
+		return (segment - smallSegments + 1) * segmentRows
+	}
+	return 1 << segment >> 1 * vector.BlockRows
+}
+
+func rowsOf(segment int) int { return firstSlot(segment+1) - firstSlot(segment) }
+
+// Vectors is one tenant's codes, and its part of the Cache.
+type Vectors struct {
+	cache *Cache
+	shelf shelf
+	// segments may have gaps, whose Blocks are nil, while saved codes are being loaded.
+	segments []vector.Codes
+	// recent is the sum of the last vectors, rotated.
+	recent         []float32
+	recentCount    int
+	rotated, spare []float32
+}
+
+// New returns an empty set of vectors, which must be closed.
+func New(cache *Cache) *Vectors { return &Vectors{cache: cache} }
+
+// Close gives back its part of the cache.
+func (v *Vectors) Close() { v.cache.empty(&v.shelf) }
+
+// Put adds or replaces the vector in a slot.
+func (v *Vectors) Put(slot uint32, values []float32) {
+	rotation := v.cache.rotation
+	if v.recent == nil {
+		v.recent, v.rotated, v.spare = make([]float32, rotation.Width()), make([]float32, rotation.Width()), make([]float32, rotation.Width())
+	}
+	unit := vector.Unit(values)
+	rotation.ApplyInto(v.rotated, v.spare, unit)
+	segment, row := segmentOf(slot)
+	if segment >= len(v.segments) || v.segments[segment].Blocks == nil {
+		v.place(segment, vector.NewCodes(v.nextAxis(segment), rowsOf(segment)))
+	}
+	for i, x := range v.rotated {
+		v.recent[i] += x
+	}
+	v.recentCount++
+	v.segments[segment].Set(row, v.rotated, v.spare)
+	v.cache.put(&v.shelf, slot, unit, false)
+}
+
+func (v *Vectors) place(segment int, codes vector.Codes) {
+	if missing := segment + 1 - len(v.segments); missing > 0 {
+		v.segments = append(v.segments, make([]vector.Codes, missing)...)
+		v.cache.extend(&v.shelf, v.Slots())
+	}
+	v.segments[segment] = codes
+}
+
+// nextAxis never gives a saved segment the mean of a few vectors, as it would outlast their deletion.
+func (v *Vectors) nextAxis(segment int) []float32 {
+	if segment >= smallSegments && v.recentCount < segmentRows {
+		return make([]float32, len(v.recent))
+	}
+	axis := vector.Unit(v.recent)
+	if segment >= smallSegments {
+		clear(v.recent)
+		v.recentCount = 0
+	}
+	return axis
+}
+
+// Remove forgets the vector in a slot.
+func (v *Vectors) Remove(slot uint32) {
+	segment, row := segmentOf(slot)
+	v.segments[segment].Clear(row)
+	v.cache.drop(&v.shelf, slot)
+}
+
+// Warm offers the cache the vector that is in a slot, and reports whether it had room. It may run during searches.
+func (v *Vectors) Warm(slot uint32, values []float32) bool {
+	return v.shelf.entries[slot].Load() != nil || v.cache.put(&v.shelf, slot, vector.Unit(values), false)
+}
+
+// Slots is how many slots there are codes for.
+func (v *Vectors) Slots() int { return firstSlot(len(v.segments)) }
+
+// Footprint is an upper estimate of the heap that Vectors takes, outside the cache, once it has used this many slots.
+func (v *Vectors) Footprint(slots int) int64 {
+	if slots == 0 {
+		return 0
+	}
+	// The allocator rounds small segments up by as much as a fifth, and large ones to pages.
+	const page, perSlot, perSegment = 8 << 10, 10, 128
+	width := v.cache.rotation.Width()
+	last, _ := segmentOf(uint32(slots - 1)) //nolint:gosec // slots are 32-bit
+	rows, floats := firstSlot(last+1), 5*width
+	codes := rows / vector.BlockRows * vector.BlockBytes(width)
+	return int64(codes + min(codes/5, (last+1)*page) + rows*perSlot + (last+1)*(floats+perSegment) + 3*floats)
+}
