@@ -108,7 +108,9 @@ func decimal(source string) (negative bool, digits string, exponent int64) {
 	magnitude, negative := strings.CutPrefix(source, "-")
 	mantissa, power, _ := strings.Cut(strings.ToLower(magnitude), "e")
 	whole, fraction, _ := strings.Cut(mantissa, ".")
-	digits = strings.TrimLeft(whole+fraction, "0")
-	exponent, _ = strconv.ParseInt(power, 10, 48) // 0 if there is none, and clamped if it is absurd
+	digits = strings.TrimLeft(strings.TrimPrefix(whole, "0")+fraction, "0")
+	if power != "" {
+		exponent, _ = strconv.ParseInt(power, 10, 48) // clamped if it is absurd
+	}
 	return negative, strings.TrimRight(digits, "0"), min(exponent+int64(len(digits)-len(fraction)), 1<<46)
 }

@@ -17,26 +17,40 @@ type Field struct {
 	Elements []Value
 }
 
-// ParseFields reads a JSON object. The fields come in no order.
+// ParseFields reads a JSON object. The fields come in no order. Their strings may share one
+// allocation, so clone any that is to be kept for long.
 func ParseFields(metadata []byte) ([]Field, error) {
-	source := jsontext.Value(metadata)
+	if fields, ok := scanFields(metadata); ok {
+		return fields, nil
+	}
+	return decodeFields(metadata)
+}
+
+func decodeFields(source jsontext.Value) ([]Field, error) {
 	if source.Kind() != '{' || !source.IsValid(lenient...) {
 		return nil, errors.New("metadata must be a JSON object")
 	}
 	members := maps.Collect(items(source))
 	fields := make([]Field, 0, len(members))
 	for key, member := range members {
-		field := Field{Key: key, Value: valueOf(member)}
-		if member.Kind() == '[' {
-			for _, element := range items(member) {
-				field.Elements = append(field.Elements, valueOf(element))
-			}
-			slices.Sort(field.Elements)
-			field.Elements = slices.Compact(field.Elements)
-		}
-		fields = append(fields, field)
+		fields = append(fields, decodeField(key, member))
 	}
 	return fields, nil
+}
+
+func decodeField(key string, member jsontext.Value) Field {
+	var elements []Value
+	if member.Kind() == '[' {
+		for _, element := range items(member) {
+			elements = append(elements, valueOf(element))
+		}
+	}
+	return Field{Key: key, Value: valueOf(member), Elements: distinct(elements)}
+}
+
+func distinct(values []Value) []Value {
+	slices.Sort(values)
+	return slices.Compact(values)
 }
 
 // Patch returns metadata without the keys of unset, and with the members of set. Both objects

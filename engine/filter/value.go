@@ -2,8 +2,6 @@ package filter
 
 import (
 	"encoding/binary"
-	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -16,7 +14,7 @@ import (
 // It is a class, then bytes that give the order, then whatever else tells values apart:
 //
 //	number     sign, exponent, digits, an end mark; the canonical JSON
-//	timestamp  seconds, nanoseconds; the string
+//	timestamp  seconds, nanoseconds; a mark, and the string unless it is the usual spelling
 //	text       the string
 //	unordered  the canonical JSON
 type Value string
@@ -81,7 +79,7 @@ func (v Value) MarshalJSON() ([]byte, error) {
 	case number:
 		return []byte(v[len(v.Rank()):]), nil
 	case timestamp:
-		return jsontext.AppendQuote(nil, v[timestampRankBytes:])
+		return jsontext.AppendQuote(nil, v.spelling())
 	case text:
 		return jsontext.AppendQuote(nil, v[1:])
 	}
@@ -103,9 +101,12 @@ func valueOf(source jsontext.Value) Value {
 const positiveEnd byte = 0
 
 // numberValue orders by decimal digits, because float64 cannot tell large integers apart.
-func numberValue(canonical string) Value {
+func numberValue(canonical string) Value { return Value(numberForm(nil, canonical)) }
+
+// numberForm is numberValue, written over what form holds.
+func numberForm(form []byte, canonical string) []byte {
 	negative, digits, exponent := decimal(canonical)
-	form := []byte{byte(number), '>'}
+	form = append(form[:0], byte(number), '>')
 	if digits == "" {
 		form[1], exponent, negative = '=', 0, false
 	}
@@ -117,7 +118,7 @@ func numberValue(canonical string) Value {
 			form[i] = ^form[i]
 		}
 	}
-	return Value(append(form, canonical...))
+	return append(form, canonical...)
 }
 
 func stringValue(s string) Value {
@@ -125,39 +126,5 @@ func stringValue(s string) Value {
 	if !ok {
 		return Value(text) + Value(s)
 	}
-	form := append(make([]byte, 0, timestampRankBytes+len(s)), byte(timestamp))
-	form = binary.BigEndian.AppendUint64(form, uint64(instant.Unix())^signBit) //nolint:gosec // the bits are wanted
-	form = binary.BigEndian.AppendUint32(form, uint32(instant.Nanosecond()))   //nolint:gosec // below 1e9
-	return Value(append(form, s...))
-}
-
-// zoneLayouts is by the length of the zone.
-var zoneLayouts = map[int]string{0: "", 1: "Z07", 3: "-07", 5: "-0700", 6: "-07:00"}
-
-// ParseTimestamp reads an ISO 8601 date, with or without a time. With no zone it is in UTC.
-func ParseTimestamp(s string) (time.Time, bool) {
-	const dateBytes, maxBytes = len(time.DateOnly), 64
-	if len(s) < dateBytes || len(s) > maxBytes || s[4] != '-' || s[7] != '-' {
-		return time.Time{}, false
-	}
-	s, layout := strings.ToUpper(s), time.DateOnly
-	if len(s) > dateBytes {
-		clock, zone := s[dateBytes+1:], ""
-		if at := strings.IndexAny(clock, "Z+-"); at >= 0 {
-			clock, zone = clock[:at], clock[at:]
-		}
-		if strings.IndexByte(clock, ':') != len("15") || clock[0] == ' ' {
-			return time.Time{}, false // Parse would let an hour have one digit
-		}
-		separator, clockLayout := "T", time.TimeOnly
-		if s[dateBytes] == ' ' {
-			separator = " "
-		}
-		if len(clock) == len("15:04") {
-			clockLayout = "15:04"
-		}
-		layout += separator + clockLayout + zoneLayouts[len(zone)]
-	}
-	instant, err := time.ParseInLocation(layout, s, time.UTC)
-	return instant, err == nil
+	return timestampValue(instant, s)
 }
