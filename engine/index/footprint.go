@@ -1,85 +1,109 @@
 package index
 
 import (
+	"slices"
+
 	"crewmemory.dev/warm-operator/engine/filter"
-	"crewmemory.dev/warm-operator/engine/record"
 )
 
 // Footprint is an upper estimate of the heap that the index holds. It depends only on the
 // records, not on their history, so it also says what loading them again will take.
-func (x *Index) Footprint() int64 { return x.footprint + x.notes.footprint }
-
-// Growth is the most that putting these documents can add to the Footprint. One that
-// replaces another may come without its vector.
-func (x *Index) Growth(documents []record.Record) (growth int64) {
-	// Past this many, new terms are counted each time that they occur, so that counting takes little memory.
-	const remembered = 1 << 14
-	type name struct {
-		key       string
-		value     filter.Value
-		isElement bool
-	}
-	counted := map[name]bool{}
-	add := func(n name, exists bool, footprint int64) {
-		if exists || counted[n] {
-			return
-		}
-		if growth += footprint; len(counted) < remembered {
-			counted[n] = true
-		}
-	}
-	for _, document := range documents {
-		fields, _ := filter.ParseFields(document.Metadata) // Put reports bad metadata
-		postings := len(fields)
-		for _, member := range fields {
-			f := x.fields[member.Key]
-			add(name{key: member.Key}, f != nil, fieldFootprint(member.Key))
-			add(name{member.Key, member.Value, false}, f != nil && f.values.Has(&term{value: member.Value}), termFootprint(member.Value))
-			for _, element := range member.Elements {
-				add(name{member.Key, element, true}, f != nil && f.elements.Has(&term{value: element}), termFootprint(element))
-			}
-			postings += len(member.Elements)
-		}
-		if old, replaces := x.find(document.ID); replaces {
-			postings = max(0, postings-len(old.terms))
-		} else {
-			growth += rowFootprint(document.ID, len(document.Vector))
-		}
-		growth += int64(postings) * postingFootprint
-	}
-	return growth
-}
-
-// NoteGrowth is the most that putting a note can add to the Footprint.
-func NoteGrowth(note record.Record) int64 {
-	row, _ := noteRowOf(note) // Put reports bad metadata
-	return row.footprint()
+func (x *Index) Footprint() int64 {
+	return x.footprint + x.census.footprint(x.Len()) + x.unitsFootprint + x.notes.footprint
 }
 
 // IsHollow reports whether most of the index's tables, which never shrink, stand empty.
 // Footprint leaves that out, so a hollow index should be built again.
-func (x *Index) IsHollow() bool { return len(x.freeSlots) > max(3*x.Len(), 1<<14) }
+func (x *Index) IsHollow() bool {
+	return size(x.free) > max(3*x.Len(), 1<<14) || len(x.terms.free) > max(3*x.terms.used(), 1<<17)
+}
 
-// The constants cover each thing's struct and its share of the maps, trees and bitmaps
+// The constants cover each thing's struct and its share of the lists, maps and bitmaps
 // around it. A test holds them to the measured heap.
-const postingFootprint = 24
+const sortedItemFootprint = 7
 
-func rowFootprint(id string, dimension int) int64 {
-	return 192 + allocation(len(id)) + allocation(4*dimension)
+func rowFootprint(packedBytes int) int64 { return 42 + 2*sortedItemFootprint + allocation(packedBytes) }
+
+func unitFootprint(dimension int) int64 {
+	if dimension == 0 {
+		return 0
+	}
+	return 32 + allocation(4*dimension)
 }
 
 func (r *noteRow) footprint() int64 {
 	return 128 + allocation(len(r.ID)) + allocation(len(r.project)) + allocation(len(r.source))
 }
 
-func fieldFootprint(key string) int64 { return 384 + allocation(len(key)) }
+func fieldFootprint(key string) int64 { return 304 + allocation(len(key)) }
 
-func termFootprint(value filter.Value) int64 { return 96 + allocation(len(value)) }
+func termFootprint(value filter.Value) int64 {
+	return 24 + sortedItemFootprint + allocation(len(value))
+}
+
+// A bitmap has a container for each span of slots, which is an array of two bytes a slot, with
+// room to double, until that would outgrow a bit for every slot. So each span pays for only
+// so many of a set's slots, and a value that all rows have costs next to nothing.
+const (
+	spanSlots        = 1 << 16
+	postingFootprint = 4
+	paidPerSpan      = 2560
+)
+
+// A census gives the footprint of all postings.
+type census struct {
+	// byTier counts the postings that are among the first paidPerSpan of their set, among the next, and so on.
+	byTier     []int64
+	surcharges int64
+}
+
+// count adds or, with a change of -1, takes away the nth posting of some set.
+func (c *census) count(nth int, change int64) {
+	if nth == 1 {
+		return // its term or field pays for it
+	}
+	tier := (nth - 1) / paidPerSpan
+	if tier == len(c.byTier) {
+		c.byTier = append(c.byTier, 0)
+	}
+	c.byTier[tier] += change
+	c.surcharges += change * surcharge(nth)
+}
+
+func (c *census) footprint(rows int) int64 {
+	footprint, spans := c.surcharges, (rows+spanSlots-1)/spanSlots
+	for _, count := range c.byTier[:min(spans, len(c.byTier))] {
+		footprint += count * postingFootprint
+	}
+	return footprint
+}
+
+// surcharge is what the nth posting of a set pays towards its struct and list, and then its bitmap.
+func surcharge(nth int) int64 {
+	switch {
+	case nth == 2:
+		return 56
+	case nth <= maxFew:
+		return 12
+	}
+	return 0
+}
+
+// smallAllocations is by size in units of 16 bytes, which is as little as an object can keep alive.
+var smallAllocations = func() (classes [33]int64) {
+	for i := range classes {
+		classes[i] = int64(cap(slices.Grow([]byte(nil), 16*i)))
+	}
+	return classes
+}()
 
 // allocation allows for Go rounding a size up to a class, or to pages above 32 KiB.
 func allocation(bytes int) int64 {
 	const largestClass, page = 32 << 10, 8 << 10
-	if bytes > largestClass {
+	switch units := (bytes + 15) / 16; {
+	case units < len(smallAllocations):
+		return smallAllocations[units]
+	case bytes > largestClass:
 		return int64(bytes + page)
 	}
 	return int64(bytes + bytes/5 + 16)

@@ -4,17 +4,14 @@
 package index
 
 import (
-	"fmt"
+	"cmp"
+	"iter"
+	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/google/btree"
 
-	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/record"
-	"crewmemory.dev/warm-operator/engine/vector"
 )
-
-const treeDegree = 32
 
 // Ref names a record, and says how many bytes fetching it takes.
 type Ref struct {
@@ -23,98 +20,158 @@ type Ref struct {
 	Size int64
 }
 
-// A row is a document. Bitmaps know it by its slot, which is reused once it has gone.
-type row struct {
-	Ref
-	number int64
-	slot   uint32
-	unit   []float32
-	terms  []*term
-}
-
 // Index holds the records of one tenant. Its queries are of documents, but for those of Notes.
 type Index struct {
-	rows      []*row // by slot
-	freeSlots []uint32
-	live      *roaring.Bitmap
-	byID      *btree.BTreeG[*row]
-	byNumber  map[int64]*row
+	rows table[row] // by slot
+	// Each slot of rows is in either live or free.
+	live, free     *roaring.Bitmap
+	byID, byNumber sortedList // of slots
+
 	fields    map[string]*field
-	// spareNodes is shared, or each field's trees would allocate a list of their own.
-	spareNodes *btree.FreeListG[*term]
-	footprint  int64
-	notes      Notes
+	fieldByID pool[*field]
+	terms     pool[term]
+	// shared holds the postings of the terms that more than one row has.
+	shared pool[postings]
+
+	// footprint is of all that census, unitsFootprint and notes do not count.
+	footprint int64
+	census    census
+
+	units          [][]float32 // by slot
+	unitsFootprint int64
+
+	notes Notes
 }
 
 // New returns an empty index.
 func New() *Index {
-	return &Index{
-		live:       roaring.New(),
-		byID:       btree.NewG(treeDegree, func(a, b *row) bool { return a.ID < b.ID }),
-		byNumber:   map[int64]*row{},
-		fields:     map[string]*field{},
-		spareNodes: btree.NewFreeListG[*term](0),
-	}
+	return &Index{live: roaring.New(), free: roaring.New(), fields: map[string]*field{}}
 }
 
 // Len is the number of documents.
-func (x *Index) Len() int { return len(x.byNumber) }
+func (x *Index) Len() int { return x.byID.len }
 
 // Notes returns the tenant's notes.
 func (x *Index) Notes() *Notes { return &x.notes }
 
 // Put adds a record, or replaces a document.
 func (x *Index) Put(r record.Record) error {
-	if r.Kind == record.Note {
-		return x.notes.put(r)
+	parsed, err := Parse(r)
+	if err == nil {
+		x.Apply(parsed)
 	}
-	fields, err := filter.ParseFields(r.Metadata)
-	if err != nil {
-		return fmt.Errorf("%w: the metadata of record %d is not a JSON object", record.ErrDamaged, r.Number)
+	return err
+}
+
+// Apply is Put for a record that has been parsed.
+func (x *Index) Apply(p Parsed) {
+	if p.Kind == record.Note {
+		p.note.Size = p.Size
+		x.notes.put(p.note)
+		return
 	}
-	if old, found := x.find(r.ID); found {
-		x.Remove(old.number)
+	slot := x.applyAt(x.freeSlot(), &p)
+	x.setUnit(slot, p.unit)
+}
+
+func (x *Index) freeSlot() uint32 {
+	if x.free.IsEmpty() {
+		return x.rows.len
 	}
-	added := &row{Ref: Ref{ID: r.ID, Size: r.Size()}, number: r.Number, slot: x.takeSlot(), unit: vector.Unit(r.Vector)}
-	x.rows[added.slot], x.byNumber[r.Number] = added, added
-	x.byID.ReplaceOrInsert(added)
-	x.live.Add(added.slot)
-	x.footprint += rowFootprint(r.ID, len(r.Vector))
-	x.post(added, fields)
-	return nil
+	return x.free.Minimum()
+}
+
+// applyAt puts a document and returns its slot. A replaced document keeps the one that it has.
+// A new one takes the given slot, which must be empty or beyond the last.
+func (x *Index) applyAt(slot uint32, p *Parsed) uint32 {
+	if at, replaces := x.placeOfID(p.ID); replaces {
+		slot = x.byID.item(at)
+		x.clearRow(slot)
+	} else {
+		x.occupy(slot)
+		x.byID.insert(at, slot)
+	}
+	var usualTerms [32]uint32
+	added := newRow(p, x.post(slot, p.fields, usualTerms[:0]))
+	*x.rows.at(slot) = added
+	at, _ := x.placeOfNumber(p.Number)
+	x.byNumber.insert(at, slot)
+	x.footprint += rowFootprint(len(added.packed))
+	return slot
+}
+
+func (x *Index) occupy(slot uint32) {
+	for x.rows.len < slot {
+		x.free.Add(x.rows.extend())
+	}
+	if slot == x.rows.len {
+		x.rows.extend()
+	} else {
+		x.free.Remove(slot)
+	}
+	x.live.Add(slot)
 }
 
 // Remove drops the record with this number, if there is one.
 func (x *Index) Remove(number int64) {
-	removed, found := x.byNumber[number]
+	at, found := x.placeOfNumber(number)
 	if !found {
 		x.notes.remove(number)
 		return
 	}
-	x.unpost(removed)
-	x.footprint -= rowFootprint(removed.ID, len(removed.unit))
-	x.live.Remove(removed.slot)
-	x.byID.Delete(removed)
-	delete(x.byNumber, number)
-	x.rows[removed.slot], x.freeSlots = nil, append(x.freeSlots, removed.slot)
+	slot := x.byNumber.item(at)
+	at, _ = x.placeOfID(x.rows.at(slot).id())
+	x.byID.remove(at)
+	x.clearRow(slot)
+	x.live.Remove(slot)
+	x.free.Add(slot)
+	x.setUnit(slot, nil)
+}
+
+// clearRow undoes all of applyAt that a replacement does again.
+func (x *Index) clearRow(slot uint32) {
+	r := x.rows.at(slot)
+	at, _ := x.placeOfNumber(r.number)
+	x.byNumber.remove(at)
+	x.unpost(slot)
+	x.footprint -= rowFootprint(len(r.packed))
+	*r = row{}
 }
 
 // Lookup returns the document with this id. If there is none, the Ref has only the id.
 func (x *Index) Lookup(id string) (Ref, bool) {
-	if r, found := x.find(id); found {
-		return r.Ref, true
+	if slot, found := x.find(id); found {
+		return x.rows.at(slot).ref(), true
 	}
 	return Ref{ID: id}, false
 }
 
-func (x *Index) find(id string) (*row, bool) { return x.byID.Get(&row{Ref: Ref{ID: id}}) }
-
-func (x *Index) takeSlot() uint32 {
-	if last := len(x.freeSlots) - 1; last >= 0 {
-		slot := x.freeSlots[last]
-		x.freeSlots = x.freeSlots[:last]
-		return slot
+// rowAt returns nil for a slot that is empty or beyond the last.
+func (x *Index) rowAt(slot uint32) *row {
+	if slot >= x.rows.len || x.rows.at(slot).isEmpty() {
+		return nil
 	}
-	x.rows = append(x.rows, nil)
-	return uint32(len(x.rows) - 1) //nolint:gosec // four billion rows would need terabytes
+	return x.rows.at(slot)
+}
+
+func (x *Index) find(id string) (slot uint32, found bool) {
+	at, found := x.placeOfID(id)
+	if !found {
+		return 0, false
+	}
+	return x.byID.item(at), true
+}
+
+// slotsFrom yields slots in the order of their ids, from this id.
+func (x *Index) slotsFrom(id string) iter.Seq[uint32] {
+	at, _ := x.placeOfID(id)
+	return x.byID.from(at)
+}
+
+func (x *Index) placeOfID(id string) (place, bool) {
+	return x.byID.search(func(slot uint32) int { return strings.Compare(x.rows.at(slot).id(), id) })
+}
+
+func (x *Index) placeOfNumber(number int64) (place, bool) {
+	return x.byNumber.search(func(slot uint32) int { return cmp.Compare(x.rows.at(slot).number, number) })
 }

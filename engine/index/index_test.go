@@ -160,6 +160,10 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 		"awkward dimension": {300, 8193, crewMetadata},
 		"distinct keys":     {20, 1, func(i int) string { return `{` + repeat(500, `"%d.%d":[1]`, i) + `}` }},
 		"distinct elements": {40, 1, func(i int) string { return `{"a":[` + repeat(1000, `%d.%d1`, i) + `]}` }},
+		"pairs":             {40, 1, func(i int) string { return `{"a":[` + repeat(1000, `"%d.%d"`, i/2) + `]}` }},
+		"pairs of keys":     {40, 1, func(i int) string { return `{` + repeat(500, `"%d.%d":true`, i/2) + `}` }},
+		"long values":       {2000, 1, func(i int) string { return fmt.Sprintf(`{"a":"%0*d"}`, i, i) }},
+		"past a doubling":   {513, 1, func(int) string { return `{"a":[` + repeat(200, `"%d.%d"`, 0) + `]}` }},
 		"just past a list":  {65 * 4, 1, func(i int) string { return `{"a":[` + repeat(200, `"%d.%d"`, i/65) + `]}` }},
 	} {
 		before, x, growth := enginetest.HeapBytes(), index.New(), int64(0)
@@ -168,7 +172,7 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 			growth += x.Growth([]record.Record{added})
 			enginetest.Must(t, x.Put(added))
 		}
-		if heap := enginetest.HeapBytes() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() != growth {
+		if heap := enginetest.HeapBytes() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() > growth || growth > x.Footprint()*21/20 {
 			t.Errorf("%s: the heap grew by %d, with footprint %d and growth %d", name, heap, x.Footprint(), growth)
 		}
 		for i := range shape.count {
@@ -213,6 +217,7 @@ func BenchmarkMetadata(b *testing.B) {
 			enginetest.Must(b, x.Put(document(i, 1, crewMetadata(i))))
 		}
 		crew, one := where(b, `{"_warm_collection": "", "crew_s_crew": true}`), where(b, fmt.Sprintf(`{"_warm_collection": "", "_warm_id": "%036d"}`, 7))
+		search := where(b, `{"_warm_collection": "", "crew_scope": {"$exists": true}, "crew_s_7": true, "crew_no_vector": {"$exists": false}}`)
 		present := where(b, `{"_warm_collection": "", "_warm_id": {"$exists": true}, "absent": {"$exists": false}}`)
 		newest := index.Listing{Selection: crew, Sort: &index.Sort{Key: "crew_created_at", Descending: true}, Limit: 200}
 		for _, call := range []struct {
@@ -221,6 +226,7 @@ func BenchmarkMetadata(b *testing.B) {
 		}{
 			{"filter by id", func() { x.Selected(one) }},
 			{"count where keys exist", func() { x.Summarise(present, nil, nil) }},
+			{"count what a search selects", func() { x.Summarise(search, nil, nil) }},
 			{"count", func() { x.Summarise(crew, nil, nil) }},
 			{"scopes and categories", func() { x.Summarise(crew, []string{"crew_scope", "crew_categories"}, []string{"crew_created_at"}) }},
 			{"newest 200", func() { x.List(newest) }},

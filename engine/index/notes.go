@@ -97,17 +97,11 @@ func (n *Notes) findNear(row int, number int64) (int, bool) {
 }
 
 // put ignores a number that it has seen, as a note never changes and a number never recurs.
-func (n *Notes) put(r record.Record) error {
-	at, found := n.find(r.Number)
-	if found {
-		return nil
-	}
-	row, err := noteRowOf(r)
-	if err == nil {
+func (n *Notes) put(row noteRow) {
+	if at, found := n.find(row.number); !found {
 		n.rows = slices.Insert(n.rows, at, row)
 		n.footprint += row.footprint()
 	}
-	return err
 }
 
 func noteRowOf(r record.Record) (noteRow, error) {

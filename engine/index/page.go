@@ -2,6 +2,7 @@ package index
 
 import (
 	"cmp"
+	"iter"
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -82,9 +83,9 @@ func (p *pager) compare(a, b Position) int {
 }
 
 func (p *pager) entry(r *row) Entry {
-	entry := Entry{Ref: r.Ref}
+	entry := Entry{Ref: r.ref()}
 	if p.field != nil {
-		if value, ordered := r.valueIn(p.field); ordered {
+		if value, ordered := p.valueIn(r, p.field); ordered {
 			entry.Rank = value.Rank()
 		}
 	}
@@ -117,70 +118,70 @@ func (p *pager) walkRanked(offer func(Entry), hasEnough func() bool) {
 		return
 	}
 	var rank filter.Value
-	p.field.walk(p.after.Rank, p.descending, func(t *term) bool {
+	for t := range p.walk(p.field, p.after.Rank, p.descending) {
 		if t.value.Rank() != rank && hasEnough() {
-			return false
+			return
 		}
 		rank = t.value.Rank()
-		if p.isCrowded(t) {
-			p.walkTies(t, offer)
-			return true
+		ties := p.postingsOf(t)
+		if p.isCrowded(ties) {
+			p.walkTies(ties, rank, offer)
+			continue
 		}
-		for slot := range t.slots() {
+		for slot := range ties.slots() {
 			if p.selected.Contains(slot) {
-				offer(Entry{Ref: p.rows[slot].Ref, Rank: rank})
+				offer(Entry{Ref: p.rows.at(slot).ref(), Rank: rank})
 			}
 		}
-		return true
-	})
+	}
 }
 
 // isCrowded reports whether a walk in id order meets enough of a term's rows sooner than visiting them all would.
-func (p *pager) isCrowded(t *term) bool {
-	return t.many != nil && t.len() > p.wanted && float64(p.wanted)*float64(p.Len()) < float64(t.countIn(p.selected))*float64(t.len())
+func (p *pager) isCrowded(ties postings) bool {
+	return ties.many != nil && ties.len > p.wanted && float64(p.wanted)*float64(p.Len()) < float64(ties.countIn(p.selected))*float64(ties.len)
 }
 
-func (p *pager) walkTies(t *term, offer func(Entry)) {
-	start, left := &row{}, p.wanted+1 // the first may be the position itself
-	if t.value.Rank() == p.after.Rank {
-		start.ID = p.after.ID
-	}
-	p.byID.AscendGreaterOrEqual(start, func(r *row) bool {
-		if t.many.Contains(r.slot) && p.selected.Contains(r.slot) {
-			offer(Entry{Ref: r.Ref, Rank: t.value.Rank()})
-			left--
+func (p *pager) walkTies(ties postings, rank filter.Value, offer func(Entry)) {
+	left := p.wanted + 1 // the first may be the position itself
+	for slot := range p.slotsFrom(p.firstID(rank)) {
+		if ties.contains(slot) && p.selected.Contains(slot) {
+			offer(Entry{Ref: p.rows.at(slot).ref(), Rank: rank})
+			if left--; left == 0 {
+				return
+			}
 		}
-		return left > 0
-	})
+	}
 }
 
 func (p *pager) walkUnranked(offer func(Entry), hasEnough func() bool) {
-	start := &row{}
-	if p.after.Rank == "" {
-		start.ID = p.after.ID
-	}
-	p.byID.AscendGreaterOrEqual(start, func(r *row) bool {
+	for slot := range p.slotsFrom(p.firstID("")) {
 		if hasEnough() {
-			return false
+			return
 		}
-		if p.selected.Contains(r.slot) {
-			if entry := p.entry(r); entry.Rank == "" {
+		if p.selected.Contains(slot) {
+			if entry := p.entry(p.rows.at(slot)); entry.Rank == "" {
 				offer(entry)
 			}
 		}
-		return true
-	})
+	}
 }
 
-// walk visits the field's ordered values, from a rank or, if that is empty, from the first.
-func (f *field) walk(from filter.Value, descending bool, visit func(*term) bool) {
-	switch end := (&term{value: filter.FirstUnordered}); {
-	case !descending:
-		f.values.AscendRange(&term{value: from}, end, visit)
-	case from == "":
-		f.values.DescendLessOrEqual(end, visit)
-	default:
-		// The rank may come from a client, so it is not parsed. This is above all that have it.
-		f.values.DescendLessOrEqual(&term{value: min(from+"\xff", end.value)}, visit)
+// firstID is where a walk through the rows of a rank starts.
+func (p *pager) firstID(rank filter.Value) string {
+	if rank == p.after.Rank {
+		return p.after.ID
 	}
+	return ""
+}
+
+// walk yields a field's ordered values, from a rank or, if that is empty, from the first.
+func (x *Index) walk(f *field, from filter.Value, descending bool) iter.Seq[*term] {
+	switch {
+	case !descending:
+		return x.ascend(&f.values, from, filter.FirstUnordered)
+	case from == "":
+		return x.descend(&f.values, filter.FirstUnordered)
+	}
+	// The rank may come from a client, so it is not parsed. This is above all that have it.
+	return x.descend(&f.values, min(from+"\xff", filter.FirstUnordered))
 }

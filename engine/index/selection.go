@@ -19,7 +19,7 @@ func (x *Index) Selected(selection Selection) []Ref {
 	selected := x.selected(selection)
 	refs := make([]Ref, 0, size(selected))
 	for r := range x.rowsIn(selected) {
-		refs = append(refs, r.Ref)
+		refs = append(refs, r.ref())
 	}
 	return refs
 }
@@ -31,8 +31,8 @@ func (x *Index) selected(selection Selection) *roaring.Bitmap {
 	}
 	named := roaring.New()
 	for _, id := range selection.IDs {
-		if r, found := x.find(id); found {
-			named.Add(r.slot)
+		if slot, found := x.find(id); found {
+			named.Add(slot)
 		}
 	}
 	return x.narrow(named, selection.Filter)
@@ -40,43 +40,46 @@ func (x *Index) selected(selection Selection) *roaring.Bitmap {
 
 func (x *Index) rowsIn(set *roaring.Bitmap) iter.Seq[*row] {
 	return func(yield func(*row) bool) {
-		set.Iterate(func(slot uint32) bool { return yield(x.rows[slot]) })
+		set.Iterate(func(slot uint32) bool { return yield(x.rows.at(slot)) })
 	}
 }
 
-// isSparse reports whether visiting the rows of a set is cheaper than walking a tree of this size.
-func isSparse(set *roaring.Bitmap, treeSize int) bool { return size(set)*8 < treeSize }
+// isSparse reports whether visiting the rows of a set is cheaper than walking a list of this length.
+func isSparse(set *roaring.Bitmap, listLen int) bool { return size(set)*8 < listLen }
 
 // narrow returns the slots of within that match, and leaves within as it is.
 func (x *Index) narrow(within *roaring.Bitmap, condition filter.Filter) *roaring.Bitmap {
 	if condition == nil || within.IsEmpty() {
 		return within
 	}
-	matching := roaring.New()
 	switch condition := condition.(type) {
 	case filter.All:
 		return x.narrowByAll(within, condition)
-	case filter.Not:
-		return roaring.AndNot(within, x.narrow(within, condition.Filter))
 	case filter.Any:
+		matching := roaring.New()
 		for _, part := range condition {
 			matching.Or(x.narrow(within, part))
 		}
+		return matching
+	case filter.Not:
+		if excluded := x.narrow(within, condition.Filter); !excluded.IsEmpty() {
+			return roaring.AndNot(within, excluded)
+		}
+		return within
 	case filter.Exists:
 		if f := x.fields[condition.Key]; f != nil {
-			f.present.addTo(matching)
+			return x.narrowToSets(within, f.present)
 		}
 	case filter.Equals:
-		x.addEqual(matching, condition)
+		return x.narrowToSets(within, x.setsOf(condition.Key, condition.Values, true)...)
 	case filter.Is:
-		x.addIdentical(matching, condition)
+		return x.narrowToSets(within, x.setsOf(condition.Key, condition.Values, false)...)
 	case filter.Equivalent:
-		x.addPassing(matching, within, x.fields[condition.Key], condition)
+		return x.narrowByTest(within, x.fields[condition.Key], condition)
 	case filter.Range:
-		x.addPassing(matching, within, x.fields[condition.Key], condition)
+		return x.narrowByTest(within, x.fields[condition.Key], condition)
 	}
-	matching.And(within)
-	return matching
+	return roaring.New()
 }
 
 // narrowByAll leaves value tests until last, as they alone get cheaper with fewer rows.
@@ -91,32 +94,44 @@ func (x *Index) narrowByAll(within *roaring.Bitmap, all filter.All) *roaring.Bit
 	return within
 }
 
-func (x *Index) addEqual(matching *roaring.Bitmap, equals filter.Equals) {
-	f := x.fields[equals.Key]
+// setsOf returns the postings of those of the values that some row has under a key.
+func (x *Index) setsOf(key string, values []filter.Value, inArraysToo bool) (sets []postings) {
+	f := x.fields[key]
 	if f == nil {
-		return
+		return nil
 	}
-	for _, value := range equals.Values {
-		wanted := &term{value: value}
-		if t, found := f.values.Get(wanted); found {
-			t.addTo(matching)
-		}
-		if t, found := f.elements.Get(wanted); found && !value.IsArray() {
-			t.addTo(matching)
+	add := func(list *sortedList, value filter.Value) {
+		if set := x.postingsOfValue(list, value); set.len > 0 {
+			sets = append(sets, set)
 		}
 	}
+	for _, value := range values {
+		if add(&f.values, value); inArraysToo && !value.IsArray() {
+			add(&f.elements, value)
+		}
+	}
+	return sets
 }
 
-func (x *Index) addIdentical(matching *roaring.Bitmap, is filter.Is) {
-	f := x.fields[is.Key]
-	if f == nil {
-		return
-	}
-	for _, value := range is.Values {
-		if t, found := f.values.Get(&term{value: value}); found {
-			t.addTo(matching)
+// narrowToSets returns the slots of within that are in any of the sets. The conditions of a
+// usual search each name one set, often of every row, and for those it copies nothing.
+func (x *Index) narrowToSets(within *roaring.Bitmap, sets ...postings) *roaring.Bitmap {
+	if len(sets) == 1 {
+		switch only := sets[0]; {
+		case only.len == x.Len():
+			return within
+		case only.many != nil && within == x.live:
+			return only.many
+		case only.many != nil:
+			return roaring.And(within, only.many)
 		}
 	}
+	matching := roaring.New()
+	for _, set := range sets {
+		set.addTo(matching)
+	}
+	matching.And(within)
+	return matching
 }
 
 // A valueTest is a condition whose values cannot be listed, and so cannot be looked up.
@@ -125,23 +140,25 @@ type valueTest interface {
 	Spans() iter.Seq2[filter.Value, filter.Value]
 }
 
-func (x *Index) addPassing(matching, within *roaring.Bitmap, f *field, wanted valueTest) {
+func (x *Index) narrowByTest(within *roaring.Bitmap, f *field, wanted valueTest) *roaring.Bitmap {
+	matching := roaring.New()
 	switch {
 	case f == nil:
-	case isSparse(within, f.values.Len()):
-		for r := range x.rowsIn(within) {
-			if value, _ := r.valueIn(f); value != "" && wanted.Holds(value) {
-				matching.Add(r.slot)
+	case isSparse(within, f.values.len):
+		for slot := range roaring.Values(within) {
+			if value, _ := x.valueIn(x.rows.at(slot), f); value != "" && wanted.Holds(value) {
+				matching.Add(slot)
 			}
 		}
 	default:
 		for from, to := range wanted.Spans() {
-			f.values.AscendRange(&term{value: from}, &term{value: to}, func(t *term) bool {
+			for t := range x.ascend(&f.values, from, to) {
 				if wanted.Holds(t.value) {
-					t.addTo(matching)
+					x.postingsOf(t).addTo(matching)
 				}
-				return true
-			})
+			}
 		}
+		matching.And(within)
 	}
+	return matching
 }

@@ -2,6 +2,7 @@ package index
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -45,7 +46,7 @@ func (x *Index) Summarise(selection Selection, valueKeys, extentKeys []string) S
 // DistinctValues is the most that Summarise can list for a key.
 func (x *Index) DistinctValues(key string) int {
 	if f := x.fields[key]; f != nil {
-		return f.values.Len() + f.elements.Len()
+		return f.values.len + f.elements.len
 	}
 	return 0
 }
@@ -56,20 +57,23 @@ func (x *Index) countValues(selected *roaring.Bitmap, f *field) []ValueCount {
 	}
 	var counts []ValueCount
 	add := func(t *term, count int) {
-		if count > 0 && (t.isElement || !t.value.IsArray()) {
+		if count > 0 && (t.isElement() || !t.value.IsArray()) {
 			counts = append(counts, ValueCount{Value: t.value, Count: count})
 		}
 	}
-	if isSparse(selected, f.values.Len()+f.elements.Len()) {
+	if isSparse(selected, f.values.len+f.elements.len) {
 		for t, count := range x.termsOf(selected, f) {
 			add(t, count)
 		}
 	} else {
-		visit := func(t *term) bool { add(t, t.countIn(selected)); return true }
 		// The arrays themselves are skipped: most differ, even when they have few elements between them.
-		f.values.AscendLessThan(&term{value: filter.FirstArray}, visit)
-		f.values.AscendGreaterOrEqual(&term{value: filter.AboveArrays}, visit)
-		f.elements.Ascend(visit)
+		for _, terms := range []iter.Seq[*term]{
+			x.ascend(&f.values, "", filter.FirstArray), x.ascend(&f.values, filter.AboveArrays, ""), x.ascend(&f.elements, "", ""),
+		} {
+			for t := range terms {
+				add(t, x.postingsOf(t).countIn(selected))
+			}
+		}
 	}
 	return merged(counts)
 }
@@ -77,8 +81,8 @@ func (x *Index) countValues(selected *roaring.Bitmap, f *field) []ValueCount {
 func (x *Index) termsOf(selected *roaring.Bitmap, f *field) map[*term]int {
 	counts := map[*term]int{}
 	for r := range x.rowsIn(selected) {
-		for _, t := range r.terms {
-			if t.field == f {
+		for id := range r.terms() {
+			if t := x.terms.at(id); t.fieldID() == f.id {
 				counts[t]++
 			}
 		}
@@ -103,24 +107,23 @@ func merged(counts []ValueCount) []ValueCount {
 func (x *Index) extent(selected *roaring.Bitmap, f *field) (extent Extent) {
 	switch {
 	case f == nil:
-	case isSparse(selected, f.values.Len()):
+	case isSparse(selected, f.values.len):
 		for r := range x.rowsIn(selected) {
-			if value, ordered := r.valueIn(f); ordered {
+			if value, ordered := x.valueIn(r, f); ordered {
 				extent = Extent{Min: min(cmp.Or(extent.Min, value), value), Max: max(extent.Max, value)}
 			}
 		}
 	default:
-		extent = Extent{Min: f.first(selected, false), Max: f.first(selected, true)}
+		extent = Extent{Min: x.first(f, selected, false), Max: x.first(f, selected, true)}
 	}
 	return extent
 }
 
-func (f *field) first(selected *roaring.Bitmap, descending bool) (first filter.Value) {
-	f.walk("", descending, func(t *term) bool {
-		if t.countIn(selected) > 0 {
-			first = t.value
+func (x *Index) first(f *field, selected *roaring.Bitmap, descending bool) filter.Value {
+	for t := range x.walk(f, "", descending) {
+		if x.postingsOf(t).countIn(selected) > 0 {
+			return t.value
 		}
-		return first == ""
-	})
-	return first
+	}
+	return ""
 }

@@ -2,10 +2,7 @@ package index
 
 import (
 	"iter"
-	"slices"
-
-	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/google/btree"
+	"strings"
 
 	"crewmemory.dev/warm-operator/engine/filter"
 )
@@ -13,155 +10,179 @@ import (
 // A field is one metadata key. It lasts as long as some row has the key.
 type field struct {
 	key     string
+	id      uint32
 	present postings
-	// values holds what rows have under the key, and elements what their arrays hold.
-	values, elements *btree.BTreeG[*term]
+	// values lists the terms that rows have under the key, and elements those that their arrays hold.
+	values, elements sortedList
 }
 
-// A term is one value of a field, with the rows that have it.
-type term struct {
-	value     filter.Value
-	field     *field
-	isElement bool
-	postings
-}
-
-func (f *field) tree(elements bool) *btree.BTreeG[*term] {
+func (f *field) list(elements bool) *sortedList {
 	if elements {
-		return f.elements
+		return &f.elements
 	}
-	return f.values
+	return &f.values
 }
 
-// valueIn returns what the row has under a field, which is empty for nothing, and whether that has an order.
-func (r *row) valueIn(f *field) (filter.Value, bool) {
-	for _, t := range r.terms {
-		if t.field == f && !t.isElement {
+// A term is one value of a field, with the rows that have it. Most, such as ids and times,
+// belong to a single row, so their size counts.
+type term struct {
+	value filter.Value
+	// tag is the id of the field, above the flags.
+	tag uint32
+	// rows is the only slot or, with sharedFlag, an index into Index.shared. It is an array so
+	// that it can be sliced as postings.
+	rows [1]uint32
+}
+
+const (
+	elementFlag = 1 << iota
+	sharedFlag
+	flagBits = iota
+)
+
+func (t *term) fieldID() uint32 { return t.tag >> flagBits }
+func (t *term) isElement() bool { return t.tag&elementFlag != 0 }
+func (t *term) isShared() bool  { return t.tag&sharedFlag != 0 }
+
+// postingsOf returns a view, which must not be changed.
+func (x *Index) postingsOf(t *term) postings {
+	if t.isShared() {
+		return *x.shared.at(t.rows[0])
+	}
+	return postings{few: t.rows[:], len: 1}
+}
+
+func (x *Index) placeOfValue(list *sortedList, value filter.Value) (place, bool) {
+	return list.search(func(id uint32) int { return strings.Compare(string(x.terms.at(id).value), string(value)) })
+}
+
+// postingsOfValue returns a view, which is empty if the list has no such value.
+func (x *Index) postingsOfValue(list *sortedList, value filter.Value) postings {
+	if at, found := x.placeOfValue(list, value); found {
+		return x.postingsOf(x.terms.at(list.item(at)))
+	}
+	return postings{}
+}
+
+// ascend yields the terms whose values are in [from, to). An empty to is no bound.
+func (x *Index) ascend(list *sortedList, from, to filter.Value) iter.Seq[*term] {
+	return func(yield func(*term) bool) {
+		start, _ := x.placeOfValue(list, from)
+		for id := range list.from(start) {
+			if t := x.terms.at(id); (to != "" && t.value >= to) || !yield(t) {
+				return
+			}
+		}
+	}
+}
+
+// descend yields the terms whose values are below one, greatest first.
+func (x *Index) descend(list *sortedList, below filter.Value) iter.Seq[*term] {
+	return func(yield func(*term) bool) {
+		end, _ := x.placeOfValue(list, below)
+		for id := range list.before(end) {
+			if !yield(x.terms.at(id)) {
+				return
+			}
+		}
+	}
+}
+
+// valueIn returns what a row has under a field, which is empty for nothing, and whether that has an order.
+func (x *Index) valueIn(r *row, f *field) (filter.Value, bool) {
+	for id := range r.terms() {
+		if t := x.terms.at(id); t.fieldID() == f.id && !t.isElement() {
 			return t.value, t.value.IsOrdered()
 		}
 	}
 	return "", false
 }
 
-func (x *Index) post(r *row, fields []filter.Field) {
-	count := len(fields)
-	for _, member := range fields {
-		count += len(member.Elements)
-	}
-	r.terms = make([]*term, 0, count)
+// post enters a slot under all of its values, and appends the ids of their terms.
+func (x *Index) post(slot uint32, fields []filter.Field, terms []uint32) []uint32 {
 	for _, member := range fields {
 		f := x.fields[member.Key]
 		if f == nil {
-			f = &field{key: member.Key, values: x.newTree(), elements: x.newTree()}
-			x.fields[f.key] = f
+			f = &field{key: strings.Clone(member.Key)}
+			f.id, x.fields[f.key] = x.fieldByID.add(f), f
 			x.footprint += fieldFootprint(f.key)
 		}
-		f.present.add(r.slot)
-		x.postTerm(r, &term{value: member.Value, field: f})
+		x.addPosting(&f.present, slot)
+		terms = append(terms, x.postTerm(slot, f, member.Value, false))
 		for _, element := range member.Elements {
-			x.postTerm(r, &term{value: element, field: f, isElement: true})
+			terms = append(terms, x.postTerm(slot, f, element, true))
 		}
 	}
+	return terms
 }
 
-func (x *Index) newTree() *btree.BTreeG[*term] {
-	return btree.NewWithFreeListG(treeDegree, func(a, b *term) bool { return a.value < b.value }, x.spareNodes)
-}
-
-func (x *Index) postTerm(r *row, t *term) {
-	tree := t.field.tree(t.isElement)
-	if known, found := tree.Get(t); found {
-		t = known
-	} else {
-		tree.ReplaceOrInsert(t)
-		x.footprint += termFootprint(t.value)
-	}
-	t.add(r.slot)
-	r.terms = append(r.terms, t)
-	x.footprint += postingFootprint
-}
-
-func (x *Index) unpost(r *row) {
-	for _, t := range r.terms {
-		x.footprint -= postingFootprint
-		if t.remove(r.slot); t.len() == 0 {
-			t.field.tree(t.isElement).Delete(t)
-			x.footprint -= termFootprint(t.value)
+func (x *Index) postTerm(slot uint32, f *field, value filter.Value, isElement bool) (id uint32) {
+	list := f.list(isElement)
+	at, found := x.placeOfValue(list, value)
+	if !found {
+		added := term{value: filter.Value(strings.Clone(string(value))), tag: f.id << flagBits, rows: [1]uint32{slot}}
+		if isElement {
+			added.tag |= elementFlag
 		}
-		if t.isElement {
-			continue
+		id = x.terms.add(added)
+		list.insert(at, id)
+		x.footprint += termFootprint(value)
+		return id
+	}
+	id = list.item(at)
+	t := x.terms.at(id)
+	if !t.isShared() {
+		t.rows[0] = x.shared.add(postings{few: append(make([]uint32, 0, 2), t.rows[0]), len: 1})
+		t.tag |= sharedFlag
+	}
+	x.addPosting(x.shared.at(t.rows[0]), slot)
+	return id
+}
+
+func (x *Index) unpost(slot uint32) {
+	// A field's own term comes before those of its elements, so the field must outlast the loop.
+	var emptied []*field
+	for id := range x.rows.at(slot).terms() {
+		t := x.terms.at(id)
+		f := *x.fieldByID.at(t.fieldID())
+		if !t.isElement() {
+			if x.removePosting(&f.present, slot); f.present.len == 0 {
+				emptied = append(emptied, f)
+			}
 		}
-		if t.field.present.remove(r.slot); t.field.present.len() == 0 {
-			delete(x.fields, t.field.key)
-			x.footprint -= fieldFootprint(t.field.key)
-		}
+		x.unpostTerm(slot, f, id)
+	}
+	for _, f := range emptied {
+		delete(x.fields, f.key)
+		x.fieldByID.remove(f.id)
+		x.footprint -= fieldFootprint(f.key)
 	}
 }
 
-// maxFew is where a bitmap starts to cost less than a list.
-const maxFew = 64
-
-// postings is a set of slots. Most values, such as ids and times, belong to a single row,
-// for which a bitmap would take hundreds of bytes.
-type postings struct {
-	few  []uint32
-	many *roaring.Bitmap
-}
-
-func (p *postings) add(slot uint32) {
-	if len(p.few) == maxFew {
-		p.few, p.many = nil, roaring.BitmapOf(p.few...)
+func (x *Index) unpostTerm(slot uint32, f *field, id uint32) {
+	t := x.terms.at(id)
+	if !t.isShared() {
+		list := f.list(t.isElement())
+		at, _ := x.placeOfValue(list, t.value)
+		list.remove(at)
+		x.footprint -= termFootprint(t.value)
+		x.terms.remove(id)
+		return
 	}
-	if p.many != nil {
-		p.many.Add(slot)
-	} else {
-		p.few = append(p.few, slot)
+	shared := x.shared.at(t.rows[0])
+	if x.removePosting(shared, slot); shared.len == 1 {
+		only := shared.few[0]
+		x.shared.remove(t.rows[0])
+		t.rows[0], t.tag = only, t.tag&^sharedFlag
 	}
 }
 
-func (p *postings) remove(slot uint32) {
-	if p.many == nil {
-		p.few = slices.DeleteFunc(p.few, func(s uint32) bool { return s == slot })
-	} else if p.many.Remove(slot); p.len() < maxFew/2 {
-		p.few, p.many = p.many.ToArray(), nil
-	}
+func (x *Index) addPosting(p *postings, slot uint32) {
+	p.add(slot)
+	x.census.count(p.len, +1)
 }
 
-func (p *postings) len() int {
-	if p.many != nil {
-		return size(p.many)
-	}
-	return len(p.few)
-}
-
-func (p *postings) slots() iter.Seq[uint32] {
-	if p.many != nil {
-		return roaring.Values(p.many)
-	}
-	return slices.Values(p.few)
-}
-
-func (p *postings) addTo(set *roaring.Bitmap) {
-	if p.many != nil {
-		set.Or(p.many)
-	} else {
-		set.AddMany(p.few)
-	}
-}
-
-func (p *postings) countIn(set *roaring.Bitmap) int {
-	if p.many != nil {
-		return int(p.many.AndCardinality(set)) //nolint:gosec // at most the number of rows
-	}
-	count := 0
-	for _, slot := range p.few {
-		if set.Contains(slot) {
-			count++
-		}
-	}
-	return count
-}
-
-func size(set *roaring.Bitmap) int {
-	return int(set.GetCardinality()) //nolint:gosec // at most the number of rows
+func (x *Index) removePosting(p *postings, slot uint32) {
+	x.census.count(p.len, -1)
+	p.remove(slot)
 }
