@@ -2,7 +2,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-go test-python e2e bench bench-operator fuzz lint generate lock build images
+.PHONY: help demo test test-go test-python e2e bench bench-peers bench-operator fuzz lint generate lock build images
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
 # A prefix for the images' names, with its final slash.
@@ -37,9 +37,12 @@ test-python: .venv/ready
 e2e: ## Run the end-to-end tests in a throwaway cluster (KEEP=1 keeps it)
 	hack/e2e
 
-bench: ## Measure the engine, on a quiet Linux machine
+bench: bench-peers ## Measure the engine, on a quiet Linux machine
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./test/bench
 	go test -run '^$$' -bench . -p 1 ./engine/index
+
+bench-peers: test/peers/.venv/ready ## Compare with other stores, for docs/performance.md (BENCH_FLAGS=--help)
+	PYTHONPATH=test test/peers/.venv/bin/python -m peers $(BENCH_FLAGS)
 
 bench-operator: ## Measure the operator in a throwaway cluster, on a quiet machine
 	hack/e2e bench $(BENCH_FLAGS)
@@ -55,6 +58,7 @@ lint: .venv/ready ## Run the linters, and check that generated files are current
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy --strict python/src examples
+	MYPYPATH=python/src .venv/bin/mypy --config-file test/peers/mypy.ini test/peers
 	$(call tool,shellcheck) --external-sources .ci/run hack/*
 	$(call tool,helm) lint --strict charts/warm-operator
 	$(call tool,helm) lint --strict charts/warm-operator --set 'watchNamespaces={a}' --set=monitoring.{serviceMonitor,alerts,dashboard}.enabled=true
@@ -66,9 +70,11 @@ lint: .venv/ready ## Run the linters, and check that generated files are current
 generate: ## Write the generated code, CRDs, RBAC and API reference
 	hack/generate
 
-lock: ## Pin the newest Python packages for the tests
+lock: ## Pin the newest Python packages for the tests and the comparison
 	$(call tool,uv) --directory python pip compile --quiet --upgrade --universal --python-version 3.10 \
 		--no-header --no-annotate --group dev pyproject.toml --output-file requirements.txt
+	$(call tool,uv) pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		--constraint python/requirements.txt python/pyproject.toml test/peers/requirements.in --output-file test/peers/requirements.txt
 
 build: ## Build the programs into bin/
 	go build -o bin/ ./cmd/...
@@ -80,4 +86,10 @@ images: ## Build both images from the Dockerfile
 .venv/ready: python/requirements.txt python/pyproject.toml
 	$(call tool,uv) venv --quiet --clear --python '>=3.11,<3.14' .venv
 	$(call tool,uv) pip install --quiet --python .venv --requirement python/requirements.txt --editable python
+	touch $@
+
+# hnswlib compiles itself for the processor at hand, so neither a wheel nor a cached build will do.
+test/peers/.venv/ready: test/peers/requirements.txt python/pyproject.toml
+	$(call tool,uv) venv --quiet --clear --python '>=3.11,<3.14' $(@D)
+	$(call tool,uv) pip install --quiet --python $(@D) --requirement $< --editable python --no-binary hnswlib --refresh-package hnswlib
 	touch $@

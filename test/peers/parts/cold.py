@@ -1,0 +1,42 @@
+"""From starting the server to a tenant's first answer. The kernel still has its files cached."""
+
+import statistics
+import time
+
+from peers import backends
+from peers.report import Report, Row, Topic, duration
+from peers.server import Server
+from peers.timing import Sample
+
+RESTARTS, RESTARTS_WITHOUT_CODES = 5, 3
+TARGET_SECONDS = 1
+
+
+def measure(ours: Server, report: Report) -> None:
+    clean = statistics.median(_first_answer(ours, number) for number in range(RESTARTS))
+    verdict = f"under {TARGET_SECONDS} s", clean < TARGET_SECONDS
+    report.add(
+        Row(Topic.COLD, "cold tenant to first answer", str(ours.data), duration(clean), "", "", *verdict)
+    )
+
+    rebuilds = []
+    for number in range(RESTARTS_WITHOUT_CODES):
+        ours.stop()
+        codes = ours.files_of_codes()
+        for path in codes:
+            path.unlink()
+        rebuilds.append(_first_answer(ours, number))
+    shown = duration(statistics.median(rebuilds)) + ("" if codes else " (there were none)")
+    report.add(Row(Topic.COLD, "the same, with its codes deleted", str(ours.data), shown, target="none"))
+
+    # The parts that follow measure a warm tenant.
+    for spare in ours.data.spares[: len(ours.data.queries)]:
+        backends.time_search(ours.storage, spare, Sample())
+
+
+def _first_answer(ours: Server, number: int) -> float:
+    ours.stop()
+    began = time.perf_counter()
+    ours.start()
+    backends.time_search(ours.storage, ours.data.queries[number], Sample())
+    return time.perf_counter() - began
