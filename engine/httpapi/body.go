@@ -70,28 +70,39 @@ func (b *body) Read(into []byte) (int, error) {
 	return n, err
 }
 
-var isStructural = [256]bool{'"': true, '\\': true, ':': true, '{': true, '}': true, '[': true, ']': true}
-
 // scan follows the structure of the JSON, as far as the limits need it.
 func (b *body) scan(data []byte) {
-	for _, char := range data {
-		switch {
-		case b.afterEscape:
-			b.afterEscape = false
-		case !isStructural[char]:
-		case char == '"':
-			b.inString = !b.inString
-		case b.inString:
-			b.afterEscape = char == '\\'
-		case char == ':':
+	for len(data) > 0 {
+		if b.inString {
+			data = b.passQuote(data)
+			continue
+		}
+		switch data[0] {
+		case '"':
+			b.inString = true
+		case ':':
 			b.members++
-		case char == '{' || char == '[':
+		case '{', '[':
 			b.depth++
 			b.deepest = max(b.deepest, b.depth)
-		default:
+		case '}', ']':
 			b.depth--
 		}
+		data = data[1:]
 	}
+}
+
+// passQuote returns what follows the next quote in a string, which ends there unless the quote is escaped.
+// Most of a body is base64, and this crosses it many bytes at a time.
+func (b *body) passQuote(data []byte) []byte {
+	text, rest, hasQuote := bytes.Cut(data, []byte{'"'})
+	backslashes := len(text) - len(bytes.TrimRight(text, `\`))
+	if backslashes == len(text) && b.afterEscape {
+		backslashes++
+	}
+	isEscaped := backslashes%2 == 1
+	b.inString, b.afterEscape = isEscaped || !hasQuote, isEscaped && !hasQuote
+	return rest
 }
 
 func bodyTooLarge(limit int64) error {
@@ -127,14 +138,14 @@ func (c *call) openBodyUpTo(limit, expansion int64) error {
 	}
 	if size <= tinyBody {
 		c.body.isStarted = true
-		head, err := io.ReadAll(io.LimitReader(c.Body, tinyBody+1))
-		if err != nil {
+		head := bytes.NewBuffer(make([]byte, 0, max(size, 0)+bytes.MinRead))
+		if _, err := head.ReadFrom(io.LimitReader(c.Body, tinyBody+1)); err != nil {
 			return readProblem(err)
-		} else if len(head) <= tinyBody {
-			c.body.source, c.body.isExhausted = bytes.NewReader(head), true
-			return c.body.loan.Estimate(c.Context(), expansion*int64(len(head)))
+		} else if head.Len() <= tinyBody {
+			c.body.source, c.body.isExhausted = head, true
+			return c.body.loan.Estimate(c.Context(), expansion*int64(head.Len()))
 		}
-		c.body.source, size = io.MultiReader(bytes.NewReader(head), c.Body), limit
+		c.body.source, size = io.MultiReader(head, c.Body), limit
 	}
 	if err := c.enterBodyLane(size); err != nil {
 		return err

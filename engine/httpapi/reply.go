@@ -1,11 +1,13 @@
 package httpapi
 
 import (
+	"bufio"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -55,7 +57,26 @@ func (c *call) send(reply any, err error) outcome {
 		}
 	}
 	header.Set("Content-Type", "application/json")
-	return outcome{status: http.StatusOK, cause: json.MarshalWrite(c.response, reply, options)}
+	return outcome{status: http.StatusOK, cause: c.writeJSON(reply, options)}
+}
+
+// shortReply is the most that is gathered before any is sent. A connection's share of memory covers it.
+const shortReply = 32 << 10
+
+var replyBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, shortReply) }}
+
+// writeJSON sends a short reply with its length. In chunks, it would cost both ends more system calls.
+func (c *call) writeJSON(reply any, options json.Options) error {
+	buffer := replyBuffers.Get().(*bufio.Writer)
+	defer replyBuffers.Put(buffer)
+	defer buffer.Reset(nil)
+	buffer.Reset(c.response)
+	if err := json.MarshalWrite(buffer, reply, options); err != nil {
+		return err
+	}
+	// If the buffer has overflowed, the headers have gone, and this has no effect.
+	c.response.Header().Set("Content-Length", strconv.Itoa(buffer.Buffered()))
+	return buffer.Flush()
 }
 
 // isCached sets the reply's ETag, and reports whether the client has it.

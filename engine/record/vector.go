@@ -2,15 +2,16 @@ package record
 
 import (
 	"encoding/binary"
-	"math"
+	"slices"
+	"unsafe"
 )
+
+var isLittleEndian = binary.NativeEndian.Uint16([]byte{1, 0}) == 1
 
 // EncodeVector returns a vector as little-endian float32, the form that stores and base64 hold.
 func EncodeVector(vector []float32) []byte {
-	data := make([]byte, 0, 4*len(vector))
-	for _, x := range vector {
-		data = binary.LittleEndian.AppendUint32(data, math.Float32bits(x))
-	}
+	data := append([]byte{}, memoryOf(vector)...)
+	swapIfBigEndian(data)
 	return data
 }
 
@@ -20,8 +21,19 @@ func DecodeVector(data []byte) []float32 {
 		return nil
 	}
 	vector := make([]float32, len(data)/4)
-	for i := range vector {
-		vector[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
-	}
+	copy(memoryOf(vector), data)
+	swapIfBigEndian(memoryOf(vector))
 	return vector
+}
+
+func memoryOf(vector []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(vector))), 4*len(vector)) //nolint:gosec // the same bytes, and no more
+}
+
+func swapIfBigEndian(data []byte) {
+	if !isLittleEndian {
+		for number := range slices.Chunk(data, 4) {
+			slices.Reverse(number)
+		}
+	}
 }

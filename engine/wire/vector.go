@@ -2,10 +2,10 @@ package wire
 
 import (
 	"bytes"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -41,14 +41,26 @@ func (v *Vector) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	return err
 }
 
+// exponentBits are all set in NaN and the infinities, and in no other float32.
+const exponentBits = 0x7f800000
+
 func parseBase64(source jsontext.Value) (Vector, error) {
-	var data []byte
-	if json.Unmarshal(source, &data) != nil || len(data)%4 != 0 {
+	var onStack [4 * 3072]byte // enough for the usual models
+	data, err := base64.StdEncoding.AppendDecode(onStack[:0], source[1:len(source)-1])
+	if err != nil {
+		// Some encoders escape the slash.
+		var unescaped []byte
+		err = json.Unmarshal(source, &unescaped)
+		data = unescaped
+	}
+	if err != nil || len(data)%4 != 0 {
 		return nil, record.Invalidf("a vector that is a string must be padded base64 of little-endian float32")
 	}
 	vector := record.DecodeVector(data)
-	if slices.ContainsFunc(vector, func(x float32) bool { return !(math.Abs(float64(x)) <= math.MaxFloat32) }) {
-		return nil, record.Invalidf("a vector must not hold NaN or infinity")
+	for _, x := range vector {
+		if math.Float32bits(x)&exponentBits == exponentBits {
+			return nil, record.Invalidf("a vector must not hold NaN or infinity")
+		}
 	}
 	return vector, nil
 }
