@@ -24,8 +24,8 @@ class Request(NamedTuple):
 class Proxy(ThreadingHTTPServer):
     """Each request takes the next of `faults`, if there is one.
 
-    A fault is "drop request", "drop reply", "cut reply", a reply as (status, headers, body), a bare
-    status, or a function, which is called as the request arrives and returns a fault or None.
+    A fault is "drop request", "drop reply", "cut headers", "cut reply", a reply as (status, headers, body),
+    a bare status, or a function, which is called as the request arrives and returns a fault or None.
     """
 
     request_queue_size = 256
@@ -95,6 +95,9 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "drop reply":
             return
         self.send_response(status)
+        if fault == "cut headers":
+            self.flush_headers()
+            return
         for name, value in (headers | {"Content-Length": len(content)}).items():
             self.send_header(name, value)
         self.end_headers()

@@ -151,7 +151,7 @@ def test_threads_and_successive_loops_share_a_storage_even_as_it_is_closed(stora
 @pytest.mark.parametrize("over_tls", [False, True])
 def test_a_forked_child_leaves_its_parents_connection_alone(proxied, proxy, plane, over_tls):
     config = replace(proxied.config, url=plane.config.url) if over_tls else proxied.config
-    # With no retries, a spoiled connection is an error.
+    # With no retries, a reply that the other process took is an error.
     storage = WarmMemoryStorage(replace(config, retry_for=0))
 
     def work(name):

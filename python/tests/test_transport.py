@@ -16,6 +16,8 @@ from records import found, logged, record
 from warm_crewai import WarmConfig, WarmError, WarmMemoryStorage
 
 TEXT = "a confidential memory"
+# A request that is dropped at its first try is sent again with no pause.
+DROPS = ["drop request", "drop reply", "cut headers", "cut reply"]
 BUSY = (503, {"Retry-After": "1"}, b'{"error": {"code": "server_busy", "message": "try again"}}')
 
 
@@ -45,13 +47,13 @@ def failure_of(caplog):
     return failure_of
 
 
-@pytest.mark.parametrize("fault", ["drop request", "drop reply", "cut reply", 408, 429, 502, 503, 504, BUSY])
+@pytest.mark.parametrize("fault", [*DROPS, 408, 429, 502, 503, 504, BUSY])
 def test_a_passing_failure_is_retried_quietly(proxied, proxy, pauses, caplog, fault):
     proxy.watch(fault, fault, None, fault)
     proxied.save([record("a")])
     assert found(proxied) == ["a"]
     assert proxy.routes == ["documents/write"] * 3 + ["query"] * 2
-    assert (len(pauses), logged(caplog)) == (3, [])
+    assert (len(pauses), logged(caplog)) == (1 if fault in DROPS else 3, [])
 
 
 @pytest.mark.parametrize(
@@ -127,7 +129,7 @@ def test_retries_back_off_and_end_at_the_deadline(
     proxy.faults = itertools.repeat(fault)
     assert failure_of(replace(proxied.config, **setting)).status == status
     assert sum(pauses) == pytest.approx(seconds)
-    assert len(proxy.requests) == len(pauses) + 1
+    assert len(proxy.requests) == len(pauses) + 1 + (fault in DROPS)
     assert pauses[:4] == sorted(pauses[:4])
     assert all(pause <= 2 for pause in pauses)
     assert len(pauses) <= seconds + 5

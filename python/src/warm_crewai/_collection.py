@@ -16,7 +16,7 @@ from warm_crewai._documents import COLLECTION, ID, Document, encoded, in_batches
 from warm_crewai._embedder import Embedder, same_vector
 from warm_crewai._errors import WarmError
 from warm_crewai._filters import MAX_ITEMS, Filter, all_of, among, groups
-from warm_crewai._json import encode, with_items
+from warm_crewai._json import encode, with_base64, with_items
 from warm_crewai._masks import Marks, MaskGuard
 from warm_crewai._steps import Steps, off_the_loop, run
 from warm_crewai._transport import Transport
@@ -121,13 +121,15 @@ class Collection:
         self, vector: Vector, where: Filter, limit: int, scale: Callable[[float], float], least: float
     ) -> Steps[list[tuple[Document, float]]]:
         """Return the best documents, without their vectors, whose scaled cosine is at least `least`."""
-        query: dict[str, Any] = {"query_vector": (yield from self.codec()).encode(vector)}
+        query_vector = (yield from self.codec()).encode(vector)
+        query: dict[str, Any] = {"filter": self._within(where)}
         page_size = (yield from self.server()).max_fetch
         best: dict[str, tuple[Document, float]] = {}
         while len(best) < limit:
             top_k = min(page_size, limit - len(best))
+            body = with_base64(query | {"top_k": top_k}, "query_vector", query_vector)
             try:
-                matches = (yield from self._read("query", where, top_k=top_k, **query))["matches"]
+                matches = (yield from self._transport.read("query", body))["matches"]
             except WarmError as error:
                 if not _is_too_large(error, top_k):
                     raise
@@ -231,7 +233,7 @@ class Collection:
 
     def _change(self, route: str, where: Filter, **body: object) -> Steps[Any]:
         yield from self.server()
-        return (yield from self._transport.write(route, encode({"filter": self._within(where), **body})))
+        return (yield from self._transport.write(route, [encode({"filter": self._within(where), **body})]))
 
     def _within(self, where: Filter) -> Filter:
         return all_of({COLLECTION: self._name}, self._kind, where)

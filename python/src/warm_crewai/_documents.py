@@ -9,10 +9,9 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from warm_crewai._json import encode
+from warm_crewai._json import with_base64
 from warm_crewai._vectors import Codec
 
 ID = "_warm_id"
@@ -25,8 +24,7 @@ _REFUSED_ID = re.compile(r"^$|^hms:|[\x00-\x1f\x7f-\x9f]")
 _MAX_BATCH_BYTES = 30 << 20
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(NamedTuple):
     id: str
     metadata: dict[str, Any]
     text: str = ""
@@ -47,15 +45,8 @@ def encoded(document: Document, collection: str, codec: Codec) -> bytes:
     metadata = {**document.metadata, ID: document.id, COLLECTION: collection}
     if codec.mask_id:
         metadata[MASK] = codec.mask_id
-    vector = codec.encode(document.vector)
-    return encode(
-        {
-            "id": wire_id(collection, document.id),
-            "text": document.text,
-            "metadata": metadata,
-            "vector": vector,
-        }
-    )
+    members = {"id": wire_id(collection, document.id), "text": document.text, "metadata": metadata}
+    return with_base64(members, "vector", codec.encode(document.vector))
 
 
 def wire_id(collection: str, record_id: str) -> str:

@@ -21,7 +21,9 @@ def groups(items: Sequence[T], size: int = MAX_ITEMS) -> Iterator[Sequence[T]]:
 
 def all_of(*filters: Filter) -> Filter:
     conditions = [each for each in filters if each]
-    return {"$and": conditions} if conditions else {}
+    if len(conditions) > 1:
+        return {"$and": conditions}
+    return conditions[0] if conditions else {}
 
 
 def among(key: str, values: Sequence[str]) -> Filter:

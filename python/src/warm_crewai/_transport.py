@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
 import random
 import ssl
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,12 +19,12 @@ from warm_crewai._config import MountedKey, WarmConfig
 from warm_crewai._connections import Connections, connections_for
 from warm_crewai._current import with_keys
 from warm_crewai._errors import WarmError
+from warm_crewai._messages import Request, Response
 from warm_crewai._steps import Step, Steps, pause
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 2.0
-# A pod that has gone may drop a connection attempt without a word.
-_CONNECT_SECONDS = 5.0
+_DROPPED = httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError
 # A mesh or an ingress answers 502 and 504 while the pod behind it is away.
 _TRANSIENT_STATUSES = {408, 429, 502, 503, 504}
 _REMEDIES = {
@@ -68,40 +70,51 @@ class Transport:
 
     def get(self, route: str, patience: float) -> Steps[Any]:
         """`patience` caps the config's `timeout` and `retry_for`."""
-        return self._request("GET", route, None, {}, patience)
+        return self._request("GET", route, [], {}, patience)
 
     def read(self, route: str, body: bytes) -> Steps[Any]:
-        return self._request("POST", route, body, {})
+        return self._request("POST", route, [body], {})
 
-    def write(self, route: str, body: bytes) -> Steps[Any]:
+    def write(self, route: str, body: Sequence[bytes]) -> Steps[Any]:
         """Takes effect once, however often it has to be sent."""
         return self._request("POST", route, body, {"Idempotency-Key": uuid.uuid4().hex})
 
     def _request(
-        self, method: str, route: str, body: bytes | None, headers: dict[str, str], patience: float = math.inf
+        self,
+        method: str,
+        route: str,
+        body: Sequence[bytes],
+        headers: dict[str, str],
+        patience: float = math.inf,
     ) -> Steps[Any]:
-        deadline = time.monotonic() + min(self.config.retry_for, patience)
-        timeout = longest_timeout = min(self.config.timeout, patience)
-        delay = _FIRST_DELAY
+        config = self.config
+        deadline = time.monotonic() + min(config.retry_for, patience)
+        timeout = longest_timeout = min(config.timeout, patience)
+        delay, may_be_stale = _FIRST_DELAY, True
         while True:
-            config, asked_wait = self.config, 0.0
+            config, asked_wait = self._config, 0.0
             if self.tenant_id:
                 headers["X-Tenant-ID"] = self.tenant_id
             try:
                 response = yield self._sending(_build(config, method, route, body, headers, timeout))
             except httpx.RequestError as error:
+                # A kept connection that was closed meanwhile says nothing of the server's health.
+                if may_be_stale and isinstance(error, _DROPPED) and not _is_misconfigured(error):
+                    may_be_stale = False
+                    continue
                 failure = _unreachable(config, error)
                 if _is_misconfigured(error):
                     raise failure from error
             else:
                 with suppress(TypeError, ValueError):
                     if response.status_code == httpx.codes.OK:
-                        return _Reply(response.json())
+                        return _Reply(json.loads(response.content))
                 failure, asked_wait = _refusal(response), _retry_after(response)
                 if failure.status == httpx.codes.UNAUTHORIZED and self._reread_key(config):
                     continue
                 if failure.status not in _TRANSIENT_STATUSES or failure.code == "quota_exceeded":
                     raise failure
+            may_be_stale = False
             remaining = deadline - time.monotonic()
             if remaining <= asked_wait:
                 raise failure
@@ -109,7 +122,7 @@ class Transport:
             delay = min(2 * delay, _LONGEST_DELAY)
             timeout = min(longest_timeout, max(deadline - time.monotonic(), _LONGEST_DELAY))
 
-    def _sending(self, request: httpx.Request) -> Step:
+    def _sending(self, request: Request) -> Step:
         self._connections = connections = connections_for(self._config)
         return Step(lambda: connections.send(request), lambda: connections.asend(request))
 
@@ -132,14 +145,17 @@ class Transport:
 
 
 def _build(
-    config: WarmConfig, method: str, route: str, body: bytes | None, headers: dict[str, str], timeout: float
-) -> httpx.Request:
+    config: WarmConfig,
+    method: str,
+    route: str,
+    body: Sequence[bytes],
+    headers: dict[str, str],
+    timeout: float,
+) -> Request:
     headers = {"Content-Type": "application/json", **headers}
     if config.api_key:
         headers["Authorization"] = f"Bearer {config.api_key}"
-    timeouts = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)).as_dict()
-    url = f"{config.url.rstrip('/')}/api/v1/{route}"
-    return httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": timeouts})
+    return Request(method, route, headers, body, timeout)
 
 
 def _is_misconfigured(error: BaseException | None) -> bool:
@@ -164,17 +180,17 @@ def _unreachable(config: WarmConfig, error: httpx.RequestError) -> WarmError:
     return WarmError(f"cannot reach warm-server at {config.url}: {error!r}; {remedy}")
 
 
-def _refusal(response: httpx.Response) -> WarmError:
+def _refusal(response: Response) -> WarmError:
     try:
-        problem = response.json()["error"]
+        problem = json.loads(response.content)["error"]
         message, code = problem["message"], problem["code"]
     except (ValueError, LookupError, TypeError):
-        message, code = f"not a reply of its API: {response.text[:200]!r}; check the url", None
+        text = response.content.decode(errors="replace")
+        message, code = f"not a reply of its API: {text[:200]!r}; check the url", None
     if remedy := _REMEDIES.get(code):
         message = f"{message}; {remedy}"
     return WarmError(f"warm-server returned {response.status_code}: {message}", response.status_code, code)
 
 
-def _retry_after(response: httpx.Response) -> float:
-    seconds = response.headers.get("Retry-After", "")
-    return float(seconds) if seconds.isdecimal() else 0.0
+def _retry_after(response: Response) -> float:
+    return float(response.retry_after) if response.retry_after.isdecimal() else 0.0

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -38,11 +39,13 @@ class Codec:
             self._signs = np.array([1 if tag[-1] % 2 else -1 for tag in tags], _FLOAT32)
             self.mask_id = hashlib.sha256(b"warm-mask-id" + key).hexdigest()[:16]
 
-    def encode(self, vector: Vector | None) -> str:
+    def encode(self, vector: Vector | None) -> bytes:
         values = (
             np.zeros(self._dimension, _FLOAT32) if vector is None else as_float32(vector, self._dimension)
         )
-        return base64.b64encode((values * self._signs)[self._order].tobytes()).decode()
+        if self.mask_id:
+            values = (values * self._signs)[self._order]
+        return base64.b64encode(values.tobytes())
 
     def decode(self, encoded: str) -> list[float]:
         values = np.empty(self._dimension, _FLOAT32)
@@ -57,7 +60,7 @@ codec_for = lru_cache(maxsize=1024)(Codec)
 
 def as_float32(vector: Vector, dimension: int) -> NDArray[np.float32]:
     try:
-        values = np.asarray(vector, _FLOAT32)
+        values = _as_array(vector)
     except (TypeError, ValueError):
         raise WarmError("a vector must be a flat list of numbers") from None
     if values.ndim != 1:
@@ -67,6 +70,14 @@ def as_float32(vector: Vector, dimension: int) -> NDArray[np.float32]:
     if not np.isfinite(values).all():
         raise WarmError("a vector holds NaN, or a number too large for float32", code="invalid_request")
     return values
+
+
+def _as_array(vector: Vector) -> NDArray[np.float32]:
+    if isinstance(vector, list):
+        # A third of the time that NumPy takes. What is not a list of floats is left to it.
+        with suppress(struct.error, OverflowError):
+            return np.frombuffer(struct.Struct(f"<{len(vector)}f").pack(*vector), _FLOAT32)
+    return np.asarray(vector, _FLOAT32)
 
 
 def _stretch(passphrase: str) -> bytes:
