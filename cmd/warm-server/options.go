@@ -82,7 +82,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.graceSeconds, "shutdown-grace-seconds", 25, "time for requests to finish after that")
 	flags.StringVar(&o.logFormat, "log-format", "json", "json or text")
 	flags.StringVar(&o.logLevel, "log-level", "info", "error, warn, info or debug")
-	flags.StringVar(&o.queryIndex, "query-index", "auto", "auto or exact; both scan exactly")
+	flags.StringVar(&o.queryIndex, "query-index", "auto", "for queries that name no index: auto scans quantised codes, and exact scores every vector")
 	flags.Int("dim", 0, "accepted for WARM's users, and ignored")
 }
 

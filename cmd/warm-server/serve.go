@@ -84,7 +84,7 @@ func serve(ctx context.Context, o options) (err error) {
 func tuneCollector(plan budget.Plan) {
 	debug.SetMemoryLimit(min(plan.Heap, debug.SetMemoryLimit(-1)))
 	if os.Getenv("GOGC") == "" {
-		// Much of the heap is vectors, which cost nothing to mark, so collecting twice as often is cheap.
+		// Much of the heap is codes and vectors, which cost nothing to mark, so collecting twice as often is cheap.
 		debug.SetGCPercent(50)
 	}
 }
@@ -94,7 +94,7 @@ func apiConfig(o options) httpapi.Config {
 	memory.Connections = cmp.Or(o.maxConnections, memory.Connections)
 	return httpapi.Config{
 		Dimension: o.space.Dimension, Model: o.space.Model, Revision: o.space.Revision,
-		MaxTopK: o.maxTopK, MaxBatch: o.maxBatch, MaxBodyBytes: o.maxBodyBytes,
+		MaxTopK: o.maxTopK, MaxBatch: o.maxBatch, MaxBodyBytes: o.maxBodyBytes, IsExactByDefault: o.queryIndex == "exact",
 		BodyTimeout: seconds(o.bodySeconds), QueueTimeout: time.Duration(o.queueMilliseconds) * time.Millisecond,
 		ReceiptTTL: seconds(o.receiptSeconds), Memory: memory,
 		Keys: auth.NewKeyring(o.apiKey), NoAuth: o.noAuth, PublicMetrics: o.publicMetrics,

@@ -19,10 +19,13 @@ func (c *call) query() (any, error) {
 	_, efErr := bounded("ef", query.EF, 1, maxEF)
 	selection, selectionErr := parseSelection(query.Selection)
 	after, afterErr := parsePlace(query.After)
-	if err := cmp.Or(checkQuery(query), kErr, efErr, selectionErr, afterErr); err != nil {
+	isExact, indexErr := isSecond("index", query.Index, "auto", "exact")
+	if err := cmp.Or(checkQuery(query), indexErr, kErr, efErr, selectionErr, afterErr); err != nil {
 		return nil, err
 	}
-	found, err := c.tenant.Search(c.Context(), query.QueryVector, k, selection, after)
+	found, err := c.tenant.Search(c.Context(), tenant.Query{
+		Selection: selection, Vector: query.QueryVector, K: k, After: after, IsExact: isExact || (query.Index == nil && c.IsExactByDefault),
+	})
 	matches := make([]wire.Match, len(found))
 	for i, match := range found {
 		matches[i] = wire.Match{ID: match.ID, Text: match.Text, Metadata: match.Metadata, Score: match.Score}
@@ -53,8 +56,7 @@ func checkQuery(query wire.Query) error {
 	case ids != nil && (len(ids) == 0 || len(slices.Compact(slices.Sorted(slices.Values(ids)))) < len(ids)):
 		return invalid("document_ids must hold one or more ids, each once")
 	}
-	_, err := isSecond("index", query.Index, "auto", "exact") // every search is exact
-	return err
+	return nil
 }
 
 func (c *call) search() (any, error) {

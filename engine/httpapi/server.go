@@ -26,6 +26,8 @@ type Config struct {
 	MaxTopK         int
 	MaxBatch        int
 	MaxBodyBytes    int64
+	// IsExactByDefault is for queries that name no index.
+	IsExactByDefault bool
 	// BodyTimeout is for receiving a body, and QueueTimeout for waiting until there is memory for it.
 	BodyTimeout, QueueTimeout time.Duration
 	// ReceiptTTL is how long an Idempotency-Key is remembered.

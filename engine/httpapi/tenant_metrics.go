@@ -16,6 +16,8 @@ var (
 	tenantsOpen     = describe("tenants_open", "Tenants whose index is in memory.")
 	tenantEvictions = describe("tenant_evictions_total", "Tenants closed for being idle, or to make room.")
 	memoryBudget    = describe("index_budget_bytes", "Memory for all open tenants, which is also the most that one may take.")
+	vectorCache     = describe("vector_cache_bytes", "Memory that cached vectors take, out of what open tenants leave of their budget.")
+	vectorReads     = describe("vector_reads_total", "Vectors that searches have read from a store, as they were not in the cache.")
 
 	tenantReadable  = describe("tenant_readable", "Whether the tenant's store can be served, as far as is known.", "tenant")
 	tenantRecords   = describe("tenant_records", "Records that the tenant holds.", "tenant")
@@ -45,6 +47,8 @@ func (c tenantCollector) Collect(out chan<- prometheus.Metric) {
 	if c.key.ReachesAll() {
 		gauge(tenantsOpen, float64(len(status.Open)))
 		gauge(memoryBudget, float64(status.MemoryBudget))
+		gauge(vectorCache, float64(status.CacheBytes))
+		out <- prometheus.MustNewConstMetric(vectorReads, prometheus.CounterValue, float64(status.VectorReads))
 		out <- prometheus.MustNewConstMetric(tenantEvictions, prometheus.CounterValue, float64(status.Evictions))
 	}
 	for id, at := range c.metrics.expiringKeyUse.Range {

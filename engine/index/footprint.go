@@ -6,14 +6,14 @@ import (
 	"crewmemory.dev/warm-operator/engine/filter"
 )
 
-// Footprint is an upper estimate of the heap that the index holds. It depends only on the
-// records, not on their history, so it also says what loading them again will take.
+// Footprint is an upper estimate of the heap that the index holds. It depends on the records'
+// history only through the gaps among their codes, so it also bounds what loading them again will take.
 func (x *Index) Footprint() int64 {
-	return x.footprint + x.census.footprint(x.Len()) + x.unitsFootprint + x.notes.footprint
+	return x.footprint + x.census.footprint(x.Len()) + x.vectors.Footprint(x.vectors.Slots()) + x.notes.footprint
 }
 
 // IsHollow reports whether most of the index's tables, which never shrink, stand empty.
-// Footprint leaves that out, so a hollow index should be built again.
+// Footprint leaves most of that out, so a hollow index should be built again.
 func (x *Index) IsHollow() bool {
 	return size(x.free) > max(3*x.Len(), 1<<14) || len(x.terms.free) > max(3*x.terms.used(), 1<<17)
 }
@@ -23,13 +23,6 @@ func (x *Index) IsHollow() bool {
 const sortedItemFootprint = 7
 
 func rowFootprint(packedBytes int) int64 { return 42 + 2*sortedItemFootprint + allocation(packedBytes) }
-
-func unitFootprint(dimension int) int64 {
-	if dimension == 0 {
-		return 0
-	}
-	return 32 + allocation(4*dimension)
-}
 
 func (r *noteRow) footprint() int64 {
 	return 128 + allocation(len(r.ID)) + allocation(len(r.project)) + allocation(len(r.source))

@@ -5,13 +5,14 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// Growth is the most that putting these documents can add to the Footprint. One that
-// replaces another may come without its vector.
+// Growth is the most that putting these documents can add to the Footprint. It does not look at their vectors.
 func (x *Index) Growth(documents []record.Record) int64 {
 	f := forecast{Index: x, rowCount: x.Len(), added: map[setName]int{}}
 	for _, document := range documents {
 		f.addDocument(document)
 	}
+	slots := x.vectors.Slots()
+	f.growth += x.vectors.Footprint(max(slots, f.rowCount)) - x.vectors.Footprint(slots)
 	// More rows may take another span, which pays for more of the postings that there are.
 	return f.growth + x.census.footprint(f.rowCount) - x.census.footprint(x.Len())
 }
@@ -65,7 +66,7 @@ func (f *forecast) addDocument(document record.Record) {
 	if replaces {
 		f.growth += max(0, rowFootprint(packedBytes)-rowFootprint(len(f.rows.at(slot).packed)))
 	} else {
-		f.growth += rowFootprint(packedBytes) + unitFootprint(len(document.Vector))
+		f.growth += rowFootprint(packedBytes)
 		f.rowCount++
 	}
 }

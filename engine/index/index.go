@@ -1,4 +1,4 @@
-// Package index is one tenant's records in memory: its documents' vectors, an inverted
+// Package index is one tenant's records in memory: the codes of its documents' vectors, an inverted
 // index of their metadata, and a list of its notes. It holds no text. Any number of
 // readers may use it at once, but not while it is being changed.
 package index
@@ -10,6 +10,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
@@ -33,20 +34,26 @@ type Index struct {
 	// shared holds the postings of the terms that more than one row has.
 	shared pool[postings]
 
-	// footprint is of all that census, unitsFootprint and notes do not count.
+	// footprint is of all that census, vectors and notes do not count.
 	footprint int64
 	census    census
 
-	units          [][]float32 // by slot
-	unitsFootprint int64
+	vectors *nearest.Vectors
+	// codesMade counts the codes that were made in slots that are saved.
+	codesMade int64
+	// changes counts the documents that were put or removed, and newest is the highest version among them.
+	changes, newest int64
 
 	notes Notes
 }
 
-// New returns an empty index.
-func New() *Index {
-	return &Index{live: roaring.New(), free: roaring.New(), fields: map[string]*field{}}
+// New returns an empty index, which keeps what vectors it can in the cache until it is closed.
+func New(cache *nearest.Cache) *Index {
+	return &Index{live: roaring.New(), free: roaring.New(), fields: map[string]*field{}, vectors: nearest.New(cache)}
 }
+
+// Close gives back its part of the cache.
+func (x *Index) Close() { x.vectors.Close() }
 
 // Len is the number of documents.
 func (x *Index) Len() int { return x.byID.len }
@@ -66,12 +73,17 @@ func (x *Index) Put(r record.Record) error {
 // Apply is Put for a record that has been parsed.
 func (x *Index) Apply(p Parsed) {
 	if p.Kind == record.Note {
-		p.note.Size = p.Size
 		x.notes.put(p.note)
 		return
 	}
-	slot := x.applyAt(x.freeSlot(), &p)
-	x.setUnit(slot, p.unit)
+	x.encode(x.applyAt(x.freeSlot(), &p), p.vector)
+}
+
+func (x *Index) encode(slot uint32, vector []float32) {
+	x.vectors.Put(slot, vector)
+	if slot >= nearest.FirstSaved {
+		x.codesMade++
+	}
 }
 
 func (x *Index) freeSlot() uint32 {
@@ -97,6 +109,7 @@ func (x *Index) applyAt(slot uint32, p *Parsed) uint32 {
 	at, _ := x.placeOfNumber(p.Number)
 	x.byNumber.insert(at, slot)
 	x.footprint += rowFootprint(len(added.packed))
+	x.changes, x.newest = x.changes+1, max(x.newest, p.Version)
 	return slot
 }
 
@@ -125,7 +138,8 @@ func (x *Index) Remove(number int64) {
 	x.clearRow(slot)
 	x.live.Remove(slot)
 	x.free.Add(slot)
-	x.setUnit(slot, nil)
+	x.vectors.Remove(slot)
+	x.changes++
 }
 
 // clearRow undoes all of applyAt that a replacement does again.

@@ -9,6 +9,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
@@ -20,6 +21,11 @@ func document(number, dimension int, metadata string) record.Record {
 	}
 }
 
+// noCache leaves only codes on the heap.
+var noCache = nearest.NewCache(8)
+
+func newIndex() *index.Index { return index.New(noCache) }
+
 func where(t testing.TB, source string) index.Selection {
 	parsed, err := filter.Parse([]byte(source))
 	enginetest.Must(t, err)
@@ -27,7 +33,7 @@ func where(t testing.TB, source string) index.Selection {
 }
 
 func TestFilters(t *testing.T) {
-	x := index.New()
+	x := newIndex()
 	enginetest.Must(t, x.Put(document(0, 1, `{
 		"int": 1, "float": 1.0, "bool": true, "null": null, "big": 9007199254740993, "zero": -0.0, "huge": -1e999,
 		"tags": ["a", 2, ["b"], {"k": 1}], "object": {"x": 1, "y": [2]}, "a.b": "dotted", "at": "2026-03-01T12:00:00.5"}`)))
@@ -71,7 +77,7 @@ func TestEquivalence(t *testing.T) {
 		`[1e23] [99999999999999991611392]`, `[100000000000000000000000]`,
 		`{"a":1} {"a":true}`, `[{"a":1}]`, `{"a":1,"b":[0,null]} {"b":[false,null],"a":1e0}`, `{"$eq":1}`,
 	}
-	x, ids := index.New(), make([][]string, len(groups))
+	x, ids := newIndex(), make([][]string, len(groups))
 	enginetest.Must(t, x.Put(document(0, 1, `{}`)))
 	for i, group := range groups {
 		for value := range strings.FieldsSeq(group) {
@@ -99,7 +105,7 @@ func TestEquivalence(t *testing.T) {
 }
 
 func TestPagesThroughManyTiesAreInIDOrder(t *testing.T) {
-	x := index.New()
+	x := newIndex()
 	for i := range 900 {
 		enginetest.Must(t, x.Put(document(i, 1, fmt.Sprintf(`{"n":%s,"odd":%t}`, []string{"1", "1.0", "2"}[i%3], i%2 == 1))))
 	}
@@ -125,7 +131,7 @@ func TestPagesThroughManyTiesAreInIDOrder(t *testing.T) {
 }
 
 func TestGrowthCountsOnlyWhatIsNew(t *testing.T) {
-	x, batch := index.New(), []record.Record{document(0, 8, crewMetadata(0)), document(1, 8, crewMetadata(1))}
+	x, batch := newIndex(), []record.Record{document(0, 8, crewMetadata(0)), document(1, 8, crewMetadata(1))}
 	growth := x.Growth(batch)
 	for _, added := range batch {
 		enginetest.Must(t, x.Put(added))
@@ -166,7 +172,8 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 		"past a doubling":   {513, 1, func(int) string { return `{"a":[` + repeat(200, `"%d.%d"`, 0) + `]}` }},
 		"just past a list":  {65 * 4, 1, func(i int) string { return `{"a":[` + repeat(200, `"%d.%d"`, i/65) + `]}` }},
 	} {
-		before, x, growth := enginetest.HeapBytes(), index.New(), int64(0)
+		cache := nearest.NewCache(shape.dimension)
+		before, x, growth := enginetest.HeapBytes(), index.New(cache), int64(0)
 		for i := range shape.count {
 			added := document(i, shape.dimension, shape.metadata(i))
 			growth += x.Growth([]record.Record{added})
@@ -178,15 +185,15 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 		for i := range shape.count {
 			x.Remove(int64(i + 1))
 		}
-		if x.Footprint() != 0 {
-			t.Errorf("%s: an emptied index has footprint %d", name, x.Footprint())
+		if codes := nearest.New(cache).Footprint(shape.count); x.Footprint() != codes {
+			t.Errorf("%s: an emptied index has footprint %d, where the room for its codes takes %d", name, x.Footprint(), codes)
 		}
 	}
 }
 
 func TestFootprintOfNotesCoversTheHeap(t *testing.T) {
 	const count = 20000
-	before, x, growth := enginetest.HeapBytes(), index.New(), int64(0)
+	before, x, growth := enginetest.HeapBytes(), newIndex(), int64(0)
 	check := func() {
 		t.Helper()
 		if heap := enginetest.HeapBytes() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() != growth {
@@ -212,7 +219,7 @@ func TestFootprintOfNotesCoversTheHeap(t *testing.T) {
 // BenchmarkMetadata shows, as ratios between the sizes, which calls do not read every record.
 func BenchmarkMetadata(b *testing.B) {
 	for _, count := range []int{1000, 100000} {
-		x := index.New()
+		x := newIndex()
 		for i := range count {
 			enginetest.Must(b, x.Put(document(i, 1, crewMetadata(i))))
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
@@ -31,7 +32,7 @@ func crewRecords(count int) []record.Record {
 }
 
 func load(t testing.TB, records []record.Record) *index.Index {
-	x := index.New()
+	x := index.New(nearest.NewCache(1536))
 	for _, r := range records {
 		if err := x.Put(r); err != nil {
 			t.Fatal(err)
@@ -41,7 +42,7 @@ func load(t testing.TB, records []record.Record) *index.Index {
 }
 
 func TestACrewRecordIsSmall(t *testing.T) {
-	const count, budget = 100000, 390
+	const count, budget = 100000, 615
 	records := crewRecords(count)
 	before := enginetest.HeapBytes()
 	x := load(t, records)
@@ -53,7 +54,7 @@ func TestACrewRecordIsSmall(t *testing.T) {
 }
 
 func TestGrowthCoversTheRowThatWidensEveryBitmap(t *testing.T) {
-	x := index.New()
+	x := newIndex()
 	for i := range 1<<16 + 2 {
 		added := document(i, 0, `{"a":true}`)
 		limit := x.Footprint() + x.Growth([]record.Record{added})
@@ -64,7 +65,7 @@ func TestGrowthCoversTheRowThatWidensEveryBitmap(t *testing.T) {
 }
 
 func TestFootprintForgetsHistoryAndKeepsWithinGrowth(t *testing.T) {
-	random, x, held := rand.New(rand.NewPCG(3, 4)), index.New(), map[int]record.Record{}
+	random, x, held := rand.New(rand.NewPCG(3, 4)), newIndex(), map[int]record.Record{}
 	for round := range 400 {
 		batch := make([]record.Record, random.IntN(20))
 		for i := range batch {
@@ -85,9 +86,15 @@ func TestFootprintForgetsHistoryAndKeepsWithinGrowth(t *testing.T) {
 			delete(held, number)
 		}
 	}
-	fresh := index.New()
+	fresh := newIndex()
 	for _, r := range held {
 		enginetest.Must(t, fresh.Put(r))
+	}
+	// Room for codes is never given back, so both are filled to the same segment.
+	for number := range 1000 {
+		for _, each := range []*index.Index{x, fresh} {
+			enginetest.Must(t, each.Put(document(1000+number, 2, `{}`)))
+		}
 	}
 	if x.Footprint() != fresh.Footprint() {
 		t.Errorf("the footprint is %d, and %d when loaded again", x.Footprint(), fresh.Footprint())

@@ -27,7 +27,7 @@ func newRow(p *Parsed, terms []uint32) row {
 	}
 	return row{
 		packed: packed.String(), number: p.Number, version: p.Version,
-		size: uint32(p.Size), idBytes: uint32(len(p.ID)), //nolint:gosec // a record has less than a megabyte
+		size: uint32(p.size), idBytes: uint32(len(p.ID)), //nolint:gosec // a record has less than a megabyte
 	}
 }
 

@@ -6,20 +6,22 @@ import (
 	"slices"
 	"testing"
 
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
 func TestRowsTakeGivenSlotsAndKeepThem(t *testing.T) {
-	x := New()
+	x := New(nearest.NewCache(1))
 	apply := func(slot uint32, id string, number, version int64) uint32 {
 		parsed, err := Parse(record.Record{Key: record.Key{Kind: record.Document, ID: id}, Number: number, Version: version, Metadata: []byte(`{"a":1}`)})
 		if err != nil {
 			t.Fatal(err)
 		}
-		parsed.Size = 99
+		parsed.size = 99
 		return x.applyAt(slot, &parsed)
 	}
 	got := []uint32{apply(600, "a", 1, 1), apply(0, "b", 2, 1), apply(x.freeSlot(), "c", 3, 1), apply(x.freeSlot(), "a", 1, 7)}
+	x.encode(0, []float32{1})
 	x.Remove(2)
 	if got, want := append(got, x.freeSlot()), []uint32{600, 0, 1, 600, 0}; !slices.Equal(got, want) {
 		t.Errorf("got slots %v, want %v", got, want)

@@ -107,6 +107,9 @@ func (v *Vectors) Warm(slot uint32, values []float32) bool {
 	return v.shelf.entries[slot].Load() != nil || v.cache.put(&v.shelf, slot, vector.Unit(values), false)
 }
 
+// Dimension is the length of the vectors.
+func (v *Vectors) Dimension() int { return v.cache.dimension }
+
 // Slots is how many slots there are codes for.
 func (v *Vectors) Slots() int { return firstSlot(len(v.segments)) }
 

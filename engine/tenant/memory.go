@@ -81,6 +81,7 @@ func (g *Registry) refund(r *resident, p purpose, bytes int64) {
 func (g *Registry) addCharge(r *resident, p purpose, bytes int64) {
 	g.memoryUsed += bytes
 	r.charges[p] += bytes
+	g.cache.Resize(g.config.Memory - g.memoryUsed)
 	g.announce()
 }
 

@@ -2,18 +2,10 @@ package tenant
 
 import (
 	"context"
-	"fmt"
 
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 )
-
-// Match is a document that a search found, without its vector.
-type Match struct {
-	record.Record
-	// Score is a cosine from Search, and BM25 from SearchWords.
-	Score float32
-}
 
 // Page is the answer to a Listing.
 type Page struct {
@@ -26,27 +18,6 @@ type Page struct {
 
 func (t Tenant) readIndexed(ctx context.Context, withVectors bool, pick func(*index.Index) []index.Ref) ([]record.Record, error) {
 	return t.read(ctx, withVectors, func(r *resident) (choice, error) { return r.choose(ctx, pick) })
-}
-
-// Search returns the k selected documents nearest to query, best first. Unless after is nil,
-// only those that rank after it count. k must be positive.
-func (t Tenant) Search(ctx context.Context, query []float32, k int, selection Selection, after *Hit) ([]Match, error) {
-	if err := record.ValidateVector(query, t.registry.config.Space.Dimension); err != nil {
-		return nil, fmt.Errorf("query: %w", err)
-	}
-	var hits []index.Hit
-	records, err := t.readIndexed(ctx, false, func(x *index.Index) (refs []index.Ref) {
-		hits = x.Search(query, k, selection, after)
-		for _, hit := range hits {
-			refs = append(refs, hit.Ref)
-		}
-		return refs
-	})
-	matches := make([]Match, len(records))
-	for i, r := range records {
-		matches[i] = Match{Record: r, Score: hits[i].Cosine}
-	}
-	return matches, err
 }
 
 // Fetch returns the documents that exist, in the order of ids.

@@ -5,13 +5,16 @@
 package tenant
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -19,13 +22,15 @@ import (
 // Config says what a Registry's tenants hold, and how many may be open.
 type Config struct {
 	Space store.Space
-	// Memory bounds all open tenants together, and so each of them.
+	// Memory bounds all open tenants together, and so each of them. What they leave caches their vectors.
 	Memory int64
 	// MaxOpen is the number of open tenants above which idle ones are closed.
 	MaxOpen int
 	// IdleTimeout closes a tenant that has had no request for this long. Zero means never.
 	IdleTimeout time.Duration
-	Log         *slog.Logger
+	// SaveInterval is the least time between two savings of an open tenant's codes. Zero means 30 seconds.
+	SaveInterval time.Duration
+	Log          *slog.Logger
 }
 
 // errReopen means that nothing was done, and that the request should start again.
@@ -36,6 +41,9 @@ var errReopen = errors.New("the tenant is being closed")
 type Registry struct {
 	backend store.Backend
 	config  Config
+	cache   *nearest.Cache
+	// vectorReads counts the vectors that searches have not found in the cache.
+	vectorReads atomic.Int64
 
 	running    context.Context
 	stop       context.CancelFunc
@@ -75,10 +83,12 @@ type lease struct {
 
 // NewRegistry returns a registry of the tenants in backend, which must be closed.
 func NewRegistry(backend store.Backend, config Config) *Registry {
+	config.SaveInterval = cmp.Or(config.SaveInterval, 30*time.Second)
 	g := &Registry{
-		backend: backend, config: config, changed: make(chan struct{}),
+		backend: backend, config: config, cache: nearest.NewCache(config.Space.Dimension), changed: make(chan struct{}),
 		residents: map[string]*resident{}, erasures: map[string]int{}, refusals: map[string]error{},
 	}
+	g.cache.Resize(config.Memory)
 	g.running, g.stop = context.WithCancel(context.Background())
 	if config.IdleTimeout > 0 {
 		g.background.Go(g.closeIdle)
@@ -198,7 +208,8 @@ func (g *Registry) admit(id string) *resident {
 
 func (g *Registry) load(r *resident) {
 	start := time.Now()
-	r.loadErr = r.load(g.running)
+	// Only reading every vector shows whether a store that was refused is sound now.
+	r.loadErr = r.load(g.running, g.Refusal(r.id) == nil)
 	r.settle()
 	isCostly := errors.Is(r.loadErr, record.ErrDamaged) || errors.Is(r.loadErr, record.ErrMemoryFull)
 	g.mu.Lock()
@@ -208,6 +219,9 @@ func (g *Registry) load(r *resident) {
 		delete(g.refusals, r.id)
 	}
 	g.mu.Unlock()
+	if r.loadErr == nil {
+		r.startUpkeep()
+	}
 	close(r.loaded)
 	if isCostly {
 		// The refusal is remembered for a while, or its clients' retries would keep a core busy.
@@ -251,6 +265,11 @@ func (g *Registry) dismiss(r *resident) {
 }
 
 func (g *Registry) close(r *resident) {
+	g.mu.Lock()
+	isErased := r.erase
+	g.mu.Unlock()
+	r.endUpkeep(isErased)
+	r.index.Close()
 	if r.store != nil {
 		if err := r.store.Close(); err != nil {
 			g.config.Log.Error("cannot close a store", "tenant", r.id, "error", err)
@@ -264,8 +283,7 @@ func (g *Registry) close(r *resident) {
 		g.mu.Lock()
 		delete(g.refusals, r.id)
 	}
-	g.memoryUsed -= r.charge()
+	g.addCharge(r, forIndex, -r.charge())
 	delete(g.residents, r.id)
 	close(r.gone)
-	g.announce()
 }

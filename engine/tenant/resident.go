@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"crewmemory.dev/warm-operator/engine/index"
-	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -18,6 +17,7 @@ type resident struct {
 
 	loaded  chan struct{}
 	loadErr error
+	upkeep  upkeep
 
 	// writes is shared by writes that do not depend on what is stored, so that they commit together.
 	// It is held alone by those that do, and by a read that a write has already overtaken once.
@@ -34,31 +34,9 @@ type resident struct {
 }
 
 func newResident(g *Registry, id string) *resident {
-	r := &resident{registry: g, id: id, loaded: make(chan struct{}), index: index.New()}
+	r := &resident{registry: g, id: id, loaded: make(chan struct{}), index: index.New(g.cache)}
 	r.words.purpose, r.noteWords.purpose = forWords, forNoteWords
 	return r
-}
-
-func (r *resident) load(ctx context.Context) error {
-	g := r.registry
-	opened, err := g.backend.Open(ctx, r.id, g.config.Space, false)
-	if errors.Is(err, store.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	loaded, grown := index.New(), g.reserveAsItGrows(ctx, r, forIndex, 0)
-	version, err := opened.Snapshot(ctx, nil, func(stored record.Record) error {
-		if err := loaded.Put(stored); err != nil {
-			return err
-		}
-		return grown(storeFootprint + loaded.Footprint())
-	})
-	if err != nil {
-		return errors.Join(err, opened.Close())
-	}
-	r.store, r.index, r.version = opened, loaded, version
-	return nil
 }
 
 // settle tells the registry what the store and the index now take.

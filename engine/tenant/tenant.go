@@ -21,6 +21,8 @@ type (
 	Sort = index.Sort
 	// Position is a place in a listing.
 	Position = index.Position
+	// Query asks for the documents nearest to a vector.
+	Query = index.Query
 	// Hit is a place in the ranking of a search.
 	Hit = index.Hit
 	// Summary describes some documents.
@@ -72,8 +74,6 @@ func (r *resident) choose(ctx context.Context, pick func(*index.Index) []index.R
 	return c, err
 }
 
-var errOvertaken = errors.New("a write has changed the chosen records")
-
 // read fetches the records that choose picks, as they were when it picked them.
 func (t Tenant) read(ctx context.Context, withVectors bool, choose func(*resident) (choice, error)) (records []record.Record, err error) {
 	err = t.use(ctx, func(r *resident) error {
@@ -81,7 +81,7 @@ func (t Tenant) read(ctx context.Context, withVectors bool, choose func(*residen
 		if err == nil {
 			records, err = t.fetch(ctx, chosen, withVectors, 0)
 		}
-		if errors.Is(err, errOvertaken) {
+		if errors.Is(err, store.ErrOvertaken) {
 			r.writes.Lock()
 			defer r.writes.Unlock()
 			records, err = t.readAlone(ctx, withVectors, 0, func() (choice, error) { return choose(r) })
@@ -95,13 +95,14 @@ func (t Tenant) read(ctx context.Context, withVectors bool, choose func(*residen
 func (t Tenant) readAlone(ctx context.Context, withVectors bool, extra int64, choose func() (choice, error)) ([]record.Record, error) {
 	for last := store.Version(-1); ; {
 		chosen, err := choose()
-		if err != nil {
-			return nil, err
+		var records []record.Record
+		if err == nil {
+			records, err = t.fetch(ctx, chosen, withVectors, extra)
+		}
+		if !errors.Is(err, store.ErrOvertaken) {
+			return records, err
 		} else if chosen.version == last {
 			return nil, fmt.Errorf("%w: records have gone missing", record.ErrDamaged)
-		}
-		if records, err := t.fetch(ctx, chosen, withVectors, extra); !errors.Is(err, errOvertaken) {
-			return records, err
 		}
 		last = chosen.version
 	}
@@ -147,11 +148,11 @@ func (t Tenant) fetch(ctx context.Context, chosen choice, withVectors bool, extr
 	if err != nil {
 		return nil, err
 	} else if len(records) < len(chosen.refs) {
-		return nil, errOvertaken
+		return nil, store.ErrOvertaken
 	}
 	for _, r := range records {
 		if r.Version > chosen.version {
-			return nil, errOvertaken
+			return nil, store.ErrOvertaken
 		}
 	}
 	return records, nil

@@ -102,7 +102,7 @@ func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 		query, group, k := randomVector(source), source.IntN(3), 1+source.IntN(20)
 		want := slices.DeleteFunc(slices.Collect(maps.Values(model)), func(r record.Record) bool { return r.Text != fmt.Sprint(group) })
 		slices.SortFunc(want, func(a, b record.Record) int { return cmp.Compare(cosine(query, b.Vector), cosine(query, a.Vector)) })
-		got, err := reader.tenant("acme").Search(t.Context(), query, k, inGroup(t, group), nil)
+		got, err := reader.tenant("acme").Search(t.Context(), tenant.Query{Vector: query, K: k, Selection: inGroup(t, group)})
 		must(t, err)
 		if !slices.EqualFunc(got, want[:min(k, len(want))], func(m tenant.Match, r record.Record) bool {
 			return m.ID == r.ID && m.Text == r.Text && math.Abs(float64(m.Score)-cosine(query, r.Vector)) < 1e-6
@@ -145,7 +145,7 @@ func TestSearchNeverMixesTwoVersionsOfARecord(t *testing.T) {
 	for range 3 {
 		group.Go(func() {
 			for range 100 {
-				matches, err := s.tenant("acme").Search(t.Context(), vector, 1, first, nil)
+				matches, err := s.tenant("acme").Search(t.Context(), tenant.Query{Vector: vector, K: 1, Selection: first})
 				if err != nil || (len(matches) == 1 && matches[0].Text != "0") {
 					t.Errorf("got %v, %v", matches, err)
 				}

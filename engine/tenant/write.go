@@ -113,6 +113,9 @@ func (t Tenant) Patch(ctx context.Context, patch Patch, terms Terms) (Result, er
 
 func (t Tenant) write(ctx context.Context, terms Terms, alone bool, plan func(*resident) (store.Batch, error)) (result Result, err error) {
 	err = t.use(ctx, func(r *resident) (err error) {
+		if err := r.awaitCheck(ctx); err != nil {
+			return err
+		}
 		lock := r.writes.RLocker()
 		if alone {
 			lock = &r.writes

@@ -2,13 +2,16 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
@@ -20,7 +23,9 @@ type searchFunc func(query []float32) ([]string, error)
 
 // buildIndex holds every vector in memory.
 func buildIndex(records []record.Record) (searchFunc, error) {
-	built := index.New()
+	cache := nearest.NewCache(len(records[0].Vector))
+	cache.Resize(math.MaxInt64)
+	built := index.New(cache)
 	for row, r := range records {
 		r.Number = int64(row + 1)
 		if err := built.Put(r); err != nil {
@@ -28,8 +33,13 @@ func buildIndex(records []record.Record) (searchFunc, error) {
 		}
 	}
 	return func(query []float32) ([]string, error) {
+		search := built.Search(index.Query{Vector: query, K: top})
+		defer search.Close()
+		if needed, _ := search.Advance(nil); len(needed) > 0 {
+			return nil, errors.New("some vectors are not in the cache")
+		}
 		ids := make([]string, 0, top)
-		for _, hit := range built.Search(query, top, index.Selection{}, nil) {
+		for _, hit := range search.Hits() {
 			ids = append(ids, hit.ID)
 		}
 		return ids, nil
@@ -59,7 +69,7 @@ func loadAndSearch(path string, records []record.Record, query []float32, search
 			return err
 		}
 	}
-	matches, err := loaded.Search(ctx, query, top, tenant.Selection{}, nil)
+	matches, err := loaded.Search(ctx, tenant.Query{Vector: query, K: top})
 	if err != nil {
 		return err
 	} else if len(matches) != top {

@@ -1,0 +1,74 @@
+package tenant
+
+import (
+	"context"
+	"fmt"
+
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// Match is a document that a search found, without its vector.
+type Match struct {
+	record.Record
+	// Score is a cosine from Search, and BM25 from SearchWords.
+	Score float32
+}
+
+// Search returns the selected documents nearest to a vector, best first.
+func (t Tenant) Search(ctx context.Context, query Query) ([]Match, error) {
+	if err := record.ValidateVector(query.Vector, t.registry.config.Space.Dimension); err != nil {
+		return nil, fmt.Errorf("query: %w", err)
+	}
+	var hits []Hit
+	records, err := t.read(ctx, false, func(r *resident) (c choice, err error) {
+		r.mu.RLock()
+		bytes := r.index.SearchBytes()
+		r.mu.RUnlock()
+		if err := t.reply.Estimate(ctx, bytes); err != nil {
+			return c, err
+		}
+		c, hits, err = r.search(ctx, query)
+		return c, err
+	})
+	matches := make([]Match, len(records))
+	for i, r := range records {
+		matches[i] = Match{Record: r, Score: hits[i].Cosine}
+	}
+	return matches, err
+}
+
+// search lets go of the index while it reads vectors, so that a slow disk holds up no other request.
+func (r *resident) search(ctx context.Context, query Query) (c choice, hits []Hit, err error) {
+	var search *index.Search
+	var needed []int64
+	c, err = r.choose(ctx, func(x *index.Index) []index.Ref {
+		search = x.Search(query)
+		needed, _ = search.Advance(nil) // nothing can have changed yet
+		return nil
+	})
+	if err != nil {
+		return c, nil, err
+	}
+	defer search.Close()
+	for len(needed) > 0 {
+		r.registry.vectorReads.Add(int64(len(needed)))
+		vectors, err := c.store.Vectors(ctx, needed, c.version)
+		if err != nil {
+			return c, nil, err
+		}
+		var isCurrent bool
+		r.mu.RLock()
+		needed, isCurrent = search.Advance(vectors)
+		r.mu.RUnlock()
+		if !isCurrent {
+			return c, nil, store.ErrOvertaken
+		}
+	}
+	hits = search.Hits()
+	for _, hit := range hits {
+		c.refs = append(c.refs, hit.Ref)
+	}
+	return c, hits, nil
+}
