@@ -2,6 +2,7 @@ package nearest
 
 import (
 	"math"
+	"math/bits"
 	"runtime"
 	"slices"
 	"sync"
@@ -21,10 +22,17 @@ type queue struct {
 	blocks []rankedBlock
 }
 
-type rankedBlock struct {
-	highest float32
-	number  uint32
+// A rankedBlock is a block's highest ceiling, above its number. As one integer, it is compared with no branch.
+type rankedBlock uint64
+
+func rankBlock(number uint32, highest float32) rankedBlock {
+	// Flipping the sign of a float, and the rest too if it is negative, puts its bits in order.
+	ordered := math.Float32bits(highest)
+	ordered ^= -(ordered >> 31) | 1<<31
+	return rankedBlock(ordered)<<32 | rankedBlock(number)
 }
+
+func (b rankedBlock) number() uint32 { return uint32(b) } //nolint:gosec // the low half is wanted
 
 var spareQueues = sync.Pool{New: func() any { return new(queue) }}
 
@@ -80,7 +88,7 @@ func (q *queue) rank() {
 	q.blocks = q.blocks[:0]
 	for block, mask := range q.masks {
 		if mask != 0 {
-			q.blocks = append(q.blocks, rankedBlock{q.highest[block], uint32(block)}) //nolint:gosec // slots are 32-bit
+			q.blocks = append(q.blocks, rankBlock(uint32(block), q.highest[block])) //nolint:gosec // slots are 32-bit
 		}
 	}
 	for at := len(q.blocks)/2 - 1; at >= 0; at-- {
@@ -91,10 +99,11 @@ func (q *queue) rank() {
 func (q *queue) sink(at int) {
 	blocks, sinking := q.blocks, q.blocks[at]
 	for child := 2*at + 1; child < len(blocks); at, child = child, 2*child+1 {
-		if child+1 < len(blocks) && blocks[child+1].highest > blocks[child].highest {
-			child++
+		if child+1 < len(blocks) {
+			_, isRightHigher := bits.Sub64(uint64(blocks[child]), uint64(blocks[child+1]), 0)
+			child += int(isRightHigher) //nolint:gosec // 0 or 1
 		}
-		if blocks[child].highest <= sinking.highest {
+		if blocks[child] < sinking {
 			break
 		}
 		blocks[at] = blocks[child]
@@ -107,21 +116,21 @@ func (q *queue) peek() float32 {
 	if len(q.blocks) == 0 {
 		return negativeInfinity
 	}
-	return q.blocks[0].highest
+	return q.highest[q.blocks[0].number()]
 }
 
 // pop takes the slot that has it.
 func (q *queue) pop() uint32 {
-	top := &q.blocks[0]
-	first := top.number * vector.BlockRows
-	ceilings := q.ceilings[first : first+vector.BlockRows]
-	row := slices.Index(ceilings, top.highest)
-	ceilings[row], top.highest = negativeInfinity, negativeInfinity
+	block := q.blocks[0].number()
+	ceilings := q.ceilings[block*vector.BlockRows:][:vector.BlockRows]
+	row, highest := slices.Index(ceilings, q.highest[block]), negativeInfinity
+	ceilings[row] = highest
 	for _, ceiling := range ceilings {
-		if ceiling > top.highest {
-			top.highest = ceiling
+		if ceiling > highest {
+			highest = ceiling
 		}
 	}
+	q.highest[block], q.blocks[0] = highest, rankBlock(block, highest)
 	q.sink(0)
-	return first + uint32(row) //nolint:gosec // below BlockRows
+	return block*vector.BlockRows + uint32(row) //nolint:gosec // below BlockRows
 }

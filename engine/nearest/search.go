@@ -90,9 +90,11 @@ func (s *Search) receive(supplied [][]float32) {
 
 // score empties the batch, and reports whether vectors after it could still enter the ranking.
 func (s *Search) score() bool {
-	for _, c := range s.batch {
+	for i, c := range s.batch {
 		if c.ceiling+s.doubt < s.ranking.Floor() {
 			return false
+		} else if i+1 < len(s.batch) {
+			vector.Prefetch(s.batch[i+1].unit)
 		}
 		cosine := vector.Cosine(s.unit, c.unit)
 		s.doubt = max(s.doubt, 2*(cosine-c.ceiling))

@@ -48,3 +48,37 @@ fold:
 	VZEROUPPER
 	MOVSS        X0, ret+48(FP)
 	RET
+
+// func scaleAVX2(to, from []float32, factor float64)
+//
+// Mirrors scaleGo, for lengths that are a multiple of four.
+TEXT ·scaleAVX2(SB), NOSPLIT, $0-56
+	MOVQ         to_base+0(FP), DI
+	MOVQ         from_base+24(FP), SI
+	MOVQ         from_len+32(FP), CX
+	VBROADCASTSD factor+48(FP), Y0
+	JMP          more
+
+four:
+	VCVTPS2PD  (SI)(CX*4), Y1
+	VMULPD     Y0, Y1, Y1
+	VCVTPD2PSY Y1, X1
+	VMOVUPS    X1, (DI)(CX*4)
+
+more:
+	SUBQ $4, CX
+	JGE  four
+	VZEROUPPER
+	RET
+
+// func prefetch(v []float32)
+TEXT ·prefetch(SB), NOSPLIT, $0-24
+	MOVQ v_base+0(FP), SI
+	MOVQ v_len+8(FP), CX
+
+line:
+	PREFETCHT1 (SI)
+	ADDQ       $64, SI
+	SUBQ       $16, CX
+	JG         line
+	RET

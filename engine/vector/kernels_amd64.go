@@ -13,6 +13,18 @@ func dotBlocks(a, b []float32) float32 {
 	return dotBlocksGo(a, b)
 }
 
+// Prefetch starts to bring a vector in from memory.
+func Prefetch(v []float32) { prefetch(v) }
+
+func scale(to, from []float32, factor float64) {
+	whole := 0
+	if hasAVX2 {
+		whole = len(from) - len(from)%4
+		scaleAVX2(to, from[:whole], factor)
+	}
+	scaleGo(to[whole:], from[whole:], factor)
+}
+
 func mix(to, from []float32, sources []uint32, factors []float32) {
 	if hasAVX2 {
 		mixAVX2(to, from, sources, factors)
@@ -39,6 +51,12 @@ func scan(blocks []byte, q *Query, w weights, masks []uint32, ceilings, highest 
 
 //go:noescape
 func dotBlocksAVX2(a, b []float32) float32
+
+//go:noescape
+func prefetch(v []float32)
+
+//go:noescape
+func scaleAVX2(to, from []float32, factor float64)
 
 //go:noescape
 func mixAVX2(to, from []float32, sources []uint32, factors []float32)

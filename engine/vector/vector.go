@@ -44,20 +44,27 @@ func dotBlocksGo(a, b []float32) float32 {
 // Unit returns a copy of v with length one. A zero vector stays zero, so that
 // it has cosine 0 with everything.
 func Unit(v []float32) []float32 {
-	// In float64 no float32 overflows or underflows when squared.
-	var squares float64
-	for _, x := range v {
-		squares += float64(float64(x) * float64(x))
+	// In float64 no float32 overflows, underflows or is rounded when squared.
+	square := func(x float32) float64 { return float64(x) * float64(x) }
+	var a, b, c, d float64
+	rest := v
+	for ; len(rest) >= 4; rest = rest[4:] {
+		a, b, c, d = a+square(rest[0]), b+square(rest[1]), c+square(rest[2]), d+square(rest[3])
+	}
+	for _, x := range rest {
+		a += square(x)
 	}
 	unit := make([]float32, len(v))
-	if squares == 0 {
-		return unit
-	}
-	length := math.Sqrt(squares)
-	for i, x := range v {
-		unit[i] = float32(float64(x) / length)
+	if squares := a + b + c + d; squares > 0 {
+		scale(unit, v, 1/math.Sqrt(squares))
 	}
 	return unit
+}
+
+func scaleGo(to, from []float32, factor float64) {
+	for i, x := range from {
+		to[i] = float32(float64(x) * factor)
+	}
 }
 
 // Cosine returns the cosine of two results of Unit, which rounding cannot push

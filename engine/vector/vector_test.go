@@ -3,6 +3,7 @@ package vector
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 )
 
@@ -21,6 +22,17 @@ func TestKernelsAgreeToTheBit(t *testing.T) {
 		a, b := random(source, length+1)[1:], random(source, length+1)[1:]
 		if got, want := dotBlocks(a, b), dotBlocksGo(a, b); math.Float32bits(got) != math.Float32bits(want) {
 			t.Fatalf("length %d: selected kernel gives %v, portable kernel %v", length, got, want)
+		}
+	}
+}
+
+func TestScalingKernelsAgreeToTheBit(t *testing.T) {
+	source := rand.New(rand.NewPCG(9, 9))
+	for length := range 40 {
+		v, got, want := random(source, length), make([]float32, length), make([]float32, length)
+		scale(got, v, 1/math.Pi)
+		if scaleGo(want, v, 1/math.Pi); !slices.Equal(got, want) {
+			t.Fatalf("selected kernel gives %v, portable kernel %v", got, want)
 		}
 	}
 }

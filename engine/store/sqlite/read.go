@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 
 	"crewmemory.dev/warm-operator/engine/record"
@@ -41,18 +42,27 @@ func (s *fileStore) Fetch(ctx context.Context, keys []record.Key, withVectors bo
 
 func (s *fileStore) Vectors(ctx context.Context, numbers []int64, at store.Version) ([][]float32, error) {
 	vectors := make([][]float32, len(numbers))
-	return vectors, s.readers.read(ctx, func(c *connection) (err error) {
-		for i, number := range numbers {
-			if vectors[i], err = readVector(c, number, at); err != nil {
-				return err
+	return vectors, s.readers.read(ctx, func(c *connection) error {
+		var version store.Version
+		err := c.get([]any{&version}, `SELECT version FROM store`)
+		for i := 0; err == nil && i < len(numbers); i++ {
+			if version == at {
+				vectors[i], err = readVector(c, vectorByNumber, numbers[i])
+			} else {
+				vectors[i], err = readVector(c, vectorByNumber+isUnchanged, numbers[i], at)
 			}
 		}
-		return nil
+		return err
 	})
 }
 
-// readVector may read a deleted record's, which is still what that had at the version.
-func readVector(c *connection, number int64, at store.Version) (vector []float32, err error) {
+const (
+	vectorByNumber = `SELECT checksum, vector FROM vectors WHERE number = ?1 `
+	// A deleted record passes until it is scrubbed, as its vector is still what it was.
+	isUnchanged = `AND EXISTS (SELECT 1 FROM records WHERE number = ?1 AND version <= ?2)`
+)
+
+func readVector(c *connection, query string, number int64, args ...any) (vector []float32, err error) {
 	var sum int64
 	var data sql.RawBytes
 	outcome := store.ErrOvertaken
@@ -62,7 +72,7 @@ func readVector(c *connection, number int64, at store.Version) (vector []float32
 		}
 		vector = record.DecodeVector(data)
 		return nil
-	}, `SELECT coalesce(vectors.checksum, -1), vector FROM records LEFT JOIN vectors USING (number) WHERE number = ? AND version <= ?`, number, at)
+	}, query, append([]any{number}, args...)...)
 	return vector, cmp.Or(err, outcome)
 }
 
@@ -108,7 +118,9 @@ func (s *fileStore) Snapshot(ctx context.Context, skipVector func(record.Record)
 		}
 		return scanAll(ctx, c, selectWithoutVectors+`WHERE `+isLive, func(r record.Record) (err error) {
 			if !skipVector(r) {
-				if r.Vector, err = readVector(c, r.Number, version); err != nil {
+				if r.Vector, err = readVector(c, vectorByNumber, r.Number); errors.Is(err, store.ErrOvertaken) {
+					return errChecksum(r.Number) // no write overtakes a snapshot, so the vector is lost
+				} else if err != nil {
 					return err
 				}
 			}
