@@ -29,7 +29,7 @@ test: test-go test-python ## Run the Go and Python tests
 test-go:
 	for name in helm kubectl promtool; do hack/tool $$name >/dev/null; done
 	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 ./...
-	go test -count=1 -tags purego ./engine/vector
+	go test -count=1 -tags purego ./engine/vector ./engine/nearest ./engine/tenant
 
 test-python: .venv/ready
 	.venv/bin/pytest python
@@ -39,7 +39,7 @@ e2e: ## Run the end-to-end tests in a throwaway cluster (KEEP=1 keeps it)
 
 bench: bench-peers ## Measure the engine, on a quiet Linux machine
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./test/bench
-	go test -run '^$$' -bench . -p 1 ./engine/index
+	go test -run '^$$' -bench . -p 1 ./engine/index ./engine/vector
 
 bench-peers: test/peers/.venv/ready ## Compare with other stores, for docs/performance.md (BENCH_FLAGS=--help)
 	PYTHONPATH=test test/peers/.venv/bin/python -m peers $(BENCH_FLAGS)
