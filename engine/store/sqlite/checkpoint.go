@@ -19,13 +19,22 @@ const (
 	logHeaderBytes   = 32
 	frameHeaderBytes = 24
 	checkpointBytes  = 2 << 20
+	// roomyLogBytes is for a disk with plenty of room. A bulk load changes the same pages of
+	// the index of ids in batch after batch, and a longer log lets it copy them once.
+	roomyLogBytes = 32 << 20
 )
 
 var errLogInUse = errors.New("a reader still needs the log")
 
 // checkpointIfLarge leaves errors to the janitor, which meets them again and reports them.
 func (s *fileStore) checkpointIfLarge() {
-	if size := s.home.logBytes(); size >= s.checkpointAt && s.checkpoint() != nil {
+	// The file grows by as much as the log, and other stores may be putting that off too.
+	const plenty = 32
+	size := s.home.logBytes()
+	if size < s.checkpointAt || (size < roomyLogBytes && s.home.directory.disk.hasRoom(plenty*size)) {
+		return
+	}
+	if s.checkpoint() != nil {
 		s.checkpointAt = 2 * size
 	}
 }

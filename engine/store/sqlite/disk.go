@@ -40,19 +40,33 @@ type disk struct {
 	claimed, records atomic.Int64
 }
 
-func (d *disk) claim(bytes int64, keep floor) error {
+// above returns how much is free above a floor.
+func (d *disk) above(keep floor) (int64, error) {
 	var volume syscall.Statfs_t
 	if err := syscall.Statfs(d.path, &volume); err != nil {
-		return err
+		return 0, err
 	}
 	inBytes := func(blocks uint64) int64 { return int64(blocks) * blockBytes(&volume) } //nolint:gosec // no volume has 2^63 bytes
 	fixed, forDeletes := min(max(inBytes(volume.Blocks)/8, leastReserve), mostReserve), d.records.Load()*reservePerRecord
 	floors := [...]int64{wholeReserve: fixed + forDeletes, mostOfReserve: fixed*3/4 + forDeletes, roomToScrub: leastReserve / 2}
-	if inBytes(volume.Bavail)-d.claimed.Add(bytes) < floors[keep] {
+	return inBytes(volume.Bavail) - floors[keep], nil
+}
+
+func (d *disk) claim(bytes int64, keep floor) error {
+	free, err := d.above(keep)
+	if err != nil {
+		return err
+	}
+	if d.claimed.Add(bytes) > free {
 		d.release(bytes)
 		return errDiskFull
 	}
 	return nil
+}
+
+func (d *disk) hasRoom(bytes int64) bool {
+	free, err := d.above(wholeReserve)
+	return err == nil && free-d.claimed.Load() >= bytes
 }
 
 func (d *disk) release(bytes int64) { d.claimed.Add(-bytes) }
