@@ -44,6 +44,11 @@ func manyKeys(prefix string, n int) object {
 	return metadata
 }
 
+// weighty fills the index with thousands of documents, where their codes alone would take tens of thousands.
+func (s *server) weighty(i int) document {
+	return s.document(fmt.Sprint(i), "", object{"padding": fmt.Sprintf("%04000d", i)})
+}
+
 func TestO23WhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -92,7 +97,7 @@ func TestO23WhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
 func TestTenantsThatDoNotFitTogetherAreAllServed(t *testing.T) {
 	t.Parallel()
 	s := startSmall(t, 1536)
-	nth := func(i int) document { return s.document(fmt.Sprint(i), "", object{}) }
+	nth := s.weighty
 	tenants := times(3, func(i int) caller { return s.as(fmt.Sprint("t", i)) })
 	held := times(len(tenants), func(i int) []document { return tenants[i].fill(t, "memory_full", 64, nth) })
 	visit := func(worker int) error {
@@ -127,7 +132,7 @@ func TestLargeBodiesAndRepliesStayWithinTheLimit(t *testing.T) {
 	for batch := range slices.Chunk(long, 10) {
 		a.ok(t, putBatch, batch)
 	}
-	a.fill(t, "memory_full", 64, func(i int) document { return s.document(fmt.Sprint(i), "", object{}) })
+	a.fill(t, "memory_full", 64, s.weighty)
 	whole, zeros, wide := []string{"text", "vector"}, make([]int, 30000), json.RawMessage(encode(manyKeys("", 200000)))
 	requests := []request{
 		{putOne, encode(object{"id": "wide", "text": "", "vector": long[0].Vector, "metadata": wide})},

@@ -1,5 +1,6 @@
 """A real warm-server, with TLS and a tenant's key, that holds one set."""
 
+import os
 import re
 import subprocess
 from collections.abc import Iterator
@@ -76,8 +77,15 @@ class Server:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0])
 
-    def files_of_codes(self) -> list[Path]:
-        return list(self._directory.glob("data/tenants/*/codes"))
+    def delete_codes(self) -> None:
+        (codes,) = self._directory.glob("data/tenants/*/codes")
+        codes.unlink()
+
+    def drop_from_page_cache(self) -> None:
+        for path in self._directory.glob("data/tenants/*/*"):
+            with path.open("rb") as file:
+                os.fsync(file)
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""From starting the server to a tenant's first answer. The kernel still has its files cached."""
+"""From starting the server to a tenant's first answer. But for one row, the kernel has its files cached."""
 
 import statistics
 import time
@@ -8,7 +8,7 @@ from peers.report import Report, Row, Topic, duration
 from peers.server import Server
 from peers.timing import Sample
 
-RESTARTS, RESTARTS_WITHOUT_CODES = 5, 3
+RESTARTS, FEWER_RESTARTS = 5, 3
 TARGET_SECONDS = 1
 
 
@@ -19,14 +19,22 @@ def measure(ours: Server, report: Report) -> None:
         Row(Topic.COLD, "cold tenant to first answer", str(ours.data), duration(clean), "", "", *verdict)
     )
 
-    rebuilds = []
-    for number in range(RESTARTS_WITHOUT_CODES):
+    from_disk = []
+    for number in range(FEWER_RESTARTS):
         ours.stop()
-        codes = ours.files_of_codes()
-        for path in codes:
-            path.unlink()
+        ours.drop_from_page_cache()
+        from_disk.append(_first_answer(ours, number))
+    shown = duration(statistics.median(from_disk))
+    report.add(
+        Row(Topic.COLD, "the same, with no file in the page cache", str(ours.data), shown, target="none")
+    )
+
+    rebuilds = []
+    for number in range(FEWER_RESTARTS):
+        ours.stop()
+        ours.delete_codes()
         rebuilds.append(_first_answer(ours, number))
-    shown = duration(statistics.median(rebuilds)) + ("" if codes else " (there were none)")
+    shown = duration(statistics.median(rebuilds))
     report.add(Row(Topic.COLD, "the same, with its codes deleted", str(ours.data), shown, target="none"))
 
     # The parts that follow measure a warm tenant.
