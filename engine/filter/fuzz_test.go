@@ -16,6 +16,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
@@ -227,7 +228,7 @@ func FuzzEquivalence(f *testing.F) {
 		if err != nil || !jsontext.Value(operand).IsValid() || !jsontext.Value(stored).IsValid() {
 			return
 		}
-		x := index.New()
+		x := index.New(nearest.NewCache(1))
 		if x.Put(record.Record{Key: record.Key{Kind: record.Document, ID: "a"}, Metadata: []byte(`{"":` + stored + `}`)}) != nil {
 			return // it is nested too deeply
 		}

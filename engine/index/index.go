@@ -76,11 +76,13 @@ func (x *Index) Apply(p Parsed) {
 		x.notes.put(p.note)
 		return
 	}
-	x.encode(x.applyAt(x.freeSlot(), &p), p.vector)
+	free := x.freeSlot()
+	slot := x.applyAt(free, &p)
+	x.encode(slot, p.vector, slot == free)
 }
 
-func (x *Index) encode(slot uint32, vector []float32) {
-	x.vectors.Put(slot, vector)
+func (x *Index) encode(slot uint32, vector []float32, isNew bool) {
+	x.vectors.Put(slot, vector, isNew)
 	if slot >= nearest.FirstSaved {
 		x.codesMade++
 	}

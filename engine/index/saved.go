@@ -1,7 +1,6 @@
 package index
 
 import (
-	"encoding/binary"
 	"errors"
 	"hash/fnv"
 	"io"
@@ -12,15 +11,11 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// label has the id too, so that a code is not taken for that of another store's record.
-func label(id string, number, version int64) nearest.Label {
-	var fixed [16]byte
-	binary.LittleEndian.PutUint64(fixed[:], uint64(number))   //nolint:gosec // the bits are wanted
-	binary.LittleEndian.PutUint64(fixed[8:], uint64(version)) //nolint:gosec // likewise
+// stamp has the id too, since two copies of one store can go on to give a number and a version to different records.
+func stamp(id string, version int64) int64 {
 	hash := fnv.New64a()
-	hash.Write(fixed[:])
-	hash.Write([]byte(id))
-	return max(hash.Sum64(), 1)
+	_, _ = hash.Write([]byte(id)) // a hash never fails
+	return int64(hash.Sum64()) ^ version //nolint:gosec // the bits are wanted
 }
 
 // Saving describes the codes that there are to save.
@@ -42,76 +37,81 @@ func (x *Index) Saving() Saving {
 }
 
 // AppendCodes appends one segment. The index may change between calls.
-func (x *Index) AppendCodes(data []byte, segment int) []byte {
-	return x.vectors.AppendSaved(data, segment, func(slot uint32) nearest.Label {
+func (x *Index) AppendCodes(data []byte, storeID string, segment int) []byte {
+	return x.vectors.AppendSaved(data, storeID, segment, func(slot uint32) nearest.Label {
 		if r := x.rowAt(slot); r != nil {
-			return label(r.id(), r.number, r.version)
+			return nearest.Label{Number: r.number, Stamp: stamp(r.id(), r.version)}
 		}
-		return 0
+		return nearest.Label{}
 	})
 }
 
 // Loader fills an empty index with records, each once, and uses their saved codes.
 type Loader struct {
 	index *Index
-	slots map[nearest.Label]uint32
+	saved map[int64]savedCode // by number
 	// unclaimed holds the slots of the codes whose records have yet to come.
 	unclaimed *roaring.Bitmap
 	// nextSlot is where the search for a slot for any other record begins.
-	nextSlot  uint32
-	isDamaged bool
+	nextSlot uint32
+	// isOutdated means that some of what was saved is unreadable, or may be of a vector that has been replaced.
+	isOutdated bool
+}
+
+type savedCode struct {
+	slot  uint32
+	stamp int64
 }
 
 // Loader returns a loader with no codes.
 func (x *Index) Loader() *Loader {
-	return &Loader{index: x, slots: map[nearest.Label]uint32{}, unclaimed: roaring.New()}
+	return &Loader{index: x, saved: map[int64]savedCode{}, unclaimed: roaring.New()}
 }
 
 // Restore reads what it can of saved codes, before any record. It calls grown as the index grows, and fails only if that does.
-func (l *Loader) Restore(saved io.Reader, grown func() error) error {
-	slot := uint32(nearest.FirstSaved)
-	err := l.index.vectors.Restore(saved, func(labels []nearest.Label) error {
-		for _, label := range labels {
-			if label != 0 {
-				l.slots[label] = slot
-				l.unclaimed.Add(slot)
-			}
-			slot++
-		}
+func (l *Loader) Restore(saved io.Reader, storeID string, grown func() error) error {
+	err := l.index.vectors.Restore(saved, storeID, func(slot uint32, label nearest.Label) error {
+		l.saved[label.Number] = savedCode{slot, label.Stamp}
+		l.unclaimed.Add(slot)
 		return grown()
 	})
-	if l.isDamaged = errors.Is(err, nearest.ErrUnreadable); l.isDamaged {
+	if l.isOutdated = errors.Is(err, nearest.ErrUnreadable); l.isOutdated {
 		return nil
 	}
 	return err
 }
 
 // HasCodes reports whether Restore found any.
-func (l *Loader) HasCodes() bool { return len(l.slots) > 0 }
+func (l *Loader) HasCodes() bool { return len(l.saved) > 0 }
 
 // HasCode reports whether a record may come without its vector. It may run during Apply.
 func (l *Loader) HasCode(r record.Record) bool {
-	_, found := l.slots[label(r.ID, r.Number, r.Version)]
-	return found || r.Kind == record.Note
+	code, found := l.saved[r.Number]
+	return (found && code.stamp == stamp(r.ID, r.Version)) || r.Kind == record.Note
 }
 
-// Apply adds a record.
+// Apply adds a record. One that has changed keeps its slot, so that the index takes no more room than it did.
 func (l *Loader) Apply(p Parsed) {
 	x := l.index
-	switch {
-	case p.Kind == record.Note:
+	if p.Kind == record.Note {
 		x.Apply(p)
-	case p.vector == nil:
-		slot := l.slots[label(p.ID, p.Number, p.Version)]
-		l.unclaimed.Remove(slot)
-		p.size += 4 * int64(x.vectors.Dimension())
-		x.applyAt(slot, &p)
-	default:
+		return
+	}
+	code, found := l.saved[p.Number]
+	if !found {
 		for l.unclaimed.Contains(l.nextSlot) || x.rowAt(l.nextSlot) != nil {
 			l.nextSlot++
 		}
-		x.encode(x.applyAt(l.nextSlot, &p), p.vector)
+		code.slot = l.nextSlot
 	}
+	l.unclaimed.Remove(code.slot)
+	if p.vector == nil {
+		p.size += 4 * int64(x.vectors.Dimension())
+		x.applyAt(code.slot, &p)
+		return
+	}
+	l.isOutdated = l.isOutdated || found
+	x.encode(x.applyAt(code.slot, &p), p.vector, true)
 }
 
 // Finish forgets the codes that no record has claimed, and reports whether all that was saved was of use.
@@ -119,7 +119,7 @@ func (l *Loader) Finish() bool {
 	for slot := range roaring.Values(l.unclaimed) {
 		l.index.vectors.Remove(slot)
 	}
-	return l.unclaimed.IsEmpty() && !l.isDamaged
+	return l.unclaimed.IsEmpty() && !l.isOutdated
 }
 
 // Warm offers the cache a record's vector, if the index has that version, and reports whether

@@ -71,7 +71,10 @@ func (s *shelf) get(slot uint32) []float32 {
 func (c *Cache) put(s *shelf, slot uint32, unit []float32, isHot bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.remove(s.entries[slot].Load())
+	if old := s.entries[slot].Load(); old != nil {
+		isHot = isHot || old.wasRead.Load() // a recall patches what it has found
+		c.remove(old)
+	}
 	if len(c.clock) >= c.capacity {
 		if !isHot || c.capacity == 0 {
 			return false

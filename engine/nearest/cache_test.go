@@ -19,6 +19,11 @@ func TestCacheKeepsHotVectorsWithinItsBound(t *testing.T) {
 	if first, second := b.search(query, k, 1, false), b.search(query, k, 1, false); first.read == 0 || second.read != 0 {
 		t.Fatalf("a search read %d vectors, and its repeat %d", first.read, second.read)
 	}
+	for _, h := range b.search(query, k, 1, false).Sorted() {
+		if b.put(int(h.slot), b.stored[h.slot]); !b.shelf.entries[h.slot].Load().wasRead.Load() {
+			t.Error("a patch has made a hot vector the first to go")
+		}
+	}
 	a.search(query, k, 1, true)
 	if a.fill(4*hotRows, draw); b.search(query, k, 1, false).read != 0 {
 		t.Error("another tenant's exact search and writes pushed out the hot vectors")
@@ -56,7 +61,7 @@ func TestFootprintAndCacheCoverTheHeap(t *testing.T) {
 			cache.Resize(roomy)
 			before, vectors := enginetest.HeapBytes(), New(cache)
 			for slot := range uint32(count) {
-				vectors.Put(slot, v)
+				vectors.Put(slot, v, true)
 			}
 			heap := enginetest.HeapBytes() - before
 			if estimate := vectors.Footprint(count) + cache.Bytes(); estimate < heap || estimate > heap*3/2 {

@@ -88,7 +88,7 @@ func (q *queue) rank() {
 	q.blocks = q.blocks[:0]
 	for block, mask := range q.masks {
 		if mask != 0 {
-			q.blocks = append(q.blocks, rankBlock(uint32(block), q.highest[block])) //nolint:gosec // slots are 32-bit
+			q.blocks = append(q.blocks, rankBlock(uint32(block), q.highest[block]))
 		}
 	}
 	for at := len(q.blocks)/2 - 1; at >= 0; at-- {

@@ -9,7 +9,7 @@ import (
 
 func (s *set) saved() (data []byte) {
 	for place := range s.SavedSegments() {
-		data = s.AppendSaved(data, place, func(slot uint32) Label { return Label(slot) })
+		data = s.AppendSaved(data, "store", place, func(slot uint32) Label { return Label{int64(slot), -1} })
 	}
 	return data
 }
@@ -18,12 +18,11 @@ func TestRestoredCodesSearchAsBefore(t *testing.T) {
 	s := newSampler(100)
 	draw := s.clusters(100, 1, 0.7)
 	before, after := newSet(100, 0).fill(3500, draw), newSet(100, 0)
-	next := Label(FirstSaved)
-	err := after.Restore(bytes.NewReader(before.saved()), func(labels []Label) error {
-		if labels[0] != next || labels[len(labels)-1] != next+segmentRows-1 {
-			t.Errorf("the labels from slot %d begin with %d", next, labels[0])
+	next := uint32(FirstSaved)
+	err := after.Restore(bytes.NewReader(before.saved()), "store", func(slot uint32, label Label) error {
+		if next++; slot != next-1 || label != (Label{int64(slot), -1}) {
+			t.Fatalf("slot %d came with %v", slot, label)
 		}
-		next += segmentRows
 		return nil
 	})
 	if err != nil || next != 4096 {
@@ -31,7 +30,7 @@ func TestRestoredCodesSearchAsBefore(t *testing.T) {
 	}
 	after.stored = before.stored
 	for slot := range uint32(FirstSaved) {
-		after.Put(slot, before.stored[slot])
+		after.Put(slot, before.stored[slot], true)
 	}
 	for range 20 {
 		query := draw()
@@ -57,7 +56,7 @@ func TestOnlyWholeSegmentsAreRestored(t *testing.T) {
 		"another dimension": {whole, 101, 0},
 	} {
 		restored := newSet(c.dimension, 0)
-		err := restored.Restore(bytes.NewReader(c.data), func([]Label) error { return nil })
+		err := restored.Restore(bytes.NewReader(c.data), "store", func(uint32, Label) error { return nil })
 		if !errors.Is(err, ErrUnreadable) || restored.SavedSegments() != c.want {
 			t.Errorf("%s: restored %d segments, want %d: %v", name, restored.SavedSegments(), c.want, err)
 		}
@@ -66,8 +65,10 @@ func TestOnlyWholeSegmentsAreRestored(t *testing.T) {
 
 func TestNoSavedAxisIsMadeOfAFewVectors(t *testing.T) {
 	set := newSet(8, 0)
-	set.Put(0, []float32{1, 2, 3, 4, 5, 6, 7, 8})
-	set.Put(FirstSaved, make([]float32, 8))
+	for range segmentRows {
+		set.put(0, []float32{1, 2, 3, 4, 5, 6, 7, 8})
+	}
+	set.fill(FirstSaved, func() []float32 { return make([]float32, 8) })
 	if axis := set.segments[smallSegments].Axis; slices.Max(axis) != 0 {
 		t.Errorf("the axis is %v", axis)
 	}

@@ -111,7 +111,7 @@ func TestResultsDoNotDependOnTheCacheOrTheCores(t *testing.T) {
 	for slot := range 2*bytesPerCore/(dimension/8) + segmentRows {
 		set.stored = append(set.stored, pool[s.IntN(len(pool))])
 		if slot%16 == 0 {
-			set.Put(uint32(slot), set.stored[slot])
+			set.Put(uint32(slot), set.stored[slot], true)
 		}
 	}
 	var want []hit

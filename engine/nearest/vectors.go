@@ -54,8 +54,8 @@ func New(cache *Cache) *Vectors { return &Vectors{cache: cache} }
 // Close gives back its part of the cache.
 func (v *Vectors) Close() { v.cache.empty(&v.shelf) }
 
-// Put adds or replaces the vector in a slot.
-func (v *Vectors) Put(slot uint32, values []float32) {
+// Put sets the vector in a slot. Only that of a new record counts towards an axis, which one that is patched often would otherwise become.
+func (v *Vectors) Put(slot uint32, values []float32, isNew bool) {
 	rotation := v.cache.rotation
 	if v.recent == nil {
 		v.recent, v.rotated, v.spare = make([]float32, rotation.Width()), make([]float32, rotation.Width()), make([]float32, rotation.Width())
@@ -66,10 +66,12 @@ func (v *Vectors) Put(slot uint32, values []float32) {
 	if segment >= len(v.segments) || v.segments[segment].Blocks == nil {
 		v.place(segment, vector.NewCodes(v.nextAxis(segment), rowsOf(segment)))
 	}
-	for i, x := range v.rotated {
-		v.recent[i] += x
+	if isNew && vector.Dot(unit, unit) > 0 {
+		for i, x := range v.rotated {
+			v.recent[i] += x
+		}
+		v.recentCount++
 	}
-	v.recentCount++
 	v.segments[segment].Set(row, v.rotated, v.spare)
 	v.cache.put(&v.shelf, slot, unit, false)
 }
@@ -84,7 +86,7 @@ func (v *Vectors) place(segment int, codes vector.Codes) {
 
 // nextAxis never gives a saved segment the mean of a few vectors, as it would outlast their deletion.
 func (v *Vectors) nextAxis(segment int) []float32 {
-	if segment >= smallSegments && v.recentCount < segmentRows {
+	if segment >= smallSegments && v.recentCount < segmentRows/2 {
 		return make([]float32, len(v.recent))
 	}
 	axis := vector.Unit(v.recent)

@@ -140,7 +140,7 @@ func SkipVectors(record.Record) bool { return true }
 
 // Cache keeps something made from a store's vectors, such as their codes, outside the store's format.
 // It may be lost or damaged at any time. It is dropped whenever a vector is deleted or replaced, so
-// that it keeps nothing of one.
+// that it keeps no code of one.
 type Cache interface {
 	Exists() bool
 	// Load returns ErrNotExist if there is nothing to read.

@@ -24,12 +24,12 @@ import (
 // Codes are saved but for the first unsaved, so a tenant must be larger than that.
 const large, unsaved = 2500, 1024
 
-// A watched backend counts the vectors that loads read, and can act just before a search reads some.
+// A watched backend counts the vectors that loads read, and can act once as a search reads some.
 type watched struct {
 	store.Backend
-	home          string
-	loaded        atomic.Int64
-	beforeVectors func()
+	home                        string
+	loaded                      atomic.Int64
+	beforeVectors, afterVectors func()
 }
 
 type watchedStore struct {
@@ -57,10 +57,14 @@ func (s watchedStore) Snapshot(ctx context.Context, skip func(record.Record) boo
 }
 
 func (s watchedStore) Vectors(ctx context.Context, numbers []int64, at store.Version) ([][]float32, error) {
-	if act := s.beforeVectors; act != nil {
-		s.beforeVectors = nil
-		act()
+	once := func(act *func()) {
+		if run := *act; run != nil {
+			*act = nil
+			run()
+		}
 	}
+	once(&s.beforeVectors)
+	defer once(&s.afterVectors)
 	return s.Store.Vectors(ctx, numbers, at)
 }
 
@@ -71,16 +75,20 @@ func (w *watched) hasCodes() bool {
 	return err == nil
 }
 
-// largeTenant leaves acme closed.
+// largeTenant, like tenantOf, leaves acme closed.
 func largeTenant(t *testing.T, seed uint64) (*watched, []record.Record) {
+	return tenantOf(t, seed, large)
+}
+
+func tenantOf(t *testing.T, seed uint64, count int) (*watched, []record.Record) {
 	path := t.TempDir()
 	directory, err := sqlite.Lock(path, slog.Default())
 	must(t, err)
 	t.Cleanup(func() { must(t, directory.Close()) })
 	w := &watched{Backend: directory, home: filepath.Join(path, "tenants", fmt.Sprintf("%x", "acme"))}
-	source, documents := rand.New(rand.NewPCG(seed, 1)), make([]record.Record, large)
+	source, documents := rand.New(rand.NewPCG(seed, 1)), make([]record.Record, count)
 	for i := range documents {
-		documents[i] = document(fmt.Sprint(seed, "-", i), i%3, randomVector(source))
+		documents[i] = document(fmt.Sprint(i), i%3, randomVector(source))
 	}
 	s := newServer(t, w, tenant.Config{})
 	must(t, s.put("acme", documents...))
@@ -177,12 +185,33 @@ func TestCodesAreSavedWhileATenantIsOpen(t *testing.T) {
 }
 
 func TestCodesWithManyGapsAreNotKept(t *testing.T) {
-	w, _ := largeTenant(t, 1)
+	w, _ := tenantOf(t, 1, 5*unsaved)
+	saved, err := os.ReadFile(w.codes())
+	must(t, err)
 	s := newServer(t, w, tenant.Config{})
 	s.delete("acme", inGroup(t, 0))
 	s.delete("acme", inGroup(t, 1))
 	if s.Close(); w.hasCodes() {
 		t.Error("codes were saved for a store that is mostly gaps")
+	}
+
+	must(t, os.WriteFile(w.codes(), saved, 0o600))
+	s = newServer(t, w, tenant.Config{})
+	s.delete("acme", tenant.Selection{IDs: []string{"waits for the check"}})
+	if s.Close(); w.hasCodes() {
+		t.Error("the codes of deleted records were left")
+	}
+}
+
+func TestAPatchedTenantLoadsInTheMemoryThatItHad(t *testing.T) {
+	w, documents := tenantOf(t, 1, 3*unsaved)
+	s := newServer(t, w, tenant.Config{})
+	_, err := s.tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{}`)}, tenant.Terms{})
+	must(t, err)
+	want := s.Status().Open["acme"].Memory
+	s.Close()
+	if got := w.reopen(t, documents, unsaved+1).Status().Open["acme"].Memory; got != want {
+		t.Errorf("it takes %d bytes, and took %d", got, want)
 	}
 }
 
@@ -218,25 +247,29 @@ func TestSearchSeesOneVersionThoughWritesComeBetweenItsReads(t *testing.T) {
 			must(s.t, s.put("acme", document("stranger", 0, slices.Repeat([]float32{1}, dimension))))
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			w, documents := largeTenant(t, 1)
-			s := newServer(t, w, tenant.Config{})
-			must(t, s.put("acme", documents[0]))
-			charge := s.Status().Open["acme"].Memory
-			s.Close()
+		for when, hook := range map[string]func(*watched) *func(){
+			"before": func(w *watched) *func() { return &w.beforeVectors },
+			"after":  func(w *watched) *func() { return &w.afterVectors },
+		} {
+			t.Run(name+" "+when+" the read", func(t *testing.T) {
+				w, documents := largeTenant(t, 1)
+				s := newServer(t, w, tenant.Config{})
+				must(t, s.put("acme", documents[0]))
+				charge := s.Status().Open["acme"].Memory
+				s.Close()
 
-			// This leaves room for a write, and for few vectors.
-			s = newServer(t, w, tenant.Config{Memory: charge + 4<<10})
-			w.beforeVectors = func() { write(s, documents[2000]) }
-			query := tenant.Query{Vector: documents[2000].Vector, K: 10}
-			got := s.search(query)
-			if query.IsExact = true; w.beforeVectors != nil || !slices.Equal(got, s.search(query)) {
-				t.Errorf("got %v, want %v", got, s.search(query))
-			}
-			if status := s.Status(); status.VectorReads == 0 || status.CacheBytes+status.Open["acme"].Memory > status.MemoryBudget {
-				t.Errorf("got %+v", status)
-			}
-		})
+				// This leaves room for a write, and for few vectors.
+				s = newServer(t, w, tenant.Config{Memory: charge + 8<<10})
+				*hook(w) = func() { write(s, documents[2000]) }
+				matches, err := s.tenant("acme").Search(t.Context(), tenant.Query{Vector: documents[2000].Vector, K: 10})
+				if must(t, err); *hook(w) != nil || len(matches) != 10 || matches[0].Score > 0.99 {
+					t.Errorf("a vector that has gone was found: %v", matches[0])
+				}
+				if status := s.Status(); status.VectorReads == 0 || status.CacheBytes+status.Open["acme"].Memory > status.MemoryBudget {
+					t.Errorf("got %+v", status)
+				}
+			})
+		}
 	}
 }
 

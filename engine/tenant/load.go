@@ -21,13 +21,7 @@ func (r *resident) load(ctx context.Context, mayUseCodes bool) error {
 	} else if err != nil {
 		return err
 	}
-	err = r.loadFrom(ctx, opened, mayUseCodes)
-	if errors.Is(err, record.ErrMemoryFull) && mayUseCodes && opened.Cache().Exists() {
-		// Saved codes keep the gaps that deleted records have left.
-		r.settle()
-		err = r.loadFrom(ctx, opened, false)
-	}
-	if err != nil {
+	if err := r.loadFrom(ctx, opened, mayUseCodes); err != nil {
 		return errors.Join(err, opened.Close())
 	}
 	return nil
@@ -43,7 +37,7 @@ func (r *resident) loadFrom(ctx context.Context, opened store.Store, mayUseCodes
 	}()
 	loader, grown := loaded.Loader(), func() error { return reserve(storeFootprint + loaded.Footprint()) }
 	if mayUseCodes {
-		err := opened.Cache().Load(ctx, func(saved io.Reader) error { return loader.Restore(saved, grown) })
+		err := opened.Cache().Load(ctx, func(saved io.Reader) error { return loader.Restore(saved, opened.ID(), grown) })
 		if err != nil && !errors.Is(err, store.ErrNotExist) {
 			return err
 		}

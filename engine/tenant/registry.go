@@ -208,7 +208,7 @@ func (g *Registry) admit(id string) *resident {
 
 func (g *Registry) load(r *resident) {
 	start := time.Now()
-	// Only reading every vector shows whether a store that was refused is sound now.
+	// A store that was refused is read whole. Only that shows whether it is sound now, and it leaves no gaps among the codes.
 	r.loadErr = r.load(g.running, g.Refusal(r.id) == nil)
 	r.settle()
 	isCostly := errors.Is(r.loadErr, record.ErrDamaged) || errors.Is(r.loadErr, record.ErrMemoryFull)

@@ -39,7 +39,8 @@ func (t Tenant) Search(ctx context.Context, query Query) ([]Match, error) {
 	return matches, err
 }
 
-// search lets go of the index while it reads vectors, so that a slow disk holds up no other request.
+// search lets go of the index while it reads vectors, so that a slow disk holds up no other read,
+// and writes only if one of them has overtaken it.
 func (r *resident) search(ctx context.Context, query Query) (c choice, hits []Hit, err error) {
 	var search *index.Search
 	var needed []int64

@@ -82,6 +82,7 @@ func (t Tenant) read(ctx context.Context, withVectors bool, choose func(*residen
 			records, err = t.fetch(ctx, chosen, withVectors, 0)
 		}
 		if errors.Is(err, store.ErrOvertaken) {
+			t.reply.Release() // a patch that has the lock may be waiting for this memory
 			r.writes.Lock()
 			defer r.writes.Unlock()
 			records, err = t.readAlone(ctx, withVectors, 0, func() (choice, error) { return choose(r) })

@@ -14,7 +14,7 @@ import (
 // upkeep is what is done for an open tenant between its requests: checking the vectors
 // that its load skipped, and saving its codes so that the next load may skip them too.
 type upkeep struct {
-	// These two are set by the load. Stale codes include some that are of no record.
+	// These two are set by the load. Stale codes include some that are of no present record.
 	skippedVectors, areCodesStale bool
 	// checked is closed once the whole store has been read, or checkErr says why not.
 	checked  chan struct{}
@@ -125,7 +125,7 @@ func (r *resident) writeCodes(w io.Writer, segments int) error {
 	var data []byte
 	for place := range segments {
 		r.mu.RLock()
-		data = r.index.AppendCodes(data[:0], place)
+		data = r.index.AppendCodes(data[:0], r.store.ID(), place)
 		r.mu.RUnlock()
 		if _, err := w.Write(data); err != nil {
 			return err

@@ -41,9 +41,6 @@ func NewCodes(axis []float32, rows int) Codes {
 	return Codes{Axis: axis, Blocks: make([]byte, rows/BlockRows*BlockBytes(len(axis)))}
 }
 
-// Rows is how many codes there is room for.
-func (c Codes) Rows() int { return len(c.Blocks) / BlockBytes(len(c.Axis)) * BlockRows }
-
 // Set stores the code of a rotated vector. It overwrites that, and as much of spare.
 func (c Codes) Set(row int, rotated, spare []float32) {
 	width := len(c.Axis)
@@ -70,7 +67,7 @@ func splitGo(rest, signs, axis []float32, along float32, lines []byte) {
 			isNegative := math.Float32bits(rest[i]) >> 31
 			signs[i], bits = 1-2*float32(isNegative), bits|isNegative<<bit
 		}
-		lines[line*BlockRows] = byte(bits) //nolint:gosec // it has eight
+		lines[line*BlockRows] = byte(bits)
 	}
 }
 

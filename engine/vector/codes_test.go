@@ -34,9 +34,11 @@ func encoded(r *Rotation, axis []float32, units [][]float32) Codes {
 	return codes
 }
 
+func rowsOf(c Codes) int { return len(c.Blocks) / BlockBytes(len(c.Axis)) * BlockRows }
+
 func ceilingsOf(codes Codes, q *Query) []float32 {
-	blocks := codes.Rows() / BlockRows
-	ceilings := make([]float32, codes.Rows())
+	blocks := rowsOf(codes) / BlockRows
+	ceilings := make([]float32, rowsOf(codes))
 	codes.Scan(q, slices.Repeat([]uint32{math.MaxUint32}, blocks), ceilings, make([]float32, blocks))
 	return ceilings
 }
@@ -69,12 +71,12 @@ func TestQuantisingKernelsAgreeToTheBit(t *testing.T) {
 
 		// A query of equal magnitudes and a code of its signs give the highest sums that there can be.
 		codes, flat := NewCodes(axis, 4*BlockRows), Unit(slices.Repeat([]float32{1}, width))
-		for row := range codes.Rows() {
+		for row := range rowsOf(codes) {
 			codes.Set(row, r.Apply(gaussian(source, width, 0)), make([]float32, r.Width()))
 		}
 		codes.Set(5, slices.Clone(flat), make([]float32, width))
 		for _, q := range []*Query{NewQuery(v), NewQuery(flat), NewQuery(make([]float32, width))} {
-			masks, rows := []uint32{math.MaxUint32, 0, source.Uint32(), 1 << 31}, codes.Rows()
+			masks, rows := []uint32{math.MaxUint32, 0, source.Uint32(), 1 << 31}, rowsOf(codes)
 			got, want = make([]float32, rows+4), make([]float32, rows+4)
 			codes.Scan(q, masks, got[:rows], got[rows:])
 			q.pairTables()
@@ -155,9 +157,9 @@ func BenchmarkScan100000(b *testing.B) {
 		for i := range codes.Blocks {
 			codes.Blocks[i] = byte(32 + source.IntN(32))
 		}
-		q, masks := NewQuery(r.Apply(unit)), slices.Repeat([]uint32{math.MaxUint32}, codes.Rows()/BlockRows)
+		q, masks := NewQuery(r.Apply(unit)), slices.Repeat([]uint32{math.MaxUint32}, rowsOf(codes)/BlockRows)
 		q.pairTables()
-		ceilings, highest := make([]float32, codes.Rows()), make([]float32, len(masks))
+		ceilings, highest := make([]float32, rowsOf(codes)), make([]float32, len(masks))
 		rotated, spare := make([]float32, dimension), make([]float32, dimension)
 		for name, work := range map[string]func(){
 			"selected": func() { codes.Scan(q, masks, ceilings, highest) },

@@ -1,6 +1,7 @@
 """A checkpoint holds no key, and resumes only in its tenant."""
 
 import contextvars
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,9 @@ from pathlib import Path
 import pytest
 from crewai import Agent, CheckpointConfig, Crew, Flow, RuntimeState
 from crewai.events import crewai_event_bus
+from crewai.events.base_events import BaseEvent
 from crewai.flow import listen, start
+from crewai.state.event_record import EventRecord
 
 import offline
 from crews import (
@@ -105,6 +108,24 @@ def test_a_checkpoint_holds_no_key_and_resumes_in_its_tenant_with_a_new_one(serv
     with use(rotated):
         resume(kind, checkpoint)
     assert has_learned(rotated)
+
+
+def test_an_event_that_comes_during_a_checkpoint_waits_for_it(home, monkeypatch):
+    adding, dump, was_waiting = [], EventRecord.model_dump, []
+
+    def interrupted(record, **options):
+        adding.append(threading.Thread(target=record.add, args=[BaseEvent(type="meanwhile")]))
+        adding[0].start()
+        adding[0].join(0.2)
+        was_waiting.append(adding[0].is_alive())
+        return dump(record, **options)
+
+    monkeypatch.setattr(EventRecord, "model_dump", interrupted)
+    with use(home):
+        state = RuntimeState(root=[KINDS[Agent][1]()])
+        state.model_dump(mode="json")
+    adding[0].join()
+    assert (was_waiting, len(state.event_record)) == ([True], 1)
 
 
 def test_a_checkpoint_is_refused_anywhere_else(server, home, kind, checkpoint):

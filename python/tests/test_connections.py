@@ -98,6 +98,13 @@ def test_a_connection_that_the_server_ends_is_not_used_again(proxied, proxy, no_
         proxy.watch("drop request")
 
 
+def test_a_proxys_farewell_on_an_idle_connection_is_not_taken_for_the_reply(proxied, proxy, no_pause):
+    assert found(proxied) == []
+    proxy.watch((408, {"Connection": "close"}, b""))
+    assert found(proxied) == []
+    assert len(ports(proxy)) == 2
+
+
 def test_a_reply_in_chunks_is_read_whole(storage):
     storage.save([record(str(i), content="x" * 60000) for i in range(3)])
     assert [len(hit.content) for hit, _ in storage.search(EAST)] == [60000] * 3

@@ -53,7 +53,7 @@ def test_a_passing_failure_is_retried_quietly(proxied, proxy, pauses, caplog, fa
     proxied.save([record("a")])
     assert found(proxied) == ["a"]
     assert proxy.routes == ["documents/write"] * 3 + ["query"] * 2
-    assert (len(pauses), logged(caplog)) == (1 if fault in DROPS else 3, [])
+    assert (len(pauses), logged(caplog)) == (1 if fault in [*DROPS, 408] else 3, [])
 
 
 @pytest.mark.parametrize(

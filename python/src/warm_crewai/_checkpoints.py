@@ -53,7 +53,9 @@ def _marking(dump: Method) -> Method:
             return dump(state, **options)
         # CrewAI lists the flows that it runs inside a recall or a save, and then fails to write them.
         entities = [each for each in state.root if not isinstance(each, RecallFlow | EncodingFlow)]
-        checkpoint = dump(state.model_copy(update={"root": entities}), **options)
+        # It also walks its events without their lock, while the thread of a save may be adding one.
+        with state.event_record._lock.r_locked():
+            checkpoint = dump(state.model_copy(update={"root": entities}), **options)
         checkpoint["entities"] += marks
         return checkpoint
 

@@ -31,7 +31,14 @@ class DirectPool:
         self._idle: deque[tuple[socket.socket, float]] = deque()
 
     def send(self, request: Request) -> Response:
-        connection = self._take_idle() or self._connect(request.connect_timeout)
+        if idle := self._take_idle():
+            response = self._exchange(idle, request)
+            # A proxy may have sent this before the request, as it closed the connection for being idle.
+            if response.status_code != HTTPStatus.REQUEST_TIMEOUT:
+                return response
+        return self._exchange(self._connect(request.connect_timeout), request)
+
+    def _exchange(self, connection: socket.socket, request: Request) -> Response:
         try:
             self._write(connection, request)
             response, is_reusable = _read(connection)
