@@ -14,7 +14,7 @@ import (
 // stamp has the id too, since two copies of one store can go on to give a number and a version to different records.
 func stamp(id string, version int64) int64 {
 	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(id)) // a hash never fails
+	_, _ = hash.Write([]byte(id))        // a hash never fails
 	return int64(hash.Sum64()) ^ version //nolint:gosec // the bits are wanted
 }
 
