@@ -76,13 +76,11 @@ func (x *Index) Apply(p Parsed) {
 		x.notes.put(p.note)
 		return
 	}
-	free := x.freeSlot()
-	slot := x.applyAt(free, &p)
-	x.encode(slot, p.vector, slot == free)
+	x.encode(x.applyAt(x.freeSlot(), &p), p.vector)
 }
 
-func (x *Index) encode(slot uint32, vector []float32, isNew bool) {
-	x.vectors.Put(slot, vector, isNew)
+func (x *Index) encode(slot uint32, vector []float32) {
+	x.vectors.Put(slot, vector)
 	if slot >= nearest.FirstSaved {
 		x.codesMade++
 	}

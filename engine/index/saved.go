@@ -111,7 +111,7 @@ func (l *Loader) Apply(p Parsed) {
 		return
 	}
 	l.isOutdated = l.isOutdated || found
-	x.encode(x.applyAt(code.slot, &p), p.vector, true)
+	x.encode(x.applyAt(code.slot, &p), p.vector)
 }
 
 // Finish forgets the codes that no record has claimed, and reports whether all that was saved was of use.

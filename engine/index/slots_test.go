@@ -21,7 +21,7 @@ func TestRowsTakeGivenSlotsAndKeepThem(t *testing.T) {
 		return x.applyAt(slot, &parsed)
 	}
 	got := []uint32{apply(600, "a", 1, 1), apply(0, "b", 2, 1), apply(x.freeSlot(), "c", 3, 1), apply(x.freeSlot(), "a", 1, 7)}
-	x.encode(0, []float32{1}, true)
+	x.encode(0, []float32{1})
 	x.Remove(2)
 	if got, want := append(got, x.freeSlot()), []uint32{600, 0, 1, 600, 0}; !slices.Equal(got, want) {
 		t.Errorf("got slots %v, want %v", got, want)

@@ -57,11 +57,11 @@ func TestAFullCacheKeepsNoReplacedVector(t *testing.T) {
 func TestFootprintAndCacheCoverTheHeap(t *testing.T) {
 	for _, dimension := range []int{3, 385, 1536} {
 		for _, count := range []int{300, 5000} {
-			cache, v := NewCache(dimension), newSampler(dimension).anywhere()
+			cache, s := NewCache(dimension), newSampler(dimension)
 			cache.Resize(roomy)
 			before, vectors := enginetest.HeapBytes(), New(cache)
 			for slot := range uint32(count) {
-				vectors.Put(slot, v, true)
+				vectors.Put(slot, s.anywhere())
 			}
 			heap := enginetest.HeapBytes() - before
 			if estimate := vectors.Footprint(count) + cache.Bytes(); estimate < heap || estimate > heap*3/2 {

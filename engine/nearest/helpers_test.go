@@ -51,7 +51,7 @@ func (s *set) put(slot int, v []float32) {
 	if slot == len(s.stored) {
 		s.stored, s.units = append(s.stored, nil), append(s.units, nil)
 	}
-	s.Put(uint32(slot), v, s.stored[slot] == nil)
+	s.Put(uint32(slot), v)
 	s.stored[slot], s.units[slot] = v, vector.Unit(v)
 }
 

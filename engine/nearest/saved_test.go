@@ -30,7 +30,7 @@ func TestRestoredCodesSearchAsBefore(t *testing.T) {
 	}
 	after.stored = before.stored
 	for slot := range uint32(FirstSaved) {
-		after.Put(slot, before.stored[slot], true)
+		after.Put(slot, before.stored[slot])
 	}
 	for range 20 {
 		query := draw()
@@ -65,10 +65,7 @@ func TestOnlyWholeSegmentsAreRestored(t *testing.T) {
 
 func TestNoSavedAxisIsMadeOfAFewVectors(t *testing.T) {
 	set := newSet(8, 0)
-	for range segmentRows {
-		set.put(0, []float32{1, 2, 3, 4, 5, 6, 7, 8})
-	}
-	set.fill(FirstSaved, func() []float32 { return make([]float32, 8) })
+	set.fill(FirstSaved+1, func() []float32 { return []float32{1, 2, 3, 4, 5, 6, 7, 8} })
 	if axis := set.segments[smallSegments].Axis; slices.Max(axis) != 0 {
 		t.Errorf("the axis is %v", axis)
 	}

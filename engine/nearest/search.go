@@ -32,7 +32,9 @@ type Search struct {
 	// An exact search walks the queue's masks, and is at this block.
 	isExact bool
 	block   int
-	batch   []candidate
+	// A zero query has cosine 0 with everything, and needs no vector.
+	isZero bool
+	batch  []candidate
 	// doubt is added to every ceiling once a cosine has been seen above its own. Codes that were
 	// of no use would so turn the search into an exact one.
 	doubt    float32
@@ -55,7 +57,9 @@ func (v *Vectors) Search(query []float32, selected []uint64, isExact bool, ranki
 		vectors: v, ranking: ranking, unit: vector.Unit(query), queue: newQueue(v.Slots(), selected), isExact: isExact || rows <= fewRows,
 		batch: make([]candidate, 0, max(1, min(batchRows, batchBytes/4/len(query)))),
 	}
-	if !s.isExact {
+	if s.isZero = vector.Dot(s.unit, s.unit) == 0; s.isZero {
+		s.isExact = true
+	} else if !s.isExact {
 		s.queue.scan(v.segments, vector.NewQuery(v.cache.rotation.Apply(s.unit)))
 	}
 	return s
@@ -114,7 +118,9 @@ func (s *Search) takeBatch() (missing []uint32) {
 	}
 	// Apart from the taking, these loads wait for memory together.
 	for i, c := range s.batch {
-		if s.batch[i].unit = s.vectors.shelf.get(c.slot); s.batch[i].unit == nil {
+		if s.isZero {
+			s.batch[i].unit = s.unit
+		} else if s.batch[i].unit = s.vectors.shelf.get(c.slot); s.batch[i].unit == nil {
 			missing = append(missing, c.slot)
 		}
 	}

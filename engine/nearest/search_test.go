@@ -111,7 +111,7 @@ func TestResultsDoNotDependOnTheCacheOrTheCores(t *testing.T) {
 	for slot := range 2*bytesPerCore/(dimension/8) + segmentRows {
 		set.stored = append(set.stored, pool[s.IntN(len(pool))])
 		if slot%16 == 0 {
-			set.Put(uint32(slot), set.stored[slot], true)
+			set.Put(uint32(slot), set.stored[slot])
 		}
 	}
 	var want []hit
@@ -156,6 +156,13 @@ func TestCodesThatProveWrongAreNotTrusted(t *testing.T) {
 	query := draw()
 	if got := set.search(query, k, 1, false).Sorted(); !slices.Equal(got, set.bruteForce(query, k, 1)) {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestAZeroQueryReadsNoVector(t *testing.T) {
+	set, zero := newSet(8, 0).fill(2000, newSampler(8).anywhere), make([]float32, 8)
+	if got := set.search(zero, k, 3, false); got.read > 0 || !slices.Equal(got.Sorted(), set.bruteForce(zero, k, 3)) {
+		t.Errorf("got %v, from %d reads", got.Sorted(), got.read)
 	}
 }
 

@@ -42,20 +42,20 @@ type Vectors struct {
 	shelf shelf
 	// segments may have gaps, whose Blocks are nil, while saved codes are being loaded.
 	segments []vector.Codes
-	// recent is the sum of the last vectors, rotated.
+	// recent is the sum of some of the last vectors, rotated, and summed has the first coordinates of each.
 	recent         []float32
-	recentCount    int
+	summed         map[[2]float32]bool
 	rotated, spare []float32
 }
 
 // New returns an empty set of vectors, which must be closed.
-func New(cache *Cache) *Vectors { return &Vectors{cache: cache} }
+func New(cache *Cache) *Vectors { return &Vectors{cache: cache, summed: map[[2]float32]bool{}} }
 
 // Close gives back its part of the cache.
 func (v *Vectors) Close() { v.cache.empty(&v.shelf) }
 
-// Put sets the vector in a slot. Only that of a new record counts towards an axis, which one that is patched often would otherwise become.
-func (v *Vectors) Put(slot uint32, values []float32, isNew bool) {
+// Put adds or replaces the vector in a slot.
+func (v *Vectors) Put(slot uint32, values []float32) {
 	rotation := v.cache.rotation
 	if v.recent == nil {
 		v.recent, v.rotated, v.spare = make([]float32, rotation.Width()), make([]float32, rotation.Width()), make([]float32, rotation.Width())
@@ -66,14 +66,19 @@ func (v *Vectors) Put(slot uint32, values []float32, isNew bool) {
 	if segment >= len(v.segments) || v.segments[segment].Blocks == nil {
 		v.place(segment, vector.NewCodes(v.nextAxis(segment), rowsOf(segment)))
 	}
-	if isNew && vector.Dot(unit, unit) > 0 {
+	v.addToRecent()
+	v.segments[segment].Set(row, v.rotated, v.spare)
+	v.cache.put(&v.shelf, slot, unit, false)
+}
+
+// addToRecent counts a vector once, or one that is patched or stored many times would become an axis, and outlast its deletion.
+func (v *Vectors) addToRecent() {
+	if mark := [2]float32(v.rotated); len(v.summed) < segmentRows && !v.summed[mark] {
+		v.summed[mark] = true
 		for i, x := range v.rotated {
 			v.recent[i] += x
 		}
-		v.recentCount++
 	}
-	v.segments[segment].Set(row, v.rotated, v.spare)
-	v.cache.put(&v.shelf, slot, unit, false)
 }
 
 func (v *Vectors) place(segment int, codes vector.Codes) {
@@ -86,13 +91,13 @@ func (v *Vectors) place(segment int, codes vector.Codes) {
 
 // nextAxis never gives a saved segment the mean of a few vectors, as it would outlast their deletion.
 func (v *Vectors) nextAxis(segment int) []float32 {
-	if segment >= smallSegments && v.recentCount < segmentRows/2 {
+	if segment >= smallSegments && len(v.summed) < segmentRows/2 {
 		return make([]float32, len(v.recent))
 	}
 	axis := vector.Unit(v.recent)
 	if segment >= smallSegments {
 		clear(v.recent)
-		v.recentCount = 0
+		clear(v.summed)
 	}
 	return axis
 }
@@ -121,10 +126,10 @@ func (v *Vectors) Footprint(slots int) int64 {
 		return 0
 	}
 	// The allocator rounds small segments up by as much as a fifth, and large ones to pages.
-	const page, perSlot, perSegment = 8 << 10, 10, 128
+	const page, perSlot, perSegment, perSummed = 8 << 10, 10, 128, 32
 	width := v.cache.rotation.Width()
 	last, _ := segmentOf(uint32(slots - 1)) //nolint:gosec // slots are 32-bit
 	rows, floats := firstSlot(last+1), 5*width
 	codes := rows / vector.BlockRows * vector.BlockBytes(width)
-	return int64(codes + min(codes/5, (last+1)*page) + rows*perSlot + (last+1)*(floats+perSegment) + 3*floats)
+	return int64(codes + min(codes/5, (last+1)*page) + rows*perSlot + (last+1)*(floats+perSegment) + 3*floats + min(rows, segmentRows)*perSummed)
 }

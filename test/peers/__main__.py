@@ -24,7 +24,7 @@ class Part:
 # Those that leave records behind come last, since recall is against the set as it was loaded.
 PARTS = {
     "recall": Part(recall.measure, NAMES),
-    "pgvector": Part(postgres.measure, (WORDNET, SYNTHETIC_1536)),  # It indexes 2,000 dimensions at most.
+    "pgvector": Part(postgres.measure, (WORDNET, SYNTHETIC_1536)),
     "qdrant": Part(qdrant.measure, (SYNTHETIC_1536,)),
     "hnswlib": Part(hnsw.measure, NAMES),
     "cold": Part(cold.measure, NAMES),

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from peers import backends, certificates, records
@@ -83,7 +83,8 @@ class Server:
 
     def drop_from_page_cache(self) -> None:
         for path in self._directory.glob("data/tenants/*/*"):
-            with path.open("rb") as file:
+            # The janitor's marker comes and goes.
+            with suppress(FileNotFoundError), path.open("rb") as file:
                 os.fsync(file)
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

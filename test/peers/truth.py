@@ -30,11 +30,11 @@ def recall(data: Dataset, answers: Sequence[Sequence[int]], among: Filter = UNFI
 
 
 def least_effort(recall_at: Callable[[int], float], most: int) -> int:
-    """The smallest ef at which a graph reaches PEER_RECALL, or `most` if none does."""
+    """The smallest ef at which a graph reaches PEER_RECALL."""
     too_little, enough = TOP - 1, 4 * TOP
     while recall_at(enough) < PEER_RECALL:
         if enough == most:
-            return most
+            raise RuntimeError(f"a peer does not reach recall {PEER_RECALL}, even at ef {most}")
         too_little, enough = enough, min(2 * enough, most)
     while enough - too_little > 1:
         middle = (too_little + enough) // 2

@@ -6,13 +6,14 @@ from http import HTTPStatus
 from peers import backends, records
 from peers.report import Report, Row, Topic, duration, mebibytes, times
 from peers.server import BATCH, Server, StartError
-from peers.timing import alternate
+from peers.timing import Sample, alternate
 from warm_crewai import WarmError
 
 TARGET_SHARE = 0.25
 STEP = 1.1
 MOST_STEPS = 50
 SINGLE_WRITES = 50
+SEARCHES_FROM_DISK = 100
 REFUSALS = (
     HTTPStatus.INSUFFICIENT_STORAGE,
     HTTPStatus.SERVICE_UNAVAILABLE,
@@ -26,6 +27,7 @@ class Footprint:
     peak: int
     median: float
     recall: float
+    median_from_disk: float
 
 
 def measure(ours: Server, report: Report) -> None:
@@ -55,7 +57,17 @@ def add_rows(ours: Server, footprint: Footprint, report: Report) -> None:
     verdict = f"at most {TARGET_SHARE}×", footprint.peak <= TARGET_SHARE * raw
     report.add(Row(Topic.MEMORY, measured, str(data), *figures, *verdict))
     shown = f"{duration(footprint.median)} at recall {footprint.recall:.4f}"
-    report.add(Row(Topic.MEMORY, "`storage.search` with that limit", str(data), shown, target="none"))
+    report.add(
+        Row(
+            Topic.MEMORY,
+            "`storage.search` with that limit, and the store in the page cache",
+            str(data),
+            shown,
+            target="none",
+        )
+    )
+    shown = duration(footprint.median_from_disk)
+    report.add(Row(Topic.MEMORY, "the same, with none of it there", str(data), shown, target="none"))
 
 
 def _serve_within(ours: Server, limit: int) -> Footprint:
@@ -69,6 +81,16 @@ def _serve_within(ours: Server, limit: int) -> Footprint:
             ours.storage.save([record])
         # A write reaches the index with the next read.
         alternate(backends.searching(ours.storage, data, SINGLE_WRITES))
-        return Footprint(limit, ours.peak_resident_bytes(), searches.median, backends.recall(data, searches))
+        from_disk = Sample()
+        for spare in data.spares[-SEARCHES_FROM_DISK:]:
+            ours.drop_from_page_cache()
+            backends.time_search(ours.storage, spare, from_disk)
+        return Footprint(
+            limit,
+            ours.peak_resident_bytes(),
+            searches.median,
+            backends.recall(data, searches),
+            from_disk.median,
+        )
     finally:
         ours.storage.delete(record_ids=[record.id for record in later])

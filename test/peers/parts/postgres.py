@@ -5,7 +5,7 @@ from typing import Any
 
 import psycopg
 from crewai.memory.types import MemoryRecord
-from pgvector import Vector
+from pgvector import HalfVector, Vector
 from pgvector.psycopg import register_vector
 
 from peers import backends, postgres_server, records, truth
@@ -19,6 +19,7 @@ NAME = "pgvector"
 EF_CONSTRUCTION = 200
 LARGEST_EF_SEARCH = 1000
 BATCH = 1000
+TYPES = {"vector": Vector, "halfvec": HalfVector}
 
 COLUMNS = {
     "id": "text",
@@ -40,7 +41,8 @@ NEAREST = f"""
 
 
 class PgvectorStorage:
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: psycopg.Connection[Any], kind: str) -> None:
+        self._kind, self._convert = kind, TYPES[kind]
         connection.execute("CREATE EXTENSION vector; CREATE EXTENSION pg_prewarm")
         register_vector(connection)
         self._cursor = connection.cursor(binary=True)
@@ -48,17 +50,19 @@ class PgvectorStorage:
     def load(self, data: Dataset) -> None:
         columns = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
         # Plain storage keeps a vector in its row, and saves a second lookup.
-        embedding = f"embedding vector({data.dimension}) STORAGE PLAIN"
+        embedding = f"embedding {self._kind}({data.dimension}) STORAGE PLAIN"
         self._cursor.execute(f"CREATE TABLE memories ({columns}, {embedding}, PRIMARY KEY (id))")
         with self._cursor.copy("COPY memories FROM STDIN (FORMAT BINARY)") as copy:
-            copy.set_types([*COLUMNS.values(), "vector"])
+            copy.set_types([*COLUMNS.values(), self._kind])
             for batch in records.batches(data, BATCH):
                 for record in batch:
-                    copy.write_row([*(getattr(record, name) for name in COLUMNS), Vector(record.embedding)])
+                    copy.write_row(
+                        [*(getattr(record, name) for name in COLUMNS), self._convert(record.embedding)]
+                    )
         backends.require_all(data, self._value("SELECT count(*) FROM memories"))
 
     def build_index(self) -> None:
-        graph = f"hnsw (embedding vector_ip_ops) WITH (ef_construction = {EF_CONSTRUCTION})"
+        graph = f"hnsw (embedding {self._kind}_ip_ops) WITH (ef_construction = {EF_CONSTRUCTION})"
         self._cursor.execute(f"CREATE INDEX graph ON memories USING {graph}")
 
     def settle(self) -> None:
@@ -70,7 +74,7 @@ class PgvectorStorage:
             self._cursor.execute(statement)
 
     def require_index_scan(self, query: list[float]) -> None:
-        plan = str(self._cursor.execute(f"EXPLAIN {NEAREST}", [Vector(query)]).fetchall())
+        plan = str(self._cursor.execute(f"EXPLAIN {NEAREST}", [self._convert(query)]).fetchall())
         if "Index Scan using graph" not in plan:
             raise RuntimeError(f"PostgreSQL does not use the index: {plan}")
 
@@ -82,7 +86,7 @@ class PgvectorStorage:
         return f"pgvector {extension} on PostgreSQL {self._value('SHOW server_version')}"
 
     def search(self, query_embedding: list[float], **_: Any) -> backends.Hits:
-        rows = self._cursor.execute(NEAREST, [Vector(query_embedding)], prepare=True).fetchall()
+        rows = self._cursor.execute(NEAREST, [self._convert(query_embedding)], prepare=True).fetchall()
         return [(MemoryRecord(**dict(zip(COLUMNS, row, strict=False))), -row[-1]) for row in rows]
 
     def _value(self, query: str) -> Any:
@@ -90,13 +94,22 @@ class PgvectorStorage:
 
 
 def measure(ours: Server, report: Report) -> None:
+    races = [_race(ours, kind, report) for kind in TYPES]
+    closest = min(races, key=lambda race: race.peer.sample.median / race.ours.sample.median)
+    peer = closest.peer.store, closest.peer.sample.median
+    report.add_speedup(Topic.PGVECTOR, "`storage.search`", ours.data, closest.ours.sample.median, peer, 1)
+
+
+def _race(ours: Server, kind: str, report: Report) -> Race:
     data = ours.data
     with postgres_server.connection() as connection:
-        storage = PgvectorStorage(connection)
+        storage = PgvectorStorage(connection, kind)
         storage.load(data)
         began = time.perf_counter()
         storage.build_index()
-        report.add_detail(data, f"index build of {storage.versions()}", duration(time.perf_counter() - began))
+        report.add_detail(
+            data, f"index build of {storage.versions()}, {kind}", duration(time.perf_counter() - began)
+        )
         storage.settle()
         storage.require_index_scan(data.spares[0].tolist())
         searching = backends.searching(storage, data)
@@ -109,6 +122,7 @@ def measure(ours: Server, report: Report) -> None:
         effort = truth.least_effort(recall_at, LARGEST_EF_SEARCH)
         storage.set_effort(effort)
         our, their = alternate(backends.searching(ours.storage, data), searching)
-    peer = Search(NAME, their, backends.recall(data, their), f"ef_search {effort}")
-    report.add_race(Race(str(data), Search(OURS, our, backends.recall(data, our)), peer))
-    report.add_speedup(Topic.PGVECTOR, "`storage.search`", data, our.median, (NAME, their.median), 1)
+    peer = Search(f"{NAME} {kind}", their, backends.recall(data, their), f"ef_search {effort}")
+    race = Race(str(data), Search(OURS, our, backends.recall(data, our)), peer)
+    report.add_race(race)
+    return race
