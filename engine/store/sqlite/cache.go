@@ -63,7 +63,13 @@ func (c fileCache) unlessErasedSince(from store.Version, work func() error) erro
 	})
 }
 
-func (c fileCache) Drop() error { return c.asWriter(c.dropCache) }
+// Drop looks for the file even if it should be gone, as its caller has seen one.
+func (c fileCache) Drop() error {
+	return c.asWriter(func() error {
+		c.isCacheGone = false
+		return c.dropCache()
+	})
+}
 
 // dropCache needs the writer's turn.
 func (s *fileStore) dropCache() error {
