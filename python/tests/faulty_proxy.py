@@ -19,6 +19,7 @@ class Request(NamedTuple):
     route: str
     headers: object
     client_port: int
+    body: bytes
 
 
 class Proxy(ThreadingHTTPServer):
@@ -80,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         proxy.requests.append(
-            Request(self.path.removeprefix("/api/v1/"), self.headers, self.client_address[1])
+            Request(self.path.removeprefix("/api/v1/"), self.headers, self.client_address[1], body)
         )
         fault = next(proxy.faults, None)
         if callable(fault):

@@ -105,6 +105,12 @@ def test_a_proxys_farewell_on_an_idle_connection_is_not_taken_for_the_reply(prox
     assert len(ports(proxy)) == 2
 
 
+@pytest.mark.parametrize(("limit", "is_exact"), [(100, False), (101, True)])
+def test_only_a_search_that_needs_pages_is_exact(proxied, proxy, limit, is_exact):
+    proxied.search(EAST, limit=limit)
+    assert [b'"index":"exact"' in request.body for request in proxy.requests] == [is_exact]
+
+
 def test_a_reply_in_chunks_is_read_whole(storage):
     storage.save([record(str(i), content="x" * 60000) for i in range(3)])
     assert [len(hit.content) for hit, _ in storage.search(EAST)] == [60000] * 3

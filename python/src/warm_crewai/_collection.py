@@ -127,6 +127,9 @@ class Collection:
         best: dict[str, tuple[Document, float]] = {}
         while len(best) < limit:
             top_k = min(page_size, limit - len(best))
+            if limit > page_size:
+                # A match that one page had missed would rank before the next, and be in none.
+                query["index"] = "exact"
             body = with_base64(query | {"top_k": top_k}, "query_vector", query_vector)
             try:
                 matches = (yield from self._transport.read("query", body))["matches"]
