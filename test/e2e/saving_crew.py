@@ -16,6 +16,7 @@ from crewai.events.types.memory_events import MemoryQueryFailedEvent, MemorySave
 
 import warm_crewai
 from offline import EMBEDDER, FACT_MARK, ScriptedLLM
+from warm_crewai import _transport
 
 FACTS = sys.argv[1:]
 failed_attempts = []
@@ -37,9 +38,10 @@ class WaitingLLM(ScriptedLLM):
         return super().call(messages, *args, **kwargs)
 
 
-def note_failure(record):
-    if ".failed " in record.getMessage():
-        failed_attempts.append(record)
+def noting_pause(seconds, pause=_transport.pause):
+    """A retry is silent, so the pause before it is the only sign of a failed attempt."""
+    failed_attempts.append(seconds)
+    return pause(seconds)
 
 
 @crewai_event_bus.on(MemorySaveFailedEvent)
@@ -49,9 +51,7 @@ def report(source, event):
 
 
 logging.basicConfig(level=logging.WARNING)
-for name in ("httpcore.connection", "httpcore.http11"):
-    logging.getLogger(name).setLevel(logging.DEBUG)
-    logging.getLogger(name).addFilter(note_failure)
+_transport.pause = noting_pause
 
 warm_crewai.install()
 agent = Agent(role="Assistant", goal="Learn", backstory="None.", llm=WaitingLLM(model="scripted"))
