@@ -42,7 +42,6 @@ func (c fileCache) Save(_ context.Context, from store.Version, size int64, write
 	defer disk.release(size)
 	var draft *os.File
 	if err := c.unlessErasedSince(from, func() (err error) {
-		c.isCacheGone = false
 		draft, err = os.OpenFile(c.home.cacheDraft(), os.O_CREATE|os.O_TRUNC|os.O_WRONLY, fileMode)
 		return err
 	}); err != nil {
@@ -63,19 +62,10 @@ func (c fileCache) unlessErasedSince(from store.Version, work func() error) erro
 	})
 }
 
-// Drop looks for the file even if it should be gone, as its caller has seen one.
-func (c fileCache) Drop() error {
-	return c.asWriter(func() error {
-		c.isCacheGone = false
-		return c.dropCache()
-	})
-}
+func (c fileCache) Drop() error { return c.asWriter(c.dropCache) }
 
 // dropCache needs the writer's turn.
 func (s *fileStore) dropCache() error {
-	if s.isCacheGone {
-		return nil
-	}
 	for _, path := range []string{s.home.cache(), s.home.cacheDraft()} {
 		err := os.Remove(path)
 		if err == nil {
@@ -85,6 +75,5 @@ func (s *fileStore) dropCache() error {
 			return err
 		}
 	}
-	s.isCacheGone = true
 	return nil
 }

@@ -25,8 +25,6 @@ type fileStore struct {
 	checkpointAt int64
 	// lastErasure is the version that last deleted or replaced a vector, as far as is known.
 	lastErasure store.Version
-	// isCacheGone spares each erasure after the first from looking for the cache.
-	isCacheGone bool
 
 	queueLock sync.Mutex
 	queue     []*submission
