@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Callable
 
 from peers import backends
 from peers.report import Report, Row, Topic, duration
@@ -19,31 +20,23 @@ def measure(ours: Server, report: Report) -> None:
         Row(Topic.COLD, "cold tenant to first answer", str(ours.data), duration(clean), "", "", *verdict)
     )
 
-    from_disk = []
-    for number in range(FEWER_RESTARTS):
-        ours.stop()
-        ours.drop_from_page_cache()
-        from_disk.append(_first_answer(ours, number))
-    shown = duration(statistics.median(from_disk))
-    report.add(
-        Row(Topic.COLD, "the same, with no file in the page cache", str(ours.data), shown, target="none")
-    )
-
-    rebuilds = []
-    for number in range(FEWER_RESTARTS):
-        ours.stop()
-        ours.delete_codes()
-        rebuilds.append(_first_answer(ours, number))
-    shown = duration(statistics.median(rebuilds))
-    report.add(Row(Topic.COLD, "the same, with its codes deleted", str(ours.data), shown, target="none"))
+    for condition, prepare in (
+        ("no file in the page cache", ours.drop_from_page_cache),
+        ("its codes deleted", ours.delete_codes),
+    ):
+        median = statistics.median(_first_answer(ours, number, prepare) for number in range(FEWER_RESTARTS))
+        report.add(
+            Row(Topic.COLD, f"the same, with {condition}", str(ours.data), duration(median), target="none")
+        )
 
     # The parts that follow measure a warm tenant.
     for spare in ours.data.spares[: len(ours.data.queries)]:
         backends.time_search(ours.storage, spare, Sample())
 
 
-def _first_answer(ours: Server, number: int) -> float:
+def _first_answer(ours: Server, number: int, while_stopped: Callable[[], None] = lambda: None) -> float:
     ours.stop()
+    while_stopped()
     began = time.perf_counter()
     ours.start()
     backends.time_search(ours.storage, ours.data.queries[number], Sample())
