@@ -41,6 +41,11 @@ func (c *call) info() (any, error) {
 			FilterBytes: filter.MaxBytes, FilterConditions: filter.MaxConditions, InValues: filter.MaxInValues,
 		},
 	}
+	for _, scope := range []auth.Scope{auth.Read, auth.Write, auth.Admin} {
+		if c.key.Grants(scope) {
+			info.Scopes = append(info.Scopes, string(scope))
+		}
+	}
 	if c.key.Grants(auth.Admin) && c.key.ReachesAll() {
 		info.KeysDigest = c.Keys.Digest()
 	}

@@ -139,3 +139,23 @@ func TestASlowWriteByARevokedKeyDoesNotBringAnErasedTenantBack(t *testing.T) {
 	}
 	a.as("master").gives("GET /api/v1/admin/usage", "", `{"tenants":{}}`)
 }
+
+func TestInfoListsTheScopesOfTheKey(t *testing.T) {
+	a, open := newAPI(t), newAPI(t, func(c *Config) { c.NoAuth = true }).as("")
+	for name, c := range map[string]struct {
+		caller api
+		want   string
+	}{
+		"read":           {a.as(readKey), `["read"]`},
+		"write":          {a.as(writeKey), `["write"]`},
+		"read and write": {a.as(otherKey), `["read","write"]`},
+		"admin":          {a.as(acmeKey), `["read","write","admin"]`},
+		"master":         {a.as("master", "new"), `["read","write","admin"]`},
+		"metrics":        {a.as(metricsKey), `[]`},
+		"no auth":        {open, `["read","write","admin"]`},
+	} {
+		if got := c.caller.send("GET http://localhost/api/v1/info", "").Body.String(); !strings.Contains(got, `"scopes":`+c.want) {
+			t.Errorf("%s: got %s, want scopes %s", name, got, c.want)
+		}
+	}
+}

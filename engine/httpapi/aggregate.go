@@ -1,10 +1,12 @@
 package httpapi
 
 import (
+	"errors"
 	"io"
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
@@ -60,11 +62,25 @@ func (c *call) stats() (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	refusal, err := c.writeRefusal()
+	if err != nil {
+		return nil, err
+	}
 	usage, err := c.registry.Usage(c.Context(), c.tenantID)
 	return cacheable{wire.Stats{
 		IndexState: indexState(documents), Tenant: c.tenantID, Documents: documents, Vectors: documents, Notes: notes,
-		UsedBytes: usage.Bytes, CapacityBytes: c.quota.Bytes, Quota: wire.Quota(c.quota),
+		UsedBytes: usage.Bytes, CapacityBytes: c.quota.Bytes, Quota: wire.Quota(c.quota), WritesRefused: refusal,
 	}}, err
+}
+
+// writeRefusal tells a lack of room, which is an answer, from a failure to find out.
+func (c *call) writeRefusal() (*wire.ProblemSummary, error) {
+	err := c.tenant.CheckWrite(c.Context(), c.recordQuota())
+	if errors.Is(err, record.ErrQuota) || errors.Is(err, record.ErrDiskFull) || errors.Is(err, record.ErrMemoryFull) {
+		refusal, _ := problemOf(err)
+		return &refusal.Summary, nil
+	}
+	return nil, err
 }
 
 // maintain has nothing to do, since every write updates the index.

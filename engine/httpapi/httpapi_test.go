@@ -180,7 +180,7 @@ func TestListingAndDeleting(t *testing.T) {
 	a.gives(remove, `{"filter": {"k": 1}}`, `{"deleted":1}`)
 	const state = `{"documentIndexTrained":false,"vectorIndex":{"rows":1,"graph":false,"current":true,"staleMutations":0,"rebuildRecommended":false}`
 	a.gives("POST /api/v1/index/maintain", `{}`, state+`}`)
-	a.gives("GET /api/v1/stats", "", state+`,"tenant":"acme","documents":1,"vectors":1,"notes":0,"usedBytes":11,"capacityBytes":0,"quota":{"records":0,"bytes":0,"requests_per_second":0}}`)
+	a.gives("GET /api/v1/stats", "", state+`,"tenant":"acme","documents":1,"vectors":1,"notes":0,"usedBytes":11,"capacityBytes":0,"quota":{"records":0,"bytes":0,"requests_per_second":0},"writes_refused":null}`)
 }
 
 func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
@@ -259,8 +259,8 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	const info = `{"input_dim":2,"max_top_k":5,"embedding_model":"m","embedding_revision":"r","limits":{"batch":1000,"page":1000,` +
 		`"document_ids":1000,"id_bytes":256,"text_bytes":65536,"metadata_bytes":65536,"body_bytes":33554432,"item_bytes":4194304,` +
 		`"nesting":128,"filter_bytes":1048576,"filter_conditions":1024,"in_values":1024}`
-	a.gives("GET /api/v1/info", "", info+`,"tenant":"acme"}`)
-	a.as("master").gives("GET /api/v1/info", "", info+`,"tenant":"default","keys_digest":"`+a.server.Keys.Digest()+`"}`)
+	a.gives("GET /api/v1/info", "", info+`,"tenant":"acme","scopes":["read","write","admin"]}`)
+	a.as("master").gives("GET /api/v1/info", "", info+`,"tenant":"default","scopes":["read","write","admin"],"keys_digest":"`+a.server.Keys.Digest()+`"}`)
 }
 
 func TestOpenAPIDescribesEveryRoute(t *testing.T) {

@@ -177,6 +177,9 @@ type Backend interface {
 	// Usage is cheap whether the store is open or not. It is zero if there is no store,
 	// and an error if the store's header is enough for Open to refuse it.
 	Usage(ctx context.Context, tenant string, space Space) (Usage, error)
+	// CheckRoom returns ErrDiskFull if adding a record of this size would, and makes no store.
+	// A back end that cannot see its disk returns nil.
+	CheckRoom(ctx context.Context, tenant string, size int64) error
 	// Delete erases a closed store, even one that Open refuses, and those that it replaced. It returns ErrNotExist if there is none.
 	Delete(ctx context.Context, tenant string) error
 

@@ -80,18 +80,24 @@ func (w *writer) prepare(ctx context.Context) (store.Batch, error) {
 		return batch, err
 	}
 	batch.Quota, batch.Receipt = w.terms.Quota, w.terms.Receipt
+	w.growth, err = w.growthOf(ctx, batch)
+	return batch, err
+}
+
+// growthOf is the most that a batch can add to the tenant's charge.
+func (r *resident) growthOf(ctx context.Context, batch store.Batch) (growth int64, err error) {
 	written := slices.Clip(batch.Puts)
 	for _, patch := range batch.Patches {
 		written = append(written, record.Record{Key: patch.Key, Metadata: patch.Metadata})
 	}
-	opened, _, err := w.view(ctx, func(x *index.Index) { w.growth = x.Growth(written) })
+	opened, _, err := r.view(ctx, func(x *index.Index) { growth = x.Growth(written) })
 	for _, note := range batch.Inserts {
-		w.growth += index.NoteGrowth(note)
+		growth += index.NoteGrowth(note)
 	}
-	if opened == nil && w.growth > 0 {
-		w.growth += storeFootprint
+	if opened == nil && growth > 0 {
+		growth += storeFootprint
 	}
-	return batch, err
+	return growth, err
 }
 
 // reserve never refuses or delays a batch that adds nothing to the index, such as a delete.

@@ -29,22 +29,29 @@ func (l *lease) charge() int64 {
 	return l.charges[forIndex] + l.charges[forWords] + l.charges[forNoteWords] + l.charges[forWrites]
 }
 
-// reserve charges r more, and closes other tenants to make room. Writes are refused where
-// r alone would pass the budget, so whatever is accepted can be loaded again. A load may go
-// half as far again, so that a store still opens for deleting after the limit is lowered.
-func (g *Registry) reserve(ctx context.Context, r *resident, p purpose, bytes int64) error {
-	budget, ceiling := g.config.Memory, g.config.Memory
+// checkFits refuses a write that would take one tenant past the budget, so whatever is accepted can be loaded
+// again. A load may go half as far again, so that a store still opens for deleting after the limit is lowered.
+func (g *Registry) checkFits(p purpose, charge int64) error {
+	limit := g.config.Memory
 	if p == forIndex {
-		ceiling += budget / 2
+		limit += limit / 2
 	}
+	if charge > limit {
+		return fmt.Errorf("%w: a tenant may take %d MiB on this server; delete records, or raise its memory limit",
+			record.ErrMemoryFull, g.config.Memory>>20)
+	}
+	return nil
+}
+
+// reserve charges r more, and closes other tenants to make room.
+func (g *Registry) reserve(ctx context.Context, r *resident, p purpose, bytes int64) error {
+	budget := g.config.Memory
 	for {
 		g.mu.Lock()
 		held, changed := r.charge()-r.charges[forWrites], g.changed
-		var err error
+		err := g.checkFits(p, held+bytes)
 		switch {
-		case held+bytes > ceiling:
-			err = fmt.Errorf("%w: a tenant may take %d MiB on this server; delete records, or raise its memory limit",
-				record.ErrMemoryFull, budget>>20)
+		case err != nil:
 		case r.isLeaving:
 			err = errReopen
 		case g.memoryUsed+bytes <= budget || g.memoryUsed == held:

@@ -32,6 +32,8 @@ type Stats struct {
 	UsedBytes     int64  `json:"usedBytes"`
 	CapacityBytes int64  `json:"capacityBytes"`
 	Quota         Quota  `json:"quota"`
+	// WritesRefused is the error that adding one small document would get now, or nil.
+	WritesRefused *ProblemSummary `json:"writes_refused"`
 }
 
 // Limits bounds one request.
@@ -59,6 +61,8 @@ type Info struct {
 	Limits            Limits `json:"limits"`
 	// Tenant is the one that the request resolves to, whether or not it has a store.
 	Tenant string `json:"tenant"`
+	// Scopes lists which of read, write and admin the request's key has for that tenant.
+	Scopes []string `json:"scopes"`
 	// KeysDigest is the hash of the loaded keys file. Only an admin of all tenants sees it.
 	KeysDigest string `json:"keys_digest,omitzero"`
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -121,4 +123,31 @@ func usedMiB(t *testing.T, path string) float64 {
 	var volume syscall.Statfs_t
 	must(t, syscall.Statfs(path, &volume))
 	return float64(volume.Blocks-volume.Bfree) * float64(volume.Bsize) / (1 << 20)
+}
+
+func TestStatsSayWhileTheDiskIsFull(t *testing.T) {
+	t.Parallel()
+	enginetest.InPrivateMounts(t, func() {
+		volume := t.TempDir()
+		enginetest.MountTmpfs(t, volume, "size=16m")
+		s := startIn(t, volume, 4)
+		a := s.as("a")
+		statsSay := func(want string) {
+			t.Helper()
+			for _, c := range []caller{a, s.as("new")} {
+				if got := c.ok(t, "GET /api/v1/stats", nil).WritesRefused; got.Code != want {
+					t.Errorf("%s: got %+v, want %q", c.tenant, got, want)
+				}
+			}
+		}
+		a.ok(t, putOne, s.document("first", "", object{}))
+		statsSay("")
+		filler := filepath.Join(volume, "filler")
+		must(t, os.WriteFile(filler, make([]byte, 9<<20), 0o600))
+		statsSay("disk_full")
+		a.refused(t, putOne, s.document("second", "", object{}), http.StatusInsufficientStorage, "disk_full")
+		must(t, os.Remove(filler))
+		statsSay("")
+		a.ok(t, putOne, s.document("second", "", object{}))
+	})
 }

@@ -163,7 +163,8 @@ type reply struct {
 	Code, Detail             string
 	Count, Open              int
 	Documents, Matches, Hits []document
-	NextCursor               string `json:"next_cursor"`
+	NextCursor               string              `json:"next_cursor"`
+	WritesRefused            wire.ProblemSummary `json:"writes_refused"`
 }
 
 // errNoReply means that the request may or may not have taken effect.

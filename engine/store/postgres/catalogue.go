@@ -122,6 +122,9 @@ func (d *Database) Usage(ctx context.Context, tenant string, space store.Space) 
 	return found.usage, found.space.Check(space)
 }
 
+// CheckRoom implements store.Backend. PostgreSQL does not tell its clients how much of its disk is free.
+func (*Database) CheckRoom(context.Context, string, int64) error { return nil }
+
 // Delete implements store.Backend.
 func (d *Database) Delete(ctx context.Context, tenant string) error {
 	return d.erase(ctx, tenant, `tenant = $1 AND state IN ('current', 'replaced')`)

@@ -145,6 +145,22 @@ func (d *Directory) Usage(_ context.Context, tenant string, space store.Space) (
 	return found.usage, found.space.Check(space)
 }
 
+// CheckRoom implements store.Backend. It claims nothing, so asking cannot get a write refused.
+func (d *Directory) CheckRoom(ctx context.Context, tenant string, size int64) error {
+	d.countRecords()
+	bytes := bytesToWrite(0, size)
+	if !d.has(tenant) {
+		bytes += newStoreBytes
+	}
+	err := d.disk.check(bytes)
+	if errors.Is(err, record.ErrDiskFull) {
+		// A write would wait for the space that erasing is about to return.
+		d.reclaim(ctx)
+		return d.disk.check(bytes)
+	}
+	return err
+}
+
 // Delete implements store.Backend.
 func (d *Directory) Delete(_ context.Context, tenant string) error {
 	if err := d.discardAll(func(s shelved) bool { return s.homePath == d.homePath(tenant) }); err != nil {

@@ -64,9 +64,15 @@ func (d *disk) claim(bytes int64, keep floor) error {
 	return nil
 }
 
-func (d *disk) hasRoom(bytes int64) bool {
+// check returns what a claim that leaves the whole reserve would.
+func (d *disk) check(bytes int64) error {
 	free, err := d.above(wholeReserve)
-	return err == nil && free-d.claimed.Load() >= bytes
+	if err == nil && d.claimed.Load()+bytes > free {
+		return errDiskFull
+	}
+	return err
 }
+
+func (d *disk) hasRoom(bytes int64) bool { return d.check(bytes) == nil }
 
 func (d *disk) release(bytes int64) { d.claimed.Add(-bytes) }

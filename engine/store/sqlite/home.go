@@ -153,10 +153,11 @@ func (h *home) release() error {
 	return closing.close()
 }
 
+const newStoreBytes = 32 * pageBytes
+
 // create builds the file under another name first, so that a file with the real name
 // and no schema is always damage, never an interrupted creation.
 func (h *home) create(space store.Space) error {
-	const newStoreBytes = 32 * pageBytes
 	if err := h.directory.disk.claim(newStoreBytes, wholeReserve); err != nil {
 		return err
 	}

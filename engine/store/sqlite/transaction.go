@@ -153,14 +153,16 @@ func (t *transaction) writeRow(r record.Record, size int64) error {
 		r.Number, int64(r.Kind), id, t.next, size, recordChecksum(r.Kind, id, r.Metadata, text), r.Metadata, text)
 }
 
-// prepareToWrite claims the disk for a record in the log and then in the file, for the
-// pages of indexes that it touches, and for the zeros that overwrite what it replaces.
+// bytesToWrite is the disk for a record in the log and then in the file, for the pages
+// of indexes that it touches, and for the zeros that overwrite what it replaces.
+func bytesToWrite(oldSize, newSize int64) int64 { return 3*newSize + 2*pageBytes + 2*oldSize }
+
 func (t *transaction) prepareToWrite(oldSize, newSize int64) error {
 	if oldSize > 0 {
 		t.home.markUntidy()
 		t.slack += max(0, oldSize-newSize)
 	}
-	return t.claim(3*newSize+2*pageBytes+2*oldSize, wholeReserve)
+	return t.claim(bytesToWrite(oldSize, newSize), wholeReserve)
 }
 
 func (t *transaction) claim(bytes int64, keep floor) error {
