@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"crewmemory.dev/warm-operator/engine/client"
-	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
@@ -35,7 +34,7 @@ func expectDocuments(t *testing.T, server *client.Client, want int) {
 
 func TestAnExportReplacesAnotherServersTenantUntilItIsUndone(t *testing.T) {
 	// The refusal must arrive although the file does not fit in a socket's buffers.
-	from, _ := startWith(t, strings.Split(strings.Repeat(strings.Repeat("a", record.MaxTextBytes)+",", 149)+"a", ",")...)
+	from, _ := startWith(t, strings.Split(strings.Repeat(strings.Repeat("a", 64<<10)+",", 149)+"a", ",")...)
 	to, target := startWith(t, "b")
 	path := filepath.Join(t.TempDir(), "file.warm")
 	passes(t, from, "export", path)

@@ -65,7 +65,7 @@ func (f *fixture) put(tenants ...string) {
 // fill gives a tenant more than one part's worth, and counts the records.
 func (f *fixture) fill(tenant string) (records int64) {
 	server := f.as(tenant)
-	batch := make([]wire.Document, 16)
+	batch := make([]wire.Document, 1)
 	for ; records*record.MaxTextBytes < partBytes+1<<20; records += int64(len(batch)) {
 		for i := range batch {
 			batch[i] = wire.Document{ID: new(rand.Text()), Text: strings.Repeat(fmt.Sprintf("%8d", records+int64(i)), record.MaxTextBytes/8), Vector: wire.Vector{1}}

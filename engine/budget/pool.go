@@ -41,6 +41,9 @@ func NewPool(size int64, patience time.Duration) *Pool {
 	return p
 }
 
+// Largest is the most that any loan can be.
+func (p *Pool) Largest() int64 { return 2 * p.shares[large] }
+
 // Borrower is one tenant's account with a pool. It is safe for concurrent use.
 type Borrower struct {
 	pool   *Pool
@@ -71,7 +74,7 @@ type holding struct {
 func (l *Loan) Share() int64 { return l.borrower.pool.shares[large] }
 
 // Largest is the most that the loan can be at all.
-func (l *Loan) Largest() int64 { return 2 * l.Share() }
+func (l *Loan) Largest() int64 { return l.borrower.pool.Largest() }
 
 // Estimate is Set for a size that may be far too high, so it takes no more than Share.
 func (l *Loan) Estimate(ctx context.Context, bytes int64) error {

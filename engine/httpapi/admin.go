@@ -37,7 +37,8 @@ func (c *call) info() (any, error) {
 		Limits: wire.Limits{
 			Batch: c.MaxBatch, Page: wire.MaxPage, DocumentIDs: wire.MaxIDs,
 			IDBytes: record.MaxIDBytes, TextBytes: record.MaxTextBytes, MetadataBytes: record.MaxMetadataBytes,
-			BodyBytes: c.MaxBodyBytes, ItemBytes: wire.MaxItemBytes, Nesting: wire.MaxNesting,
+			BodyBytes: c.MaxBodyBytes, ItemBytes: int(min(wire.MaxItemBytes, c.throttles.requests.Largest())),
+			RequestBytes: wire.MaxRequestBytes, Nesting: wire.MaxNesting,
 			FilterBytes: filter.MaxBytes, FilterConditions: filter.MaxConditions, InValues: filter.MaxInValues,
 		},
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
@@ -27,6 +28,8 @@ const (
 type body struct {
 	source io.Reader
 	limit  int64
+	// checkItem refuses an item whose JSON has grown to this size, or waits for the memory that it needs.
+	checkItem func(bytes int64) error
 	// digest is set if the request has an Idempotency-Key.
 	digest hash.Hash
 	loan   *budget.Loan
@@ -49,8 +52,6 @@ func (b *body) Read(into []byte) (int, error) {
 	switch {
 	case b.total > b.limit:
 		b.failure = bodyTooLarge(b.limit)
-	case b.item > wire.MaxItemBytes:
-		b.failure = tooLarge("a document, or a request without documents, is over the limit of %d bytes of JSON", wire.MaxItemBytes)
 	case b.members > wire.MaxMembers:
 		// The decoder keeps every name, to find repeats, at many times its size.
 		b.failure = tooLarge("a document, or a request without documents, has more than the limit of %d object members", wire.MaxMembers)
@@ -60,6 +61,9 @@ func (b *body) Read(into []byte) (int, error) {
 		b.isExhausted = true
 	case err != nil:
 		b.failure = readProblem(err)
+	}
+	if b.failure == nil {
+		b.failure = b.checkItem(b.item)
 	}
 	if b.failure != nil {
 		return 0, b.failure
@@ -105,6 +109,24 @@ func (b *body) passQuote(data []byte) []byte {
 	return rest
 }
 
+func checkRequestJSON(bytes int64) error {
+	if bytes > wire.MaxRequestBytes {
+		return tooLarge("a request without documents is over the limit of %d bytes of JSON", wire.MaxRequestBytes)
+	}
+	return nil
+}
+
+// checkDocumentJSON holds a document to the loan, since the decoder keeps a text whole, with its escapes.
+func (c *call) checkDocumentJSON(bytes int64) error {
+	switch largest := c.body.loan.Largest(); {
+	case bytes > wire.MaxItemBytes:
+		return tooLarge("a document is over the limit of %d bytes of JSON; its text may have %d bytes", wire.MaxItemBytes, record.MaxTextBytes)
+	case bytes > largest:
+		return tooLarge("this server's memory limit allows %d bytes of JSON for one document; send less text or fewer escapes, or raise the limit", largest)
+	}
+	return c.body.loan.Cover(c.Context(), bytes)
+}
+
 func bodyTooLarge(limit int64) error {
 	return tooLarge("the body is over the limit of %d bytes", limit)
 }
@@ -131,7 +153,7 @@ func (c *call) openBodyUpTo(limit, expansion int64) error {
 	if size > limit {
 		return bodyTooLarge(limit)
 	}
-	c.body = body{source: c.Body, limit: limit, loan: c.throttle.requests.Loan()}
+	c.body = body{source: c.Body, limit: limit, checkItem: checkRequestJSON, loan: c.throttle.requests.Loan()}
 	c.releases = append(c.releases, c.body.loan.Release)
 	if c.Header.Get(wire.IdempotencyKeyHeader) != "" {
 		c.body.digest = sha256.New()

@@ -57,7 +57,19 @@ func refuseNull[T any](field string) *json.Unmarshalers {
 
 // decode reads a body that holds no list of documents.
 func (c *call) decode(into any, unknownFields json.Options) error {
-	return c.decodeWith(into, requestExpansion, unknownFields, c.fieldHooks())
+	if err := c.openBody(requestExpansion); err != nil {
+		return err
+	}
+	return c.decodeWith(into, unknownFields, c.fieldHooks())
+}
+
+// decodeWithDocuments reads a body that is a document, or holds some.
+func (c *call) decodeWithDocuments(into any, unknownFields json.Options, hooks *json.Unmarshalers) error {
+	if err := c.openBody(documentExpansion); err != nil {
+		return err
+	}
+	c.body.checkItem = c.checkDocumentJSON
+	return c.decodeWith(into, unknownFields, hooks)
 }
 
 func (c *call) fieldHooks() *json.Unmarshalers {
@@ -85,7 +97,7 @@ func (c *call) decodeDocuments(into any, unknownFields json.Options) error {
 			return c.body.loan.Cover(c.Context(), held)
 		})
 	})
-	return c.decodeWith(into, documentExpansion, unknownFields, json.JoinUnmarshalers(documents, c.fieldHooks()))
+	return c.decodeWithDocuments(into, unknownFields, json.JoinUnmarshalers(documents, c.fieldHooks()))
 }
 
 func (c *call) checkDocument(document wire.Document, position int) error {
@@ -98,10 +110,8 @@ func (c *call) checkDocument(document wire.Document, position int) error {
 	return nil
 }
 
-func (c *call) decodeWith(into any, expansion int64, unknownFields json.Options, hooks *json.Unmarshalers) error {
-	if err := c.openBody(expansion); err != nil {
-		return err
-	}
+// decodeWith reads a body that is open.
+func (c *call) decodeWith(into any, unknownFields json.Options, hooks *json.Unmarshalers) error {
 	err := json.UnmarshalRead(&c.body, into, unknownFields, json.WithUnmarshalers(hooks))
 	switch {
 	case c.body.failure != nil:

@@ -186,15 +186,15 @@ func TestListingAndDeleting(t *testing.T) {
 func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 	a, good, long := newAPI(t), `{"id": "good", "vector": [1, 0]},`, strings.Repeat("x", 65537)
 	for document, message := range map[string]string{
-		`{"id": "a", "vector": [1, 2, 3]}`:         "document 1: vector has 3 dimensions, but this server takes 2",
-		`{"id": "a"}`:                              "vector has 0 dimensions",
-		`{"id": "", "vector": [1, 0]}`:             "1 to 256",
-		`{"id": "a\u0007", "vector": [1, 0]}`:      "no control characters",
-		`{"id": "hms:a", "vector": [1, 0]}`:        "must not begin",
-		`{"id": "a", "metadata": []}`:              "metadata must be a JSON object",
-		`{"id": "a", "text": "` + long + `"}`:      "the limit is 65536",
-		`{"id":"a","metadata":{"` + long + `":1}}`: "the limit is 65536",
-		strings.Repeat(good, 999) + `{"id": "a"}`:  "1 to 1000",
+		`{"id": "a", "vector": [1, 2, 3]}`:                        "document 1: vector has 3 dimensions, but this server takes 2",
+		`{"id": "a"}`:                                             "vector has 0 dimensions",
+		`{"id": "", "vector": [1, 0]}`:                            "1 to 256",
+		`{"id": "a\u0007", "vector": [1, 0]}`:                     "no control characters",
+		`{"id": "hms:a", "vector": [1, 0]}`:                       "must not begin",
+		`{"id": "a", "metadata": []}`:                             "metadata must be a JSON object",
+		`{"id": "a", "text": "` + strings.Repeat(long, 16) + `"}`: "the limit is 1048576",
+		`{"id":"a","metadata":{"` + long + `":1}}`:                "the limit is 65536",
+		strings.Repeat(good, 999) + `{"id": "a"}`:                 "1 to 1000",
 	} {
 		a.refuses(batch, "["+good+document+"]", 422, "invalid_request", message)
 	}
@@ -257,8 +257,8 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 		reader.gives(query, `{"query_vector": [1, 0]}`, `{"matches":[{"id":"a","text":"acme's","metadata":{},"score":1}]}`)
 	}
 	const info = `{"input_dim":2,"max_top_k":5,"embedding_model":"m","embedding_revision":"r","limits":{"batch":1000,"page":1000,` +
-		`"document_ids":1000,"id_bytes":256,"text_bytes":65536,"metadata_bytes":65536,"body_bytes":33554432,"item_bytes":4194304,` +
-		`"nesting":128,"filter_bytes":1048576,"filter_conditions":1024,"in_values":1024}`
+		`"document_ids":1000,"id_bytes":256,"text_bytes":1048576,"metadata_bytes":65536,"body_bytes":33554432,"item_bytes":8388608,` +
+		`"request_bytes":4194304,"nesting":128,"filter_bytes":1048576,"filter_conditions":1024,"in_values":1024}`
 	a.gives("GET /api/v1/info", "", info+`,"tenant":"acme","scopes":["read","write","admin"]}`)
 	a.as("master").gives("GET /api/v1/info", "", info+`,"tenant":"default","scopes":["read","write","admin"],"keys_digest":"`+a.server.Keys.Digest()+`"}`)
 }

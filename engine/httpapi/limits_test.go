@@ -50,13 +50,13 @@ func TestABodyPastALimitIsRefusedBeforeItIsRead(t *testing.T) {
 	}{
 		{"documents/batch", `[`, `{"id":"a","vector":[1,0]},`, 422, "1 to 1000", 3 * readStep},
 		{"documents/batch", `[`, `{"id":"a","vector":[1]},`, 422, "takes 2", 2 * readStep},
-		{"documents/batch", `[{"text":"`, `x`, 413, "4194304", item},
-		{"documents/batch", `[{"vector":[`, `0,`, 413, "4194304", item},
+		{"documents/batch", `[{"text":"`, `x`, 413, "8388608", item},
+		{"documents/batch", `[{"vector":[`, `0,`, 413, "8388608", item},
 		{"documents/batch", `[{"metadata":`, `{"a":`, 400, "limit of 128", 2 * readStep},
 		{"documents/batch", `[`, `{"id":"a","vector":[1,0],"text":"` + strings.Repeat("x", 60000) + `"},`, 413, "33554432", 33 << 20},
 		{"documents/delete", `{"document_ids":[`, `"a",`, 422, "document_ids has more than the limit of 1000", 2 * readStep},
 		{"documents", `{"metadata":{"a":[`, `{"b":1},`, 413, "32768 object members", 10 * readStep},
-		{"query", `{"ignored":[`, `{},`, 413, "4194304", item},
+		{"query", `{"ignored":[`, `{},`, 413, "4194304", wire.MaxRequestBytes + 2*readStep},
 	} {
 		a, source := newAPI(t), &endless{unit: c.unit}
 		reply := refusedWriter{httptest.NewRecorder(), &io.LimitedReader{R: source, N: 1 << 30}}
@@ -106,7 +106,7 @@ func TestAReplyTooLargeForMemoryIsPagedOrRefused(t *testing.T) {
 	for _, id := range []string{"a", "b", "c"} {
 		a.gives(batch, fmt.Sprintf(`[{"id": %q, "vector": [1, 0], "text": %q}]`, id, strings.Repeat("x", 60<<10)), `{"added":1}`)
 	}
-	a.gives(all, "", `{"documents":[{"id":"a","metadata":{}}],"next_cursor":"a","count":3}`)
+	a.gives(list, `{"include": ["text"]}`, `{"documents":[{"id":"a","metadata":{},"text":"`+strings.Repeat("x", 60<<10)+`"}],"next_cursor":"a","count":3}`)
 	a.refuses(query, `{"query_vector": [1, 0]}`, 413, "payload_too_large", "ask for fewer")
 }
 

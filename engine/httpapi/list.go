@@ -43,7 +43,7 @@ func (c *call) list(request wire.Listing) (wire.Page, error) {
 	if err != nil {
 		return wire.Page{}, err
 	}
-	page, err := c.tenant.List(c.Context(), listing, slices.Contains(request.Include, "vector"))
+	page, err := c.tenant.List(c.Context(), listing, included(request.Shape))
 	reply := wire.Page{Documents: shaped(page.Records, request.Shape), Count: page.Total}
 	if page.Next != nil {
 		reply.NextCursor = new(cursorOf(*page.Next, listing.Sort))
@@ -101,7 +101,7 @@ func (c *call) fetch() (any, error) {
 	if request.Include == nil {
 		request.Include = []string{"text", "vector"}
 	}
-	records, err := c.tenant.Fetch(c.Context(), request.DocumentIDs, slices.Contains(request.Include, "vector"))
+	records, err := c.tenant.Fetch(c.Context(), request.DocumentIDs, included(request.Shape))
 	reply := wire.Fetched{Documents: shaped(records, request.Shape)}
 	for _, id := range request.DocumentIDs {
 		if len(records) > 0 && records[0].ID == id {
@@ -111,6 +111,10 @@ func (c *call) fetch() (any, error) {
 		}
 	}
 	return encoded(reply, request.Shape), err
+}
+
+func included(shape wire.Shape) tenant.Include {
+	return tenant.Include{Text: slices.Contains(shape.Include, "text"), Vector: slices.Contains(shape.Include, "vector")}
 }
 
 func checkShape(shape wire.Shape) error {

@@ -149,7 +149,7 @@ func TestTheLogHasHowMCPWentAndNothingOfANote(t *testing.T) {
 func TestAMessageIsBoundedAboveTheLargestNote(t *testing.T) {
 	a := newAPI(t).overMCP()
 	metadata := `{"a":[` + strings.Repeat("[],", notes.MaxMetadataBytes/3-4) + `[]]}`
-	largest := `{"project": "p", "title": "t", "text": "` + strings.Repeat(`\u0061`, record.MaxTextBytes) + `", "metadata": ` + metadata + `}`
+	largest := `{"project": "p", "title": "t", "text": "` + strings.Repeat(`\u0061`, record.MaxNoteTextBytes) + `", "metadata": ` + metadata + `}`
 	a.toolGives("save_memory", largest, "Saved memory #1: t. Project: p.")
 	a.refuses(postMCP, toolCall("search", `{"query": "`+strings.Repeat("a", maxMessageBytes)+`"}`), 413, "payload_too_large", "1048576 bytes")
 	a.refuses(postMCP, toolCall("search", `{"a": [`+strings.Repeat("1,", wire.MaxMembers)+`1]}`), 413, "payload_too_large", "32768 JSON tokens")

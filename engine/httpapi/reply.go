@@ -73,7 +73,7 @@ func (c *call) writeJSON(reply any, options json.Options) error {
 	defer replyBuffers.Put(buffer)
 	defer buffer.Reset(nil)
 	buffer.Reset(c.response)
-	if err := json.MarshalWrite(buffer, reply, options); err != nil {
+	if err := marshalReply(buffer, reply, options); err != nil {
 		return err
 	}
 	// If the buffer has overflowed, the headers have gone, and this has no effect.

@@ -2,9 +2,12 @@ package httpapi
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
@@ -23,14 +26,26 @@ func (c *call) query() (any, error) {
 	if err := cmp.Or(checkQuery(query), indexErr, kErr, efErr, selectionErr, afterErr); err != nil {
 		return nil, err
 	}
-	found, err := c.tenant.Search(c.Context(), tenant.Query{
+	found, isPartial, err := c.nearest(query.AllowPartial, tenant.Query{
 		Selection: selection, Vector: query.QueryVector, K: k, After: after, IsExact: isExact || (query.Index == nil && c.IsExactByDefault),
 	})
 	matches := make([]wire.Match, len(found))
 	for i, match := range found {
 		matches[i] = wire.Match{ID: match.ID, Text: match.Text, Metadata: match.Metadata, Score: match.Score}
 	}
-	return wire.Matches{Matches: matches}, err
+	return wire.Matches{Matches: matches, Partial: isPartial}, err
+}
+
+// nearest ends early only for a client that has asked, since any other would take a short reply for all that there is.
+func (c *call) nearest(allowPartial bool, query tenant.Query) (found []tenant.Match, isPartial bool, err error) {
+	if allowPartial {
+		return c.tenant.SearchPage(c.Context(), query)
+	}
+	found, err = c.tenant.Search(c.Context(), query)
+	if errors.Is(err, record.ErrTooLarge) {
+		err = fmt.Errorf("%w, or set allow_partial and page with after", err)
+	}
+	return found, false, err
 }
 
 func parsePlace(place *wire.Place) (*tenant.Hit, error) {
@@ -77,7 +92,7 @@ func (c *call) search() (any, error) {
 	if err := cmp.Or(err, selectionErr, checkInclude(search.Include, "text", "metadata")); err != nil {
 		return nil, err
 	}
-	found, err := c.tenant.SearchWords(c.Context(), *search.Query, k, selection)
+	found, err := c.tenant.SearchWords(c.Context(), *search.Query, k, selection, slices.Contains(search.Include, "text"))
 	hits := make([]wire.Hit, len(found))
 	for i, match := range found {
 		hits[i] = wire.Hit{ID: match.ID, Score: match.Score}

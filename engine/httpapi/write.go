@@ -13,7 +13,7 @@ import (
 
 func (c *call) putOne() (any, error) {
 	var document wire.Document
-	if err := c.decodeWith(&document, documentExpansion, lenient, nil); err != nil {
+	if err := c.decodeWithDocuments(&document, lenient, nil); err != nil {
 		return nil, err
 	}
 	if err := c.checkDocument(document, 0); err != nil {

@@ -18,7 +18,9 @@ import (
 type Ref struct {
 	ID string
 	// Size is as record.Record.Size has it.
-	Size int64
+	Size int32
+	// TextSize is the part of that which is a document's text, rounded down to whole KiB.
+	TextSize int32
 }
 
 // Index holds the records of one tenant. Its queries are of documents, but for those of Notes.
@@ -43,6 +45,7 @@ type Index struct {
 	codesMade int64
 	// changes counts the documents that were put or removed, and newest is the highest version among them.
 	changes, newest int64
+	longestText     int
 
 	notes Notes
 }
@@ -57,6 +60,9 @@ func (x *Index) Close() { x.vectors.Close() }
 
 // Len is the number of documents.
 func (x *Index) Len() int { return x.byID.len }
+
+// LongestText is the length of the longest text among the documents, counting those that have since gone.
+func (x *Index) LongestText() int { return x.longestText }
 
 // Notes returns the tenant's notes.
 func (x *Index) Notes() *Notes { return &x.notes }
@@ -110,6 +116,7 @@ func (x *Index) applyAt(slot uint32, p *Parsed) uint32 {
 	x.byNumber.insert(at, slot)
 	x.footprint += rowFootprint(len(added.packed))
 	x.changes, x.newest = x.changes+1, max(x.newest, p.Version)
+	x.longestText = max(x.longestText, p.textSize)
 	return slot
 }
 

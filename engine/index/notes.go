@@ -107,7 +107,7 @@ func (n *Notes) put(row noteRow) {
 func noteRowOf(r record.Record) (noteRow, error) {
 	details, err := r.NoteDetails()
 	return noteRow{
-		Ref: Ref{ID: r.ID, Size: r.Size()}, number: r.Number,
+		Ref: Ref{ID: r.ID, Size: int32(r.Size())}, number: r.Number, //nolint:gosec // a record has less than 2 MiB
 		savedAt: details.SavedAt, project: details.Project, source: details.Source,
 	}, err
 }

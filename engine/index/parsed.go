@@ -12,15 +12,16 @@ type Parsed struct {
 	record.Key
 	Number, Version int64
 
-	size   int64
-	fields []filter.Field
-	vector []float32
-	note   noteRow
+	size     int64
+	textSize int
+	fields   []filter.Field
+	vector   []float32
+	note     noteRow
 }
 
 // Parse does the part of Put that needs no index, and so no lock.
 func Parse(r record.Record) (Parsed, error) {
-	p := Parsed{Key: r.Key, Number: r.Number, Version: r.Version, size: r.Size(), vector: r.Vector}
+	p := Parsed{Key: r.Key, Number: r.Number, Version: r.Version, size: r.Size(), textSize: len(r.Text), vector: r.Vector}
 	var err error
 	if r.Kind == record.Note {
 		p.note, err = noteRowOf(r)

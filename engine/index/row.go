@@ -13,7 +13,9 @@ type row struct {
 	// packed is the id and then the ids of the row's terms, which so share an allocation and a header.
 	packed          string
 	number, version int64
-	size, idBytes   uint32
+	size            int32
+	// These are narrow so that a row stays at 40 bytes.
+	idBytes, textKiB uint16
 }
 
 func newRow(p *Parsed, terms []uint32) row {
@@ -27,7 +29,7 @@ func newRow(p *Parsed, terms []uint32) row {
 	}
 	return row{
 		packed: packed.String(), number: p.Number, version: p.Version,
-		size: uint32(p.size), idBytes: uint32(len(p.ID)), //nolint:gosec // a record has less than a megabyte
+		size: int32(p.size), idBytes: uint16(len(p.ID)), textKiB: uint16(p.textSize >> 10), //nolint:gosec // a record has less than 2 MiB
 	}
 }
 
@@ -36,7 +38,7 @@ func (r *row) isEmpty() bool { return r.packed == "" }
 
 func (r *row) id() string { return r.packed[:r.idBytes] }
 
-func (r *row) ref() Ref { return Ref{ID: r.id(), Size: int64(r.size)} }
+func (r *row) ref() Ref { return Ref{ID: r.id(), Size: r.size, TextSize: int32(r.textKiB) << 10} }
 
 func (r *row) terms() iter.Seq[uint32] {
 	return func(yield func(uint32) bool) {

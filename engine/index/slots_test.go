@@ -26,7 +26,7 @@ func TestRowsTakeGivenSlotsAndKeepThem(t *testing.T) {
 	if got, want := append(got, x.freeSlot()), []uint32{600, 0, 1, 600, 0}; !slices.Equal(got, want) {
 		t.Errorf("got slots %v, want %v", got, want)
 	}
-	if r := x.rowAt(600); r.ref() != (Ref{"a", 99}) || r.number != 1 || r.version != 7 {
+	if r := x.rowAt(600); r.ref() != (Ref{ID: "a", Size: 99}) || r.number != 1 || r.version != 7 {
 		t.Errorf("got %+v", r)
 	}
 	if x.rowAt(0) != nil || x.rowAt(2) != nil || x.rowAt(5000) != nil {

@@ -18,7 +18,11 @@ const (
 	numberBytes  = 44  // a slot in Index.slots
 	termBytes    = 104 // a slot in Index.lists, and its postingList
 	postingBytes = 2   // typical, so good for weights but not for Footprint
+	pendingBytes = 24  // while a text is put, a term's place in the list of those it has, and its posting to come
 )
+
+// reportEvery is how many of a text's distinct terms are added between two reports of the footprint.
+const reportEvery = 1024
 
 // Index is an inverted index in memory. Any number of other calls may run together,
 // but Put and Remove must run alone.
@@ -61,6 +65,12 @@ func NewFor(q Query) *Index {
 
 // Put adds a text, or replaces the entry with this number. It does not keep the text.
 func (x *Index) Put(number int64, id, text string) {
+	_ = x.PutWithin(number, id, text, func(int64) error { return nil }) // only the function can fail it
+}
+
+// PutWithin is Put that tells grown of the Footprint as it rises, since one text can add fifty times
+// its size. It stops at grown's first error, after which the index must not be used.
+func (x *Index) PutWithin(number int64, id, text string, grown func(footprint int64) error) error {
 	x.Remove(number)
 	var (
 		added   = entry{number: number}
@@ -82,6 +92,11 @@ func (x *Index) Put(number int64, id, text string) {
 		if list.pending == 0 {
 			touched = append(touched, list)
 			weight += postingBytes
+			if len(touched)%reportEvery == 0 {
+				if err := grown(x.Footprint() + int64(len(touched))*pendingBytes); err != nil {
+					return err
+				}
+			}
 		}
 		list.pending++
 	}
@@ -95,12 +110,13 @@ func (x *Index) Put(number int64, id, text string) {
 	if len(touched) > 0 { // No search can return the others, so they need no id.
 		added.id = strings.Clone(id)
 	}
-	added.weight = uint32(weight) // A text of 64 KiB weighs a few MiB at most.
+	added.weight = uint32(weight) // A text of 1 MiB weighs less than 100 MiB.
 	x.entries = append(x.entries, added)
 	x.slots[number] = slot
 	x.totalLength += int64(added.length)
 	x.liveWeight += weight
 	x.otherBytes += stringBytes(added.id)
+	return grown(x.Footprint())
 }
 
 // Numbers returns those of all entries, in no order.

@@ -12,7 +12,41 @@ import (
 // terms yields the terms of a text, with repeats. Where a script has no spaces, only a
 // dictionary could tell where a word ends, so each character and each pair is a term.
 // Korean is among those scripts because it joins particles to its words.
-func terms(text string) iter.Seq[string] { return split(text, true) }
+func terms(text string) iter.Seq[string] {
+	if len(text) <= pieceBytes {
+		return split(text, true)
+	}
+	return func(yield func(string) bool) {
+		for rest := text; rest != ""; {
+			end := pieceEnd(rest)
+			for term := range split(rest[:end], true) {
+				if !yield(term) {
+					return
+				}
+			}
+			rest = rest[end:]
+		}
+	}
+}
+
+// pieceBytes is the most text that is folded at once. Folding makes several copies, each up to 11 times as long.
+const pieceBytes = 64 << 10
+
+// pieceEnd cuts after a space or punctuation, so that no term changes. A whole piece with neither is cut between two characters.
+func pieceEnd(text string) int {
+	if len(text) <= pieceBytes {
+		return len(text)
+	}
+	end := pieceBytes
+	for end > pieceBytes-utf8.UTFMax && !utf8.RuneStart(text[end]) {
+		end--
+	}
+	if last := strings.LastIndexFunc(text[:end], func(r rune) bool { return unicode.IsSpace(r) || unicode.IsPunct(r) }); last >= 0 {
+		_, size := utf8.DecodeRuneInString(text[last:])
+		return last + size
+	}
+	return end
+}
 
 // queryTerms leaves out the characters that are part of a pair. Each is in so many other
 // words that a search for 東京 would find 北京.

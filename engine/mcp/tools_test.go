@@ -218,7 +218,7 @@ func TestACutReplyLeadsToTheRest(t *testing.T) {
 	if ids := idsIn(reply); len(reply) > maxReplyBytes || len(ids) < 100 || !slices.Equal(ids, all[count-len(ids):]) || !strings.Contains(reply, "The window is cut") {
 		t.Errorf("got %d bytes, with %v:\n%.300s", len(reply), ids, reply)
 	}
-	longest := strings.Repeat("a", record.MaxTextBytes)
+	longest := strings.Repeat("a", record.MaxNoteTextBytes)
 	f.add("2026-08-19T18:20:00Z", "p", "claude", "long", longest)
 	if reply := f.call("get_observations", `{"ids": [1, 131]}`); !strings.HasSuffix(reply, "\n\n"+longest) || !strings.Contains(reply, "with ids [1].") {
 		t.Errorf("the longest note got %.300s", reply)

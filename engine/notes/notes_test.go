@@ -103,7 +103,7 @@ func TestANoteMayReachEveryLimitAtOnce(t *testing.T) {
 		return []byte(start + strings.Repeat("a", bytes-len(start)-2) + `"}`)
 	}
 	largest := notes.Draft{
-		Project: escaped(notes.MaxProjectBytes), Title: escaped(notes.MaxTitleBytes), Text: escaped(record.MaxTextBytes),
+		Project: escaped(notes.MaxProjectBytes), Title: escaped(notes.MaxTitleBytes), Text: escaped(record.MaxNoteTextBytes),
 		Metadata: metadata(256, notes.MaxMetadataBytes),
 	}
 	_, err := book.Save(t.Context(), largest)
@@ -243,7 +243,7 @@ func TestAFullTenantStillRepeatsSearchesAndDeletes(t *testing.T) {
 func TestATimelineTooLargeForMemoryIsCut(t *testing.T) {
 	book := notestest.Open(t, notestest.Backend(t), 1<<30)
 	for i := range 101 {
-		_, err := book.Save(t.Context(), notes.Draft{Project: "p", Title: fmt.Sprint(i), Text: strings.Repeat("a", record.MaxTextBytes)})
+		_, err := book.Save(t.Context(), notes.Draft{Project: "p", Title: fmt.Sprint(i), Text: strings.Repeat("a", record.MaxNoteTextBytes)})
 		must(t, err)
 	}
 	found, err := book.Around(t.Context(), tenant.NoteWindow{Anchor: 51, Before: 2, After: 50})

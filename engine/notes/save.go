@@ -16,7 +16,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// Limits on a note, besides record.MaxTextBytes. Together, and with every byte escaped, they
+// Limits on a note, besides record.MaxNoteTextBytes. Together, and with every byte escaped, they
 // fit in record.MaxMetadataBytes.
 const (
 	MaxProjectBytes  = 1 << 10
@@ -87,7 +87,7 @@ func (d Draft) validate() error {
 		return record.Invalidf("project is required, and must not be blank")
 	}
 	return cmp.Or(
-		within("text", len(d.Text), record.MaxTextBytes), within("title", len(d.Title), MaxTitleBytes),
+		within("text", len(d.Text), record.MaxNoteTextBytes), within("title", len(d.Title), MaxTitleBytes),
 		within("project", len(d.Project), MaxProjectBytes), within("metadata", len(d.Metadata), MaxMetadataBytes))
 }
 

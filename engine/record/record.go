@@ -11,9 +11,11 @@ import (
 // Limits on one record.
 const (
 	MaxIDBytes       = 256
-	MaxTextBytes     = 64 << 10
+	MaxTextBytes     = 1 << 20
 	MaxMetadataBytes = 64 << 10
 	MaxDimension     = 65536
+	// MaxNoteTextBytes is lower because notes are read whole into a model's context, several at a time.
+	MaxNoteTextBytes = 64 << 10
 )
 
 // reservedIDPrefix is refused by WARM's server and clients, so a record that had it
@@ -59,8 +61,12 @@ func (r Record) Validate(dimension int) error {
 	if err := ValidateID(r.ID); err != nil {
 		return err
 	}
-	if len(r.Text) > MaxTextBytes {
-		return Invalidf("text has %d bytes; the limit is %d", len(r.Text), MaxTextBytes)
+	textLimit := MaxTextBytes
+	if r.Kind == Note {
+		textLimit = MaxNoteTextBytes
+	}
+	if len(r.Text) > textLimit {
+		return Invalidf("text has %d bytes; the limit is %d", len(r.Text), textLimit)
 	}
 	if err := ValidateMetadata(r.Metadata); err != nil {
 		return err

@@ -127,7 +127,7 @@ func (w *watched) reopen(t *testing.T, documents []record.Record, wantRead int64
 func TestSavedCodesSpareALoadItsVectors(t *testing.T) {
 	w, documents := largeTenant(t, 1)
 	s := w.reopen(t, documents, unsaved)
-	fetched, err := s.tenant("acme").Fetch(t.Context(), []string{documents[2000].ID}, true)
+	fetched, err := s.tenant("acme").Fetch(t.Context(), []string{documents[2000].ID}, tenant.Include{Text: true, Vector: true})
 	if must(t, err); !slices.Equal(fetched[0].Vector, documents[2000].Vector) {
 		t.Error("the vector is not as it was sent")
 	}
@@ -167,7 +167,10 @@ func TestCodesThatAreLostOrWrongAreMadeAgain(t *testing.T) {
 			saved, err := os.ReadFile(w.codes())
 			must(t, err)
 			must(t, os.WriteFile(w.codes(), c.harm(saved), 0o600))
-			w.reopen(t, documents, c.wantRead).Close()
+			s := w.reopen(t, documents, c.wantRead)
+			// Codes are saved only after the store's check, which a write waits for.
+			s.delete("acme", tenant.Selection{IDs: []string{"absent"}})
+			s.Close()
 			w.reopen(t, documents, unsaved)
 		})
 	}

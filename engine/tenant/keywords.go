@@ -9,8 +9,11 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// readStep is how many records are fetched at once for their words, with no loan.
-const readStep = 16
+// These bound the records, and the text, that are fetched at once for their words, with no loan.
+const (
+	readStep      = 16
+	readStepBytes = 512 << 10
+)
 
 // keywords is a keyword index. It is built by the first search of it and catches up only at
 // later ones, so tenants that have none pay nothing, and only a write that needs its memory waits for it.

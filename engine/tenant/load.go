@@ -29,6 +29,10 @@ func (r *resident) load(ctx context.Context, mayUseCodes bool) error {
 
 func (r *resident) loadFrom(ctx context.Context, opened store.Store, mayUseCodes bool) (err error) {
 	g := r.registry
+	if err := g.loads.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer g.loads.Release(1)
 	loaded, reserve := index.New(g.cache), g.reserveAsItGrows(ctx, r, forIndex, 0)
 	defer func() {
 		if err != nil {

@@ -14,6 +14,8 @@ const (
 	forIndex purpose = iota
 	forWords
 	forNoteWords
+	// forLongText is for the copies of a long text, while its words are read.
+	forLongText
 	// forWrites is what writes under way may add to the index.
 	forWrites
 	purposes
@@ -22,11 +24,18 @@ const (
 // storeFootprint covers an open store's connections, with their caches full.
 const storeFootprint = 5 << 18
 
+// textCopies is how many copies of a text there are while it is read: the database's, the driver's and the record's.
+const textCopies = 3
+
+// wholeStoreReaders is how many loads, and how many exports and imports, may run at once. Nothing is charged for the
+// record that each is reading, which may be of the largest size. There are two at least, so that one tenant stops no other.
+func wholeStoreReaders(memory int64) int64 { return max(2, memory/4/(textCopies*record.MaxTextBytes)) }
+
 // growthStep is how much something that is being built may grow before it is charged for that.
 const growthStep = 256 << 10
 
 func (l *lease) charge() int64 {
-	return l.charges[forIndex] + l.charges[forWords] + l.charges[forNoteWords] + l.charges[forWrites]
+	return l.charges[forIndex] + l.charges[forWords] + l.charges[forNoteWords] + l.charges[forLongText] + l.charges[forWrites]
 }
 
 // checkFits refuses a write that would take one tenant past the budget, so whatever is accepted can be loaded

@@ -84,11 +84,11 @@ func (t Tenant) ListNotes(ctx context.Context, words string, listing NoteListing
 	limit := listing.Limit
 	listing.Limit++
 	keep := func(refs []index.Ref, total int) []index.Ref {
-		kept := t.fitting(refs[:min(limit, len(refs))], true)
+		kept := t.fitting(refs[:min(limit, len(refs))], wholeNotes)
 		page.Total, page.HasMore = total, len(kept) < len(refs)
 		return kept
 	}
-	page.Records, err = t.read(ctx, false, func(r *resident) (choice, error) {
+	page.Records, err = t.read(ctx, wholeNotes, func(r *resident) (choice, error) {
 		if words == "" {
 			return r.chooseNotes(ctx, func(n *index.Notes) []index.Ref { return keep(n.List(listing)) })
 		}
@@ -115,10 +115,10 @@ type Neighbours struct {
 
 // NotesAround returns a window, which is cut if it would not fit in memory.
 func (t Tenant) NotesAround(ctx context.Context, window NoteWindow) (found Neighbours, err error) {
-	found.Records, err = t.read(ctx, false, func(r *resident) (choice, error) {
+	found.Records, err = t.read(ctx, wholeNotes, func(r *resident) (choice, error) {
 		return r.chooseNotes(ctx, func(n *index.Notes) (refs []index.Ref) {
 			for {
-				if refs, found.Before = n.Around(window); len(t.fitting(refs, true)) == len(refs) {
+				if refs, found.Before = n.Around(window); len(t.fitting(refs, wholeNotes)) == len(refs) {
 					return refs
 				}
 				depth := max(window.Before, window.After) / 2

@@ -16,13 +16,13 @@ type Page struct {
 	Total int
 }
 
-func (t Tenant) readIndexed(ctx context.Context, withVectors bool, pick func(*index.Index) []index.Ref) ([]record.Record, error) {
-	return t.read(ctx, withVectors, func(r *resident) (choice, error) { return r.choose(ctx, pick) })
+func (t Tenant) readIndexed(ctx context.Context, include Include, pick func(*index.Index) []index.Ref) ([]record.Record, error) {
+	return t.read(ctx, include, func(r *resident) (choice, error) { return r.choose(ctx, pick) })
 }
 
 // Fetch returns the documents that exist, in the order of ids.
-func (t Tenant) Fetch(ctx context.Context, ids []string, withVectors bool) ([]record.Record, error) {
-	return t.readIndexed(ctx, withVectors, func(x *index.Index) (refs []index.Ref) {
+func (t Tenant) Fetch(ctx context.Context, ids []string, include Include) ([]record.Record, error) {
+	return t.readIndexed(ctx, include, func(x *index.Index) (refs []index.Ref) {
 		for _, id := range ids {
 			if ref, found := x.Lookup(id); found {
 				refs = append(refs, ref)
@@ -33,7 +33,7 @@ func (t Tenant) Fetch(ctx context.Context, ids []string, withVectors bool) ([]re
 }
 
 // List returns a page, which ends before the listing's limit if no more would fit in memory.
-func (t Tenant) List(ctx context.Context, listing Listing, withVectors bool) (page Page, err error) {
+func (t Tenant) List(ctx context.Context, listing Listing, include Include) (page Page, err error) {
 	// Each skipped document is held while the page is found.
 	const bytesPerSkipped = 80
 	if err := t.reply.Estimate(ctx, bytesPerSkipped*int64(listing.Offset)); err != nil {
@@ -41,13 +41,13 @@ func (t Tenant) List(ctx context.Context, listing Listing, withVectors bool) (pa
 	}
 	limit := listing.Limit
 	listing.Limit++
-	page.Records, err = t.readIndexed(ctx, withVectors, func(x *index.Index) (refs []index.Ref) {
+	page.Records, err = t.readIndexed(ctx, include, func(x *index.Index) (refs []index.Ref) {
 		entries, total := x.List(listing)
 		page.Total, page.Next = total, nil
 		for _, entry := range entries[:min(limit, len(entries))] {
 			refs = append(refs, entry.Ref)
 		}
-		if refs = t.fitting(refs, withVectors); len(refs) < len(entries) {
+		if refs = t.fitting(refs, include); len(refs) < len(entries) {
 			page.Next = new(entries[len(refs)-1].Position())
 		}
 		return refs

@@ -49,8 +49,8 @@ type Registry struct {
 	config  Config
 	cache   *nearest.Cache
 	// vectorReads counts the vectors that searches have not found in the cache.
-	vectorReads atomic.Int64
-	copies      *semaphore.Weighted
+	vectorReads   atomic.Int64
+	loads, copies *semaphore.Weighted
 
 	running    context.Context
 	stop       context.CancelFunc
@@ -90,9 +90,11 @@ type lease struct {
 // NewRegistry returns a registry of the tenants in backend, which must be closed.
 func NewRegistry(backend store.Backend, config Config) *Registry {
 	config.SaveInterval = cmp.Or(config.SaveInterval, 30*time.Second)
+	readers := wholeStoreReaders(config.Memory)
 	g := &Registry{
 		backend: backend, config: config, cache: nearest.NewCache(config.Space.Dimension), changed: make(chan struct{}),
-		copies: semaphore.NewWeighted(maxCopies), residents: map[string]*resident{}, transfers: map[string]chan struct{}{}, refusals: map[string]error{},
+		loads: semaphore.NewWeighted(readers), copies: semaphore.NewWeighted(min(readers, maxCopies)),
+		residents: map[string]*resident{}, transfers: map[string]chan struct{}{}, refusals: map[string]error{},
 	}
 	g.cache.Resize(config.Memory)
 	g.running, g.stop = context.WithCancel(context.Background())

@@ -32,7 +32,7 @@ func (s server) count(id string) (int, error) {
 }
 
 func (s server) ids(id string) (ids []string) {
-	page, err := s.tenant(id).List(s.t.Context(), tenant.Listing{Limit: 1000}, false)
+	page, err := s.tenant(id).List(s.t.Context(), tenant.Listing{Limit: 1000}, tenant.Include{Text: true})
 	must(s.t, err)
 	for _, r := range page.Records {
 		ids = append(ids, r.ID)
@@ -117,7 +117,7 @@ func TestAFullTenantStillReplaysSearchesAndDeletes(t *testing.T) {
 		return s.tenant("a").Write(t.Context(), tenant.Change{Puts: []record.Record{sent}}, terms)
 	}
 	search := func() {
-		if found, err := s.tenant("a").SearchWords(t.Context(), "w77", 5, tenant.Selection{}); err != nil || len(found) != 1 || found[0].ID != worded.ID {
+		if found, err := s.tenant("a").SearchWords(t.Context(), "w77", 5, tenant.Selection{}, false); err != nil || len(found) != 1 || found[0].ID != worded.ID {
 			t.Errorf("found %d documents: %v", len(found), err)
 		}
 	}

@@ -18,11 +18,25 @@ type Match struct {
 
 // Search returns the selected documents nearest to a vector, best first.
 func (t Tenant) Search(ctx context.Context, query Query) ([]Match, error) {
+	return t.searchAndFetch(ctx, query, func(refs []index.Ref) []index.Ref { return refs })
+}
+
+// SearchPage is Search, but leaves out the last matches if they would not fit in memory, and reports that.
+func (t Tenant) SearchPage(ctx context.Context, query Query) (matches []Match, isPartial bool, err error) {
+	matches, err = t.searchAndFetch(ctx, query, func(refs []index.Ref) []index.Ref {
+		kept := t.fitting(refs, Include{Text: true})
+		isPartial = len(kept) < len(refs)
+		return kept
+	})
+	return matches, isPartial, err
+}
+
+func (t Tenant) searchAndFetch(ctx context.Context, query Query, keep func([]index.Ref) []index.Ref) ([]Match, error) {
 	if err := record.ValidateVector(query.Vector, t.registry.config.Space.Dimension); err != nil {
 		return nil, fmt.Errorf("query: %w", err)
 	}
 	var hits []Hit
-	records, err := t.read(ctx, false, func(r *resident) (c choice, err error) {
+	records, err := t.read(ctx, Include{Text: true}, func(r *resident) (c choice, err error) {
 		r.mu.RLock()
 		bytes := r.index.SearchBytes()
 		r.mu.RUnlock()
@@ -30,6 +44,7 @@ func (t Tenant) Search(ctx context.Context, query Query) ([]Match, error) {
 			return c, err
 		}
 		c, hits, err = r.search(ctx, query)
+		c.refs = keep(c.refs)
 		return c, err
 	})
 	matches := make([]Match, len(records))

@@ -92,18 +92,18 @@ func (r *resident) choose(ctx context.Context, pick func(*index.Index) []index.R
 }
 
 // read fetches the records that choose picks, as they were when it picked them.
-func (t Tenant) read(ctx context.Context, withVectors bool, choose func(*resident) (choice, error)) (records []record.Record, err error) {
+func (t Tenant) read(ctx context.Context, include Include, choose func(*resident) (choice, error)) (records []record.Record, err error) {
 	err = t.use(ctx, func(r *resident) error {
 		chosen, err := choose(r)
 		if err == nil {
-			records, err = t.fetch(ctx, chosen, withVectors, 0)
+			records, err = t.fetch(ctx, chosen, include, 0)
 		}
 		if errors.Is(err, store.ErrOvertaken) {
 			t.reply.Release() // a patch that has the lock may be waiting for this memory
 			r.writes.Lock()
 			defer r.writes.Unlock()
 			return r.holding(ctx, func(store.Hold) (err error) {
-				records, err = t.readAlone(ctx, withVectors, 0, func() (choice, error) { return choose(r) })
+				records, err = t.readAlone(ctx, include, 0, func() (choice, error) { return choose(r) })
 				return err
 			})
 		}
@@ -113,12 +113,12 @@ func (t Tenant) read(ctx context.Context, withVectors bool, choose func(*residen
 }
 
 // readAlone runs within holding, so it is overtaken only if it outlasts its hold on the store.
-func (t Tenant) readAlone(ctx context.Context, withVectors bool, extra int64, choose func() (choice, error)) ([]record.Record, error) {
+func (t Tenant) readAlone(ctx context.Context, include Include, extra int64, choose func() (choice, error)) ([]record.Record, error) {
 	for last := store.Version(-1); ; {
 		chosen, err := choose()
 		var records []record.Record
 		if err == nil {
-			records, err = t.fetch(ctx, chosen, withVectors, extra)
+			records, err = t.fetch(ctx, chosen, include, extra)
 		}
 		if !errors.Is(err, store.ErrOvertaken) {
 			return records, err
@@ -127,56 +127,6 @@ func (t Tenant) readAlone(ctx context.Context, withVectors bool, extra int64, ch
 		}
 		last = chosen.version
 	}
-}
-
-// fetchBytes is the memory that a fetched record takes, whole or without its vector.
-func (t Tenant) fetchBytes(ref index.Ref, whole bool) int64 {
-	const overhead = 256
-	if whole {
-		return overhead + ref.Size
-	}
-	return overhead + max(0, ref.Size-4*int64(t.registry.config.Space.Dimension))
-}
-
-// fitting returns as many of refs as one reply may hold, and at least the first.
-func (t Tenant) fitting(refs []index.Ref, whole bool) []index.Ref {
-	room := t.reply.Share()
-	for i, ref := range refs {
-		if room -= t.fetchBytes(ref, whole); i > 0 && room < 0 {
-			return refs[:i]
-		}
-	}
-	return refs
-}
-
-// fetch borrows memory for the records, and extra bytes for each.
-func (t Tenant) fetch(ctx context.Context, chosen choice, withVectors bool, extra int64) ([]record.Record, error) {
-	if len(chosen.refs) == 0 {
-		return nil, nil
-	}
-	var bytes int64
-	for _, ref := range chosen.refs {
-		bytes += t.fetchBytes(ref, withVectors || chosen.kind == record.Note) + extra
-	}
-	if bytes > t.reply.Largest() {
-		return nil, fmt.Errorf("%w: these %d records take %d bytes, and this server's memory limit allows %d at once; ask for fewer",
-			record.ErrTooLarge, len(chosen.refs), bytes, t.reply.Largest())
-	}
-	if err := t.reply.Set(ctx, bytes); err != nil {
-		return nil, err
-	}
-	records, err := chosen.store.Fetch(ctx, chosen.keys(), withVectors)
-	if err != nil {
-		return nil, err
-	} else if len(records) < len(chosen.refs) {
-		return nil, store.ErrOvertaken
-	}
-	for _, r := range records {
-		if r.Version > chosen.version {
-			return nil, store.ErrOvertaken
-		}
-	}
-	return records, nil
 }
 
 func documentKey(id string) record.Key { return record.Key{Kind: record.Document, ID: id} }

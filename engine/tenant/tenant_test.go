@@ -167,7 +167,7 @@ func TestConcurrentPatchesLoseNoKey(t *testing.T) {
 		})
 	}
 	group.Wait()
-	found, err := s.tenant("acme").Fetch(t.Context(), []string{"a"}, false)
+	found, err := s.tenant("acme").Fetch(t.Context(), []string{"a"}, tenant.Include{Text: true})
 	must(t, err)
 	if fields, _ := filter.ParseFields(found[0].Metadata); len(fields) != 21 {
 		t.Errorf("got %s", found[0].Metadata)

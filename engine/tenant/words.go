@@ -18,10 +18,10 @@ type words struct {
 }
 
 // SearchWords returns the k selected documents whose text best matches some words, best first.
-func (t Tenant) SearchWords(ctx context.Context, text string, k int, selection Selection) ([]Match, error) {
+func (t Tenant) SearchWords(ctx context.Context, text string, k int, selection Selection, withText bool) ([]Match, error) {
 	query := keyword.ParseQuery(text)
 	var hits []keyword.Hit
-	records, err := t.read(ctx, false, func(r *resident) (c choice, err error) {
+	records, err := t.read(ctx, Include{Text: withText}, func(r *resident) (c choice, err error) {
 		c.kind = record.Document
 		if err := r.catchUp(ctx, false); err != nil {
 			return c, err
@@ -71,14 +71,38 @@ func (r *resident) searchWords(ctx context.Context, from store.Store, query keyw
 	w := &r.words
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	reserved, err := r.reserveForLongText(ctx)
+	if err != nil {
+		return nil, 0, err
+	} else if reserved > 0 {
+		defer r.registry.refund(r, forLongText, reserved)
+	}
 	if isCurrent, err := r.updateKeywords(&w.keywords, func(ctx context.Context) error { return r.followWords(ctx, from) }); err != nil {
 		return nil, 0, err
 	} else if isCurrent {
 		return w.index.SearchAmong(query, k, among), w.version, nil
 	}
 	passing := keyword.NewFor(query)
-	version, err := r.visitInSteps(ctx, func(document record.Record) { putWords(passing, document) })
+	version, err := r.visitInSteps(ctx, func(document record.Record) { passing.Put(document.Number, document.ID, document.Text) })
 	return passing.SearchAmong(query, k, among), version, err
+}
+
+// reserveForLongText needs the lock of words. It reserves nothing if the search will read no long text.
+func (r *resident) reserveForLongText(ctx context.Context) (int64, error) {
+	r.mu.RLock()
+	bytes, isCurrent := textCopies*int64(r.index.LongestText()), r.words.index != nil && r.words.version >= r.version
+	r.mu.RUnlock()
+	if isCurrent || bytes < growthStep {
+		return 0, nil
+	}
+	switch err := r.registry.reserve(ctx, r, forLongText, bytes); {
+	case errors.Is(err, record.ErrMemoryFull):
+		// A full tenant must still be searched. It leaves no room for another, so only one reads in this way.
+		return 0, nil
+	case err != nil:
+		return 0, err
+	}
+	return bytes, nil
 }
 
 // visitInSteps returns the version at which it began. Unlike a snapshot it holds none, which,
@@ -89,7 +113,10 @@ func (r *resident) visitInSteps(ctx context.Context, visit func(record.Record)) 
 		chosen, err := r.choose(ctx, func(x *index.Index) (refs []index.Ref) {
 			entries, _ := x.List(listing)
 			for _, entry := range entries {
-				refs, listing.After = append(refs, entry.Ref), entry.Position()
+				refs = append(refs, entry.Ref)
+			}
+			if refs = withinText(refs, readStepBytes); len(refs) > 0 {
+				listing.After = entries[len(refs)-1].Position()
 			}
 			return refs
 		})
@@ -106,12 +133,6 @@ func (r *resident) visitInSteps(ctx context.Context, visit func(record.Record)) 
 	}
 }
 
-func putWords(x *keyword.Index, stored record.Record) {
-	if stored.Kind == record.Document {
-		x.Put(stored.Number, stored.ID, stored.Text)
-	}
-}
-
 func (r *resident) followWords(ctx context.Context, from store.Store) (err error) {
 	w, g := &r.words, r.registry
 	follow := from.Changes
@@ -123,12 +144,13 @@ func (r *resident) followWords(ctx context.Context, from store.Store) (err error
 	}
 	grown := g.reserveAsItGrows(ctx, r, w.purpose, w.index.Footprint())
 	w.version, err = follow(ctx, w.version, func(change store.Change) error {
-		if change.Deleted {
-			w.index.Remove(change.Record.Number)
-		} else {
-			putWords(w.index, change.Record)
+		switch stored := change.Record; {
+		case change.Deleted:
+			w.index.Remove(stored.Number)
+		case stored.Kind == record.Document:
+			return w.index.PutWithin(stored.Number, stored.ID, stored.Text, grown)
 		}
-		return grown(w.index.Footprint())
+		return nil
 	})
 	if errors.Is(err, store.ErrHistoryGone) {
 		w.index = nil

@@ -91,7 +91,7 @@ func (t Tenant) Patch(ctx context.Context, patch Patch, terms Terms) (Result, er
 		return Result{}, fmt.Errorf("set: %w", err)
 	}
 	return t.write(ctx, terms, true, func(r *resident) (batch store.Batch, err error) {
-		documents, err := t.readAlone(ctx, false, int64(len(patch.Set)), func() (choice, error) {
+		documents, err := t.readAlone(ctx, Include{}, int64(len(patch.Set)), func() (choice, error) {
 			chosen, err := r.chooseSelected(ctx, patch.Selection)
 			if len(chosen.refs) > MaxPatched {
 				err = record.Invalidf("the patch selects %d documents; the limit is %d", len(chosen.refs), MaxPatched)

@@ -16,6 +16,8 @@ type Query struct {
 	TopK        *int    `json:"top_k,omitzero"`
 	Index       *string `json:"index,omitzero"`
 	After       *Place  `json:"after,omitzero"`
+	// AllowPartial lets the reply end early if its matches would not fit in the server's memory.
+	AllowPartial bool `json:"allow_partial,omitzero"`
 	// EF tunes WARM's graph, and Text is for its local models.
 	EF   *int    `json:"ef,omitzero"`
 	Text *string `json:"query,omitzero"`
@@ -51,6 +53,8 @@ type Match struct {
 // Matches is the reply to a Query, best first.
 type Matches struct {
 	Matches []Match `json:"matches"`
+	// Partial means that the reply ended early, and that more matches rank after its last.
+	Partial bool `json:"partial,omitzero"`
 }
 
 // Search asks for the documents whose text best matches some words.

@@ -46,6 +46,7 @@ type Limits struct {
 	MetadataBytes    int   `json:"metadata_bytes"`
 	BodyBytes        int64 `json:"body_bytes"`
 	ItemBytes        int   `json:"item_bytes"`
+	RequestBytes     int   `json:"request_bytes"`
 	Nesting          int   `json:"nesting"`
 	FilterBytes      int   `json:"filter_bytes"`
 	FilterConditions int   `json:"filter_conditions"`

@@ -22,11 +22,15 @@ const MCPPath = "/mcp"
 const (
 	DefaultMaxBatch     = 1000
 	DefaultMaxBodyBytes = 32 << 20
-	// MaxItemBytes and MaxMembers bound the JSON of one document, and of a request that holds none.
-	MaxItemBytes = 4 << 20
-	MaxMembers   = 32768
-	MaxNesting   = 128
-	MaxPage      = 1000
+	// MaxItemBytes bounds the JSON of one document. It holds the longest text and metadata with every
+	// byte escaped, which makes them six times as long, and the longest vector as numbers.
+	MaxItemBytes = 8 << 20
+	// MaxRequestBytes bounds the JSON of a request that holds no documents.
+	MaxRequestBytes = 4 << 20
+	// MaxMembers bounds the object members of either.
+	MaxMembers = 32768
+	MaxNesting = 128
+	MaxPage    = 1000
 	// MaxIDs bounds document_ids, and every other list of ids or strings.
 	MaxIDs           = 1000
 	MaxAggregateKeys = 32

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
@@ -149,5 +150,35 @@ func TestStatsSayWhileTheDiskIsFull(t *testing.T) {
 		must(t, os.Remove(filler))
 		statsSay("")
 		a.ok(t, putOne, s.document("second", "", object{}))
+	})
+}
+
+func TestTheLongestTextsCanBeErasedFromAFullDisk(t *testing.T) {
+	t.Parallel()
+	enginetest.InPrivateMounts(t, func() {
+		volume := t.TempDir()
+		enginetest.MountTmpfs(t, volume, "size=48m")
+		s := startIn(t, volume, 4)
+		a := s.as("a")
+		nth := func(textBytes int) func(int) document {
+			return func(i int) document {
+				return s.document(fmt.Sprint(textBytes, "-", i), strings.Repeat("x", textBytes), object{})
+			}
+		}
+		long := a.fill(t, "disk_full", 2, nth(record.MaxTextBytes))
+		kept := contents{}.put(a.fill(t, "disk_full", 16, nth(5000))...)
+		full := usedMiB(t, volume)
+		for i, d := range long {
+			if i%2 == 0 {
+				a.ok(t, deleteOne+d.ID, nil)
+			} else {
+				kept.put(d)
+			}
+		}
+		eventually(t, func() error { return s.isTidy("a") })
+		if freed := full - usedMiB(t, volume); len(long) < 20 || freed < float64(len(long))/3 {
+			t.Errorf("deleting half of %d texts freed %.1f MiB", len(long), freed)
+		}
+		a.holds(t, kept)
 	})
 }

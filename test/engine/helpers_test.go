@@ -23,6 +23,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/enginetest"
+	"crewmemory.dev/warm-operator/test/postgrestest"
 )
 
 const (
@@ -49,7 +50,9 @@ var (
 	masterEnv  = []string{"WARM_API_KEY=" + masterKey}
 )
 
-func TestMain(m *testing.M) { os.Exit(enginetest.Main(m.Run)) }
+func TestMain(m *testing.M) {
+	os.Exit(enginetest.Main(func() int { return postgrestest.Main(m.Run) }))
+}
 
 type object = map[string]any
 

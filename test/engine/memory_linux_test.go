@@ -16,15 +16,21 @@ func startSmall(t *testing.T, dimension int) *server {
 	return start(t, dimension, fmt.Sprint("--memory-limit-bytes=", memoryLimit))
 }
 
-// killWithinLimit checks the most that the process has ever had resident, and kills it.
-func killWithinLimit(t *testing.T, s *server) {
+// memoryKiB returns a figure from the process's status.
+func (s *server) memoryKiB(t *testing.T, name string) (kiB int) {
 	t.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.PID()))
 	must(t, err)
-	_, line, _ := strings.Cut(string(status), "VmHWM:")
-	var kiB int
+	_, line, _ := strings.Cut(string(status), name+":")
 	_, err = fmt.Sscan(line, &kiB)
 	must(t, err)
+	return kiB
+}
+
+// killWithinLimit checks the most that the process has ever had resident, and kills it.
+func killWithinLimit(t *testing.T, s *server) {
+	t.Helper()
+	kiB := s.memoryKiB(t, "VmHWM")
 	t.Logf("peak resident memory: %.1f of %d MiB", float64(kiB)/1024, memoryLimit>>20)
 	if kiB<<10 > memoryLimit {
 		t.Error("the server went past its limit")

@@ -84,7 +84,7 @@ func TestScansCrossPagesOfAnySize(t *testing.T) {
 	for i := range 3 * pageRows {
 		r := document(fmt.Sprint(i), "")
 		if i < 50 {
-			r.Text = strings.Repeat("x", record.MaxTextBytes)
+			r.Text = strings.Repeat("x", pageBytes/16)
 		}
 		// More than a page in a row are deleted.
 		if records = append(records, r); i >= 100 && i < 110+2*pageRows {

@@ -8,8 +8,9 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// A step writes about a megabyte of log at most, so it fits in the disk's reserve and delays
-// no commit for long. Rows are bounded too, since each can dirty a page of an index.
+// A step ends with the record that takes it past stepBytes. So it writes about three megabytes of log at most,
+// fits in the disk's reserve, and delays no commit for long.
+// Rows are bounded too, since each can dirty a page of an index.
 const (
 	stepRows  = 128
 	stepBytes = 512 << 10

@@ -19,6 +19,8 @@ var Space = store.Space{Dimension: 2, Model: "test", Revision: "1"}
 func Run(t *testing.T, newBackend func(*testing.T) store.Backend) {
 	run(t, newBackend, map[string]func(fixture){
 		"records survive reopening byte for byte":      recordsSurviveReopening,
+		"the longest text comes back by every read":    longestTextComesBack,
+		"a disk with room says so, and makes no store": roomIsCheckedWithoutAStore,
 		"tenants are separate":                         tenantsAreSeparate,
 		"another space is refused":                     anotherSpaceIsRefused,
 		"numbers never change or recur":                numbersNeverChangeOrRecur,
