@@ -2,6 +2,6 @@ apiVersion: v2
 name: warm-operator
 description: Durable, isolated memory for CrewAI crews
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.30.0-0"

@@ -19,9 +19,9 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
-          image: warm-operator:0.2.0
+          image: warm-operator:0.3.0
           args:
-            - --engine-image=warm-server:0.2.0
+            - --engine-image=warm-server:0.3.0
             - --namespace=$(POD_NAMESPACE)
           env:
             - name: POD_NAMESPACE

@@ -84,7 +84,7 @@ func TestO1RendersAreIdenticalAndKeysOutliveReapplyRestartAndUpgrade(t *testing.
 
 	c.run("kubectl", "apply", "--namespace="+n.Name, "--filename", write(t, t.TempDir(), "tenant.yaml",
 		`{apiVersion: crewmemory.dev/v1alpha1, kind: MemoryTenant, metadata: {name: acme}, spec: {crewMemoryRef: {name: research}}}`))
-	for _, between := range []func(){func() {}, func() { c.install(chart, "--set=image.tag=0.2.0") }} {
+	for _, between := range []func(){func() {}, func() { c.install(chart, "--set=image.tag=0.4.0") }} {
 		operator.stop()
 		between()
 		operator = c.startOperator()
@@ -110,7 +110,7 @@ func TestO16AnUpgradeBringsANewFieldOfACRD(t *testing.T) {
 	}
 
 	c.install(chart, "--reuse-values")
-	equal(t, "the image", c.startOperator().container.Image, "registry.test/operator:0.2.0")
+	equal(t, "the image", c.startOperator().container.Image, "registry.test/operator:0.4.0")
 	// The API server takes up a changed CRD a moment after storing it.
 	enginetest.Eventually(t, func() error {
 		n.Must(n.Patch(crew, `{"spec": {"networkPolicy": {}}}`))
@@ -270,7 +270,7 @@ func TestKustomizeInstallsAnOperatorInAnyNamespace(t *testing.T) {
 	c.startOperator()
 	n := c.namespace("a")
 	deployment := awaitWorkload(n, n.CrewMemory("research", v1alpha1.CrewMemorySpec{InputDim: 3, NetworkPolicy: &v1alpha1.NetworkPolicy{}}))
-	equal(t, "the image", deployment.Spec.Template.Spec.Containers[0].Image, "registry.example.com/platform/warm-server:0.2.0")
+	equal(t, "the image", deployment.Spec.Template.Spec.Containers[0].Image, "registry.example.com/platform/warm-server:0.3.0")
 	admitsTheOperator(c, n)
 }
 

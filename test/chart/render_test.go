@@ -77,7 +77,7 @@ template:
       - image: registry.test/operator:1.10
         imagePullPolicy: Always
         resources: {limits: {cpu: 1, memory: 1Gi}}
-        args: ["--engine-image=registry.test/server:0.2.0", --namespace=platform, "--watch-namespaces=a,b", --engine-auto-upgrade, --openshift]`), &want))
+        args: ["--engine-image=registry.test/server:0.3.0", --namespace=platform, "--watch-namespaces=a,b", --engine-auto-upgrade, --openshift]`), &want))
 	equal(t, "the Deployment", only[appsv1.Deployment](t, render(t, chart, "--values", values), "Deployment").Spec, want)
 }
 
