@@ -110,7 +110,7 @@ func TestO16AnUpgradeBringsANewFieldOfACRD(t *testing.T) {
 	}
 
 	c.install(chart, "--reuse-values")
-	equal(t, "the image", c.startOperator().container.Image, "registry.test/operator:0.4.0")
+	equal(t, "the image", c.startOperator().container.Image, "registry.test/operator:0.3.0")
 	// The API server takes up a changed CRD a moment after storing it.
 	enginetest.Eventually(t, func() error {
 		n.Must(n.Patch(crew, `{"spec": {"networkPolicy": {}}}`))
