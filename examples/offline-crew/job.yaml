@@ -17,7 +17,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: crew
-          image: offline-crew:0.2.0
+          image: offline-crew:0.3.0
           args: ["Remember this: Deploys go out on Friday."]
           env:
             - {name: WARM_BINDING_DIR, value: /var/run/warm}

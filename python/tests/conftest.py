@@ -23,16 +23,12 @@ for _name in [name for name in os.environ if name.startswith(("WARM_", "OPENAI_"
 _hypothesis_files = tempfile.TemporaryDirectory()
 os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = _hypothesis_files.name
 
-from crewai.knowledge.storage.factory import set_knowledge_storage_factory  # noqa: E402
-from crewai.memory.storage.factory import set_memory_storage_factory  # noqa: E402
-
 import crews  # noqa: E402
 import offline  # noqa: E402
 from databases import running_database  # noqa: E402
 from openai_api import OpenAI  # noqa: E402
 from servers import Server  # noqa: E402
-from warm_crewai import WarmMemoryStorage  # noqa: E402
-from warm_crewai._current import serve_by_default  # noqa: E402
+from warm_crewai import WarmMemoryStorage, uninstall  # noqa: E402
 
 pytest_plugins = ["faulty_proxy", "mcp_clients"]
 
@@ -94,11 +90,9 @@ def server(start_server):
 
 
 @pytest.fixture(autouse=True)
-def uninstall():
+def uninstalled():
     yield
-    serve_by_default(None)
-    set_memory_storage_factory(None)
-    set_knowledge_storage_factory(None)
+    uninstall()
 
 
 @pytest.fixture

@@ -13,7 +13,6 @@ import pytest
 
 from records import EAST, NOON, found, logged, record
 from warm_crewai import WarmError, WarmMemoryStorage
-from warm_crewai._connections import connections_for
 
 
 def cycle(storage, name):
@@ -37,13 +36,16 @@ def cycle_in_a_new_loop(storage, name):
 @pytest.mark.parametrize(
     "call", [lambda s: s.asave([record("a")]), lambda s: s.asearch(EAST), lambda s: s.adelete()]
 )
-def test_the_loop_runs_on_while_a_call_waits_and_needs_no_thread(proxied, proxy, monkeypatch, call, fault):
+def test_the_loop_runs_on_while_a_call_waits_and_keeps_its_own_threads(
+    proxied, proxy, monkeypatch, call, fault
+):
     monkeypatch.setattr("time.sleep", lambda _: pytest.fail("blocked the loop"))
     loop_ran, waits = threading.Event(), []
 
     async def main():
         loop = asyncio.get_running_loop()
-        loop.run_in_executor = lambda *_: pytest.fail("used a thread")
+        loop.set_default_executor(unusable := ThreadPoolExecutor())
+        unusable.submit = lambda *_: pytest.fail("used a thread of the loop")
 
         def hold():
             loop.call_soon_threadsafe(loop_ran.set)
@@ -104,31 +106,6 @@ def test_a_cancelled_call_leaves_the_storage_usable(proxied, proxy):
     asyncio.run(main())
 
 
-def test_the_request_of_a_cancelled_call_runs_to_its_end(proxied, proxy):
-    """Cancelling httpx itself strands a connection now and then, at points that no test can aim for."""
-    cancelled = threading.Event()
-
-    async def main():
-        loop, task = asyncio.get_running_loop(), asyncio.create_task(proxied.asearch(EAST))
-        proxy.watch(lambda: loop.call_soon_threadsafe(task.cancel) and cancelled.wait(10) and None)
-        await asyncio.wait([task])
-        (request,) = asyncio.all_tasks() - {asyncio.current_task()}
-        cancelled.set()
-        assert (task.cancelled(), (await request).status_code) == (True, 200)
-
-    asyncio.run(main())
-
-
-def test_a_loop_that_is_never_closed_is_let_go(storage):
-    first = asyncio.new_event_loop()
-    first.run_until_complete(acycle(storage, "a"))
-    asyncio.run(acycle(storage, "b"))
-    assert first not in connections_for(storage.config)._by_loop
-    first.run_until_complete(acycle(storage, "c"))
-    first.run_until_complete(first.shutdown_asyncgens())
-    first.close()
-
-
 def test_many_tasks_share_a_storage(storage):
     async def main():
         await asyncio.gather(*(acycle(storage, str(i)) for i in range(40)))
@@ -173,7 +150,7 @@ def test_a_forked_child_leaves_its_parents_connection_alone(proxied, proxy, plan
     assert (process.exitcode, found(storage)) == (0, ["of the child"])
     if not over_tls:
         ports = [request.client_port for request in proxy.requests]
-        assert (ports[0], len(set(ports))) == (ports[-1], 3)
+        assert (ports[0], len(set(ports))) == (ports[-1], 2)
 
 
 def test_storages_share_a_connection_but_not_a_key(proxy, plane):
@@ -198,7 +175,7 @@ async def close_inside_the_loop(storage):
 
 def fail(storage):
     with pytest.raises(WarmError):
-        storage.save([record("a", content="x" * 70000)])
+        storage.save([record("a", content="x" * 1_100_000)])
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from crewai.memory.unified_memory import Memory
 import offline
 from records import EAST, found, logged, record
 from warm_crewai import WarmMemoryStorage
-from warm_crewai._direct import MAX_IDLE_CONNECTIONS
+from warm_crewai._client.connections import MAX_IDLE_CONNECTIONS
 
 
 async def search(storage):
@@ -30,21 +30,18 @@ def ports(proxy):
 
 @pytest.fixture
 def no_pause(monkeypatch):
-    monkeypatch.setattr("warm_crewai._transport.pause", lambda _: pytest.fail("paused"))
+    monkeypatch.setattr("warm_crewai._client.transport.pause", lambda _: pytest.fail("paused"))
 
 
 @pytest.mark.parametrize("call", [search, asearch])
-@pytest.mark.parametrize(("seconds", "connections"), [(90, 1), (115, 2)])
-def test_a_connection_outlasts_an_llm_call_but_not_the_servers_patience(
-    proxied, proxy, monkeypatch, call, seconds, connections
-):
-    async def main(now=time.monotonic):
-        await call(proxied)
-        monkeypatch.setattr(time, "monotonic", lambda: now() + seconds)
-        await call(proxied)
-
-    asyncio.run(main())
-    assert (proxy.routes, len(ports(proxy))) == (["query"] * 2, connections)
+def test_a_connection_is_kept_until_it_has_been_idle_too_long(proxy, plane, monkeypatch, call):
+    monkeypatch.setattr("warm_crewai._client.connections.MAX_IDLE_SECONDS", 1)
+    storage = WarmMemoryStorage(proxy.before(plane.new_tenant()))
+    for seconds in 0, 0, 2.1:
+        time.sleep(seconds)
+        asyncio.run(call(storage))
+    *before, last = (request.client_port for request in proxy.requests)
+    assert (len(set(before)), last in before) == (1, False)
 
 
 @pytest.mark.parametrize("call", [search, asearch])

@@ -1,6 +1,5 @@
 """How a new memory is merged with old ones. Here every text has one vector, so every save is a merge."""
 
-import inspect
 import json
 import os
 import pickle
@@ -14,7 +13,7 @@ from crewai import Memory
 from crewai.memory.types import MemoryRecord
 
 from crews import FILED, llm, memories
-from warm_crewai import WarmError, WarmMemoryStorage, install
+from warm_crewai import MemoryNotSaved, WarmError, WarmMemoryStorage, install, uninstall
 
 pytestmark = pytest.mark.usefixtures("contained")
 
@@ -66,7 +65,8 @@ def test_a_merge_that_would_pass_the_record_quota_changes_nothing(plane, storage
     )
     plane.set_quota(storage.config, records=1)
     memory.remember_many(["x", "y"], **FILED)
-    memory.drain_writes()
+    with pytest.raises(MemoryNotSaved, match=r"2 memories were not saved.*quota"):
+        memory.drain_writes()
     assert memories(storage.config) == ["old"]
     assert memory.forget(record_ids=["old"]) == 1
 
@@ -126,7 +126,7 @@ def test_a_process_that_never_called_install_merges_in_one_write_too(plane, stor
     pickled = pickle.dumps(storage)
     for name, value in plane.secret(storage.config).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(Memory, "_encode_batch", inspect.unwrap(Memory._encode_batch))
+    uninstall()
     first = WarmMemoryStorage() if origin == "built" else pickle.loads(pickled)
     memory = memory_of(first, replace_all, record("old"))
     plane.set_quota(storage.config, bytes=2000)
@@ -214,10 +214,11 @@ def test_a_refused_record_holds_back_the_deletes_but_not_the_rest_of_a_merge(sto
         record("b"),
         embedder=lambda texts: [vectors.get(text, [-1.0, 0.0]) for text in texts],
     )
-    memory.remember_many(["near", "x" * 70_000, "far"], **FILED)
-    memory.drain_writes()
+    memory.remember_many(["near", "x" * 1_100_000, "far"], **FILED)
+    with pytest.raises(MemoryNotSaved, match="1 memory was not saved"):
+        memory.drain_writes()
     assert memories(storage.config) == ["b", "far", "merged"]
-    assert "70000 bytes" in caplog.text
+    assert "1100000 bytes" in caplog.text
 
 
 def test_storage_calls_from_inside_the_llm_pass_as_they_are(storage):
@@ -225,7 +226,7 @@ def test_storage_calls_from_inside_the_llm_pass_as_they_are(storage):
 
     def plan(shown):
         storage.save([record("note", (0, 1), private=True, source="bob")])
-        storage.update(MemoryRecord(id="note", content="edited"))
+        storage.update(MemoryRecord(id="note", content="edited", embedding=[0, 1]))
         seen.append([each.content for each, _ in storage.search([1, 0])])
         seen.append(storage.delete(record_ids=["note", "unknown"]))
         seen.append(storage.count())

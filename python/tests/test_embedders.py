@@ -99,12 +99,12 @@ def test_a_crew_tries_its_embedder_once_when_built_and_at_most_once_a_run(server
 
 
 STARTS = {
-    "crew memory": lambda model: crew(member=agent(llm=model), memory=True),
-    "crew knowledge": lambda model: crew(member=agent(llm=model), knowledge_sources=sources()),
-    "agent memory in a crew": lambda model: crew(member=agent(llm=model, memory=True)),
+    "crew memory": lambda model: crew(member=agent(llm=model), memory=True).kickoff(),
+    "crew knowledge": lambda model: crew(member=agent(llm=model), knowledge_sources=sources()).kickoff(),
+    "agent memory in a crew": lambda model: crew(member=agent(llm=model, memory=True)).kickoff(),
     "manager's memory": lambda model: crew(
         process="hierarchical", manager_agent=agent(llm=model, memory=True)
-    ),
+    ).kickoff(),
     "agent knowledge": lambda model: crew(member=agent(llm=model, knowledge_sources=sources())).kickoff(),
     "agent knowledge in a copy": lambda model: crew(
         member=agent(llm=model, knowledge_sources=sources())
@@ -121,7 +121,7 @@ STARTS = {
     "Flow.remember": lambda _: Learning(tracing=False).kickoff(),
     "Flow.remember of many": lambda _: Learning(tracing=False).remember([FACT]),
     "Flow.recall": lambda _: Learning(tracing=False).recall(QUESTION),
-    "Knowledge": lambda _: Knowledge(collection_name="handbook", sources=sources()),
+    "Knowledge": lambda _: Knowledge(collection_name="handbook", sources=sources()).add_sources(),
 }
 
 
@@ -148,14 +148,18 @@ def test_an_embedder_that_cannot_work_raises_before_any_llm_call(plane, openai, 
 @pytest.mark.parametrize(
     "build",
     [
-        pytest.param(lambda spec: crew(memory=True, embedder=spec), id="crew memory"),
-        pytest.param(lambda spec: crew(knowledge_sources=sources(), embedder=spec), id="crew knowledge"),
-        pytest.param(lambda spec: crew(member=agent(memory=True), embedder=spec), id="agent memory"),
+        pytest.param(lambda spec: crew(memory=True, embedder=spec).kickoff(), id="crew memory"),
+        pytest.param(
+            lambda spec: crew(knowledge_sources=sources(), embedder=spec).kickoff(), id="crew knowledge"
+        ),
+        pytest.param(
+            lambda spec: crew(member=agent(memory=True), embedder=spec).kickoff(), id="agent memory"
+        ),
         pytest.param(
             lambda spec: crew(member=agent(knowledge_sources=sources(), embedder=spec)).kickoff(),
             id="agent knowledge",
         ),
-        pytest.param(lambda spec: Memory(embedder=spec), id="Memory"),
+        pytest.param(lambda spec: Memory(embedder=spec).remember(FACT), id="Memory"),
     ],
 )
 @pytest.mark.parametrize(
@@ -196,7 +200,7 @@ def test_a_missing_provider_key_is_named(server, monkeypatch):
     install(naming(server.new_tenant()))
     monkeypatch.delenv("OPENAI_API_KEY")
     with pytest.raises(WarmError, match="OPENAI_API_KEY"):
-        crew(memory=True)
+        crew(memory=True).kickoff()
 
 
 class Custom(Memory):
@@ -206,7 +210,7 @@ class Custom(Memory):
 def test_a_subclass_defined_before_install_is_checked_too(plane):
     install(plane.new_tenant())
     with pytest.raises(WarmError, match="gives 384 dimensions"):
-        Custom(embedder=offline.WordEmbedder())
+        Custom(embedder=offline.WordEmbedder()).remember(FACT)
 
 
 def test_an_embedder_that_has_recovered_is_tried_again(tenant):

@@ -17,7 +17,7 @@ from crewai.memory.types import MemoryRecord
 
 import offline
 from warm_crewai import WarmError, WarmMemoryStorage, install
-from warm_crewai._cli import main
+from warm_crewai._cli.main import main
 
 MANY = 450  # more than two batches
 
@@ -215,10 +215,9 @@ def test_a_quota_stops_the_run_until_it_is_raised(local, plane, tenant, command)
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"content": "x" * 70_000}, "text"),
+        ({"content": "x" * 1_100_000}, "text"),
         ({"metadata": {"notes": "x" * 70_000}}, "metadata"),
         ({"metadata": {"score": float("nan")}}, "JSON"),
-        ({"metadata": {"half": "\ud83d"}}, "surrogate"),
     ],
 )
 def test_a_refused_record_is_named_and_the_rest_arrive(local, tenant, command, fields, cause):

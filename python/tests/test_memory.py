@@ -10,7 +10,7 @@ from crewai.memory.storage.backend import StorageBackend
 from crewai.memory.types import MemoryRecord
 
 from crews import FACT, FILED, QUESTION, llm, memories
-from warm_crewai import WarmMemoryStorage
+from warm_crewai import MemoryNotSaved, WarmMemoryStorage
 
 pytestmark = pytest.mark.usefixtures("contained")
 
@@ -63,8 +63,10 @@ def test_remember_many_is_seen_by_the_next_recall(tenant):
 
 def test_a_text_that_is_too_long_does_not_take_its_batch_with_it(tenant, caplog):
     memory = memory_of(tenant)
-    memory.remember_many([FACT, "x" * 70_000, LUNCH], **FILED)
-    memory.drain_writes()
+    memory.remember_many([FACT, "x" * 1_100_000, LUNCH], **FILED)
+    with pytest.raises(MemoryNotSaved) as raised:
+        memory.drain_writes()
+    assert [len(each.content) for each in raised.value.records] == [1_100_000]
     assert memories(tenant) == [FACT, LUNCH]
     assert [each.levelname for each in caplog.records if each.name == "warm_crewai"] == ["ERROR"]
 

@@ -178,10 +178,8 @@ def test_c9_a_wrong_dimension_names_both_and_loses_nothing(start_server, caplog)
         ({"metadata": {"at": NOON}}, "JSON"),
         ({"metadata": {"n": float("inf")}}, "JSON"),
         ({"metadata": {"k": "x" * 65537}}, "metadata"),
-        ({"content": "x" * 65537}, "text"),
-        ({"content": "\ud83d"}, "surrogate"),
-        ({"scope": "/\ud83d"}, "surrogate"),
-        ({"categories": ["\ud83d"]}, "surrogate"),
+        ({"content": "x" * (2**20 + 1)}, "text"),
+        ({"id": "\ud83d"}, "surrogate"),
     ],
 )
 def test_a_bad_record_stops_its_whole_save(storage, caplog, fields, cause):
@@ -236,8 +234,8 @@ def test_update_replaces_every_field_that_it_is_given(storage):
 
 def test_update_keeps_the_vector_the_source_and_the_privacy(storage):
     storage.save([saved := record("a", source="user", private=True)])
-    storage.update(MemoryRecord(id="a", content="merged", created_at=NOON, last_accessed=NOON))
-    assert vars(storage.get_record("a")) == vars(saved) | {"content": "merged"}
+    storage.update(MemoryRecord(id="a", content="a", importance=1, created_at=NOON, last_accessed=NOON))
+    assert vars(storage.get_record("a")) == vars(saved) | {"importance": 1}
 
 
 def test_update_of_an_unknown_id_warns_and_adds_nothing(storage, caplog):
@@ -290,7 +288,8 @@ def test_the_configs_embedder_fills_in_only_missing_vectors(plane):
     storage.save(records)
     storage.update(record("own", embedding=None))
     assert [each.embedding for each in storage.list_records()] == [None, NORTH, EAST]
-    assert (calls, found(storage)) == ([["none"]], ["own", "none"])
+    _probe, *embedded = calls
+    assert (embedded, found(storage)) == ([["none"]], ["own", "none"])
     assert [each.embedding for each in records] == [None, None, EAST]
 
 

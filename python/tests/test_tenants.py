@@ -93,7 +93,7 @@ def remember(text):
     Memory(llm=llm()).remember(text, **FILED)
 
 
-def test_a_block_gives_way_to_the_one_around_it_and_then_to_install(tenant, tenants):
+def test_a_block_gives_way_to_the_one_around_it_and_never_to_install(tenant, tenants):
     outer, inner = tenants
 
     def fail_inside():
@@ -102,11 +102,13 @@ def test_a_block_gives_way_to_the_one_around_it_and_then_to_install(tenant, tena
             raise KeyError
 
     install(tenant)
+    remember("installed")
     with use(outer):
         with pytest.raises(KeyError):
             fail_inside()
         remember("outer")
-    remember("installed")
+    with pytest.raises(WarmError, match="there is no tenant here"):
+        remember("lost")
     assert [memories(each) for each in (inner, outer, tenant)] == [["inner"], ["outer"], ["installed"]]
 
 

@@ -53,7 +53,9 @@ def test_a_passing_failure_is_retried_quietly(proxied, proxy, pauses, caplog, fa
     proxied.save([record("a")])
     assert found(proxied) == ["a"]
     assert proxy.routes == ["documents/write"] * 3 + ["query"] * 2
-    assert (len(pauses), logged(caplog)) == (1 if fault in [*DROPS, 408] else 3, [])
+    # libcurl too sends a request again, if a kept connection ends before any of the reply.
+    waits = 0 if fault in DROPS[:2] else 1 if fault in [*DROPS, 408] else 3
+    assert (len(pauses), logged(caplog)) == (waits, [])
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,7 @@ def test_the_servers_rate_limit_is_waited_out(proxied, proxy, plane):
 
 
 def test_a_pause_is_as_long_as_the_server_asks(proxied, proxy, pauses):
-    proxy.watch((429, {"Retry-After": "7"}, b""), (503, {"Retry-After": "Tue, 1 Jan 2030 12:00:00 GMT"}, b""))
+    proxy.watch((429, {"Retry-After": "7"}, b""), (503, {"Retry-After": "soon"}, b""))
     assert proxied.count() == 0
     assert [int(pause) for pause in pauses] == [7, 0]
 
@@ -129,7 +131,7 @@ def test_retries_back_off_and_end_at_the_deadline(
     proxy.faults = itertools.repeat(fault)
     assert failure_of(replace(proxied.config, **setting)).status == status
     assert sum(pauses) == pytest.approx(seconds)
-    assert len(proxy.requests) == len(pauses) + 1 + (fault in DROPS)
+    assert len(proxy.requests) == len(pauses) + 1 + 2 * (fault in DROPS)
     assert pauses[:4] == sorted(pauses[:4])
     assert all(pause <= 2 for pause in pauses)
     assert len(pauses) <= seconds + 5
@@ -172,7 +174,7 @@ def test_what_cannot_succeed_fails_at_once(plane, pauses, failure_of, configure,
 
 
 def test_a_record_that_the_server_refuses_is_not_sent_again(proxied, proxy, failure_of):
-    error = failure_of(proxied.config, [record("a", content=TEXT * 4000)])
+    error = failure_of(proxied.config, [record("a", content=TEXT * 60_000)])
     assert (error.status, error.code) == (422, "invalid_request")
     assert proxy.routes.count("documents/write") == 1
 

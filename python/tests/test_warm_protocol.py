@@ -301,7 +301,7 @@ BAD_REQUESTS = {
         ("POST", BATCH, json.dumps([document("a")] * 1001)),
         *(batch_with(id=bad) for bad in ("", "é" * 129, "a\n", "hms:a")),
         *(batch_with(vector=bad) for bad in (None, [1], [1, 0, 0])),
-        batch_with(text="é" * 32769),
+        batch_with(text="é" * (2**19 + 1)),
         batch_with(metadata={"k": "x" * 65536}),
         ("POST", QUERY, "{}"),
         query_with(query_vector=[1, 0, 0]),

@@ -12,7 +12,7 @@ from crewai.events.types.memory_events import MemoryQueryFailedEvent, MemorySave
 
 import warm_crewai
 from offline import EMBEDDER, FACT_MARK, ScriptedLLM
-from warm_crewai._connections import Connections
+from warm_crewai._client.connections import Connections
 
 attempts, answered = [], []
 
@@ -21,7 +21,7 @@ def counting_send(connections, request, send=Connections.send):
     """Retries are silent, and one on a closed connection does not even pause."""
     attempts.append(request.route)
     response = send(connections, request)
-    if response.status_code == 200:
+    if response.status == 200:
         answered.append(request.route)
     return response
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from crewai.events.event_listener import event_listener
 from crewai.llms.base_llm import BaseLLM
+from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
 from peers import records
 from peers.datasets import Dataset
 from peers.timing import Contender, Sample
+from warm_crewai import WarmMemoryStorage
 
 
 class ScriptedLLM(BaseLLM):
@@ -46,10 +48,12 @@ def remembering(storage: Any, data: Dataset, calls: int) -> Contender:
     timed: Any = TimedStorage(storage)
     # From the far end, since the nearer spares have been searched for.
     spares = iter(data.spares[::-1])
+    # Ours embeds a few stored texts again, to see that the model has not changed.
+    stored = {each.content: each.embedding for each in _first_by_id(storage, data)}
     memory = Memory(
         storage=timed,
         llm=ScriptedLLM(model="scripted"),
-        embedder=lambda texts: [next(spares).tolist() for _ in texts],
+        embedder=lambda texts: [stored.get(text) or next(spares).tolist() for text in texts],
     )
 
     def run(numbers: range, sample: Sample) -> None:
@@ -63,3 +67,10 @@ def remembering(storage: Any, data: Dataset, calls: int) -> Contender:
 
     run(range(calls, calls + 1), Sample())
     return Contender(run, calls)
+
+
+def _first_by_id(storage: Any, data: Dataset) -> list[MemoryRecord]:
+    if not isinstance(storage, WarmMemoryStorage):
+        return []
+    first = (storage.get_record(each) for each in sorted(map(records.id_of, range(len(data))))[:20])
+    return [each for each in first if each]

@@ -1,18 +1,20 @@
 """Durable, isolated CrewAI memory and knowledge on warm-server."""
 
-from warm_crewai._config import WarmConfig
-from warm_crewai._errors import WarmError
-from warm_crewai._hashing import HashingEmbedder
-from warm_crewai._install import install, use
-from warm_crewai._knowledge import WarmKnowledgeStorage
-from warm_crewai._memory import WarmMemoryStorage
+from warm_crewai._client.config import WarmConfig
+from warm_crewai._crewai.storages import WarmKnowledgeStorage, WarmMemoryStorage
+from warm_crewai._errors import MemoryNotRead, MemoryNotSaved, WarmError
+from warm_crewai._install import install, uninstall, use
+from warm_crewai._storage.hashing import HashingEmbedder
 
 __all__ = [
     "HashingEmbedder",
+    "MemoryNotRead",
+    "MemoryNotSaved",
     "WarmConfig",
     "WarmError",
     "WarmKnowledgeStorage",
     "WarmMemoryStorage",
     "install",
+    "uninstall",
     "use",
 ]

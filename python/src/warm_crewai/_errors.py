@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from crewai.memory.storage.backend import EmbeddingDimensionMismatchError
+from crewai.memory.types import MemoryRecord
 
 from warm_crewai._context import setting
 
@@ -27,6 +29,14 @@ class WarmError(Exception):
         self.status = status
         self.code = code
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The subclasses' constructors do not take the message.
+        return Exception.__new__, (type(self),), vars(self) | {"args": self.args}
+
+
+class EmbedderError(WarmError):
+    """The embedder could not be built, or failed."""
+
 
 class DimensionError(WarmError, EmbeddingDimensionMismatchError):
     """A vector of the wrong length. CrewAI's own text advises a reset, which would not help here."""
@@ -40,8 +50,35 @@ class DimensionError(WarmError, EmbeddingDimensionMismatchError):
         self.stored_dim = stored_dim
         self.new_dim = new_dim
 
-    def __reduce__(self) -> tuple[type[DimensionError], tuple[int, int], dict[str, object]]:
-        return DimensionError, (self.stored_dim, self.new_dim), {"args": self.args}
+
+class _FailedRun(WarmError):
+    def __init__(self, summary: str, cause: Exception, output: Any) -> None:
+        if isinstance(cause, WarmError):
+            super().__init__(f"{summary}: {cause}", cause.status, cause.code)
+        else:
+            # Another's message may quote the text, and this one is logged.
+            super().__init__(f"{summary}: {type(cause).__name__}")
+        self.__cause__ = cause
+        self.output = output
+
+
+class MemoryNotSaved(_FailedRun):
+    """Memories were lost, or would be if the run started.
+
+    `output` is what the run would have returned, and `records` are the memories that are not stored.
+    """
+
+    def __init__(self, cause: Exception, records: Sequence[MemoryRecord] = (), output: Any = None) -> None:
+        count = "1 memory was" if len(records) == 1 else f"{len(records)} memories were"
+        super().__init__(f"{count} not saved" if records else "no memory can be saved", cause, output)
+        self.records = list(records)
+
+
+class MemoryNotRead(_FailedRun):
+    """An agent worked without its memory or knowledge. `output` is what the run would have returned."""
+
+    def __init__(self, cause: Exception, output: Any = None) -> None:
+        super().__init__("an agent worked without its memory or knowledge", cause, output)
 
 
 def reported(error: WarmError) -> WarmError:
@@ -53,14 +90,15 @@ def reported(error: WarmError) -> WarmError:
 
 
 @contextmanager
-def surfacing() -> Iterator[None]:
+def surfacing(unless: tuple[type[WarmError], ...] = ()) -> Iterator[None]:
     """Raise the first error reported in the block, even if CrewAI swallowed it or wrapped it in another."""
     failures: list[WarmError] = []
     try:
         with setting(_watched, failures):
             yield
     except Exception:
-        if not failures:
+        if all(isinstance(each, unless) for each in failures):
             raise
-    if failures:
-        raise failures[0]
+    for failure in failures:
+        if not isinstance(failure, unless):
+            raise failure

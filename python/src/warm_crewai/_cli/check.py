@@ -1,0 +1,136 @@
+"""Says what a crew in this environment would connect to, and whether each part works."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import crewai
+
+from warm_crewai._client.config import WarmConfig
+from warm_crewai._client.connections import NoReply
+from warm_crewai._client.server import Server
+from warm_crewai._client.steps import run
+from warm_crewai._crewai.hooks import check_fit
+from warm_crewai._errors import DimensionError, WarmError
+from warm_crewai._install import CHECK_SECONDS
+from warm_crewai._storage.default_embedder import default_embedder
+from warm_crewai._storage.embedder import Embedder
+from warm_crewai._storage.memory import MemoryStore
+
+OK, NOTE, FAILED, SKIPPED = "ok", "note", "FAILED", "skipped"
+_OF_THE_TENANT = "server", "TLS", "key", "quota", "embedder"
+
+
+class Finding(NamedTuple):
+    part: str
+    verdict: str
+    detail: str
+
+
+def findings(collection: str | None) -> Iterator[Finding]:
+    """One for each part. A part that rests on a failed one is skipped."""
+    left = list(_OF_THE_TENANT)
+    yield _tried("CrewAI", _crewai)
+    for finding in _of_the_tenant(collection):
+        yield finding
+        left = [each for each in left if each != finding.part]
+    yield from (Finding(part, SKIPPED, "") for part in left)
+
+
+def _of_the_tenant(collection: str | None) -> Iterator[Finding]:
+    try:
+        config = replace(WarmConfig.from_env(), collection=collection, retry_for=CHECK_SECONDS)
+    except WarmError as error:
+        yield Finding("Secret", FAILED, str(error))
+        return
+    directory = os.environ.get("WARM_BINDING_DIR")
+    yield Finding("Secret", OK, f"the files in {directory}" if directory else "the WARM_* variables")
+    store = MemoryStore(config)
+    try:
+        server = run(store.documents.server(max_wait=CHECK_SECONDS))
+    except WarmError as error:
+        yield from _not_connected(config, error)
+        return
+    yield Finding("server", OK, f"{config.url}, {server.dimension} dimensions")
+    yield _tls(config)
+    yield _key(server)
+    yield _tried("quota", lambda: _quota(store, server))
+    yield _tried("embedder", lambda: _embedder(store, server))
+
+
+def _tried(part: str, check: Callable[[], tuple[str, str]]) -> Finding:
+    try:
+        return Finding(part, *check())
+    except WarmError as error:
+        return Finding(part, FAILED, str(error))
+
+
+def _crewai() -> tuple[str, str]:
+    check_fit()
+    return OK, f"{crewai.__version__}, and every patch fits"
+
+
+def _not_connected(config: WarmConfig, error: WarmError) -> Iterator[Finding]:
+    is_key = error.code in ("unauthorized", "forbidden", "tenant_forbidden", "invalid_tenant")
+    is_tls = "ca_cert" in str(error)
+    if not is_key and not is_tls:
+        yield Finding("server", FAILED, str(error))
+    elif is_key:
+        yield from (Finding("server", OK, config.url), _tls(config), Finding("key", FAILED, str(error)))
+    else:
+        yield Finding("server", OK if isinstance(error, NoReply) else SKIPPED, config.url)
+        yield Finding("TLS", FAILED, str(error))
+
+
+def _tls(config: WarmConfig) -> Finding:
+    if config.url.lower().startswith("http://"):
+        return Finding("TLS", NOTE, "none: the key and all text are sent in the clear")
+    return Finding("TLS", OK, "verified with " + ("WARM_CA_CERT" if config.ca_cert else "the system's roots"))
+
+
+def _key(server: Server) -> Finding:
+    if server.scopes is None:
+        return Finding("key", NOTE, f"tenant {server.tenant}; this server is too old to tell its rights")
+    detail = f"tenant {server.tenant}, rights: {', '.join(server.scopes) or 'none'}"
+    if "read" not in server.scopes:
+        return Finding("key", FAILED, f"{detail}; a crew needs to read")
+    return Finding(
+        "key", OK, f"{detail}; read-only, so crews will not save" if server.is_read_only else detail
+    )
+
+
+def _quota(store: MemoryStore, server: Server) -> tuple[str, str]:
+    stats: Any = run(store.documents.stats())
+    quota = stats.get("quota") or {}
+    used = {"records": stats["documents"] + stats.get("notes", 0), "bytes": stats["usedBytes"]}
+    parts = [
+        f"{n:,} of {quota[unit]:,} {unit}" if quota.get(unit) else f"{n:,} {unit}" for unit, n in used.items()
+    ]
+    if rate := quota.get("requests_per_second"):
+        parts.append(f"{rate:g} requests a second")
+    detail = ", ".join(parts if any(quota.values()) else [*parts, "no limit"])
+    if refused := stats.get("writes_refused"):
+        return (
+            NOTE if server.is_read_only else FAILED,
+            f"{detail}; no save would succeed: {refused['message']}",
+        )
+    return OK, detail
+
+
+def _embedder(store: MemoryStore, server: Server) -> tuple[str, str]:
+    """Only the tenant's can be tried. One that a crew names in its code is tried when the crew starts."""
+    config = replace(store.config, input_dim=server.dimension)
+    is_named = bool(config.embedder_provider and config.embedder_model)
+    name = f"{config.embedder_provider} {config.embedder_model}" if is_named else "CrewAI's default"
+    own = f"the Secret names none, so each crew must bring one of {server.dimension} dimensions"
+    run(store.documents.check_mask())
+    try:
+        run(MemoryStore(config, server).models.mark_for(Embedder(default_embedder(config)), None))
+    except WarmError as error:
+        if is_named:
+            return FAILED, f"{name}: {error}"
+        return NOTE, own if isinstance(error, DimensionError) else f"{own}, or make {name} work: {error}"
+    return OK, f"{name} gives {server.dimension} dimensions, and fits the stored memories"

@@ -1,0 +1,1 @@
+"""Talking to warm-server: configuration, the current tenant, HTTP and retries."""

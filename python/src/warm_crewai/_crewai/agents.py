@@ -1,0 +1,115 @@
+"""Lets one Agent serve several crews and tenants in turn.
+
+CrewAI keeps an agent's last crew, executor, knowledge and tool results on the agent itself. Its
+next run would recall from, and save to, the memory of the one before.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from crewai import Agent, Crew
+from crewai.agents.cache.cache_handler import CacheHandler
+from crewai.memory.memory_scope import MemoryScope, MemorySlice
+
+from warm_crewai._client.tenant import current, require_tenant
+from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.knowledge import setting_knowledge
+from warm_crewai._crewai.owners import knowledge_of, makes_knowledge, members_of, memory_of, tenants_of
+from warm_crewai._crewai.patching import Method, Patch, around, private_state
+from warm_crewai._errors import WarmError, reported
+
+_LAST_TENANT = "_warm_last_tenant"
+
+# For each agent at work, the crew and the tenant of each of its runs.
+_at_work: dict[int, list[tuple[int, str | None]]] = {}
+_lock = threading.Lock()
+
+
+def agents_of(owner: object) -> list[Agent]:
+    return [each for each in members_of(owner) if isinstance(each, Agent)]
+
+
+def crew_of(agent: Agent) -> Crew | None:
+    return agent.crew if isinstance(agent.crew, Crew) else None
+
+
+@contextmanager
+def reserving_agents(owner: object) -> Iterator[None]:
+    """Two runs at once would each set the agent's crew and knowledge, and one would use the other's."""
+    members = members_of(owner)
+    has_storage = any(memory_of(each) or knowledge_of(each) or makes_knowledge(each) for each in members)
+    agents = agents_of(owner) if has_storage else []
+    job = id(owner if isinstance(owner, Crew) else None), _address()
+    with _lock:
+        for agent in agents:
+            if any(each != job for each in _at_work.get(id(agent), [])):
+                raise reported(
+                    WarmError(
+                        f"the agent {agent.role!a} is at work for another crew or tenant; "
+                        "give each crew its own, as agent.copy() does"
+                    )
+                )
+        for agent in agents:
+            _at_work.setdefault(id(agent), []).append(job)
+    try:
+        yield
+    finally:
+        with _lock:
+            for agent in agents:
+                _at_work[id(agent)].remove(job)
+                if not _at_work[id(agent)]:
+                    del _at_work[id(agent)]
+
+
+def leave_foreign_crew(agent: Agent, will_use_it: bool) -> None:
+    """An agent that works alone still recalls from its last crew."""
+    if (crew := crew_of(agent)) and (theirs := tenants_of(crew)):
+        if will_use_it:
+            require_tenant()
+        if theirs[0].address != _address():
+            agent.crew = None
+
+
+def forget_last_run(agent: Agent, crew: Crew | None) -> None:
+    last, now = private_state(agent).get(_LAST_TENANT, _address()), _address()
+    private_state(agent)[_LAST_TENANT] = now
+    executor = agent.agent_executor
+    if executor is not None and (last != now or executor.crew is not crew):
+        agent.agent_executor = None
+    if last != now and agent.tools_handler and agent.tools_handler.cache:
+        agent.set_cache_handler(CacheHandler())
+    # A crew makes the knowledge of its agents again by itself, but not when it replays, nor for its manager.
+    if makes_knowledge(agent) and agent.knowledge is not None and (crew is None or last != now):
+        agent.knowledge = None
+        agent.set_knowledge()
+
+
+def _address() -> str | None:
+    tenant = current()
+    return tenant.address if tenant else None
+
+
+def _keeping_views(copy: Method) -> Method:
+    def copy_with_view(agent: Agent, *args: Any, **kwargs: Any) -> Any:
+        copied, memory = copy(agent, *args, **kwargs), memory_of(agent)
+        if memory and isinstance(copied.memory, MemoryScope | MemorySlice):
+            copied.memory.bind(memory)
+        return copied
+
+    return copy_with_view
+
+
+PATCHES = [
+    Patch(
+        Agent, "copy", _keeping_views, "the copy of a scope or a slice loses its Memory, and so its tenant"
+    ),
+    Patch(Agent, "set_knowledge", around(setting_knowledge), "the factory is not told for whom it builds"),
+]
+EXPECTED = [
+    *(Expected(Agent, name) for name in ("crew", "agent_executor", "tools_handler", "set_cache_handler")),
+    *(Expected(Agent, name) for name in ("memory", "knowledge", "knowledge_sources")),
+]

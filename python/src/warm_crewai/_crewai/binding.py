@@ -1,0 +1,95 @@
+"""Ties one Memory to its storage, its tenant and its embedder."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from crewai.memory.unified_memory import Memory
+
+from warm_crewai._client.steps import run
+from warm_crewai._client.tenant import Tenant, require_usable
+from warm_crewai._crewai.runs import Run
+from warm_crewai._errors import DimensionError, EmbedderError, MemoryNotSaved, WarmError
+from warm_crewai._storage.default_embedder import CREWAIS_EMBEDDER, default_embedder
+from warm_crewai._storage.documents import digest
+from warm_crewai._storage.embedder import Embedder, embedder_for
+from warm_crewai._storage.memory import MemoryStore
+
+
+class TenantSpec(str):
+    """What a Memory has for `storage`. A copy passes on this very object, and JSON only the address."""
+
+    tenant: Tenant
+    crews_embedder: Any
+    """For the copy of an agent, which may have no crew."""
+
+    @classmethod
+    def of(cls, tenant: Tenant, crews_embedder: Any = None) -> TenantSpec:
+        spec = cls(tenant.address)
+        spec.tenant, spec.crews_embedder = tenant, crews_embedder
+        return spec
+
+
+@dataclass
+class Binding:
+    store: MemoryStore
+    tenant: Tenant | None
+    """None where the user passed a storage, and so chose the tenant and the embedder."""
+    chosen_embedder: Embedder | None = None
+    unsaved: Run = field(default_factory=Run)
+    """Takes the losses of saves that no run made."""
+
+    def usable_store(self) -> MemoryStore:
+        if self.tenant:
+            require_usable(self.tenant)
+        return self.store
+
+    def belong_to(self, name: str) -> None:
+        """CrewAI drops all but ASCII letters and digits from a name, so two crews can get one root scope."""
+        if self.tenant:
+            owner = digest(re.sub(r"[\s_-]+", " ", name).strip().casefold())[:16]
+            self.store = type(self.store)(self.tenant.config, server=self.tenant.server, owner=owner)
+
+    def embedder(self, memory: Memory, of_crew: Any = None) -> Embedder:
+        """The first of the Memory's own, its crew's and the tenant's. It is chosen once."""
+        if self.chosen_embedder is None:
+            spec = memory.embedder
+            if spec is None and self.tenant:
+                of_crew = getattr(memory.storage, "crews_embedder", None) or of_crew
+                spec = of_crew or default_embedder(self.tenant.config)
+                memory.storage = TenantSpec.of(self.tenant, of_crew)
+            self.chosen_embedder = embedder_for(CREWAIS_EMBEDDER if spec is None else spec)
+        return self.chosen_embedder
+
+    def embedding_function(
+        self, memory: Memory, are_queries: bool
+    ) -> Callable[[list[str]], list[list[float]]]:
+        embedder, store = self.embedder(memory), self.store
+        return lambda input: run(embedder.embed(list(input), store.input_dim, are_queries))
+
+    def mark(self, memory: Memory, again: bool = False) -> str | None:
+        """Raise unless the embedder fits the server and the stored vectors. Return the mark for new ones."""
+        return run(self.usable_store().models.mark_for(self.embedder(memory), memory.root_scope, again))
+
+    def check_before_run(self, memory: Memory, will_save: bool) -> None:
+        must_raise = self.store.config.on_lost_save == "raise"
+        try:
+            if not run(self.usable_store().documents.server()).is_read_only and will_save:
+                run(self.store.documents.check_room())
+        except WarmError as error:
+            if must_raise:
+                raise (MemoryNotSaved(error) if will_save else error) from error.__cause__
+        try:
+            self.mark(memory, again=True)
+        except WarmError as error:
+            if must_raise or is_misconfiguration(error):
+                raise
+
+
+def is_misconfiguration(error: WarmError) -> bool:
+    """It would spoil every save and recall, so no setting lets a run carry on."""
+    codes = "wrong_embedder", "wrong_mask", "no_tenant"
+    return isinstance(error, EmbedderError | DimensionError) or error.code in codes

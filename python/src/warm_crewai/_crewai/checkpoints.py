@@ -1,0 +1,116 @@
+"""Ties a checkpoint to its tenant.
+
+A crew is saved as `memory=True`, and would resume in whichever tenant is current. So a checkpoint
+gets one more entity for each tenant that it uses. CrewAI alone does not know that kind of entity,
+and refuses the checkpoint, where it would otherwise carry on with an empty local store.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from crewai.events.event_bus import crewai_event_bus
+from crewai.memory.encoding_flow import EncodingFlow
+from crewai.memory.recall_flow import RecallFlow
+from crewai.state.event_record import EventRecord
+from crewai.state.runtime import RuntimeState
+
+from warm_crewai._client.tenant import require_tenant
+from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.owners import tenants_of
+from warm_crewai._crewai.patching import Method, Patch
+
+# CrewAI's error quotes this.
+_ENTITY_TYPE = "restore after warm_crewai.install() or inside warm_crewai.use()"
+# Newer CrewAI notes the place in the list of the entity that wrote the checkpoint.
+_SOURCE_INDEX = "source_entity_index"
+
+
+@contextmanager
+def apart_from_other_tenants(address: str) -> Iterator[None]:
+    """CrewAI keeps a restored or running crew in the context, and adds it to the next crew's checkpoints."""
+    state = crewai_event_bus.runtime_state
+    if state is None or all(mark["name"] == address for mark in _marks(state)):
+        yield
+        return
+    crewai_event_bus.reset_runtime_state()
+    try:
+        yield
+    finally:
+        crewai_event_bus.set_runtime_state(state)
+
+
+def _marking(dump: Method) -> Method:
+    def marked(state: RuntimeState, **options: Any) -> Any:
+        if not (marks := _marks(state)):
+            return dump(state, **options)
+        # CrewAI lists the flows that it runs inside a recall or a save, and then fails to write them.
+        listed = list(state.root)
+        entities = [each for each in listed if not _is_internal(each)]
+        # It also walks its events without their lock, while the thread of a save may be adding one.
+        with state.event_record._lock.r_locked():
+            checkpoint = dump(state.model_copy(update={"root": entities}), **options)
+        # A mark takes the place of each such flow, so that every other entity keeps its index.
+        dumped = iter(checkpoint["entities"])
+        checkpoint["entities"] = [marks[0] if _is_internal(each) else next(dumped) for each in listed] + marks
+        return checkpoint
+
+    return marked
+
+
+def _marking_json(dump: Method) -> Method:
+    def marked(state: RuntimeState, **options: Any) -> Any:
+        if not _marks(state):
+            return dump(state, **options)
+        return json.dumps(state.model_dump(mode="json"), indent=options.get("indent"))
+
+    return marked
+
+
+def _checking(load: Method) -> Method:
+    def checked(cls: type[RuntimeState], json_data: str | bytes, **options: Any) -> Any:
+        checkpoint = json.loads(json_data)
+        entities = checkpoint.get("entities", []) if isinstance(checkpoint, dict) else []
+        if not any(map(_is_mark, entities)):
+            return load(cls, json_data, **options)
+        # Before anything is built, since building a crew already saves its knowledge.
+        for mark in filter(_is_mark, entities):
+            require_tenant(mark["name"])
+        if (index := checkpoint.get(_SOURCE_INDEX)) is not None:
+            checkpoint[_SOURCE_INDEX] = index - sum(map(_is_mark, entities[:index]))
+        checkpoint["entities"] = [each for each in entities if not _is_mark(each)]
+        return load(cls, json.dumps(checkpoint), **options)
+
+    return checked
+
+
+def _marks(state: RuntimeState) -> list[dict[str, str]]:
+    addresses = {tenant.address for entity in state.root for tenant in tenants_of(entity)}
+    return [{"entity_type": _ENTITY_TYPE, "name": each} for each in sorted(addresses)]
+
+
+def _is_mark(entity: dict[str, Any]) -> bool:
+    return entity.get("entity_type") == _ENTITY_TYPE
+
+
+def _is_internal(entity: object) -> bool:
+    return isinstance(entity, RecallFlow | EncodingFlow)
+
+
+_REASON = "a checkpoint does not say which tenant it belongs to"
+PATCHES = [
+    Patch(RuntimeState, "model_dump", _marking, _REASON),
+    Patch(RuntimeState, "model_dump_json", _marking_json, _REASON),
+    Patch(RuntimeState, "model_validate_json", _checking, _REASON),
+]
+EXPECTED = [
+    Expected(RuntimeState, "event_record"),
+    Expected(EventRecord, "_lock"),
+    *(
+        Expected(type(crewai_event_bus), name)
+        for name in ("runtime_state", "reset_runtime_state", "set_runtime_state")
+    ),
+]

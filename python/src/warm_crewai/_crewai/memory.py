@@ -1,0 +1,267 @@
+"""The subclass that a Memory gets when its storage is ours.
+
+CrewAI's recall, saving and update still do the work. For each call they are lent a storage that
+holds them to the Memory's scope, and an embedder that has been checked.
+"""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from crewai.hooks.dispatch import HookAborted
+from crewai.memory.encoding_flow import EncodingFlow
+from crewai.memory.recall_flow import RecallFlow
+from crewai.memory.types import MemoryMatch, MemoryRecord
+from crewai.memory.unified_memory import Memory
+
+from warm_crewai._client.encoding import well_formed
+from warm_crewai._client.steps import in_thread, run
+from warm_crewai._context import setting
+from warm_crewai._crewai.binding import Binding, is_misconfiguration
+from warm_crewai._crewai.consolidation import SEARCH_STEP, Consolidating
+from warm_crewai._crewai.event_loop import without_blocking
+from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.patching import change_class, mixed, private_state
+from warm_crewai._crewai.runs import Run, current_run, hiding_run
+from warm_crewai._crewai.saving import Saving, cause_of
+from warm_crewai._crewai.scoped import Recalling, Updating
+from warm_crewai._errors import MemoryNotSaved, WarmError, reported
+from warm_crewai._storage import layout
+
+_BINDING = "_warm_binding"
+_SAVE_OPTIONS = "scope categories metadata importance source private"
+
+EXPECTED = [
+    Expected(Memory, "_encode_batch", f"contents {_SAVE_OPTIONS} root_scope", "_storage _embedder"),
+    Expected(Memory, "remember", "content scope ...", "_encode_batch"),
+    Expected(Memory, "remember_many", "contents scope ..."),
+    Expected(Memory, "_background_encode_batch", uses="_encode_batch"),
+    Expected(Memory, "recall", "query scope ...", "_storage _embedder"),
+    Expected(Memory, "update", "record_id content scope ...", "_storage _embedder"),
+    Expected(Memory, "extract_memories", "content ..."),
+    Expected(Memory, "reset", "scope ...", "_storage"),
+    *(Expected(Memory, name, "") for name in ("reset_all", "drain_writes", "close")),
+    *(Expected(Memory, name) for name in ("_embedder", "embedder", "storage", "root_scope", "read_only")),
+    # A lent storage takes every search of a save for consolidation's, and all of its writes for one plan's.
+    *(Expected(EncodingFlow, name) for name in (SEARCH_STEP, "parallel_analyze", "execute_plans")),
+    *(Expected(RecallFlow, name) for name in ("analyze_query_step", "filter_and_chunk", "search_chunks")),
+]
+
+
+class _Lent(NamedTuple):
+    memory: Memory
+    storage: Any
+    are_queries: bool
+
+
+_lent: ContextVar[_Lent | None] = ContextVar("warm_crewai_lent", default=None)
+# The run that is told of a loss. CrewAI copies the context to the thread of a save.
+_answerable: ContextVar[Run | None] = ContextVar("warm_crewai_answerable", default=None)
+
+
+class WarmMemory(Memory):
+    def model_post_init(self, context: Any, /) -> None:
+        """One that is built from this class starts out as any other, since its storage may not be ours."""
+        release(self)
+        self.model_post_init(context)
+
+    @property  # type: ignore[misc]
+    def _storage(self) -> Any:
+        lent = _lent.get()
+        return lent.storage if lent and lent.memory is self else require_binding(self).usable_store()
+
+    @_storage.setter
+    def _storage(self, storage: Any) -> None:
+        release(self)
+        self._storage = storage
+
+    @property
+    def _embedder(self) -> Any:
+        lent = _lent.get()
+        are_queries = bool(lent and lent.memory is self and lent.are_queries)
+        return require_binding(self).embedding_function(self, are_queries)
+
+    def recall(self, query: str, scope: str | None = None, *args: Any, **kwargs: Any) -> list[MemoryMatch]:
+        binding, recall = require_binding(self), super().recall
+
+        def scoped_recall() -> list[MemoryMatch]:
+            storage = Recalling(binding.usable_store(), layout.joined(self.root_scope, scope))
+            binding.mark(self)
+            with _lending(self, storage, are_queries=True):
+                matches = recall(well_formed(query), scope and well_formed(scope), *args, **kwargs)
+            if storage.failure:
+                raise storage.failure
+            return matches
+
+        try:
+            return without_blocking(scoped_recall)
+        except WarmError as error:
+            if run := current_run():
+                run.note_failed_read(binding.store.config, error)
+            raise
+
+    def remember(self, content: str, *args: Any, **kwargs: Any) -> MemoryRecord | None:
+        _check_before_saving(self)
+        with setting(_answerable, hiding_run()):
+            return without_blocking(partial(super().remember, content, *args, **kwargs))
+
+    def remember_many(self, contents: list[str], *args: Any, **kwargs: Any) -> list[MemoryRecord]:
+        _check_before_saving(self)
+        if run := current_run():
+            run.saving[id(self)] = self
+        with setting(_answerable, run or require_binding(self).unsaved):
+            return super().remember_many(contents, *args, **kwargs)
+
+    def extract_memories(self, content: str, *args: Any, **kwargs: Any) -> list[str]:
+        binding = require_binding(self)
+        if self.read_only and (hiding_run() or binding.store.documents.is_known_read_only()):
+            return []  # nothing would be saved, and a lone agent does not ask first
+        try:
+            return super().extract_memories(well_formed(content), *args, **kwargs)
+        except HookAborted:
+            raise
+        except Exception as error:
+            if run := hiding_run():
+                lost = MemoryRecord(content=well_formed(content), scope=self.root_scope or "/")
+                run.note_loss(binding.store.config, error, [lost])
+            raise
+
+    def _encode_batch(self, contents: list[str], *args: Any, **kwargs: Any) -> list[MemoryRecord]:
+        binding, encode_batch = require_binding(self), super()._encode_batch
+        names = f"{_SAVE_OPTIONS} root_scope".split()
+        options: dict[str, Any] = dict.fromkeys(names) | {"private": False}
+        options |= dict(zip(names, args, strict=False)) | kwargs
+        if self.root_scope:
+            options["root_scope"] = layout.kept_within(self.root_scope, options["root_scope"])
+
+        def plan(storage: Consolidating, some: list[str]) -> list[MemoryRecord]:
+            with _lending(self, storage):
+                return encode_batch(some, **options)
+
+        saving = Saving(binding.store, lambda: binding.mark(self), plan, options)
+        contents = list(map(well_formed, contents))
+        try:
+            return [] if _has_read_only_key(binding) else saving.save(contents)
+        except HookAborted:
+            raise
+        except Exception as error:
+            if run := _answerable.get():
+                lost = error.records if isinstance(error, MemoryNotSaved) else saving.unplanned(contents)
+                run.note_loss(binding.store.config, cause_of(error), lost)
+            raise
+
+    def update(
+        self, record_id: str, content: str | None = None, scope: str | None = None, *args: Any, **kwargs: Any
+    ) -> MemoryRecord:
+        binding = require_binding(self)
+        storage = Updating(binding.usable_store(), self.root_scope or "/", lambda: binding.mark(self))
+        run(binding.store.documents.server())  # so that `read_only` is known
+        if scope is not None and self.root_scope:
+            scope = layout.kept_within(self.root_scope, scope)
+        with _lending(self, storage):
+            return super().update(record_id, content and well_formed(content), scope, *args, **kwargs)
+
+    def reset(self, *args: Any, **kwargs: Any) -> None:
+        with _lending(self, self._storage):  # so that an earlier loss does not stop it
+            super().reset(*args, **kwargs)
+
+    def reset_all(self) -> None:
+        """`Crew.reset_memories` calls this, and CrewAI's would empty every other crew too."""
+        self.reset()
+
+    def drain_writes(self) -> None:
+        """Raises for lost saves that no run has made, unless CrewAI is draining on its way to other work."""
+        without_blocking(super().drain_writes)
+        if (binding := binding_of(self)) and not current_run() and not _lent.get():
+            binding.unsaved.checked(None)
+
+    def close(self) -> None:
+        with _lending(self, self._storage):
+            super().close()
+        self._storage.close()
+        self.drain_writes()
+
+    # CrewAI's async forms block the loop.
+    async def arecall(self, *args: Any, **kwargs: Any) -> list[MemoryMatch]:
+        return await in_thread(lambda: self.recall(*args, **kwargs))
+
+    async def aremember(self, *args: Any, **kwargs: Any) -> MemoryRecord | None:
+        return await in_thread(lambda: self.remember(*args, **kwargs))
+
+    async def aremember_many(self, *args: Any, **kwargs: Any) -> list[MemoryRecord]:
+        return await in_thread(lambda: self.remember_many(*args, **kwargs))
+
+
+def bind(memory: Memory, binding: Binding | None) -> None:
+    """With no binding, the Memory refuses all work."""
+    if not isinstance(memory, WarmMemory):
+        change_class(memory, _subclass_of(type(memory)))
+    private_state(memory)[_BINDING] = binding
+
+
+def release(memory: Memory) -> None:
+    original = next(each for each in type(memory).__mro__ if not issubclass(each, WarmMemory))
+    change_class(memory, original)
+    private_state(memory).pop(_BINDING, None)
+
+
+def binding_of(memory: object) -> Binding | None:
+    return private_state(memory).get(_BINDING)
+
+
+def require_binding(memory: Memory) -> Binding:
+    if binding := binding_of(memory):
+        return binding
+    raise built_too_early("Memory")
+
+
+def built_too_early(what: str) -> WarmError:
+    return reported(
+        WarmError(
+            f"this {what} was built on the local disk, before any tenant was chosen; build it after "
+            "warm_crewai.install() has succeeded, or inside `with warm_crewai.use(config)`",
+            code="no_tenant",
+        )
+    )
+
+
+@cache
+def _subclass_of(base: type) -> type[WarmMemory]:
+    """`read_only` follows the key. The field stays as it was set, since copies and checkpoints carry it."""
+
+    def is_read_only(memory: Memory) -> bool:
+        binding = binding_of(memory)
+        return bool(vars(memory)["read_only"] or (binding and binding.store.documents.is_known_read_only()))
+
+    def set_read_only(memory: Memory, value: bool) -> None:
+        vars(memory)["read_only"] = value
+
+    subclass = mixed(base, WarmMemory)
+    # After the class is made, or pydantic would take the property for the field's default.
+    type.__setattr__(subclass, "read_only", property(is_read_only, set_read_only))
+    return subclass
+
+
+def _lending(memory: Memory, storage: Any, are_queries: bool = False) -> AbstractContextManager[None]:
+    return setting(_lent, _Lent(memory, storage, are_queries))
+
+
+def _has_read_only_key(binding: Binding) -> bool:
+    with suppress(WarmError):  # the save is about to fail too, and says why
+        run(binding.store.documents.server())
+    return binding.store.documents.is_known_read_only()
+
+
+def _check_before_saving(memory: Memory) -> None:
+    """A wrong embedder raises in the caller's thread. A crew or an agent was checked when it started."""
+    binding = require_binding(memory)
+    if not hiding_run() and not memory.read_only:
+        binding.usable_store()
+        try:
+            binding.mark(memory)
+        except WarmError as error:
+            if is_misconfiguration(error):
+                raise

@@ -1,0 +1,92 @@
+"""The subclass that a MemorySlice gets when its Memory is ours.
+
+CrewAI's takes any scope to write to, lets `categories` replace its own, and joins a path to its
+scopes with no slash between. It also lacks `remember_many`, so an agent's results are never saved.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crewai.memory.memory_scope import MemoryScope, MemorySlice
+from crewai.memory.types import MemoryMatch, MemoryRecord, ScopeInfo
+
+from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.memory import WarmMemory
+from warm_crewai._crewai.patching import Patch, after, change_class, mixed
+from warm_crewai._errors import WarmError
+from warm_crewai._storage import layout
+
+
+class WarmSlice(MemorySlice):
+    def remember(
+        self, content: str, scope: str | None = None, *args: Any, **kwargs: Any
+    ) -> MemoryRecord | None:
+        if self.read_only:
+            return None
+        return super().remember(content, self._writable(scope), *args, **kwargs)
+
+    def remember_many(
+        self, contents: list[str], scope: str | None = None, **options: Any
+    ) -> list[MemoryRecord]:
+        if self.read_only:
+            return []
+        # With `root_scope` an argument could move the write out of the slice.
+        options.pop("root_scope", None)
+        return self._require_memory().remember_many(contents, self._writable(scope), **options)
+
+    def recall(
+        self,
+        query: str,
+        scope: str | None = None,
+        categories: list[str] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> list[MemoryMatch]:
+        if categories and self.categories:
+            categories = [each for each in categories if each in self.categories]
+            if not categories:
+                return []
+        return super().recall(query, scope, categories, *args, **kwargs)
+
+    def reset(self) -> None:
+        """Without this, `crewai reset-memories` resets the whole Memory behind a flow's slice."""
+        if self.read_only:
+            raise WarmError("a read-only slice cannot be reset; reset its Memory")
+        memory = self._require_memory()
+        memory.drain_writes()
+        for scope in self.scopes:
+            memory.forget(scope=scope, categories=self.categories or None)
+
+    def list_scopes(self, path: str = "/") -> list[str]:
+        return super().list_scopes(layout.joined(None, path))
+
+    def info(self, path: str = "/") -> ScopeInfo:
+        return super().info(layout.joined(None, path))
+
+    def list_categories(self, path: str | None = None) -> dict[str, int]:
+        return super().list_categories(layout.joined(None, path))
+
+    def _writable(self, scope: str | None) -> str:
+        """A scope outside the slice is taken as relative to its first."""
+        if not self.scopes:
+            raise WarmError("this slice has no scope to save in")
+        root = next((each for each in self.scopes if layout.is_within(scope, each)), self.scopes[0])
+        return layout.kept_within(root, scope)
+
+
+def adopt_slice(view: MemorySlice) -> None:
+    if isinstance(view._memory, WarmMemory) and not isinstance(view, WarmSlice):
+        change_class(view, mixed(type(view), WarmSlice))
+
+
+PATCHES = [
+    Patch(MemorySlice, "__init__", after(adopt_slice), "gives a slice of our Memory the subclass above"),
+    Patch(MemorySlice, "bind", after(adopt_slice), "the same, for one that is copied or restored"),
+]
+EXPECTED = [
+    Expected(MemorySlice, "remember", "content scope ..."),
+    Expected(MemorySlice, "recall", "query scope categories ..."),
+    *(Expected(MemorySlice, name, "path") for name in ("list_scopes", "info", "list_categories")),
+    *(Expected(view, name) for view in (MemorySlice, MemoryScope) for name in ("_memory", "_require_memory")),
+]

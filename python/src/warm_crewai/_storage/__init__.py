@@ -1,0 +1,1 @@
+"""Memory and knowledge as documents of a tenant. Nothing here changes CrewAI."""

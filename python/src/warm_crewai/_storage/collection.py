@@ -1,0 +1,338 @@
+"""The documents of one collection, with no knowledge of CrewAI."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from warm_crewai._client.config import WarmConfig
+from warm_crewai._client.encoding import encode, strict, with_base64, with_items
+from warm_crewai._client.server import Server
+from warm_crewai._client.steps import Steps, off_the_loop, run
+from warm_crewai._client.transport import Transport, refusal
+from warm_crewai._errors import WarmError
+from warm_crewai._storage.documents import (
+    COLLECTION,
+    ID,
+    MASK,
+    Document,
+    encoded,
+    in_batches,
+    received,
+    wire_id,
+)
+from warm_crewai._storage.embedder import SAME_MODEL_COSINE, Embedder, cosine
+from warm_crewai._storage.filters import MAX_ITEMS, Filter, all_of, among, groups, has
+from warm_crewai._storage.vectors import Codec, Vector, codec_for
+
+T = TypeVar("T")
+
+_WHOLE: dict[str, Any] = {"include": ["text", "vector"], "vector_encoding": "base64"}
+# Enough that one odd record does not decide, and few enough for one call of any embedder.
+_SAMPLES = 8
+
+Masks = set[str | None]
+
+
+@dataclass(frozen=True)
+class Summary:
+    count: int
+    values: dict[str, dict[Any, int]]
+    """For each key, how many documents have each value."""
+    extents: dict[str, tuple[Any, Any]]
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """These documents still exist, and the filter still selects each."""
+
+    ids: Sequence[str]
+    where: Filter
+
+
+class Collection:
+    """Sees only the documents that `kind` selects. Where `ids` is None, it selects among all."""
+
+    def __init__(
+        self,
+        config: WarmConfig,
+        name: str | None,
+        kind: Filter,
+        embedder: Embedder | None,
+        server: Server | None = None,
+    ) -> None:
+        self._transport = Transport(config)
+        self._config = config
+        self._name = name or ""
+        self._kind = kind
+        self._embedder = embedder
+        self._server = server
+        self._codec: Codec | None = None
+        self._known_masks: Masks | None = None
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Collection:
+        copy = Collection(self._config, self._name, self._kind, self._embedder, self._server)
+        copy._transport = deepcopy(self._transport)
+        return copy
+
+    def __reduce__(self) -> tuple[type[Collection], tuple[object, ...]]:
+        config = self._config
+        # The pickle has no key, so it must name the tenant that the key stood for.
+        if config.api_key and not config.tenant_id:
+            config = replace(config, tenant_id=run(self.server()).tenant)
+        return Collection, (config, self._name, self._kind, self._embedder)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def server(self, max_wait: float = math.inf) -> Steps[Server]:
+        """Asking proves that the server answers, accepts the key and has the expected dimension."""
+        if self._server is None:
+            self._server = Server.from_info(self._config, (yield from self._transport.get("info", max_wait)))
+            self._transport.tenant_id = self._server.tenant
+        return self._server
+
+    def is_known_read_only(self) -> bool:
+        """Makes no request, so it is False until the server has been asked."""
+        return self._server is not None and self._server.is_read_only
+
+    def stats(self) -> Steps[Any]:
+        """The size and quota of the whole tenant."""
+        return self._transport.get("stats")
+
+    def check_room(self) -> Steps[None]:
+        """Raise if the server would refuse one more document."""
+        if refused := (yield from self.stats()).get("writes_refused"):
+            is_quota = refused["code"] == "quota_exceeded"
+            status = HTTPStatus.TOO_MANY_REQUESTS if is_quota else HTTPStatus.INSUFFICIENT_STORAGE
+            raise refusal(refused["message"], status.value, refused["code"])
+
+    def codec(self) -> Steps[Codec]:
+        if self._codec is None:
+            dimension, key = (yield from self.server()).dimension, self._transport.config.zero_trust_key
+            self._codec = (
+                (yield off_the_loop(lambda: codec_for(dimension, key))) if key else codec_for(dimension, None)
+            )
+        return self._codec
+
+    def summarise(
+        self, where: Filter, values: Sequence[str] = (), extents: Sequence[str] = ()
+    ) -> Steps[Summary]:
+        reply = yield from self._read("documents/aggregate", where, value_counts=values, min_max=extents)
+        return Summary(
+            reply["count"],
+            {key: {each["value"]: each["count"] for each in reply["value_counts"][key]} for key in values},
+            {key: (reply["min_max"][key]["min"], reply["min_max"][key]["max"]) for key in extents},
+        )
+
+    def outlines(self, where: Filter, ids: Sequence[str] | None = None) -> Steps[list[Document]]:
+        """List documents without their text and vectors."""
+        return [received(each) for each in (yield from self._list_all(where, ids))]
+
+    def fetch(self, where: Filter, ids: Sequence[str]) -> Steps[list[Document]]:
+        listed = yield from self._list_all(where, ids, **_WHOLE)
+        return (yield from self._unmasked(listed))
+
+    def latest(self, where: Filter, key: str, limit: int, offset: int) -> Steps[list[Document]]:
+        """List whole documents in descending order of a key, with ties in id order."""
+        listed = yield from self._pages(where, limit, offset, sort={"key": key, "order": "desc"}, **_WHOLE)
+        return (yield from self._unmasked(listed))
+
+    def nearest(
+        self, vector: Vector, where: Filter, limit: int, scale: Callable[[float], float], least: float
+    ) -> Steps[list[tuple[Document, float]]]:
+        """Return the best documents, without their vectors, whose scaled cosine is at least `least`."""
+        query_vector = (yield from self.codec()).encode(vector)
+        query: dict[str, Any] = {"filter": self._within(where)}
+        page_size = (yield from self.server()).max_fetch
+        best: dict[str, tuple[Document, float]] = {}
+        while len(best) < limit:
+            top_k = min(page_size, limit - len(best))
+            if limit > page_size:
+                # A match that one page had missed would rank before the next, and be in none.
+                query["index"] = "exact"
+            body = with_base64(query | {"top_k": top_k}, "query_vector", query_vector)
+            try:
+                matches = (yield from self._transport.read("query", body))["matches"]
+            except WarmError as error:
+                if not _is_too_large(error, top_k):
+                    raise
+                page_size = top_k // 2
+                continue
+            # Hits under another mask rank at random, so even the poor ones must be seen to raise.
+            hits = [received(match) for match in matches]
+            yield from self._check_masks_of(hits)
+            scores = [scale(max(-1.0, min(1.0, match["score"]))) for match in matches]
+            kept = [(hit, score) for hit, score in zip(hits, scores, strict=True) if score >= least]
+            for hit, score in kept:
+                best.setdefault(hit.id, (hit, score))
+            if len(kept) < top_k:
+                break
+            query["after"] = {"score": matches[-1]["score"], "id": matches[-1]["id"]}
+        return list(best.values())
+
+    def write(
+        self, puts: Sequence[Document], deletes: Sequence[str] = (), unchanged: Unchanged | None = None
+    ) -> Steps[None]:
+        """Put and delete in one write, which fails with `document_missing` unless `unchanged` holds.
+
+        What is too large for one request goes in several. The deletes come last, so that a failure
+        part of the way loses nothing.
+        """
+        if not puts and not deletes:
+            return
+        codec = yield from self.codec()
+        # Encoding all first means that a bad vector or value stops the call with nothing written.
+        items = [encoded(document, self._name, codec) for document in puts]
+        masks = yield from self.check_mask()
+
+        conditions: dict[str, Any] = {}
+        if unchanged and unchanged.ids:
+            conditions = {
+                "require_ids": [wire_id(self._name, each) for each in unchanged.ids],
+                "require_filter": unchanged.where,
+            }
+
+        def send(batch: Sequence[bytes], is_last: bool) -> Steps[None]:
+            deletion = {"delete": {"filter": self._within(among(ID, deletes))}} if deletes and is_last else {}
+            yield from self._transport.write(
+                "documents/write", with_items(conditions | deletion, "put", batch)
+            )
+            conditions.clear()  # the first batch has changed those documents itself
+
+        yield from _halving(in_batches(items, (yield from self.server()).max_batch), send)
+        self._known_masks = masks
+
+    def delete(self, where: Filter, ids: Sequence[str] | None = None) -> Steps[int]:
+        deleted = 0
+        for each in _selections(where, ids):
+            deleted += (yield from self._change("documents/delete", each))["deleted"]
+        if not where and ids is None:
+            self._known_masks = None
+        return deleted
+
+    def patch(
+        self, ids: Sequence[str], values: dict[str, Any] | None = None, unset: Sequence[str] = ()
+    ) -> Steps[None]:
+        def send(group: Sequence[str], _: bool) -> Steps[Any]:
+            return self._change("documents/patch", among(ID, group), set=values or {}, unset=unset)
+
+        return _halving(groups(list(map(strict, ids))), send)
+
+    def was_embedded_by(
+        self, embedder: Embedder, where: Filter, least: float = SAME_MODEL_COSINE
+    ) -> Steps[bool | None]:
+        """Embed a few of the selected documents again, and see whether most get their vectors.
+
+        None means that they have no text or vector to judge by.
+        """
+        codec, server = (yield from self.codec()), (yield from self.server())
+        listed = yield from self._pages(where, _SAMPLES, **_WHOLE)
+        samples = [(each["text"], codec.decode(each["vector"])) for each in listed]
+        samples = [(text, stored) for text, stored in samples if text.strip() and any(stored)]
+        if not samples:
+            return None
+        vectors = yield from embedder.embed([text for text, _ in samples], server.dimension)
+        same = [cosine(vector, stored) >= least for vector, (_, stored) in zip(vectors, samples, strict=True)]
+        return 2 * sum(same) >= len(same)
+
+    def check_mask(self) -> Steps[Masks]:
+        """Raise unless all documents are under our mask, and return the marks that say so.
+
+        Vectors under two masks would rank at random, and raise nothing.
+        """
+        if known := self._known_masks:
+            return known
+        ours = (yield from self.codec()).mask_id
+        summary = yield from self.summarise({}, [MASK])
+        marked, accepted = summary.values[MASK], {ours}
+        if marked.keys() - accepted:
+            raise _wrong_mask()
+        # WARM's clients mask without leaving a mark.
+        if ours and summary.count > sum(marked.values()):
+            if not (self._embedder and (yield from self.was_embedded_by(self._embedder, has(MASK, False)))):
+                raise _wrong_mask(
+                    "; if WARM masked them with this one, set config.embedder to their embedder"
+                )
+            accepted.add(None)
+        # While the collection is empty, a client with another mask may yet write first.
+        if summary.count:
+            self._known_masks = accepted
+        return accepted
+
+    def _check_masks_of(self, documents: Sequence[Document]) -> Steps[None]:
+        is_masking = documents and (yield from self.codec()).mask_id
+        accepted = (yield from self.check_mask()) if is_masking else {None}
+        if any(document.metadata.get(MASK) not in accepted for document in documents):
+            raise _wrong_mask()
+
+    def _unmasked(self, replies: list[Any]) -> Steps[list[Document]]:
+        documents = []
+        for reply in replies:
+            documents.append(received(reply, (yield from self.codec()).decode(reply["vector"])))
+        yield from self._check_masks_of(documents)
+        return documents
+
+    def _list_all(self, where: Filter, ids: Sequence[str] | None, **shape: Any) -> Steps[list[Any]]:
+        listed = []
+        for each in _selections(where, ids):
+            listed += yield from self._pages(each, sys.maxsize, **shape)
+        return listed
+
+    def _pages(self, where: Filter, limit: int, offset: int = 0, **shape: object) -> Steps[list[Any]]:
+        listed: list[Any] = []
+        cursor = ""
+        while cursor is not None and len(listed) < limit:
+            place = {"after": cursor} if cursor else {"offset": offset}
+            size = min(limit - len(listed), MAX_ITEMS)
+            page = yield from self._read("documents/list", where, limit=size, **place, **shape)
+            listed += page["documents"]
+            cursor = page["next_cursor"]
+        return listed
+
+    def _read(self, route: str, where: Filter, **body: object) -> Steps[Any]:
+        return self._transport.read(route, encode({"filter": self._within(where), **body}))
+
+    def _change(self, route: str, where: Filter, **body: object) -> Steps[Any]:
+        yield from self.server()
+        return (yield from self._transport.write(route, encode({"filter": self._within(where), **body})))
+
+    def _within(self, where: Filter) -> Filter:
+        return all_of({COLLECTION: self._name}, self._kind, where)
+
+
+def _selections(where: Filter, ids: Sequence[str] | None) -> list[Filter]:
+    if ids is None:
+        return [where]
+    # As a filter, an id that an LLM made up matches nothing, where `document_ids` might refuse it.
+    return [all_of(where, among(ID, group)) for group in groups(sorted(set(map(strict, ids))))]
+
+
+def _halving(batches: Iterable[Sequence[T]], send: Callable[[Sequence[T], bool], Steps[Any]]) -> Steps[None]:
+    """Send each batch, in halves if the server has too little memory for it. `send` is told which is last."""
+    waiting = list(batches)
+    while waiting:
+        batch = waiting.pop(0)
+        try:
+            yield from send(batch, not waiting)
+        except WarmError as error:
+            if not _is_too_large(error, len(batch)):
+                raise
+            waiting[:0] = batch[: len(batch) // 2], batch[len(batch) // 2 :]
+
+
+def _is_too_large(error: WarmError, items: int) -> bool:
+    return error.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and items > 1
+
+
+def _wrong_mask(hint: str = "") -> WarmError:
+    return WarmError(
+        "zero_trust_key is not the one that these records were saved with, so their neighbours would be "
+        f"wrong; restore that key, or choose another collection{hint}",
+        code="wrong_mask",
+    )

@@ -1,0 +1,204 @@
+"""CrewAI's knowledge storage on warm-server."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from crewai.knowledge.source.base_knowledge_source import BaseKnowledgeSource
+from crewai.knowledge.storage.base_knowledge_storage import BaseKnowledgeStorage
+from crewai.rag.types import SearchResult
+from pydantic import Field, InstanceOf, PrivateAttr
+
+from warm_crewai._client.config import WarmConfig
+from warm_crewai._client.steps import Steps, arun, off_the_loop, run
+from warm_crewai._client.tenant import Tenant, current_or_env, require_usable
+from warm_crewai._errors import WarmError
+from warm_crewai._storage import claims
+from warm_crewai._storage.chunks import Chunks
+from warm_crewai._storage.claims import ANONYMOUS, SAVED, Claim, Metadata
+from warm_crewai._storage.documents import Document, digest
+from warm_crewai._storage.source_set import SourceSet
+from warm_crewai._storage.sources import UNNAMED, Source, aread, labels_of, read, reload_files, with_metadata
+
+Store = TypeVar("Store", bound="KnowledgeStore")
+
+
+class KnowledgeStore(BaseKnowledgeStorage):
+    """Keeps knowledge in one tenant. A chunk is embedded once, and again only if the embedder changes.
+
+    It sees its whole collection, until `given` makes a copy that sees only some sources.
+    """
+
+    config: InstanceOf[WarmConfig] = Field(default_factory=current_or_env, exclude=True, frozen=True)
+    collection_name: str | None = Field(default=None, frozen=True)
+    """Keeps these chunks apart from others of the same config."""
+    embedder: Any = Field(default=None, exclude=True, repr=False, frozen=True)
+    """Takes the place of `config.embedder`. With neither, it is `HashingEmbedder`."""
+
+    _chunks: Chunks = PrivateAttr()
+    _tenant: Tenant | None = PrivateAttr(default=None)
+    """None where the user built the storage, and so chose the tenant."""
+    _owner: str = PrivateAttr(default="")
+    _sources: Sequence[BaseKnowledgeSource] = PrivateAttr(default=())
+    _saved_claim: Claim = PrivateAttr(default=ANONYMOUS)
+    """The claim of texts that come from no source."""
+    _source_set: SourceSet | None = PrivateAttr(default=None)
+    """The sources as they were read. None until then."""
+
+    def __init__(
+        self, config: WarmConfig | None = None, *, tenant: Tenant | None = None, **fields: Any
+    ) -> None:
+        super().__init__(**fields, **({} if config is None else {"config": config}))
+        embedder = self.config.embedder if self.embedder is None else self.embedder
+        self._tenant = tenant
+        self._chunks = Chunks(self.config, self.collection_name, embedder, tenant.server if tenant else None)
+
+    def given(self: Store, sources: Sequence[BaseKnowledgeSource], owner: str = "") -> Store:
+        copy = self.model_copy()
+        copy._sources, copy._owner, copy._source_set = list(sources), owner, None
+        # With no owner, the next process knows saved texts by the sources that they were saved beside.
+        reader = owner or digest(" ".join(sorted(labels_of(sources))))[:16]
+        copy._saved_claim = Claim(frozenset({SAVED, reader}), "") if sources else ANONYMOUS
+        return copy
+
+    def close(self) -> None:
+        """Let go of the connections. The storage reconnects if it is used again."""
+        self._chunks.documents.close()
+
+    def add_sources(self) -> None:
+        """Read the given sources, and save what is new in them."""
+        self._source_set = None
+        self.load()
+
+    async def aadd_sources(self) -> None:
+        self._source_set = SourceSet(self._chunks, await aread(self._sources), self._owner)
+        await arun(self._load())
+
+    def load(self) -> None:
+        """Save what is missing of the given sources, as they were last read."""
+        run(self._load())
+
+    def check_embedder(self) -> None:
+        run(self._chunks.fingerprint())
+
+    def save(self, documents: list[str]) -> None:
+        run(self._save(documents, None))
+
+    async def asave(self, documents: list[str]) -> None:
+        await arun(self._save(documents, None))
+
+    def save_with(self, documents: list[str], metadata: Metadata | list[Metadata] | None = None) -> None:
+        """Save texts with metadata for `search` to filter on: one dict for all, or one for each."""
+        run(self._save(documents, metadata))
+
+    async def asave_with(
+        self, documents: list[str], metadata: Metadata | list[Metadata] | None = None
+    ) -> None:
+        await arun(self._save(documents, metadata))
+
+    def search(
+        self,
+        query: list[str],
+        limit: int = 5,
+        metadata_filter: dict[str, Any] | None = None,
+        score_threshold: float = 0.6,
+    ) -> list[SearchResult]:
+        """A score is (1 + cos) / 2, as in CrewAI's default knowledge store."""
+        return run(self._search(query, limit, metadata_filter, score_threshold))
+
+    async def asearch(
+        self,
+        query: list[str],
+        limit: int = 5,
+        metadata_filter: dict[str, Any] | None = None,
+        score_threshold: float = 0.6,
+    ) -> list[SearchResult]:
+        return await arun(self._search(query, limit, metadata_filter, score_threshold))
+
+    def sync(self, sources: Iterable[BaseKnowledgeSource], *, drop_others: bool = False) -> int:
+        """Save the sources as they are now, drop the chunks that they no longer have, and count those.
+
+        A source is known by `metadata["name"]`, or else by its files. All that have neither count
+        as one source, so pass them together. The chunks of other sources stay, unless `drop_others`.
+        """
+        return run(self._sync(sources, drop_others))
+
+    async def async_sync(self, sources: Iterable[BaseKnowledgeSource], *, drop_others: bool = False) -> int:
+        """The async form of `sync`."""
+        return await arun(self._sync(sources, drop_others))
+
+    def reset(self) -> None:
+        run(self._reset())
+
+    async def areset(self) -> None:
+        await arun(self._reset())
+
+    def _read_sources(self) -> Steps[SourceSet | None]:
+        """None means the whole collection."""
+        if self._tenant:
+            require_usable(self._tenant)
+        if self._sources and self._source_set is None:
+            sources = yield off_the_loop(lambda: read(self._sources))
+            self._source_set = SourceSet(self._chunks, sources, self._owner)
+        return self._source_set
+
+    def _load(self) -> Steps[None]:
+        if source_set := (yield from self._read_sources()):
+            yield from source_set.load()
+
+    def _save(self, documents: list[str], metadata: Any) -> Steps[None]:
+        yield from self._read_sources()
+        source, claim = Source(UNNAMED, ""), self._saved_claim
+        for text, own in with_metadata(documents, metadata):
+            source.add([text], own)
+        yield from self._chunks.save([(source, claim, {claim.key: SAVED})])
+
+    def _search(
+        self, query: list[str] | str, limit: int, metadata: Metadata | None, threshold: float
+    ) -> Steps[list[SearchResult]]:
+        text = query if isinstance(query, str) else " ".join(query)
+        if not text.strip():
+            return []
+        if source_set := (yield from self._read_sources()):
+            return (yield from source_set.search(text, limit, metadata, threshold, self._saved_claim))
+        return (yield from self._chunks.search(text, limit, metadata, threshold))
+
+    def _reset(self) -> Steps[None]:
+        if source_set := (yield from self._read_sources()):
+            yield from source_set.reset(self._saved_claim)
+            self._source_set = SourceSet(self._chunks, [], self._owner)
+        else:
+            yield from self._chunks.documents.delete({})
+
+    def _sync(self, sources: Iterable[BaseKnowledgeSource], drop_others: bool) -> Steps[int]:
+        if not isinstance(sources, Iterable):
+            raise WarmError(f"sync takes a list of knowledge sources, not {type(sources).__name__}")
+        before = yield from self._read_sources()
+        now: list[Source] = yield off_the_loop(lambda: read(map(reload_files, sources)))
+        # Saving comes first, so that a failure leaves too many chunks and never too few.
+        yield from SourceSet(self._chunks, now, self._owner).save()
+        wanted = {source.label: source.texts for source in now}
+        named = frozenset[str]().union(*wanted)
+
+        def is_synced(claim: Claim, value: Any) -> bool:
+            # Text with no name, from another owner, may be anything. So may what was saved directly.
+            is_ours = claim.owner == self._owner and (not before or SAVED not in claim.label)
+            if claim.label & named:
+                return is_ours or (claim.label != UNNAMED and (not before or value is claims.UNVERSIONED))
+            return drop_others and (is_ours or not before or claim == self._saved_claim)
+
+        def release(chunk: Document) -> Metadata | None:
+            # WARM's adapter leaves no claim.
+            held = claims.claims_in(chunk.metadata) or {ANONYMOUS: claims.UNVERSIONED}
+            stale = [
+                claim
+                for claim, value in held.items()
+                if is_synced(claim, value) and chunk.id not in wanted.get(claim.label, ())
+            ]
+            return claims.without(chunk.metadata, *stale) if stale else None
+
+        if before:
+            kept = [each for each in before.sources.values() if not (drop_others or each.label & named)]
+            self._source_set = SourceSet(self._chunks, [*kept, *now], self._owner)
+        return (yield from self._chunks.amend((yield from self._chunks.documents.outlines({})), release))

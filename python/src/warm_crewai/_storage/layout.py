@@ -1,0 +1,177 @@
+"""How a CrewAI record is laid out as a document. The layout is that of WARM's CrewAI adapter."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timezone
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any
+
+from crewai.memory.types import MemoryRecord
+from pydantic import ValidationError
+
+from warm_crewai._client.encoding import utf8, well_formed
+from warm_crewai._storage.documents import EMBEDDER, Document
+from warm_crewai._storage.filters import Filter, all_of, among, any_of, equal_to, has
+
+SCOPE = "crew_scope"
+CATEGORIES = "crew_categories"
+CREATED_AT = "crew_created_at"
+LAST_ACCESSED = "crew_last_accessed"
+_USER_PREFIX = "crew_m_"
+
+# One config may serve both memory and knowledge, which then share its collection.
+MEMORIES = has(SCOPE)
+NOT_MEMORIES = has(SCOPE, False)
+
+# An addition to WARM's layout. It marks a record stored with zeros for want of an embedding.
+_NO_VECTOR = "crew_no_vector"
+SEARCHABLE = has(_NO_VECTOR, False)
+# Another. It tells apart crews whose names CrewAI turns into the same root scope.
+OWNER = "warm_owner"
+
+
+class Embedding(list[float]):
+    """A vector that knows its text and its embedder, so that a record cannot keep it for other text."""
+
+    text: str
+    embedder: str | None
+
+    @classmethod
+    def of(cls, vector: list[float], text: str, embedder: str | None) -> Embedding:
+        embedding = cls(vector)
+        embedding.text, embedding.embedder = text, embedder
+        return embedding
+
+
+def segments(scope: str | None) -> list[str]:
+    return [segment for segment in well_formed(scope or "").split("/") if segment]
+
+
+def path(parts: list[str]) -> str:
+    return "/" + "/".join(parts)
+
+
+def is_within(scope: str | None, root: str | None) -> bool:
+    above = segments(root)
+    return segments(scope)[: len(above)] == above
+
+
+def joined(root: str | None, scope: str | None) -> str:
+    return path(segments(root) + segments(scope))
+
+
+def kept_within(root: str | None, scope: str | None) -> str:
+    """A scope that is under the root already stays as it is, and any other is taken as relative to it."""
+    return joined(None if is_within(scope, root) else root, scope)
+
+
+def common_scope(scopes: list[str]) -> str:
+    """The deepest scope that holds them all."""
+    levels = zip(*map(segments, scopes), strict=False)
+    return path([level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)])
+
+
+def owned_by(owner: str | None) -> Filter:
+    return any_of({OWNER: owner}, has(OWNER, False)) if owner else {}
+
+
+def to_timestamp(moment: datetime) -> str:
+    return _naive_utc(moment).isoformat()
+
+
+def to_datetime(timestamp: str) -> datetime:
+    return _naive_utc(datetime.fromisoformat(timestamp.replace("Z", "+00:00")))
+
+
+def selecting(
+    scope: str | None,
+    categories: list[str] | None = None,
+    metadata: dict[str, Any] | None = None,
+    older_than: datetime | None = None,
+) -> Filter:
+    """Select the records in or below a scope that have any of the categories, and meet the rest."""
+    parts = segments(scope)
+    return all_of(
+        {_scope_key(parts): True} if parts else {},
+        {} if categories is None else among(CATEGORIES, categories),
+        equal_to(_USER_PREFIX, metadata),
+        {} if older_than is None else {CREATED_AT: {"$lt": to_timestamp(older_than)}},
+    )
+
+
+def children(parent: str, scopes: Iterable[str]) -> list[str]:
+    """Given the scopes in and below a parent, return the paths just below it."""
+    depth = len(segments(parent)) + 1
+    return sorted({path(parts[:depth]) for parts in map(segments, scopes) if len(parts) >= depth})
+
+
+def to_document(record: MemoryRecord, owner: str | None = None) -> Document:
+    scope, scope_marks = _scope_marks(record.scope)
+    metadata: dict[str, Any] = {
+        SCOPE: scope,
+        CATEGORIES: record.categories,
+        "crew_importance": record.importance,
+        CREATED_AT: to_timestamp(record.created_at),
+        LAST_ACCESSED: to_timestamp(record.last_accessed),
+        "crew_source": record.source or "",
+        "crew_private": record.private,
+        **scope_marks,
+        **{f"crew_c_{_warm_hash(category)}": True for category in record.categories},
+        **{f"{_USER_PREFIX}{key}": value for key, value in record.metadata.items()},
+    }
+    if not record.embedding:
+        metadata[_NO_VECTOR] = True
+    elif embedder := getattr(record.embedding, "embedder", None):
+        metadata[EMBEDDER] = embedder
+    if owner:
+        metadata[OWNER] = owner
+    return Document(record.id, metadata, record.content, record.embedding or None)
+
+
+def to_record(document: Document) -> MemoryRecord:
+    stored = document.metadata
+    fields = {
+        "id": document.id,
+        "content": document.text,
+        "scope": stored[SCOPE],
+        "categories": stored[CATEGORIES],
+        "metadata": document.under(_USER_PREFIX),
+        "importance": stored.get("crew_importance", 0.5),
+        "created_at": to_datetime(stored[CREATED_AT]),
+        "last_accessed": to_datetime(stored[LAST_ACCESSED]),
+        "embedding": None,
+        "source": stored["crew_source"] or None,
+        "private": stored["crew_private"],
+    }
+    try:
+        record = MemoryRecord.model_validate(fields)  # twice as fast as model_construct
+    except ValidationError:
+        # Memory.update can store an importance outside 0 to 1, which must not break every read.
+        record = MemoryRecord.model_construct(**fields)
+    if document.vector and _NO_VECTOR not in stored:
+        record.embedding = Embedding.of(document.vector, document.text, stored.get(EMBEDDER))
+    return record
+
+
+def _naive_utc(moment: datetime) -> datetime:
+    """CrewAI's recall fails on a datetime that has a zone."""
+    return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+@lru_cache(maxsize=1024)
+def _scope_marks(scope: str) -> tuple[str, Mapping[str, bool]]:
+    """The scope's path, and a mark for it and for each scope above it."""
+    parts = segments(scope)
+    return path(parts), {_scope_key(parts[: depth + 1]): True for depth in range(len(parts))}
+
+
+def _scope_key(parts: list[str]) -> str:
+    return f"crew_s_{_warm_hash(path(parts))}"
+
+
+@lru_cache(maxsize=1024)
+def _warm_hash(text: str) -> str:
+    return hashlib.sha1(utf8(text), usedforsecurity=False).hexdigest()[:20]

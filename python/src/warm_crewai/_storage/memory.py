@@ -1,0 +1,230 @@
+"""CrewAI's StorageBackend on warm-server."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from datetime import datetime, timezone
+from typing import Any
+
+from crewai.memory.types import MemoryRecord, ScopeInfo
+
+from warm_crewai._client.config import WarmConfig
+from warm_crewai._client.server import Server
+from warm_crewai._client.steps import Steps, arun, run
+from warm_crewai._client.tenant import address
+from warm_crewai._context import setting
+from warm_crewai._errors import WarmError, log
+from warm_crewai._storage import layout
+from warm_crewai._storage.collection import Collection
+from warm_crewai._storage.embedder import Embedder
+from warm_crewai._storage.filters import all_of, groups
+from warm_crewai._storage.models import ModelCheck
+from warm_crewai._storage.writer import Change, Writer
+
+_SCALES: dict[str, Callable[[float], float]] = {
+    "crewai": lambda cosine: 1 / (3 - 2 * cosine),
+    "warm": lambda cosine: 1 / (1 + math.sqrt(2 - 2 * cosine)),
+}
+_held: ContextVar[Change | None] = ContextVar("warm_crewai_held", default=None)
+
+
+def holding(change: Change) -> AbstractContextManager[None]:
+    """Add the writes of a block to a change. They still pass through a user's subclass or wrapper."""
+    return setting(_held, change)
+
+
+class MemoryStore:
+    """Keeps a crew's memory in one tenant. Filters are ANDed, and applied before ranking.
+
+    It is a plain class because CrewAI turns a pydantic backend into a dict when it copies an agent.
+    `install` and `use` pass the `server` that they have checked. With an `owner`, it does not see
+    the records that name another.
+    """
+
+    def __init__(self, config: WarmConfig, server: Server | None = None, owner: str | None = None) -> None:
+        self._config = config
+        embedder = None if config.embedder is None else Embedder(config.embedder)
+        kind = all_of(layout.MEMORIES, layout.owned_by(owner))
+        self.documents = Collection(config, config.collection, kind, embedder, server)
+        self.models = ModelCheck(self.documents, address(config), is_strict=server is not None)
+        self.writer = Writer(self.documents, self.models, embedder, owner)
+
+    @property
+    def config(self) -> WarmConfig:
+        return self._config
+
+    @property
+    def input_dim(self) -> int:
+        """The length of the server's vectors."""
+        return run(self.documents.server()).dimension
+
+    def close(self) -> None:
+        """Let go of the connections. The storage reconnects if it is used again."""
+        self.documents.close()
+
+    def save(self, records: list[MemoryRecord]) -> None:
+        """Add records, replacing those with the same ids.
+
+        One with no embedding gets it from `config.embedder`, or without that stays out of search.
+        """
+        if change := _held.get():
+            change.saves += records
+        else:
+            run(self.writer.apply(Change(saves=records)))
+
+    async def asave(self, records: list[MemoryRecord]) -> None:
+        await arun(self.writer.apply(Change(saves=records)))
+
+    def update(self, record: MemoryRecord) -> None:
+        """Replace a record, if it exists. Its source and privacy stay unless the new one has them.
+
+        The vector stays while the text does. New text needs its embedding, or `config.embedder`.
+        """
+        if change := _held.get():
+            change.updates.append(record)
+        elif not run(self.writer.apply(Change(updates=[record]))):
+            log.warning("there is no record %r to update", record.id)
+
+    def commit(self, change: Change) -> dict[str, WarmError] | None:
+        """Make all that can be of a change. Return the refusals by id, or None if the change is stale."""
+        return run(self.writer.apply_what_can_be(change))
+
+    def reembed(self, scope_prefix: str | None = None) -> int:
+        """Give the records in or below a scope the vectors of `config.embedder`, and count them."""
+        outlines = run(self.documents.outlines(layout.selecting(scope_prefix)))
+        return sum(run(self.writer.reembed(ids)) for ids in groups([each.id for each in outlines], 256))
+
+    def touch_records(self, record_ids: list[str]) -> None:
+        """Set `last_accessed` to now."""
+        run(self._touch(record_ids))
+
+    def search(
+        self,
+        query_embedding: list[float],
+        scope_prefix: str | None = None,
+        categories: list[str] | None = None,
+        metadata_filter: dict[str, Any] | None = None,
+        limit: int = 10,
+        min_score: float = 0.0,
+    ) -> list[tuple[MemoryRecord, float]]:
+        """Return the nearest records, without their embeddings, and their scores on the config's scale."""
+        return run(self._search(query_embedding, scope_prefix, categories, metadata_filter, limit, min_score))
+
+    async def asearch(
+        self,
+        query_embedding: list[float],
+        scope_prefix: str | None = None,
+        categories: list[str] | None = None,
+        metadata_filter: dict[str, Any] | None = None,
+        limit: int = 10,
+        min_score: float = 0.0,
+    ) -> list[tuple[MemoryRecord, float]]:
+        return await arun(
+            self._search(query_embedding, scope_prefix, categories, metadata_filter, limit, min_score)
+        )
+
+    def delete(
+        self,
+        scope_prefix: str | None = None,
+        categories: list[str] | None = None,
+        record_ids: list[str] | None = None,
+        older_than: datetime | None = None,
+        metadata_filter: dict[str, Any] | None = None,
+    ) -> int:
+        """Delete the records that meet every condition. An empty list of ids or categories meets none."""
+        if (change := _held.get()) and record_ids:
+            change.deletes += record_ids
+            return len(record_ids)
+        return run(self._delete(scope_prefix, categories, record_ids, older_than, metadata_filter))
+
+    async def adelete(
+        self,
+        scope_prefix: str | None = None,
+        categories: list[str] | None = None,
+        record_ids: list[str] | None = None,
+        older_than: datetime | None = None,
+        metadata_filter: dict[str, Any] | None = None,
+    ) -> int:
+        return await arun(self._delete(scope_prefix, categories, record_ids, older_than, metadata_filter))
+
+    def reset(self, scope_prefix: str | None = None) -> None:
+        self.delete(scope_prefix)
+
+    def get_record(self, record_id: str) -> MemoryRecord | None:
+        return next(map(layout.to_record, run(self.documents.fetch({}, [record_id]))), None)
+
+    def list_records(
+        self, scope_prefix: str | None = None, limit: int = 200, offset: int = 0
+    ) -> list[MemoryRecord]:
+        """Return records newest first, with ties in id order."""
+        newest = run(self.documents.latest(layout.selecting(scope_prefix), layout.CREATED_AT, limit, offset))
+        return [layout.to_record(document) for document in newest]
+
+    def get_scope_info(self, scope: str) -> ScopeInfo:
+        summary = run(
+            self.documents.summarise(
+                layout.selecting(scope), [layout.SCOPE, layout.CATEGORIES], [layout.CREATED_AT]
+            )
+        )
+        oldest, newest = (each and layout.to_datetime(each) for each in summary.extents[layout.CREATED_AT])
+        return ScopeInfo(
+            path=layout.path(layout.segments(scope)),
+            record_count=summary.count,
+            categories=sorted(summary.values[layout.CATEGORIES]),
+            oldest_record=oldest,
+            newest_record=newest,
+            child_scopes=layout.children(scope, summary.values[layout.SCOPE]),
+        )
+
+    def list_scopes(self, parent: str = "/") -> list[str]:
+        return layout.children(parent, self._tally(parent, layout.SCOPE))
+
+    def list_categories(self, scope_prefix: str | None = None) -> dict[str, int]:
+        return self._tally(scope_prefix, layout.CATEGORIES)
+
+    def count(self, scope_prefix: str | None = None) -> int:
+        return run(self.documents.summarise(layout.selecting(scope_prefix))).count
+
+    def _tally(self, scope: str | None, key: str) -> dict[str, int]:
+        return run(self.documents.summarise(layout.selecting(scope), [key])).values[key]
+
+    def _search(
+        self,
+        vector: list[float],
+        scope: str | None,
+        categories: list[str] | None,
+        metadata: dict[str, Any] | None,
+        limit: int,
+        min_score: float,
+    ) -> Steps[list[tuple[MemoryRecord, float]]]:
+        where = all_of(layout.selecting(scope, categories or None, metadata), layout.SEARCHABLE)
+        nearest = yield from self.documents.nearest(
+            vector, where, limit, _SCALES[self.config.score], min_score
+        )
+        return [(layout.to_record(document), score) for document, score in nearest]
+
+    def _delete(
+        self,
+        scope: str | None,
+        categories: list[str] | None,
+        ids: list[str] | None,
+        older_than: datetime | None,
+        metadata: dict[str, Any] | None,
+    ) -> Steps[int]:
+        return (
+            yield from self.documents.delete(layout.selecting(scope, categories, metadata, older_than), ids)
+        )
+
+    def _touch(self, ids: list[str]) -> Steps[None]:
+        # CrewAI calls this after every recall, which a read-only key is meant for.
+        if (yield from self.documents.server()).is_read_only:
+            return
+        try:
+            now = layout.to_timestamp(datetime.now(timezone.utc))
+            yield from self.documents.patch(ids, {layout.LAST_ACCESSED: now})
+        except WarmError as error:
+            if error.code != "forbidden":
+                raise
