@@ -49,15 +49,16 @@ def environment(request, tmp_path):
     )
     uv("venv", "--python", sys.executable, environment, cwd=tmp_path)
     pins = ("--constraint", "python/requirements.txt")
-    uv("pip", "install", "--python", environment, *pins, request.param(clone), cwd=clone)
+    uv("pip", "install", "--python", environment, *pins, request.param(clone), "pytest", cwd=clone)
     shutil.rmtree(clone)
     yield environment
     shutil.rmtree(environment)  # pytest keeps the files of its last runs, and these are large
 
 
-def test_an_install_runs_the_command_and_the_example_and_is_typed(environment, server, tmp_path):
+def test_an_install_runs_the_command_the_example_and_the_plugin_and_is_typed(environment, server, tmp_path):
     home = shutil.copytree(Path(crew.__file__).parent, tmp_path / "home")
     variables = {"HOME": home, "OTEL_SDK_DISABLED": "true", "CREWAI_TRACING_ENABLED": "false"}
+    variables |= {"CREWAI_DISABLE_TELEMETRY": "true", "PATH": server.command[0].parent}
     variables |= server.secret(server.with_own_key())
 
     def installed(program, *arguments):
@@ -71,6 +72,9 @@ def test_an_install_runs_the_command_and_the_example_and_is_typed(environment, s
     installed("python", "crew.py", offline.FACT_MARK + LEARNED)
     prompt = installed("python", "crew.py", "When do deploys go out?")
     assert [fact for fact in (IMPORTED, LEARNED, crew.HANDBOOK) if fact not in prompt] == []
+
+    (home / "test_plugin.py").write_text("def test_tenant(warm_tenant): assert warm_tenant.tenant_id")
+    assert "1 passed" in installed("pytest", "test_plugin.py")
 
     (package,) = environment.glob("lib/*/site-packages/warm_crewai")
     assert (package / "py.typed").is_file()

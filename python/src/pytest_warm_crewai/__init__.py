@@ -36,7 +36,8 @@ def warm_server(
 
     program = shutil.which("warm-server")
     if program is None:
-        pytest.fail("warm-server is not on PATH; `go install ./cmd/warm-server` builds it", pytrace=False)
+        remedy = "run `make build` in a checkout of warm-operator, and add its bin/ to PATH"
+        pytest.fail(f"warm-server is not on PATH; {remedy}", pytrace=False)
     directory, key = tmp_path_factory.mktemp("warm-server"), secrets.token_hex(32)
     dimension, log = pytestconfig.getini(_DIMENSION), directory / "server.log"
     command = [os.path.abspath(program), f"--input-dim={dimension}", "--bind=127.0.0.1:0"]
@@ -59,10 +60,19 @@ def warm_server(
 
 
 @pytest.fixture
-def new_warm_tenant(warm_server: WarmConfig) -> Iterator[Callable[[], WarmConfig]]:
+def new_warm_tenant(
+    warm_server: WarmConfig, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Callable[[], WarmConfig]]:
     """Makes the config of an empty tenant, to pass to `use`. Its embedder needs no model."""
     from warm_crewai import HashingEmbedder, uninstall
 
+    # Or code that calls `install()` would reach the developer's real tenant.
+    for name in [name for name in os.environ if name.startswith("WARM_")]:
+        monkeypatch.delenv(name)
+    # A proxy cannot reach this machine's loopback. libcurl reads the lower-case name first.
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if direct != "*":
+        monkeypatch.setenv("no_proxy", f"{direct},127.0.0.1" if direct else "127.0.0.1")
     embedder = HashingEmbedder(warm_server.input_dim or 0)
     uninstall()
     yield lambda: replace(warm_server, tenant_id=uuid.uuid4().hex, embedder=embedder)
@@ -75,8 +85,6 @@ def warm_tenant(new_warm_tenant: Callable[[], WarmConfig], monkeypatch: pytest.M
     from warm_crewai import install
 
     config = new_warm_tenant()
-    for name in [name for name in os.environ if name.startswith("WARM_")]:
-        monkeypatch.delenv(name)
     secret = {"URL": config.url, "API_KEY": config.api_key, "TENANT_ID": config.tenant_id}
     for name, value in (secret | {"INPUT_DIM": str(config.input_dim)}).items():
         monkeypatch.setenv(f"WARM_{name}", value or "")
