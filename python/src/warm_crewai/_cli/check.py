@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import crewai
 
-from warm_crewai._client.config import WarmConfig
-from warm_crewai._client.connections import NoReply
+from warm_crewai._client.config import SECRET_FIELDS, WarmConfig
 from warm_crewai._client.server import Server
 from warm_crewai._client.steps import run
 from warm_crewai._crewai.hooks import check_fit
@@ -22,6 +22,9 @@ from warm_crewai._storage.memory import MemoryStore
 
 OK, NOTE, FAILED, SKIPPED = "ok", "note", "FAILED", "skipped"
 _OF_THE_TENANT = "server", "TLS", "key", "quota", "embedder"
+_KEY_REFUSALS = "unauthorized", "forbidden", "tenant_forbidden", "invalid_tenant"
+# The package's errors name the fields of a WarmConfig, and the reader has a Secret.
+_FIELDS = re.compile(r"(?<![\w/.'-])(url|api_key|tenant_id|ca_cert|input_dim)(?![\w/'-])")
 
 
 class Finding(NamedTuple):
@@ -32,23 +35,32 @@ class Finding(NamedTuple):
 
 def findings(collection: str | None) -> Iterator[Finding]:
     """One for each part. A part that rests on a failed one is skipped."""
-    left = list(_OF_THE_TENANT)
+    left, failed = list(_OF_THE_TENANT), ""
     yield _tried("CrewAI", _crewai)
     for finding in _of_the_tenant(collection):
         yield finding
         left = [each for each in left if each != finding.part]
-    yield from (Finding(part, SKIPPED, "") for part in left)
+        failed = finding.part if finding.verdict == FAILED else failed
+    yield from (Finding(part, SKIPPED, f"needs the {failed} check to pass") for part in left)
 
 
 def _of_the_tenant(collection: str | None) -> Iterator[Finding]:
     try:
         config = replace(WarmConfig.from_env(), collection=collection, retry_for=CHECK_SECONDS)
     except WarmError as error:
-        yield Finding("Secret", FAILED, str(error))
+        yield Finding("Secret", FAILED, _in_secrets_terms(error))
         return
     directory = os.environ.get("WARM_BINDING_DIR")
     yield Finding("Secret", OK, f"the files in {directory}" if directory else "the WARM_* variables")
     store = MemoryStore(config)
+    try:
+        for finding in _of_the_server(config, store):
+            yield finding._replace(detail=_without_keys(finding.detail, config))
+    finally:
+        store.close()
+
+
+def _of_the_server(config: WarmConfig, store: MemoryStore) -> Iterator[Finding]:
     try:
         server = run(store.documents.server(max_wait=CHECK_SECONDS))
     except WarmError as error:
@@ -56,9 +68,22 @@ def _of_the_tenant(collection: str | None) -> Iterator[Finding]:
         return
     yield Finding("server", OK, f"{config.url}, {server.dimension} dimensions")
     yield _tls(config)
-    yield _key(server)
+    yield (key := _key(server))
+    if key.verdict == FAILED:
+        return
     yield _tried("quota", lambda: _quota(store, server))
     yield _tried("embedder", lambda: _embedder(store, server))
+
+
+def _without_keys(text: str, config: WarmConfig) -> str:
+    """Whatever answers at a wrong URL may quote the request, and its reply is shown."""
+    for key in filter(None, (getattr(config, name) for name in SECRET_FIELDS)):
+        text = text.replace(key, "[key]")
+    return text
+
+
+def _in_secrets_terms(error: WarmError) -> str:
+    return _FIELDS.sub(lambda field: f"WARM_{field[0].upper()}", str(error))
 
 
 def _tried(part: str, check: Callable[[], tuple[str, str]]) -> Finding:
@@ -70,19 +95,23 @@ def _tried(part: str, check: Callable[[], tuple[str, str]]) -> Finding:
 
 def _crewai() -> tuple[str, str]:
     check_fit()
-    return OK, f"{crewai.__version__}, and every patch fits"
+    return OK, f"{crewai.__version__}, which this warm-crewai fits"
 
 
 def _not_connected(config: WarmConfig, error: WarmError) -> Iterator[Finding]:
-    is_key = error.code in ("unauthorized", "forbidden", "tenant_forbidden", "invalid_tenant")
-    is_tls = "ca_cert" in str(error)
-    if not is_key and not is_tls:
-        yield Finding("server", FAILED, str(error))
-    elif is_key:
-        yield from (Finding("server", OK, config.url), _tls(config), Finding("key", FAILED, str(error)))
+    cause = _in_secrets_terms(error)
+    if error.code in _KEY_REFUSALS:
+        yield from (Finding("server", OK, config.url), _tls(config), Finding("key", FAILED, cause))
+    elif "ca_cert" in str(error):
+        # Without TLS there is no telling who answered, if anyone did.
+        yield Finding("server", SKIPPED, f"{config.url}; needs the TLS check to pass")
+        yield Finding(
+            "TLS", FAILED, cause if config.ca_cert else f"WARM_CA_CERT is missing or empty; {cause}"
+        )
     else:
-        yield Finding("server", OK if isinstance(error, NoReply) else SKIPPED, config.url)
-        yield Finding("TLS", FAILED, str(error))
+        yield Finding(
+            "server", FAILED, cause if config.url in cause else f"{cause} (WARM_URL is {config.url})"
+        )
 
 
 def _tls(config: WarmConfig) -> Finding:
@@ -97,9 +126,9 @@ def _key(server: Server) -> Finding:
     detail = f"tenant {server.tenant}, rights: {', '.join(server.scopes) or 'none'}"
     if "read" not in server.scopes:
         return Finding("key", FAILED, f"{detail}; a crew needs to read")
-    return Finding(
-        "key", OK, f"{detail}; read-only, so crews will not save" if server.is_read_only else detail
-    )
+    if server.is_read_only:
+        return Finding("key", NOTE, f"{detail}; read-only, so crews will recall but not save")
+    return Finding("key", OK, detail)
 
 
 def _quota(store: MemoryStore, server: Server) -> tuple[str, str]:
@@ -107,11 +136,11 @@ def _quota(store: MemoryStore, server: Server) -> tuple[str, str]:
     quota = stats.get("quota") or {}
     used = {"records": stats["documents"] + stats.get("notes", 0), "bytes": stats["usedBytes"]}
     parts = [
-        f"{n:,} of {quota[unit]:,} {unit}" if quota.get(unit) else f"{n:,} {unit}" for unit, n in used.items()
+        f"{unit}: {n:,}" + (f" of {quota[unit]:,}" if quota.get(unit) else "") for unit, n in used.items()
     ]
     if rate := quota.get("requests_per_second"):
-        parts.append(f"{rate:g} requests a second")
-    detail = ", ".join(parts if any(quota.values()) else [*parts, "no limit"])
+        parts.append(f"requests a second: up to {rate:g}")
+    detail = "; ".join(parts if any(quota.values()) else [*parts, "no limit"])
     if refused := stats.get("writes_refused"):
         return (
             NOTE if server.is_read_only else FAILED,
@@ -130,6 +159,9 @@ def _embedder(store: MemoryStore, server: Server) -> tuple[str, str]:
     try:
         run(MemoryStore(config, server).models.mark_for(Embedder(default_embedder(config)), None))
     except WarmError as error:
+        if is_named and isinstance(error, DimensionError):
+            misfit = f"{name} gives {error.new_dim} dimensions, but the server takes {error.stored_dim}"
+            return FAILED, f"{misfit}; name the model that the CrewMemory was made for"
         if is_named:
             return FAILED, f"{name}: {error}"
         return NOTE, own if isinstance(error, DimensionError) else f"{own}, or make {name} work: {error}"
