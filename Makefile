@@ -2,7 +2,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-go test-python e2e bench bench-peers bench-operator fuzz lint generate lock build images
+.PHONY: help demo test test-go test-python test-python-locked test-python-newest e2e bench bench-peers bench-operator fuzz lint generate lock build images
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
 # A prefix for the images' names, with its final slash.
@@ -10,6 +10,9 @@ REGISTRY ?=
 CONTAINER_TOOL ?= $(if $(shell docker info >/dev/null 2>&1 && echo yes),docker,buildah)
 BUILD_FLAGS ?=
 FUZZ_TIME ?= 5m
+PYTHON_TESTS ?= python
+# Not repeated on the newest CrewAI: packaging installs the locked one, and the rest never run CrewAI.
+LOCKED_ONLY := hashing openapi packaging warm_protocol
 
 export CGO_ENABLED := 0
 # This cache holds absolute paths: shared, it would report the files of another checkout.
@@ -31,8 +34,15 @@ test-go:
 	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 ./...
 	go test -count=1 -tags purego ./engine/vector ./engine/nearest ./engine/tenant
 
-test-python: .venv/ready
-	.venv/bin/pytest python
+test-python: test-python-locked test-python-newest
+
+test-python-locked: .venv/ready
+	.venv/bin/python -c 'from importlib.metadata import version; print("Testing the locked CrewAI,", version("crewai"))'
+	.venv/bin/pytest $(PYTHON_TESTS)
+
+test-python-newest:
+	hack/install-newest-crewai .venv-newest
+	.venv-newest/bin/pytest $(PYTHON_TESTS) $(LOCKED_ONLY:%=--ignore=python/tests/test_%.py)
 
 e2e: ## Run the end-to-end tests in a throwaway cluster (KEEP=1 keeps it)
 	hack/e2e
