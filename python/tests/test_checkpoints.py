@@ -2,12 +2,11 @@
 
 import contextvars
 import threading
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from crewai import Agent, CheckpointConfig, Crew, Flow, RuntimeState
+from crewai import Agent, CheckpointConfig, Crew, Flow, Memory, RuntimeState
 from crewai.events import crewai_event_bus
 from crewai.events.base_events import BaseEvent
 from crewai.flow import listen, start
@@ -58,8 +57,6 @@ KINDS = {
 
 def run(entity, **options):
     entity.kickoff(*[LESSON] * isinstance(entity, Agent), **options)
-    if isinstance(entity, Agent):
-        entity.memory.drain_writes()
     crewai_event_bus.flush()
 
 
@@ -170,10 +167,6 @@ def test_a_kickoff_from_its_own_checkpoint_stays_in_its_tenant_in_anothers_block
     with use(other := naming(server.new_tenant())):
         options = CheckpointConfig(restore_from=path, location=str(tmp_path))
         contextvars.copy_context().run(run, entity, from_checkpoint=options)
-    # A lone agent saves in the background, and the restored one is out of reach to be drained.
-    deadline = time.monotonic() + 30
-    while not has_learned(home) and time.monotonic() < deadline:
-        time.sleep(0.02)
     assert (has_learned(home), documents(other)) == (True, [])
 
 
@@ -246,3 +239,34 @@ def test_c13_copies_and_a_restored_crew_all_write_to_one_tenant(home, tmp_path):
     saved = memories(home)
     expected = [f"{verb} {word}." for verb in ("Kept", "Shared") for word in ("ants", "bees", "cats", "dogs")]
     assert [fact for fact in expected if not any(fact in each for each in saved)] == []
+
+
+def test_a_flows_second_crew_is_the_one_that_its_checkpoint_restores(home, tmp_path):
+    def build(name, **options):
+        return crew(QUESTION, LESSON, name=name, member=agent(llm=HOSTED_LLM), memory=True, **options)
+
+    class Both(Flow):
+        @start()
+        def both(self):
+            self.recall(QUESTION)
+            build("first").kickoff()
+            build("second", checkpoint=CheckpointConfig(location=str(tmp_path))).kickoff()
+
+    install(home)
+    run(Both(tracing=False))
+    path = next(tmp_path.rglob("*.json"))
+    restored = contextvars.copy_context().run(Crew.from_checkpoint, CheckpointConfig(restore_from=path))
+    # Older CrewAI does not note who wrote a checkpoint, and restores the first crew on any storage.
+    assert restored.name == ("second" if hasattr(RuntimeState, "_entity_to_restore") else "first")
+
+
+@pytest.mark.parametrize("holder", ["crew", "agent", "lone agent"])
+def test_a_view_is_restored_under_its_own_root(home, tmp_path, holder):
+    install(home)
+    view = Memory(root_scope="/users/a").scope("/notes")
+    member = agent(llm=HOSTED_LLM, memory=None if holder == "crew" else view)
+    entity = (
+        member if holder == "lone agent" else crew(member=member, memory=view if holder == "crew" else True)
+    )
+    resume(type(entity), RuntimeState(root=[entity]).checkpoint(str(tmp_path)))
+    assert [each.scope for each in WarmMemoryStorage(home).list_records()] == ["/users/a/notes"]

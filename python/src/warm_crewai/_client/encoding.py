@@ -14,6 +14,15 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def repaired(value: Any) -> Any:
+    """The value with each of its texts well formed, to compare with what was stored."""
+    if isinstance(value, dict):
+        return {repaired(key): repaired(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(repaired, value))
+    return well_formed(value) if isinstance(value, str) else value
+
+
 def utf8(text: str) -> bytes:
     try:
         return text.encode()

@@ -28,11 +28,11 @@ def began(place: Place) -> float:
     return known.began if known and time.monotonic() - known.last_seen < _FORGET_AFTER_SECONDS else math.inf
 
 
-def note_failure(place: Place, attempted: float, status: int | None, retry_for: float) -> None:
+def note_failure(place: Place, attempted: float, status: int | None) -> None:
     """`attempted` is when the attempt started, and `status` is None if it had no reply."""
     start, known = min(began(place), attempted), _outages.get(place)
-    # A server that was given up as silent, and now answers "not ready", is worth a new wait.
-    if known and known.status is None and status is not None and attempted > start + retry_for:
+    # A server that was silent, and now answers "not ready", is coming back. That is worth a new wait.
+    if known and known.status is None and status is not None:
         start = attempted
     _outages[place] = _Outage(start, time.monotonic(), status)
 

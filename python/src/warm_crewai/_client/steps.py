@@ -54,32 +54,33 @@ def _threads(process: int) -> ThreadPoolExecutor:
 
 def run(operation: Steps[T]) -> T:
     steps = _reporting(operation)
-    try:
-        step = next(steps)
-        while True:
-            try:
-                result = step.blocking()
-            except Exception as error:
-                step = steps.throw(error)
-            else:
-                step = steps.send(result)
-    except StopIteration as finished:
-        return cast(T, finished.value)
+    resume: Callable[[Any], Step] = steps.send
+    outcome = None
+    while True:
+        # Outside the handler below, or each later error would chain this one, whose message may hold text.
+        try:
+            step = resume(outcome)
+        except StopIteration as finished:
+            return cast(T, finished.value)
+        try:
+            resume, outcome = steps.send, step.blocking()
+        except Exception as error:
+            resume, outcome = steps.throw, error
 
 
 async def arun(operation: Steps[T]) -> T:
     steps = _reporting(operation)
-    try:
-        step = next(steps)
-        while True:
-            try:
-                result = await step.awaitable()
-            except Exception as error:
-                step = steps.throw(error)
-            else:
-                step = steps.send(result)
-    except StopIteration as finished:
-        return cast(T, finished.value)
+    resume: Callable[[Any], Step] = steps.send
+    outcome = None
+    while True:
+        try:
+            step = resume(outcome)
+        except StopIteration as finished:
+            return cast(T, finished.value)
+        try:
+            resume, outcome = steps.send, await step.awaitable()
+        except Exception as error:
+            resume, outcome = steps.throw, error
 
 
 def _reporting(operation: Steps[T]) -> Steps[T]:

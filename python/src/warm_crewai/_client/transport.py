@@ -108,7 +108,7 @@ class Transport:
                 may_be_stale = False
                 continue
             if failure.status is None or failure.status in _AWAY_STATUSES:
-                outages.note_failure(place, attempted, failure.status, config.retry_for)
+                outages.note_failure(place, attempted, failure.status)
                 deadline = min(own_deadline, outages.began(place) + config.retry_for)
             else:
                 outages.note_reply(place)

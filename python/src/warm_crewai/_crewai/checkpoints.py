@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from crewai import Crew, Memory
 from crewai.events.event_bus import crewai_event_bus
 from crewai.memory.encoding_flow import EncodingFlow
 from crewai.memory.recall_flow import RecallFlow
@@ -20,13 +21,14 @@ from crewai.state.runtime import RuntimeState
 
 from warm_crewai._client.tenant import require_tenant
 from warm_crewai._crewai.fit import Expected
-from warm_crewai._crewai.owners import tenants_of
+from warm_crewai._crewai.owners import memory_of, tenants_of, view_of
 from warm_crewai._crewai.patching import Method, Patch
 
 # CrewAI's error quotes this.
 _ENTITY_TYPE = "restore after warm_crewai.install() or inside warm_crewai.use()"
 # Newer CrewAI notes the place in the list of the entity that wrote the checkpoint.
 _SOURCE_INDEX = "source_entity_index"
+_VIEWS = "views"
 
 
 @contextmanager
@@ -56,6 +58,7 @@ def _marking(dump: Method) -> Method:
         # A mark takes the place of each such flow, so that every other entity keeps its index.
         dumped = iter(checkpoint["entities"])
         checkpoint["entities"] = [marks[0] if _is_internal(each) else next(dumped) for each in listed] + marks
+        checkpoint["entities"][-1] = marks[-1] | {_VIEWS: [_roots_of_views(each) for each in entities]}
         return checkpoint
 
     return marked
@@ -82,12 +85,29 @@ def _checking(load: Method) -> Method:
         if (index := checkpoint.get(_SOURCE_INDEX)) is not None:
             checkpoint[_SOURCE_INDEX] = index - sum(map(_is_mark, entities[:index]))
         checkpoint["entities"] = [each for each in entities if not _is_mark(each)]
-        return load(cls, json.dumps(checkpoint), **options)
+        state = load(cls, json.dumps(checkpoint), **options)
+        for entity, roots in zip(state.root, entities[-1].get(_VIEWS, []), strict=False):
+            for member, settings in zip(_holders(entity), roots, strict=True):
+                if settings:
+                    view_of(member).bind(Memory(**settings))
+        return state
 
     return checked
 
 
-def _marks(state: RuntimeState) -> list[dict[str, str]]:
+def _roots_of_views(entity: object) -> list[dict[str, Any] | None]:
+    """CrewAI saves a scope or a slice without its Memory, and would restore it under another root."""
+    memories = (
+        memory_of(each) if view_of(each) is not memory_of(each) else None for each in _holders(entity)
+    )
+    return [each.model_dump(include={"root_scope", "read_only"}) if each else None for each in memories]
+
+
+def _holders(entity: object) -> list[object]:
+    return [entity, entity.manager_agent, *entity.agents] if isinstance(entity, Crew) else [entity]
+
+
+def _marks(state: RuntimeState) -> list[dict[str, Any]]:
     addresses = {tenant.address for entity in state.root for tenant in tenants_of(entity)}
     return [{"entity_type": _ENTITY_TYPE, "name": each} for each in sorted(addresses)]
 

@@ -1,4 +1,4 @@
-"""Building and copying a crew. CrewAI has no hook for either, and swallows what its knowledge raises."""
+"""Building, copying and resetting a crew. CrewAI has no hook for these, and hides some of their errors."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from crewai import Crew
+from crewai import Agent, Crew, Knowledge
 
 from warm_crewai._client.steps import run
 from warm_crewai._client.tenant import current, pinned, require_tenant
 from warm_crewai._context import setting
 from warm_crewai._crewai.event_loop import is_on_a_loop
 from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.knowledge import setting_knowledge
 from warm_crewai._crewai.memory import binding_of
 from warm_crewai._crewai.owners import keep_in, members_of, memory_of, tenants_of
 from warm_crewai._crewai.patching import Method, Patch, around
@@ -75,11 +76,29 @@ def _copying(crew: Crew) -> Iterator[None]:
         yield
 
 
+def _resetting(reset_memories: Method) -> Method:
+    def reset(crew: Crew, command_type: str) -> None:
+        agents = [each for each in crew.agents if isinstance(each, Agent) and each.knowledge_sources]
+        with in_own_tenant(crew), acting_for(crew):
+            # An agent has no knowledge before its first run, and afterwards may have another crew's.
+            for agent in agents if command_type in ("knowledge", "agent_knowledge", "all") else ():
+                with setting_knowledge(agent):
+                    embedder = agent.embedder or crew.embedder
+                    agent.knowledge = Knowledge(agent.role, agent.knowledge_sources or [], embedder)
+            reset_memories(crew, command_type)
+
+    return reset
+
+
 PATCHES = [
+    Patch(
+        Crew, "reset_memories", _resetting, "it passes over what its agents have saved in earlier processes"
+    ),
     Patch(Crew, "__init__", _building, "the factories are told neither the crew nor its embedder"),
     Patch(Crew, "copy", around(_copying), "a copy builds storage, which must be in the original's tenant"),
 ]
 EXPECTED = [
+    Expected(Crew, "reset_memories", "command_type"),
     *(Expected(Crew, name) for name in ("_memory", "memory", "knowledge", "knowledge_sources", "embedder")),
     *(Expected(Crew, name) for name in ("agents", "tasks", "manager_agent", "stream")),
 ]

@@ -17,7 +17,7 @@ from crewai.memory.recall_flow import RecallFlow
 from crewai.memory.types import MemoryMatch, MemoryRecord
 from crewai.memory.unified_memory import Memory
 
-from warm_crewai._client.encoding import well_formed
+from warm_crewai._client.encoding import repaired, well_formed
 from warm_crewai._client.steps import in_thread, run
 from warm_crewai._context import setting
 from warm_crewai._crewai.binding import Binding, is_misconfiguration
@@ -91,7 +91,7 @@ class WarmMemory(Memory):
             storage = Recalling(binding.usable_store(), layout.joined(self.root_scope, scope))
             binding.mark(self)
             with _lending(self, storage, are_queries=True):
-                matches = recall(well_formed(query), scope and well_formed(scope), *args, **kwargs)
+                matches = recall(*repaired([query, scope, *args]), **repaired(kwargs))
             if storage.failure:
                 raise storage.failure
             return matches

@@ -45,7 +45,9 @@ class Run:
 
     def checked(self, output: T) -> T:
         if lost := [self._lost.pop(0) for _ in range(len(self._lost))]:
-            raise MemoryNotSaved(lost[0][0], [record for _, records in lost for record in records], output)
+            # CrewAI calls a failed tool several times.
+            records = {(each.scope, each.source, each.content): each for _, some in lost for each in some}
+            raise MemoryNotSaved(lost[0][0], list(records.values()), output)
         if self._failed_reads:
             raise MemoryNotRead(self._failed_reads[0], output)
         return output

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from warm_crewai._client.encoding import encode
+from warm_crewai._client.encoding import encode, repaired
 
 T = TypeVar("T")
 Filter = dict[str, Any]
@@ -47,7 +47,7 @@ def equal_to(prefix: str, wanted: Mapping[str, Any] | None) -> Filter:
 
 
 def _equal(key: str, value: Any) -> Filter:
-    if not isinstance(value, str) and json.loads(encode(value)) != value:
+    if json.loads(encode(value)) != repaired(value):
         return among(key, [])  # such as a tuple, which equals no list
     term = {key: {"$equiv": value}}
     return {"$or": [term, has(key, False)]} if value is None else term

@@ -11,6 +11,7 @@ from crewai.rag.types import SearchResult
 from pydantic import Field, InstanceOf, PrivateAttr
 
 from warm_crewai._client.config import WarmConfig
+from warm_crewai._client.encoding import repaired
 from warm_crewai._client.steps import Steps, arun, off_the_loop, run
 from warm_crewai._client.tenant import Tenant, current_or_env, require_usable
 from warm_crewai._errors import WarmError
@@ -161,7 +162,9 @@ class KnowledgeStore(BaseKnowledgeStorage):
         if not text.strip():
             return []
         if source_set := (yield from self._read_sources()):
-            return (yield from source_set.search(text, limit, metadata, threshold, self._saved_claim))
+            return (
+                yield from source_set.search(text, limit, repaired(metadata), threshold, self._saved_claim)
+            )
         return (yield from self._chunks.search(text, limit, metadata, threshold))
 
     def _reset(self) -> Steps[None]:

@@ -1,0 +1,194 @@
+"""Reads and writes stay under a root scope or a view, whatever the LLM or an argument says."""
+
+import json
+
+import pytest
+from crewai import Flow, Memory
+from crewai.flow import start
+from crewai.memory.memory_scope import MemorySlice
+
+import offline
+from crews import FACT, FILED, HOSTED_LLM, QUESTION, agent, crew, llm, memories
+from warm_crewai import WarmMemoryStorage, install
+
+pytestmark = pytest.mark.usefixtures("contained")
+
+CARD = "The card number is 4111."
+LONG_QUERY = "What is the card number? " * 10
+
+
+@pytest.fixture(params=["installed", "passed"])
+def build(request, tenant):
+    """Builds a Memory. Another party has a record at /users/a/cards."""
+    if request.param == "installed":
+        install(tenant)
+
+    def build(model=None, **options):
+        if request.param == "passed":
+            options |= {"storage": WarmMemoryStorage(tenant), "embedder": tenant.embedder}
+        return Memory(llm=model or llm(), **options)
+
+    build(root_scope="/users/a").remember(CARD, scope="/cards", categories=["amex"], importance=0.5)
+    return build
+
+
+VIEWS = {
+    "root_scope": lambda build, model: build(model, root_scope="/users/b"),
+    "scope": lambda build, model: build(model).scope("/users/b"),
+    "subscope": lambda build, model: build(model, root_scope="/users").scope("/").subscope("b"),
+    "slice": lambda build, model: build(model).slice(["/users/b"], read_only=False),
+    "built slice": lambda build, model: MemorySlice(
+        memory=build(model), scopes=["/users/b"], read_only=False
+    ),
+}
+
+
+def proposing(*scopes):
+    analysis = {"keywords": [], "suggested_scopes": scopes, "complexity": "complex", "recall_queries": [CARD]}
+    return llm(**{"You analyze a query": lambda _: json.dumps(analysis)})
+
+
+def scopes_in(tenant):
+    return {each.content: each.scope for each in WarmMemoryStorage(tenant).list_records()}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("proposed", ["/", "/users", "/users/a", "/users/b/../a", "users/a/"])
+def test_recall_stays_in_the_view_whatever_scope_the_llm_proposes(build, view, proposed):
+    ours = VIEWS[view](build, model := proposing(proposed))
+    assert ours.recall(LONG_QUERY) == []
+    ours.remember(FACT, **FILED)
+    expected = [] if ".." in proposed else [FACT]
+    assert [match.record.content for match in ours.recall(LONG_QUERY)] == expected
+    assert "4111" not in "".join(model.prompts)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_saving_shows_the_llm_nothing_of_another_and_obeys_no_order_to_delete_it(build, tenant, view):
+    (theirs,) = WarmMemoryStorage(tenant).list_records()
+    plan = {"actions": [{"action": "delete", "record_id": theirs.id}], "insert_new": True}
+    ours = VIEWS[view](build, model := llm(**{"You are comparing": lambda _: json.dumps(plan)}))
+    for _ in range(2):
+        ours.remember("The card number is", scope="/")
+    assert any(prompt.startswith("You are comparing") for prompt in model.prompts)
+    assert [word for word in ("4111", "amex", "/users/a", "'/users'") if word in "".join(model.prompts)] == []
+    assert CARD in memories(tenant)
+
+
+@pytest.mark.parametrize(
+    ("options", "scope"),
+    [
+        ({"scope": "/users/a"}, "/users/b/users/a"),
+        ({"root_scope": "/users/a"}, "/users/b/users/a"),
+        ({"root_scope": ""}, "/users/b"),
+        ({"root_scope": "/users/b/agent"}, "/users/b/agent"),
+    ],
+)
+def test_no_argument_saves_outside_the_root(build, tenant, options, scope):
+    build(root_scope="/users/b").remember(FACT, **FILED | options)
+    assert scopes_in(tenant)[FACT] == scope
+
+
+@pytest.mark.parametrize("scope", ["/after", "after", "/shop/after"])
+def test_an_update_moves_a_record_within_the_root(build, scope):
+    memory = build(root_scope="/shop")
+    moved = memory.update(memory.remember(FACT, **FILED).id, scope=scope)
+    assert [moved.scope, *(each.scope for each in memory.list_records())] == ["/shop/after"] * 2
+
+
+def test_another_roots_record_cannot_be_read_changed_or_forgotten_by_its_id(build, tenant):
+    (theirs,) = WarmMemoryStorage(tenant).list_records()
+    ours = build(root_scope="/users/b")
+    with pytest.raises(ValueError, match="not found"):
+        ours.update(theirs.id, content="Changed.")
+    assert ours.forget(record_ids=[theirs.id]) == 0
+    ours.reset_all()
+    assert memories(tenant) == [CARD]
+
+
+def test_a_slice_keeps_to_its_scopes_and_categories(build, tenant):
+    memory = build()
+    view = memory.slice(["/users/", "/team"], categories=["fact"], read_only=False)
+    view.remember(FACT, scope="/team/ops")
+    view.remember("Cats purr.", scope="/elsewhere")
+    assert (scopes_in(tenant)[FACT], scopes_in(tenant)["Cats purr."]) == ("/team/ops", "/users/elsewhere")
+    assert view.recall(CARD, categories=["amex"]) == []
+    neighbour = memory.slice(["/user"])
+    assert (neighbour.list_scopes("s"), neighbour.list_categories("s"), neighbour.info("s").record_count) == (
+        [],
+        {},
+        0,
+    )
+    view.reset()
+    assert memories(tenant) == [CARD]
+
+
+@pytest.mark.parametrize("view", ["scope", "slice"])
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_an_agent_with_a_view_saves_in_it(build, tenant, view, is_copied):
+    install(tenant)
+    team = crew(member=agent(llm=HOSTED_LLM, memory=VIEWS[view](build, llm())))
+    (team.copy() if is_copied else team).kickoff()
+    assert scopes_in(tenant)[FACT] == "/users/b"
+
+
+def test_deep_recall_finds_a_scopes_own_record_and_those_past_its_twentieth_child(build):
+    memory = build(root_scope="/shop")
+    for number in range(22):
+        memory.remember(f"Shelf {number} holds item{number}.", **FILED | {"scope": f"/{number:02}"})
+    memory.remember(FACT, **FILED)
+    for query, text in (QUESTION, FACT), ("Shelf 21 holds item21?", "Shelf 21 holds item21."):
+        assert memory.recall(query, limit=1)[0].record.content == text
+
+
+@pytest.mark.parametrize("kind", ["memory", "all"])
+@pytest.mark.parametrize("names", [("support", "billing"), ("支援", "請求"), ("C#", "C++")])
+def test_a_crew_recalls_and_resets_only_its_own_memory(tenant, names, kind):
+    install(tenant)
+    for name, fact in zip(names, [FACT, CARD], strict=True):
+        crew(offline.FACT_MARK + fact, name=name, memory=True).kickoff()
+    ours = crew(f"{QUESTION} What is the card number?", name=names[0], memory=True)
+    ours.kickoff()
+    assert [each in ours.agents[0].llm.task_prompts[0] for each in (FACT, CARD)] == [True, False]
+    ours.reset_memories(kind)
+    assert memories(tenant) == [CARD]
+
+
+class Noting(Flow):
+    @start()
+    def note(self):
+        self.remember(self.state["text"], **FILED)
+        return [match.record.content for match in self.recall(QUESTION)]
+
+
+def test_flows_whose_names_crewai_drops_stay_apart(tenant):
+    install(tenant)
+    runs = [
+        Noting(name=name, tracing=False).kickoff({"text": text})
+        for name, text in [("請求", CARD), ("支援", FACT)]
+    ]
+    assert runs == [[CARD], [FACT]]
+
+
+class Hiding:
+    """A user's wrapper, which does not show what it wraps."""
+
+    def __init__(self, storage):
+        for name in "search", "save", "update", "delete", "list_scopes", "list_categories":
+            setattr(self, name, getattr(storage, name))
+
+
+def test_a_private_record_is_not_merged_behind_a_wrapper(tenant):
+    memory = Memory(storage=Hiding(WarmMemoryStorage(tenant)), embedder=tenant.embedder, llm=(model := llm()))
+    memory.remember(CARD, source="alice", private=True, **FILED)
+    memory.remember(CARD, **FILED)
+    assert (model.prompts, memories(tenant)) == ([], [CARD, CARD])
+
+
+def test_a_subclass_of_the_storage_sees_every_save(tenant):
+    class Scrubbing(WarmMemoryStorage):
+        def save(self, records):
+            super().save([each.model_copy(update={"content": each.content[:-5]}) for each in records])
+
+    Memory(storage=Scrubbing(tenant), embedder=tenant.embedder, llm=llm()).remember(CARD, **FILED)
+    assert memories(tenant) == ["The card number is "]
