@@ -76,6 +76,7 @@ DAMAGED = b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
         pytest.param(lambda pem: "# Autorité de certification\n".encode() + pem, id="accented comment"),
         pytest.param(lambda pem: "# Autorité\n".encode("latin-1") + pem + b"\xff", id="Latin-1 comment"),
         pytest.param(lambda pem: b"\xef\xbb\xbf" + pem.replace(b"\n", b"\r\n"), id="from Windows"),
+        pytest.param(lambda pem: pem.replace(b"\n", b" \n\n"), id="blank lines"),
         pytest.param(lambda pem: DAMAGED + trustme.CA().cert_pem.bytes() + pem, id="bundle"),
     ],
 )

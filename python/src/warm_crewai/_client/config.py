@@ -124,6 +124,8 @@ def _check_url(url: str) -> None:
         raise WarmError("url must begin with http:// or https://, and name a host")
     if "@" in parsed.netloc:
         raise WarmError("url must not hold a user or password; the key goes in api_key")
+    if "?" in url or "#" in url:
+        raise WarmError("url must not hold a ? or a #")
     if not url.isprintable() or url != url.strip() or " " in parsed.netloc:
         raise WarmError("url is not valid: it holds a space or a control character")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import re
 import ssl
@@ -22,7 +23,7 @@ MAX_IDLE_CONNECTIONS = 20
 MAX_IDLE_SECONDS = 100
 # A pod that has gone may drop a connection attempt without a word.
 _CONNECT_SECONDS = 5.0
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[ \t\r\nA-Za-z0-9+/=]+-----END CERTIFICATE-----")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([ \t\r\nA-Za-z0-9+/=]+)-----END CERTIFICATE-----")
 _DROPPED = {
     pycurl.E_GOT_NOTHING,
     pycurl.E_PARTIAL_FILE,
@@ -169,13 +170,14 @@ if hasattr(os, "register_at_fork"):
 def _certificates(pem: str) -> bytes:
     """Take what Go takes from a PEM file: every sound certificate, whatever stands around it."""
     sound = []
-    for block in _CERTIFICATE.findall(pem):
-        with suppress(ssl.SSLError):
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=block)
-            sound.append(block)
+    for body in _CERTIFICATE.findall(pem):
+        with suppress(ssl.SSLError, ValueError):
+            certificate = base64.b64decode(body)
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificate)
+            sound.append(ssl.DER_cert_to_PEM_cert(certificate))
     if not sound:
         raise WarmError("ca_cert is not the PEM text of a certificate")
-    return "\n".join([*sound, ""]).encode()
+    return "".join(sound).encode()
 
 
 def _milliseconds(seconds: float) -> int:
