@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import signal
 import threading
 import time
 from dataclasses import replace
@@ -9,7 +10,7 @@ from dataclasses import replace
 import pytest
 from crewai import Memory
 
-from crews import FACT, FILED, LESSON, POLICY, QUESTION, agent, crew, llm, memories, sources
+from crews import FACT, FILED, LESSON, POLICY, QUESTION, agent, crew, in_new_process, llm, memories, sources
 from warm_crewai import MemoryNotSaved, WarmError, WarmMemoryStorage, install, use
 
 pytestmark = pytest.mark.usefixtures("contained")
@@ -123,3 +124,64 @@ def test_the_next_outage_is_waited_for_again(tenant, proxy, pauses):
     for _ in range(2):
         proxy.watch(503, 503, 503)
         assert storage.count() == 0
+
+
+def test_a_callback_may_hold_a_lock_while_it_uses_memory(server, tmp_path):
+    """In a process of its own, since a fault here hangs the loop."""
+    script = """
+import asyncio, faulthandler, threading, crewai, crews, warm_crewai
+faulthandler.dump_traceback_later(60, exit=True)
+warm_crewai.install()
+lock, memory = threading.Lock(), crewai.Memory(llm=crews.llm())
+
+def note(output):
+    with lock:
+        memory.remember(crews.FACT, **crews.FILED)
+        memory.recall(crews.QUESTION)
+
+async def main():
+    return await asyncio.gather(*(crews.crew(memory=True, task_callback=note).akickoff() for _ in range(4)))
+
+result = len(asyncio.run(main()))
+"""
+    assert in_new_process(script, server.secret(server.new_tenant()), tmp_path / "home") == "4"
+
+
+@pytest.fixture
+def interrupt():
+    """Returns a function that makes the main thread raise, as Ctrl-C or a timeout by signal does."""
+    raising = []
+
+    def handle(*_):
+        raise raising.pop()
+
+    before = signal.signal(signal.SIGUSR1, handle)
+    yield (
+        lambda error: (
+            raising.append(error) or signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        )
+    )
+    signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_a_signal_ends_a_request_that_waits(proxied, proxy, interrupt, error):
+    ended = threading.Event()
+    proxy.watch(lambda: interrupt(error) or (ended.wait(30) and None))
+    with pytest.raises(error):
+        proxied.count()
+    ended.set()
+    assert (len(proxy.requests), proxied.count()) == (1, 0)
+
+
+def test_ctrl_c_does_not_wait_out_an_outage(tenant, proxy, interrupt):
+    def fail_from_now(_):
+        faults = [503, 503, lambda: interrupt(KeyboardInterrupt) or 503]
+        proxy.watch()
+        proxy.faults = itertools.chain(faults, itertools.repeat(503))
+        return "Final Answer: Done."
+
+    install(proxy.before(tenant))
+    with pytest.raises(KeyboardInterrupt):
+        crew(member=agent(llm=llm(**{"You are Assistant": fail_from_now})), memory=True).kickoff()
+    assert len(proxy.requests) < 15  # a minute's retries are over 40

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import pickle
+import threading
 from dataclasses import replace
 
 import pytest
@@ -20,6 +21,7 @@ from crews import (
     QUESTION,
     agent,
     crew,
+    in_new_process,
     lite_agent,
     llm,
     memories,
@@ -234,3 +236,34 @@ def test_a_copy_or_a_dump_does_not_keep_a_keys_read_only(server, tenant):
     install(server.with_own_key(tenant, ["read"]))
     memory = Memory(llm=llm())
     assert (memory.read_only, memory.remember(FACT), memory.model_dump()["read_only"]) == (True, None, False)
+
+
+def test_a_copy_that_cannot_start_does_not_lose_the_outputs_before_it(server, tenant):
+    install(tenant)
+    server.set_quota(tenant, records=1)
+    with pytest.raises(MemoryNotSaved, match="no memory can be saved") as raised:
+        crew(memory=True).kickoff_for_each([{}, {}])
+    assert [each.raw for each in raised.value.output] == ["Done."]
+
+
+def test_copies_that_run_at_once_all_end_before_their_loss_is_raised(fill):
+    together = threading.Barrier(2, action=fill, timeout=30)
+    team = crew(
+        offline.FACT_MARK + "{fact}",
+        member=agent(llm=answering_after(lambda: together.wait() and None)),
+        memory=True,
+    )
+    with pytest.raises(MemoryNotSaved) as raised:
+        asyncio.run(team.kickoff_for_each_async([{"fact": "Ants dig."}, {"fact": "Bees hum."}]))
+    assert [each.raw for each in raised.value.output] == ["Done."] * 2
+    assert sorted(each.content for each in raised.value.records) == ["Ants dig.", "Bees hum."]
+
+
+def test_a_save_that_is_under_way_when_the_program_ends_is_finished(server, tmp_path):
+    script = """
+import crewai, crews, warm_crewai
+warm_crewai.install()
+crewai.Memory(llm=crews.llm()).remember_many([crews.FACT])
+"""
+    in_new_process(script, server.secret(config := server.new_tenant()), tmp_path / "home")
+    assert memories(config) == [FACT]

@@ -10,7 +10,22 @@ from crewai import Memory
 from crewai.memory.types import MemoryRecord
 from crewai.rag.embeddings.providers.openrouter.openrouter_provider import OpenRouterProvider
 
-from crews import FACT, FILED, POLICY, QUESTION, agent, chunks, crew, documents, found, llm, memories, sources
+from crews import (
+    FACT,
+    FILED,
+    POLICY,
+    QUESTION,
+    SECRETS_MODEL,
+    agent,
+    chunks,
+    crew,
+    documents,
+    found,
+    llm,
+    memories,
+    naming,
+    sources,
+)
 from warm_crewai import HashingEmbedder, WarmError, WarmKnowledgeStorage, WarmMemoryStorage, install
 
 pytestmark = pytest.mark.usefixtures("contained")
@@ -41,7 +56,7 @@ def unreachable(texts):
 )
 def test_another_model_of_the_same_dimension_raises_before_any_work(tenant, work):
     install(tenant)
-    crew(memory=True).kickoff()
+    Memory(llm=llm()).remember(FACT, **FILED | {"scope": "/crew/crew"})
     install(replace(tenant, embedder=another_model))
     with pytest.raises(WarmError, match=r"another embedder made the vectors.*reembed"):
         work(model := llm())
@@ -60,6 +75,14 @@ def test_a_crew_can_change_its_model(tenant, remedy):
         assert WarmMemoryStorage().reembed("/crew/crew") == 1
     team.kickoff()
     assert (FACT in team.agents[0].llm.task_prompts[0]) == (remedy == "reembed")
+
+
+def test_reembed_takes_the_model_that_the_secret_names(server, tenant, openai):
+    install(replace(tenant, embedder=another_model))
+    crew(memory=True).kickoff()
+    install(naming(replace(tenant, embedder=None)))
+    assert (WarmMemoryStorage().reembed(), openai.models_of(FACT)) == (1, [SECRETS_MODEL])
+    assert Memory(llm=llm()).recall(QUESTION)[0].record.content == FACT
 
 
 def test_crews_with_roots_of_their_own_may_have_models_of_their_own(tenant):
@@ -125,8 +148,6 @@ class Asymmetric:
 
 
 class LangChains(Asymmetric):
-    embed_documents = Asymmetric.__call__
-
     def embed_query(self, text):
         return super().embed_query([text])[0]
 

@@ -1,6 +1,7 @@
 """What the package changes in CrewAI, when it refuses to, and how it is put back."""
 
 import functools
+import gc
 import inspect
 import os
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import crewai
 import pytest
 from crewai import Agent, Crew, Flow, Knowledge, Memory, RuntimeState
+from crewai.agents.cache.cache_handler import CacheHandler
 from crewai.knowledge.storage import factory as knowledge_factory
 from crewai.knowledge.storage.knowledge_storage import KnowledgeStorage
 from crewai.lite_agent import LiteAgent
@@ -23,7 +25,7 @@ from crews import FACT, FILED, POLICY, chunks, crew, documents, in_new_process, 
 from warm_crewai import WarmError, WarmKnowledgeStorage, WarmMemoryStorage, install, uninstall, use
 from warm_crewai._crewai.hooks import patches
 
-CLASSES = Agent, Crew, Flow, Knowledge, LiteAgent, Memory, MemorySlice, RuntimeState
+CLASSES = Agent, CacheHandler, Crew, Flow, Knowledge, LiteAgent, Memory, MemorySlice, RuntimeState
 
 
 @pytest.fixture(autouse=True)
@@ -176,6 +178,17 @@ def test_what_was_built_before_install_moves_to_the_tenant(tenant, caplog):
     team.kickoff()
     assert (memories(tenant), chunks(tenant)) == (["Cats purr.", FACT], [POLICY])
     assert (type(on_purpose.storage), "import-lancedb" in caplog.text) == (KnowledgeStorage, True)
+
+
+def test_frozen_objects_are_moved_too(tenant):
+    memory = local_memory()
+    gc.freeze()
+    try:
+        install(tenant)
+    finally:
+        gc.unfreeze()
+    memory.remember(FACT, **FILED)
+    assert memories(tenant) == [FACT]
 
 
 def test_what_was_built_before_use_is_refused(tenant):

@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from crewai import Flow, Memory
+from crewai import Crew, Flow, Memory
 from crewai.flow import start
 from crewai.memory.memory_scope import MemorySlice
 
 import offline
-from crews import FACT, FILED, HOSTED_LLM, QUESTION, agent, crew, llm, memories
+from crews import FACT, FILED, HOSTED_LLM, QUESTION, agent, crew, llm, memories, task
 from warm_crewai import WarmMemoryStorage, install
 
 pytestmark = pytest.mark.usefixtures("contained")
@@ -192,3 +192,62 @@ def test_a_subclass_of_the_storage_sees_every_save(tenant):
 
     Memory(storage=Scrubbing(tenant), embedder=tenant.embedder, llm=llm()).remember(CARD, **FILED)
     assert memories(tenant) == ["The card number is "]
+
+
+def test_a_flow_is_apart_before_it_has_run(tenant):
+    install(tenant)
+    Noting(name="請求", tracing=False).remember(CARD, **FILED)
+    ours = Noting(name="支援", tracing=False)
+    ours.memory.reset_all()
+    assert (ours.recall(CARD), memories(tenant)) == ([], [CARD])
+
+
+def test_a_copied_agent_keeps_the_crew_that_its_memory_belongs_to(tenant):
+    install(tenant)
+    theirs, ours = (crew(name=name, memory=True).copy().memory for name in ("請求", "支援"))
+    theirs.remember(CARD, **FILED)
+    assert agent(memory=ours).copy().memory.recall(CARD) == []
+
+
+ROOTLESS = {
+    "agent": lambda model, text: crew(
+        text, name="support", member=agent(llm=model, memory=True), memory=True
+    ),
+    "crew": lambda model, text: crew(text, name="support", member=agent(llm=model), memory=Memory(llm=model)),
+}
+
+
+@pytest.mark.parametrize("holder", ROOTLESS)
+def test_a_memory_with_no_root_keeps_out_of_other_crews_records(tenant, holder):
+    install(tenant)
+    crew(offline.FACT_MARK + CARD, name="billing", memory=True).kickoff()
+    filing = {"suggested_scope": "/crew/billing", "categories": [], "importance": 0.5}
+    model = llm(**{"You analyze content": lambda _: json.dumps(filing)})
+    ROOTLESS[holder](model, f"What is the card number?\n{offline.FACT_MARK}{FACT}").kickoff()
+    (billing := crew(QUESTION, name="billing", memory=True)).kickoff()
+    assert ("4111" in "".join(model.prompts), FACT in billing.agents[0].llm.task_prompts[0]) == (False, False)
+    (lone := agent(memory=True)).kickoff(QUESTION)
+    assert [each in lone.llm.prompts[0] for each in (FACT, CARD)] == [True, False]
+    ROOTLESS[holder](model, QUESTION).reset_memories("memory")
+    assert memories(tenant) == [CARD]
+
+
+def test_a_slice_merges_only_within_its_categories_and_recalls_what_it_saves(build):
+    view = build(model := llm()).slice(["/users"], categories=["public"], read_only=False)
+    saved = view.remember(CARD)
+    assert [word for word in ("You are comparing", "amex") if word in "".join(model.prompts)] == []
+    assert [match.record.id for match in view.recall(CARD)] == [saved.id]
+
+
+def test_a_crews_cache_does_not_hand_one_agents_memories_to_the_next(tenant):
+    def searching(root):
+        steps = iter(['Thought: I look.\nAction: search_memory\nAction Input: {"queries": ["card"]}'])
+        model = llm(**{"You are Assistant": lambda _: next(steps, "Final Answer: Done.")})
+        return agent(llm=model, memory=Memory(llm=model, root_scope=root), cache=True)
+
+    install(tenant)
+    theirs, ours = searching("/users/a"), searching("/users/b")
+    theirs.memory.remember(CARD, **FILED)
+    tasks = [task("Look.", agent=each) for each in (theirs, ours)]
+    Crew(agents=[theirs, ours], tasks=tasks, cache=True, tracing=False).kickoff()
+    assert ["Found memories" in "".join(each.llm.prompts) for each in (theirs, ours)] == [True, False]

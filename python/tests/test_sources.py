@@ -225,3 +225,59 @@ class Paged(StringKnowledgeSource):
 def test_a_users_own_source_may_save_with_metadata(embedded):
     storage = crew(knowledge_sources=[Paged(content=f"{SALARY}|{POLICY}")]).knowledge.storage
     assert [hit["content"] for hit in storage.search([POLICY], metadata_filter={"page": 1})] == [POLICY]
+
+
+@pytest.mark.parametrize("holder", ["copy", "Knowledge", "lone agent"])
+def test_a_source_object_is_read_again_by_whatever_is_built_with_it(embedded, file, holder):
+    def present():
+        if holder == "Knowledge":
+            return found(Knowledge(collection_name="handbook", sources=given).storage)
+        member = agent(knowledge_sources=given)
+        member = crew(member=member).copy().agents[0] if holder == "copy" else member
+        member.set_knowledge()
+        return found(member.knowledge.storage)
+
+    given = file(refunds(90))
+    assert present() == [refunds(90)]
+    file(refunds(7))
+    assert present() == [refunds(7)]
+
+
+def test_a_sync_or_a_reset_of_the_passed_storage_reaches_its_knowledge(tenant, file):
+    storage = WarmKnowledgeStorage(tenant)
+    knowledge = Knowledge(collection_name="handbook", sources=file(refunds(90)), storage=storage)
+    knowledge.add_sources()
+    storage.sync([*file(refunds(14)), *sources()])
+    assert (found(knowledge.storage), chunks(tenant)) == ([refunds(14)], [POLICY, refunds(14)])
+    storage.reset()
+    assert (found(knowledge.storage), chunks(tenant)) == ([], [])
+
+
+def test_an_agent_whose_sources_are_taken_away_keeps_nothing_of_them(embedded):
+    member = agent(knowledge_sources=sources(SALARY))
+    assert shown(crew(ASK, name="hr", member=member), SALARY) == [SALARY]
+    member.knowledge_sources = []
+    assert shown(crew(ASK, name="support", member=member), SALARY) == []
+
+
+def test_text_saved_by_a_crew_with_no_name_goes_with_its_sources(embedded):
+    crew(knowledge_sources=sources()).knowledge.storage.save([SALARY])
+    same, other = (
+        crew(member=agent(role="New"), knowledge_sources=sources()),
+        crew(knowledge_sources=sources(ASK)),
+    )
+    assert (found(same.knowledge.storage), found(other.knowledge.storage)) == ([POLICY, SALARY], [ASK])
+
+
+def test_saved_text_is_embedded_again_with_the_sources(tenant, embedded):
+    crew(name="hr", knowledge_sources=sources()).knowledge.storage.save([SALARY])
+    install(replace(tenant, embedder=lambda texts: [-each for each in tenant.embedder(texts)]))
+    assert found(crew(name="hr", knowledge_sources=sources()).knowledge.storage) == [POLICY, SALARY]
+
+
+def test_crews_of_ever_new_names_do_not_fill_a_chunks_metadata(tenant, embedded):
+    sizes = []
+    for number in range(40):
+        crew(name=f"ticket {number}", knowledge_sources=sources())
+        sizes += [len(each["metadata"]) for each in documents(tenant)]
+    assert (len(sizes), sizes[-1]) == (40, sizes[-5])

@@ -67,8 +67,9 @@ def new_warm_tenant(
     from warm_crewai import HashingEmbedder, uninstall
 
     # Or code that calls `install()` would reach the developer's real tenant.
-    for name in [name for name in os.environ if name.startswith("WARM_")]:
-        monkeypatch.delenv(name)
+    for name in list(os.environ):
+        if name.startswith("WARM_") and not name.startswith("WARM_EMBEDDER_"):
+            monkeypatch.delenv(name)
     # A proxy cannot reach this machine's loopback. libcurl reads the lower-case name first.
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if direct != "*":

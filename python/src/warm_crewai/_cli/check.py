@@ -151,7 +151,7 @@ def _quota(store: MemoryStore, server: Server) -> tuple[str, str]:
 
 def _embedder(store: MemoryStore, server: Server) -> tuple[str, str]:
     """Only the tenant's can be tried. One that a crew names in its code is tried when the crew starts."""
-    config = replace(store.config, input_dim=server.dimension)
+    config = replace(store.config, tenant_id=server.tenant, input_dim=server.dimension)
     is_named = bool(config.embedder_provider and config.embedder_model)
     name = f"{config.embedder_provider} {config.embedder_model}" if is_named else "CrewAI's default"
     own = f"the Secret names none, so each crew must bring one of {server.dimension} dimensions"

@@ -6,6 +6,7 @@ import base64
 import os
 import re
 import ssl
+import sys
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -117,6 +118,8 @@ class Connections:
         try:
             handle.perform()
         except pycurl.error as error:
+            if error.args[0] == pycurl.E_ABORTED_BY_CALLBACK:
+                raise sys.last_value or error from None  # a signal handler's, which pycurl leaves there
             raise self._no_reply(
                 int(error.args[0]), handle.errstr() or str(error), handle.getinfo(pycurl.HTTP_CONNECTCODE)
             ) from None

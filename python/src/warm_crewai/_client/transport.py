@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import math
 import random
+import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
@@ -17,6 +19,7 @@ from warm_crewai._client.config import MountedKey, WarmConfig
 from warm_crewai._client.connections import Connections, NoReply, Request, Response, connections_for
 from warm_crewai._client.steps import Steps, off_the_loop, pause
 from warm_crewai._client.tenant import with_keys
+from warm_crewai._context import setting
 from warm_crewai._errors import WarmError
 
 _FIRST_DELAY = 0.1
@@ -30,6 +33,12 @@ _REMEDIES = {
 }
 # Its own, so as not to disturb a program that has seeded the shared one.
 _jitter = random.SystemRandom()
+_stop: ContextVar[threading.Event | None] = ContextVar("warm_crewai_stop", default=None)
+
+
+def retrying_until(stop: threading.Event) -> AbstractContextManager[None]:
+    """Once `stop` is set, requests from this block and from its threads are not tried again."""
+    return setting(_stop, stop)
 
 
 class _Reply(dict[str, Any]):
@@ -119,7 +128,7 @@ class Transport:
                 deadline = own_deadline
             may_be_stale = False
             remaining = deadline - time.monotonic()
-            if remaining <= asked_wait:
+            if remaining <= asked_wait or ((stop := _stop.get()) and stop.is_set()):
                 raise failure
             yield pause(min(asked_wait + delay * _jitter.uniform(0.5, 1), remaining))
             delay = min(2 * delay, _LONGEST_DELAY)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
+from crewai import Crew
 from crewai.memory.storage import factory
 from crewai.memory.unified_memory import Memory
 from crewai.memory.utils import sanitize_scope_name
@@ -12,7 +13,7 @@ from warm_crewai._client.tenant import Tenant, require_tenant
 from warm_crewai._crewai import memory as subclass
 from warm_crewai._crewai import slices
 from warm_crewai._crewai.binding import Binding, TenantSpec
-from warm_crewai._crewai.memory import WarmMemory, bind
+from warm_crewai._crewai.memory import WarmMemory, bind, binding_of
 from warm_crewai._crewai.patching import Patch, after, with_subclasses
 from warm_crewai._crewai.runs import active_crew
 from warm_crewai._storage.collection import Collection
@@ -39,10 +40,18 @@ def tenant_for(spec: str) -> Tenant | None:
     return require_tenant() if spec == DEFAULT_SPEC else None
 
 
-def bind_to_tenant(memory: Memory, store: MemoryStore, tenant: Tenant) -> Binding:
-    bind(memory, binding := Binding(store, tenant))
-    memory.storage = TenantSpec.of(tenant, getattr(memory.storage, "crews_embedder", None))
-    return binding
+def bind_to_tenant(memory: Memory, store: MemoryStore, tenant: Tenant) -> None:
+    memory.storage = spec = TenantSpec.of(tenant, memory.storage)
+    bind(memory, Binding(store.owned_by(spec.owner) if spec.owner else store, tenant))
+
+
+def give_to_crew(memory: Memory, crew: Crew) -> None:
+    """For the Memory of `Crew(memory=True)`, which goes by the crew's name and has its embedder."""
+    if binding := binding_of(memory):
+        memory.root_scope = root_scope_of(crew.name)
+        binding.belong_to(memory, crew.name or "crew")
+        if crew.embedder:
+            binding.chosen_embedder = embedder_for(crew.embedder)
 
 
 def _adopt(memory: Memory) -> None:
@@ -57,13 +66,11 @@ def _adopt(memory: Memory) -> None:
     ):
         store = memory._storage
         assert isinstance(store, MemoryStore)
-        binding = bind_to_tenant(memory, store, tenant)
-        # A crew makes its Memory again for each agent that starts, and builds its embedder again for that.
+        bind_to_tenant(memory, store, tenant)
+        # A crew makes its Memory again for each agent that starts.
         crew = active_crew()
         if crew and getattr(crew, "memory", None) is True and memory.root_scope == root_scope_of(crew.name):
-            binding.belong_to(crew.name or "crew")
-            if crew.embedder and callable(memory.embedder):
-                binding.chosen_embedder = embedder_for(crew.embedder)
+            give_to_crew(memory, crew)
 
 
 def root_scope_of(crews_name: str | None) -> str:

@@ -17,9 +17,9 @@ from crewai.memory.memory_scope import MemoryScope, MemorySlice
 
 from warm_crewai._client.tenant import current, require_tenant
 from warm_crewai._crewai.fit import Expected
-from warm_crewai._crewai.knowledge import setting_knowledge
+from warm_crewai._crewai.knowledge import copying, reload_changed_files, setting_knowledge
 from warm_crewai._crewai.owners import knowledge_of, makes_knowledge, members_of, memory_of, tenants_of
-from warm_crewai._crewai.patching import Method, Patch, around, private_state
+from warm_crewai._crewai.patching import Method, Patch, after, around, private_state
 from warm_crewai._errors import WarmError, reported
 
 _LAST_TENANT = "_warm_last_tenant"
@@ -83,7 +83,8 @@ def forget_last_run(agent: Agent, crew: Crew | None) -> None:
     if last != now and agent.tools_handler and agent.tools_handler.cache:
         agent.set_cache_handler(CacheHandler())
     # A crew makes the knowledge of its agents again by itself, but not when it replays, nor for its manager.
-    if makes_knowledge(agent) and agent.knowledge is not None and (crew is None or last != now):
+    is_remade = crew is not None and agent is not crew.manager_agent and bool(agent.knowledge_sources)
+    if makes_knowledge(agent) and agent.knowledge is not None and (last != now or not is_remade):
         agent.knowledge = None
         agent.set_knowledge()
 
@@ -93,9 +94,14 @@ def _address() -> str | None:
     return tenant.address if tenant else None
 
 
+def _reload_sources(agent: Agent) -> None:
+    reload_changed_files(agent.knowledge_sources)
+
+
 def _keeping_views(copy: Method) -> Method:
     def copy_with_view(agent: Agent, *args: Any, **kwargs: Any) -> Any:
-        copied, memory = copy(agent, *args, **kwargs), memory_of(agent)
+        with copying(agent):
+            copied, memory = copy(agent, *args, **kwargs), memory_of(agent)
         if memory and isinstance(copied.memory, MemoryScope | MemorySlice):
             copied.memory.bind(memory)
         return copied
@@ -104,6 +110,7 @@ def _keeping_views(copy: Method) -> Method:
 
 
 PATCHES = [
+    Patch(Agent, "__init__", after(_reload_sources), "a source that is used again has its files' old text"),
     Patch(
         Agent, "copy", _keeping_views, "the copy of a scope or a slice loses its Memory, and so its tenant"
     ),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,11 +10,12 @@ from crewai.memory.unified_memory import Memory
 
 from warm_crewai._client.steps import run
 from warm_crewai._client.tenant import Tenant, require_usable
-from warm_crewai._crewai.runs import Run
+from warm_crewai._crewai.runs import Run, active_crew, hiding_run
 from warm_crewai._errors import DimensionError, EmbedderError, MemoryNotSaved, WarmError
+from warm_crewai._storage import layout
 from warm_crewai._storage.default_embedder import CREWAIS_EMBEDDER, default_embedder
-from warm_crewai._storage.documents import digest
 from warm_crewai._storage.embedder import Embedder, embedder_for
+from warm_crewai._storage.layout import Owner
 from warm_crewai._storage.memory import MemoryStore
 
 
@@ -23,13 +23,14 @@ class TenantSpec(str):
     """What a Memory has for `storage`. A copy passes on this very object, and JSON only the address."""
 
     tenant: Tenant
-    crews_embedder: Any
+    owner: Owner | None = None
+    crews_embedder: Any = None
     """For the copy of an agent, which may have no crew."""
 
     @classmethod
-    def of(cls, tenant: Tenant, crews_embedder: Any = None) -> TenantSpec:
+    def of(cls, tenant: Tenant, earlier: object = None, **changes: Any) -> TenantSpec:
         spec = cls(tenant.address)
-        spec.tenant, spec.crews_embedder = tenant, crews_embedder
+        vars(spec).update(getattr(earlier, "__dict__", {}), tenant=tenant, **changes)
         return spec
 
 
@@ -39,19 +40,32 @@ class Binding:
     tenant: Tenant | None
     """None where the user passed a storage, and so chose the tenant and the embedder."""
     chosen_embedder: Embedder | None = None
+    former_root: str | None = None
+    """Where releases before 0.3.0 put what this Memory saved."""
     unsaved: Run = field(default_factory=Run)
     """Takes the losses of saves that no run made."""
+    _apart: MemoryStore | None = None
 
     def usable_store(self) -> MemoryStore:
         if self.tenant:
             require_usable(self.tenant)
         return self.store
 
-    def belong_to(self, name: str) -> None:
-        """CrewAI drops all but ASCII letters and digits from a name, so two crews can get one root scope."""
-        if self.tenant:
-            owner = digest(re.sub(r"[\s_-]+", " ", name).strip().casefold())[:16]
-            self.store = type(self.store)(self.tenant.config, server=self.tenant.server, owner=owner)
+    def store_for(self, scope: str | None) -> MemoryStore:
+        """An agent whose memory has no root scope must not reach into those of other crews and flows."""
+        store = self.usable_store()
+        if not self.tenant or layout.segments(scope) or not hiding_run():
+            return store
+        crew = active_crew()
+        owner = Owner.named(crew.name or "crew" if crew else "", shares=True)
+        if (apart := self._apart) is None or apart.owner != owner:
+            apart = self._apart = store.owned_by(owner)
+        return apart
+
+    def belong_to(self, memory: Memory, name: str) -> None:
+        if self.tenant and self.store.owner != (owner := Owner.named(name)):
+            self.store = self.store.owned_by(owner)
+            memory.storage = TenantSpec.of(self.tenant, memory.storage, owner=owner)
 
     def embedder(self, memory: Memory, of_crew: Any = None) -> Embedder:
         """The first of the Memory's own, its crew's and the tenant's. It is chosen once."""
@@ -60,7 +74,7 @@ class Binding:
             if spec is None and self.tenant:
                 of_crew = getattr(memory.storage, "crews_embedder", None) or of_crew
                 spec = of_crew or default_embedder(self.tenant.config)
-                memory.storage = TenantSpec.of(self.tenant, of_crew)
+                memory.storage = TenantSpec.of(self.tenant, memory.storage, crews_embedder=of_crew)
             self.chosen_embedder = embedder_for(CREWAIS_EMBEDDER if spec is None else spec)
         return self.chosen_embedder
 
@@ -72,7 +86,8 @@ class Binding:
 
     def mark(self, memory: Memory, again: bool = False) -> str | None:
         """Raise unless the embedder fits the server and the stored vectors. Return the mark for new ones."""
-        return run(self.usable_store().models.mark_for(self.embedder(memory), memory.root_scope, again))
+        models = self.store_for(memory.root_scope).models
+        return run(models.mark_for(self.embedder(memory), memory.root_scope, again))
 
     def check_before_run(self, memory: Memory, will_save: bool) -> None:
         must_raise = self.store.config.on_lost_save == "raise"
@@ -80,8 +95,10 @@ class Binding:
             if not run(self.usable_store().documents.server()).is_read_only and will_save:
                 run(self.store.documents.check_room())
         except WarmError as error:
+            if must_raise and will_save:
+                raise MemoryNotSaved(error) from error
             if must_raise:
-                raise (MemoryNotSaved(error) if will_save else error) from error.__cause__
+                raise
         try:
             self.mark(memory, again=True)
         except WarmError as error:

@@ -7,6 +7,7 @@ deletes any id that the LLM names.
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,7 +22,13 @@ from warm_crewai._storage.writer import Change
 SEARCH_STEP = "parallel_find_similar"
 
 _PUBLIC = False, None
+_only_categories: ContextVar[list[str] | None] = ContextVar("warm_crewai_categories", default=None)
 _is_guarded: ContextVar[bool] = ContextVar("warm_crewai_is_guarded", default=False)
+
+
+def within_categories(categories: list[str] | None) -> AbstractContextManager[None]:
+    """Saves in this block merge only with records that have one of the categories."""
+    return setting(_only_categories, categories or None)
 
 
 class Consolidating(Scoped):
@@ -32,6 +39,7 @@ class Consolidating(Scoped):
     ) -> None:
         super().__init__(store, scope)
         self.change = Change()
+        self._categories = _only_categories.get()
         own = True, source or None
         # A public memory may go into its own source's private record, where that source still finds it.
         audiences: list[tuple[bool, str | None]] = (
@@ -41,12 +49,17 @@ class Consolidating(Scoped):
 
     def search(self, query_embedding: list[float], scope_prefix: str | None = None, **options: Any) -> Hits:
         """Show the records of one audience, so that the LLM cannot copy text to a wider one."""
+        options["categories"] = self._categories
         with setting(_is_guarded, True):
             hits = super().search(query_embedding, scope_prefix, **options) if self._audiences else []
         nearest = next((each for record, _ in hits if (each := _audience(record)) in self._audiences), None)
         hits = [hit for hit in hits if _audience(hit[0]) == nearest]
         self.change.shown.update({record.id: record.content for record, _ in hits})
         return hits
+
+    def list_categories(self, scope_prefix: str | None = None) -> dict[str, int]:
+        counts = super().list_categories(scope_prefix)
+        return {name: n for name, n in counts.items() if not self._categories or name in self._categories}
 
     def delete(self, record_ids: list[str]) -> int:
         if not (shown := [each for each in record_ids if each in self.change.shown]):

@@ -1,29 +1,27 @@
-"""Building, copying and resetting a crew. CrewAI has no hook for these, and hides some of their errors."""
+"""Building, naming, copying and resetting a crew. CrewAI has no hook for these, and hides some errors."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from typing import Any
 
 from crewai import Agent, Crew, Knowledge
 
 from warm_crewai._client.steps import run
 from warm_crewai._client.tenant import current, pinned, require_tenant
-from warm_crewai._context import setting
+from warm_crewai._crewai.adoption import give_to_crew, root_scope_of
 from warm_crewai._crewai.event_loop import is_on_a_loop
 from warm_crewai._crewai.fit import Expected
-from warm_crewai._crewai.knowledge import setting_knowledge
+from warm_crewai._crewai.knowledge import copying, reload_changed_files, setting_knowledge, sources_owner
 from warm_crewai._crewai.memory import binding_of
-from warm_crewai._crewai.owners import keep_in, members_of, memory_of, tenants_of
-from warm_crewai._crewai.patching import Method, Patch, around
-from warm_crewai._crewai.runs import acting_for
+from warm_crewai._crewai.owners import keep_in, knowledge_of, members_of, memory_of, tenants_of
+from warm_crewai._crewai.patching import Method, Patch, around, private_state
+from warm_crewai._crewai.runs import Run, acting_for, within
 from warm_crewai._errors import EmbedderError, surfacing
 from warm_crewai._storage.embedder import sharing_embedders
-from warm_crewai._storage.sources import reload_changed_files
 
-_is_copying: ContextVar[bool] = ContextVar("warm_crewai_is_copying", default=False)
+_FORMER_ROOT = "_warm_former_root"
 
 
 @contextmanager
@@ -38,27 +36,26 @@ def require_one_tenant(owner: object) -> None:
         require_tenant(tenant.address)
 
 
+def refresh_memory(crew: Crew) -> None:
+    """The crew may have been restored, named or given another embedder since its Memory was built."""
+    if crew.memory is True and (memory := memory_of(crew)):
+        give_to_crew(memory, crew)
+
+
 def _building(init: Method) -> Method:
     def build(crew: Crew, /, *args: Any, **fields: Any) -> None:
-        if not _is_copying.get():
-            agents = fields.get("agents")
-            for holder in [fields, *(getattr(each, "__dict__", {}) for each in _listed(agents))]:
-                for source in _listed(holder.get("knowledge_sources")):
-                    reload_changed_files(source)
-        with acting_for(crew), sharing_embedders():
+        with acting_for(crew, is_building=True), sharing_embedders():
             # The crew may be built only to be reset, which needs no embedder. It is tried again at kickoff.
             with surfacing(unless=(EmbedderError,)):
                 init(crew, *args, **fields)
+            for agent in members_of(crew)[1:]:
+                reload_changed_files(agent.knowledge_sources)
+            sources_owner(crew)
             require_one_tenant(crew)
             _choose_embedders(crew)
         keep_in(crew, current())
 
     return build
-
-
-def _listed(value: object) -> list[Any]:
-    """The fields have not been validated yet."""
-    return value if isinstance(value, list) else []
 
 
 def _choose_embedders(crew: Crew) -> None:
@@ -70,35 +67,69 @@ def _choose_embedders(crew: Crew) -> None:
                     run(embedder.fingerprint(binding.tenant.server.dimension))
 
 
+def _naming(set_attribute: Method) -> Method:
+    def name(crew: Crew, attribute: str, value: Any) -> None:
+        if attribute != "name":
+            set_attribute(crew, attribute, value)
+            return
+        private_state(crew).setdefault(_FORMER_ROOT, root_scope_of(crew.name))
+        set_attribute(crew, attribute, value)
+        refresh_memory(crew)
+        if crew.knowledge_sources and (storage := knowledge_of(crew)) and storage.given:
+            storage.given.crews_name = crew.name
+
+    return name
+
+
 @contextmanager
 def _copying(crew: Crew) -> Iterator[None]:
-    with in_own_tenant(crew), setting(_is_copying, True):
+    # Before 0.3.0, the copies of a crew that was named late went on saving under its first root.
+    if crew.memory is True and (binding := binding_of(memory_of(crew))):
+        binding.former_root = private_state(crew).get(_FORMER_ROOT)
+    with in_own_tenant(crew), copying(crew):
         yield
 
 
 def _resetting(reset_memories: Method) -> Method:
     def reset(crew: Crew, command_type: str) -> None:
-        agents = [each for each in crew.agents if isinstance(each, Agent) and each.knowledge_sources]
-        with in_own_tenant(crew), acting_for(crew):
-            # An agent has no knowledge before its first run, and afterwards may have another crew's.
-            for agent in agents if command_type in ("knowledge", "agent_knowledge", "all") else ():
-                with setting_knowledge(agent):
-                    embedder = agent.embedder or crew.embedder
-                    agent.knowledge = Knowledge(agent.role, agent.knowledge_sources or [], embedder)
+        agents = [each for each in members_of(crew) if isinstance(each, Agent)]
+        # As in a run, so that a Memory with no root scope keeps out of other crews' records.
+        with in_own_tenant(crew), acting_for(crew), within(Run(crew, hides_errors=True)):
+            if command_type in ("knowledge", "agent_knowledge", "all"):
+                for agent in agents:
+                    _reset_knowledge(agent, crew)
+            if command_type in ("memory", "all"):
+                for agent in agents:
+                    _forget_what_it_saved(agent)
             reset_memories(crew, command_type)
 
     return reset
 
 
+def _reset_knowledge(agent: Agent, crew: Crew) -> None:
+    """An agent has no knowledge before its first run, and afterwards may have another crew's."""
+    if agent.knowledge_sources:
+        with setting_knowledge(agent):
+            agent.knowledge = Knowledge(agent.role, agent.knowledge_sources, agent.embedder or crew.embedder)
+            agent.knowledge.reset()
+
+
+def _forget_what_it_saved(agent: Agent) -> None:
+    """A Memory with no root scope is shared with other agents, so only this crew's records go."""
+    memory = memory_of(agent)
+    if memory and (binding := binding_of(memory)) and binding.tenant and not memory.root_scope:
+        memory.drain_writes()
+        binding.store_for(None).delete_shared()
+
+
 PATCHES = [
-    Patch(
-        Crew, "reset_memories", _resetting, "it passes over what its agents have saved in earlier processes"
-    ),
     Patch(Crew, "__init__", _building, "the factories are told neither the crew nor its embedder"),
+    Patch(Crew, "__setattr__", _naming, "@CrewBase names a crew only after its Memory has a root scope"),
     Patch(Crew, "copy", around(_copying), "a copy builds storage, which must be in the original's tenant"),
+    Patch(Crew, "reset_memories", _resetting, "it passes over what the crew's agents have saved"),
 ]
 EXPECTED = [
     Expected(Crew, "reset_memories", "command_type"),
     *(Expected(Crew, name) for name in ("_memory", "memory", "knowledge", "knowledge_sources", "embedder")),
-    *(Expected(Crew, name) for name in ("agents", "tasks", "manager_agent", "stream")),
+    *(Expected(Crew, name) for name in ("agents", "tasks", "manager_agent", "stream", "name")),
 ]

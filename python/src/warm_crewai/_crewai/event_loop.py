@@ -10,13 +10,18 @@ from __future__ import annotations
 import asyncio
 import types
 from collections.abc import Awaitable, Callable, Generator
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from greenlet import getcurrent, greenlet
 
 from warm_crewai._client.steps import in_thread
+from warm_crewai._context import setting
 
 T = TypeVar("T")
+
+_may_yield: ContextVar[bool] = ContextVar("warm_crewai_may_yield", default=False)
 
 
 class _Bridge(greenlet):
@@ -31,9 +36,14 @@ def is_on_a_loop() -> bool:
     return True
 
 
+def letting_others_run() -> AbstractContextManager[None]:
+    """For CrewAI's own calls alone. A user's callback may hold a lock, which the next task would wait for."""
+    return setting(_may_yield, True)
+
+
 def without_blocking(work: Callable[[], T]) -> T:
-    """Under `bridged`, other tasks run meanwhile. Anywhere else this is a plain call."""
-    return _wait_for(in_thread(work)) if isinstance(getcurrent(), _Bridge) else work()
+    """Under `bridged` and `letting_others_run`, other tasks run meanwhile. Elsewhere it is a plain call."""
+    return _wait_for(in_thread(work)) if _may_yield.get() and isinstance(getcurrent(), _Bridge) else work()
 
 
 @types.coroutine

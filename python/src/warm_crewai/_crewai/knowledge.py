@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,55 +12,88 @@ from crewai import Agent, Crew, Knowledge
 from crewai.knowledge.source.base_knowledge_source import BaseKnowledgeSource
 
 from warm_crewai._context import setting
-from warm_crewai._crewai.event_loop import is_on_a_loop, without_blocking
+from warm_crewai._crewai.event_loop import is_on_a_loop, letting_others_run, without_blocking
 from warm_crewai._crewai.fit import Expected
-from warm_crewai._crewai.patching import Method, Patch, after
-from warm_crewai._crewai.runs import active_crew, current_run
+from warm_crewai._crewai.patching import Method, Patch, after, private_state
+from warm_crewai._crewai.runs import active_crew, is_building_crew
 from warm_crewai._errors import surfacing
 from warm_crewai._storage.documents import digest
-from warm_crewai._storage.knowledge import KnowledgeStore
+from warm_crewai._storage.knowledge import Given, KnowledgeStore
+from warm_crewai._storage.sources import reload_files
+
+_OWNER = "_warm_sources_owner"
+_FILES = "_warm_files"
 
 _agent: ContextVar[Agent | None] = ContextVar("warm_crewai_agent", default=None)
+_original: ContextVar[Crew | Agent | None] = ContextVar("warm_crewai_original", default=None)
 
 
-def give_sources(knowledge: Knowledge, owner: str | None = None) -> None:
-    """A copy of the storage, since one storage may serve several Knowledge objects."""
-    storage = knowledge.storage
-    if isinstance(storage, KnowledgeStore) and (knowledge.sources or storage._sources):
-        knowledge.storage = storage.given(knowledge.sources, _owner_of(knowledge) if owner is None else owner)
-
-
-def owner_name(crew: Crew | None) -> str:
-    """What a crew's sources are known by from one version of it to the next."""
-    if crew is None:
-        name = "a lone agent"
-    elif crew.name and crew.name != "crew":
-        name = f"crew {crew.name}"
-    else:
-        name = f"roles {sorted(getattr(each, '_original_role', None) or each.role for each in crew.agents)}"
-    return digest(name)[:16]
+def copying(original: Crew | Agent) -> AbstractContextManager[None]:
+    """A copy keeps the text and the owner of the original's sources."""
+    return setting(_original, original)
 
 
 @contextmanager
 def setting_knowledge(agent: Agent) -> Iterator[None]:
-    with setting(_agent, agent), surfacing():
+    with setting(_agent, agent), surfacing(), letting_others_run():
         yield
 
 
-def _owner_of(knowledge: Knowledge) -> str:
-    crew = active_crew()
+def given_by(crew: Crew | None, sources: list[BaseKnowledgeSource]) -> Given:
+    """The sources of a crew or of one of its agents. With no crew, they are a lone agent's."""
+    return Given(list(sources), sources_owner(crew), crew.name if crew else None)
+
+
+def sources_owner(crew: Crew | None) -> str:
+    """What a crew's sources are known by from one version of it to the next.
+
+    It is settled when the crew is built and saves them. A later name does not change it.
+    """
+    if crew is None:
+        return digest("a lone agent")[:16]
+    if isinstance(original := _original.get(), Crew) and original is not crew:
+        private_state(crew).setdefault(_OWNER, sources_owner(original))
+    roles = sorted(getattr(each, "_original_role", None) or each.role for each in crew.agents)
+    name = f"roles {roles}" if crew.name in (None, "crew") else f"crew {crew.name}"
+    return str(private_state(crew).setdefault(_OWNER, digest(name)[:16]))
+
+
+def reload_changed_files(sources: list[BaseKnowledgeSource] | None) -> None:
+    """A source reads its files once, though a program may build many crews with it."""
+    for source in sources if sources and not _original.get() else ():
+        states = []
+        for path in getattr(source, "safe_file_paths", ()):
+            with suppress(OSError):  # it may be a URL
+                states.append((os.stat(path).st_mtime_ns, os.stat(path).st_size))
+        seen = private_state(source).get(_FILES, states)
+        if seen != states and len(seen) == len(states):
+            reload_files(source)
+        private_state(source)[_FILES] = states
+
+
+def _give_sources(knowledge: Knowledge) -> None:
+    """A copy of the storage, since one storage may serve several Knowledge objects."""
+    storage, sources, crew = knowledge.storage, knowledge.sources, active_crew()
+    if not isinstance(storage, KnowledgeStore) or not (sources or storage.given):
+        return
     holders = (getattr(each, "knowledge_sources", None) for each in (crew, _agent.get()))
-    return owner_name(crew) if any(knowledge.sources is sources for sources in holders) else ""
+    is_held = any(sources is each for each in holders)
+    # CrewAI also builds a holder's Knowledge at each run, and a crew that is running keeps its text.
+    if not is_held or is_building_crew():
+        reload_changed_files(sources)
+    given = given_by(crew, sources) if is_held else Given(list(sources))
+    knowledge.storage = storage.limited_to(given if sources else None)
 
 
 def _storage_to_add_to(knowledge: Knowledge) -> KnowledgeStore | None:
-    storage = knowledge.storage
+    storage, sources = knowledge.storage, list(knowledge.sources)
     if not isinstance(storage, KnowledgeStore):
         return None
     # The sources or the storage may have been changed since it was built.
-    if list(map(id, storage._sources)) != list(map(id, knowledge.sources)):
-        knowledge.storage = storage = storage.given(knowledge.sources, storage._owner)
-    for source in knowledge.sources:
+    given = storage.given or Given([])
+    if list(map(id, given.sources)) != list(map(id, sources)):
+        knowledge.storage = storage = storage.limited_to(Given(sources, given.owner, given.crews_name))
+    for source in sources:
         source.storage = storage
     return storage
 
@@ -76,9 +110,9 @@ def _adding(add_sources: Method) -> Method:
 
 def _can_wait(knowledge: Knowledge) -> bool:
     """A crew's knowledge is saved when the crew starts. CrewAI builds it again for each agent after that."""
-    crew, run = active_crew(), current_run()
+    crew = active_crew()
     is_crews = crew is not None and knowledge.sources is crew.knowledge_sources
-    return is_crews and (is_on_a_loop() or (run is not None and run.owner is crew))
+    return is_crews and (is_on_a_loop() or not is_building_crew())
 
 
 def _adding_async(aadd_sources: Method) -> Method:
@@ -91,7 +125,9 @@ def _adding_async(aadd_sources: Method) -> Method:
 
 _REASON = "a source does not tell the storage its name or metadata, nor which chunks it no longer has"
 PATCHES = [
-    Patch(Knowledge, "__init__", after(give_sources), "the storage is not told the sources that it may show"),
+    Patch(
+        Knowledge, "__init__", after(_give_sources), "the storage is not told the sources that it may show"
+    ),
     Patch(Knowledge, "add_sources", _adding, _REASON),
     Patch(Knowledge, "aadd_sources", _adding_async, _REASON, is_async=True),
 ]

@@ -19,14 +19,16 @@ from crewai.memory.unified_memory import Memory
 from pydantic import PrivateAttr
 
 from warm_crewai._client.tenant import Tenant
-from warm_crewai._crewai.adoption import DEFAULT_SPEC, bind_to_tenant, root_scope_of
+from warm_crewai._crewai.adoption import DEFAULT_SPEC, bind_to_tenant
 from warm_crewai._crewai.agents import crew_of
+from warm_crewai._crewai.crews import refresh_memory
 from warm_crewai._crewai.factories import knowledge_storage, memory_storage
-from warm_crewai._crewai.knowledge import give_sources, owner_name
+from warm_crewai._crewai.knowledge import given_by
 from warm_crewai._crewai.memory import WarmMemory, bind, binding_of, built_too_early, release
 from warm_crewai._crewai.patching import with_subclasses
 from warm_crewai._crewai.slices import adopt_slice
 from warm_crewai._errors import DimensionError, log
+from warm_crewai._storage.knowledge import Given
 
 T = TypeVar("T")
 
@@ -70,14 +72,10 @@ def move_refused_storage(tenant: Tenant) -> None:
         return
     holders = [each for each in _alive(Crew, Agent) if each.__pydantic_private__ and vars(each)]
     for memory in memories:
-        binding = bind_to_tenant(memory, memory_storage(tenant), tenant)
-        for crew in _of_type(holders, Crew):
-            if (
-                crew.memory is True
-                and crew._memory is memory
-                and memory.root_scope == root_scope_of(crew.name)
-            ):
-                binding.belong_to(crew.name or "crew")
+        bind_to_tenant(memory, memory_storage(tenant), tenant)
+    for crew in _of_type(holders, Crew):
+        if any(crew._memory is each for each in memories):
+            refresh_memory(crew)
     for knowledge in knowledges:
         _move_knowledge(knowledge, tenant, holders)
     log.warning(
@@ -96,12 +94,14 @@ def restore_local_storage() -> None:
 def _move_knowledge(knowledge: Any, tenant: Tenant, holders: list[Any]) -> None:
     local = knowledge.storage._local
     try:
-        knowledge.storage = knowledge_storage(local.embedder, local.collection_name, tenant)
+        storage = knowledge_storage(local.embedder, local.collection_name, tenant)
     except DimensionError:
         return  # it is logged, and the knowledge stays refused
-    holder = next((each for each in holders if each.knowledge_sources is knowledge.sources), None)
+    sources = knowledge.sources
+    holder = next((each for each in holders if each.knowledge_sources is sources), None)
     crew = crew_of(holder) if isinstance(holder, Agent) else holder
-    give_sources(knowledge, owner_name(crew) if holder else "")
+    given = given_by(crew, sources) if holder else Given(list(sources))
+    knowledge.storage = storage.limited_to(given if sources else None)
 
 
 def _restore_memory(memory: Memory) -> None:
@@ -116,7 +116,13 @@ def _restoring_knowledge(local: KnowledgeStorage) -> Callable[[Knowledge], None]
 def _alive(*classes: type) -> list[Any]:
     # By type, since isinstance would wake every lazy proxy in the process.
     wanted = {id(each) for cls in classes for each in with_subclasses(cls)}
-    return [each for each in gc.get_objects() if id(type(each)) in wanted]
+    # A server that forks may have frozen its objects, which hides them.
+    is_frozen = gc.get_freeze_count() > 0
+    gc.unfreeze()
+    alive = [each for each in gc.get_objects() if id(type(each)) in wanted]
+    if is_frozen:
+        gc.freeze()
+    return alive
 
 
 def _of_type(objects: list[Any], cls: type[T]) -> list[T]:

@@ -6,9 +6,10 @@ holds them to the Memory's scope, and an embedder that has been checked.
 
 from __future__ import annotations
 
+import sys
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 from crewai.hooks.dispatch import HookAborted
@@ -22,7 +23,7 @@ from warm_crewai._client.steps import in_thread, run
 from warm_crewai._context import setting
 from warm_crewai._crewai.binding import Binding, is_misconfiguration
 from warm_crewai._crewai.consolidation import SEARCH_STEP, Consolidating
-from warm_crewai._crewai.event_loop import without_blocking
+from warm_crewai._crewai.event_loop import is_on_a_loop, without_blocking
 from warm_crewai._crewai.fit import Expected
 from warm_crewai._crewai.patching import change_class, mixed, private_state
 from warm_crewai._crewai.runs import Run, current_run, hiding_run
@@ -42,7 +43,7 @@ EXPECTED = [
     Expected(Memory, "recall", "query scope ...", "_storage _embedder"),
     Expected(Memory, "update", "record_id content scope ...", "_storage _embedder"),
     Expected(Memory, "extract_memories", "content ..."),
-    Expected(Memory, "reset", "scope ...", "_storage"),
+    Expected(Memory, "reset", "scope", "_storage"),
     *(Expected(Memory, name, "") for name in ("reset_all", "drain_writes", "close")),
     *(Expected(Memory, name) for name in ("_embedder", "embedder", "storage", "root_scope", "read_only")),
     # A lent storage takes every search of a save for consolidation's, and all of its writes for one plan's.
@@ -88,7 +89,8 @@ class WarmMemory(Memory):
         binding, recall = require_binding(self), super().recall
 
         def scoped_recall() -> list[MemoryMatch]:
-            storage = Recalling(binding.usable_store(), layout.joined(self.root_scope, scope))
+            limit = layout.joined(self.root_scope, scope)
+            storage = Recalling(binding.store_for(limit), limit, None if scope else binding.former_root)
             binding.mark(self)
             with _lending(self, storage, are_queries=True):
                 matches = recall(*repaired([query, scope, *args]), **repaired(kwargs))
@@ -106,13 +108,15 @@ class WarmMemory(Memory):
     def remember(self, content: str, *args: Any, **kwargs: Any) -> MemoryRecord | None:
         _check_before_saving(self)
         with setting(_answerable, hiding_run()):
-            return without_blocking(partial(super().remember, content, *args, **kwargs))
+            return super().remember(content, *args, **kwargs)
 
     def remember_many(self, contents: list[str], *args: Any, **kwargs: Any) -> list[MemoryRecord]:
-        _check_before_saving(self)
-        if run := current_run():
-            run.saving[id(self)] = self
-        with setting(_answerable, run or require_binding(self).unsaved):
+        require_binding(self).usable_store()
+        if not is_on_a_loop():
+            _check_before_saving(self)
+        run = current_run() or require_binding(self).unsaved
+        run.note_save(self)
+        with setting(_answerable, run):
             return super().remember_many(contents, *args, **kwargs)
 
     def extract_memories(self, content: str, *args: Any, **kwargs: Any) -> list[str]:
@@ -141,7 +145,8 @@ class WarmMemory(Memory):
             with _lending(self, storage):
                 return encode_batch(some, **options)
 
-        saving = Saving(binding.store, lambda: binding.mark(self), plan, options)
+        store = binding.store_for(layout.joined(options["root_scope"], options["scope"]))
+        saving = Saving(store, lambda: binding.mark(self), plan, options)
         contents = list(map(well_formed, contents))
         try:
             return [] if _has_read_only_key(binding) else saving.save(contents)
@@ -164,9 +169,9 @@ class WarmMemory(Memory):
         with _lending(self, storage):
             return super().update(record_id, content and well_formed(content), scope, *args, **kwargs)
 
-    def reset(self, *args: Any, **kwargs: Any) -> None:
-        with _lending(self, self._storage):  # so that an earlier loss does not stop it
-            super().reset(*args, **kwargs)
+    def reset(self, scope: str | None = None) -> None:
+        with _lending(self, require_binding(self).store_for(layout.joined(self.root_scope, scope))):
+            super().reset(scope)
 
     def reset_all(self) -> None:
         """`Crew.reset_memories` calls this, and CrewAI's would empty every other crew too."""
@@ -174,8 +179,11 @@ class WarmMemory(Memory):
 
     def drain_writes(self) -> None:
         """Raises for lost saves that no run has made, unless CrewAI is draining on its way to other work."""
+        if run := current_run():
+            # CrewAI also waits here as it unwinds from Ctrl-C, before that reaches the run.
+            run.note_error(sys.exc_info()[1])
         without_blocking(super().drain_writes)
-        if (binding := binding_of(self)) and not current_run() and not _lent.get():
+        if (binding := binding_of(self)) and not run and not _lent.get():
             binding.unsaved.checked(None)
 
     def close(self) -> None:

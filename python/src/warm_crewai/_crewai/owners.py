@@ -43,7 +43,7 @@ def makes_knowledge(member: object) -> bool:
     if not isinstance(member, Agent):
         return False
     storage = knowledge_of(member)
-    return bool(member.knowledge_sources or (storage and storage._owner))
+    return bool(member.knowledge_sources or (storage and storage.given and storage.given.owner))
 
 
 def tenants_of(owner: object) -> list[Tenant]:
@@ -53,7 +53,7 @@ def tenants_of(owner: object) -> list[Tenant]:
     bindings = (binding_of(memory_of(each)) for each in members)
     tenants = [
         private_state(owner).get(_TENANT),
-        *(each._tenant for each in knowledges if each),
+        *(each.tenant for each in knowledges if each),
         *(each.tenant for each in bindings if each),
     ]
     return [each for each in tenants if each]

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+import asyncio
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from crewai import Crew
 from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
 from warm_crewai._client.config import WarmConfig
+from warm_crewai._client.transport import retrying_until
 from warm_crewai._context import setting
 from warm_crewai._errors import MemoryNotRead, MemoryNotSaved
 
@@ -25,10 +31,26 @@ class Run:
     owner: Any = None
     hides_errors: bool = False
     """A crew or an agent swallows what its memory raises. A flow's own code sees it."""
+    outputs: list[Any] | None = None
+    """For a run of several copies of a crew, those of the copies that have ended."""
     is_over: bool = False
+    interrupted: threading.Event = field(default_factory=threading.Event)
     saving: dict[int, Memory] = field(default_factory=dict)
     _lost: list[tuple[Exception, list[MemoryRecord]]] = field(default_factory=list)
     _failed_reads: list[Exception] = field(default_factory=list)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Run:
+        return Run()
+
+    def note_error(self, error: BaseException | None) -> None:
+        """After Ctrl-C or a cancellation, the run's saves do not wait out an outage."""
+        if isinstance(error, KeyboardInterrupt | SystemExit | asyncio.CancelledError):
+            self.interrupted.set()
+
+    def note_save(self, memory: Memory) -> None:
+        _saving[id(memory)] = memory
+        if self.owner is not None:
+            self.saving[id(memory)] = memory
 
     def note_loss(self, config: WarmConfig, cause: Exception, records: list[MemoryRecord]) -> None:
         if config.on_lost_save == "raise":
@@ -54,7 +76,8 @@ class Run:
 
 
 _run: ContextVar[Run | None] = ContextVar("warm_crewai_run", default=None)
-_crew: ContextVar[Crew | None] = ContextVar("warm_crewai_crew", default=None)
+_crew: ContextVar[tuple[Crew | None, bool]] = ContextVar("warm_crewai_crew", default=(None, False))
+_saving: WeakValueDictionary[int, Memory] = WeakValueDictionary()
 
 
 def current_run() -> Run | None:
@@ -68,14 +91,36 @@ def hiding_run() -> Run | None:
     return run if run and run.hides_errors else None
 
 
-def within(run: Run) -> AbstractContextManager[None]:
-    return setting(_run, run)
+@contextmanager
+def within(run: Run) -> Iterator[None]:
+    with setting(_run, run), retrying_until(run.interrupted):
+        try:
+            yield
+        except BaseException as error:
+            run.note_error(error)
+            raise
+        finally:
+            run.is_over = True
 
 
 def active_crew() -> Crew | None:
     """The crew that is being built or run, for which CrewAI may be building storage."""
-    return _crew.get()
+    return _crew.get()[0]
 
 
-def acting_for(crew: Crew | None) -> AbstractContextManager[None]:
-    return setting(_crew, crew)
+def is_building_crew() -> bool:
+    return _crew.get()[1]
+
+
+def acting_for(crew: Crew | None, is_building: bool = False) -> AbstractContextManager[None]:
+    return setting(_crew, (crew, is_building))
+
+
+def _finish_saves() -> None:
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        for memory in list(_saving.values()):
+            Memory.drain_writes(memory)
+
+
+# A save needs thread pools, which `atexit` finds shut down. CrewAI then drops the save without a word.
+threading._register_atexit(_finish_saves)  # type: ignore[attr-defined]

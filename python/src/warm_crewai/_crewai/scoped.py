@@ -40,15 +40,22 @@ class Scoped:
 
 
 class Recalling(Scoped):
-    failure: WarmError | None = None
-    """Deep recall takes a failed search for an empty one."""
+    def __init__(self, store: MemoryStore, scope: str, former_scope: str | None) -> None:
+        super().__init__(store, scope)
+        self._former_scope = former_scope if former_scope != scope else None
+        self.failure: WarmError | None = None
+        """Deep recall takes a failed search for an empty one."""
 
     def search(self, query_embedding: list[float], scope_prefix: str | None = None, **options: Any) -> Hits:
         try:
-            return super().search(query_embedding, scope_prefix, **options)
+            hits = super().search(query_embedding, scope_prefix, **options)
+            if self._former_scope and self._limited(scope_prefix) == self._scope:
+                hits += self._store.search(query_embedding, scope_prefix=self._former_scope, **options)
+                hits = sorted(hits, key=lambda hit: -hit[1])[: options.get("limit")]
         except WarmError as error:
             self.failure = self.failure or error
             raise
+        return hits
 
     def list_scopes(self, parent: str = "/") -> list[str]:
         """Deep recall searches the first 20 of these. The parent covers the rest, and its own records."""

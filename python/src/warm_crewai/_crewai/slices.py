@@ -11,6 +11,7 @@ from typing import Any
 from crewai.memory.memory_scope import MemoryScope, MemorySlice
 from crewai.memory.types import MemoryMatch, MemoryRecord, ScopeInfo
 
+from warm_crewai._crewai.consolidation import within_categories
 from warm_crewai._crewai.fit import Expected
 from warm_crewai._crewai.memory import WarmMemory
 from warm_crewai._crewai.patching import Patch, after, change_class, mixed
@@ -20,20 +21,34 @@ from warm_crewai._storage import layout
 
 class WarmSlice(MemorySlice):
     def remember(
-        self, content: str, scope: str | None = None, *args: Any, **kwargs: Any
+        self,
+        content: str,
+        scope: str | None = None,
+        categories: list[str] | None = None,
+        *args: Any,
+        **kwargs: Any,
     ) -> MemoryRecord | None:
         if self.read_only:
             return None
-        return super().remember(content, self._writable(scope), *args, **kwargs)
+        with within_categories(self.categories):
+            return super().remember(
+                content, self._writable(scope), self._visible(categories), *args, **kwargs
+            )
 
     def remember_many(
-        self, contents: list[str], scope: str | None = None, **options: Any
+        self,
+        contents: list[str],
+        scope: str | None = None,
+        categories: list[str] | None = None,
+        **options: Any,
     ) -> list[MemoryRecord]:
         if self.read_only:
             return []
         # With `root_scope` an argument could move the write out of the slice.
         options.pop("root_scope", None)
-        return self._require_memory().remember_many(contents, self._writable(scope), **options)
+        with within_categories(self.categories):
+            memory = self._require_memory()
+            return memory.remember_many(contents, self._writable(scope), self._visible(categories), **options)
 
     def recall(
         self,
@@ -67,6 +82,12 @@ class WarmSlice(MemorySlice):
     def list_categories(self, path: str | None = None) -> dict[str, int]:
         return super().list_categories(layout.joined(None, path))
 
+    def _visible(self, categories: list[str] | None) -> list[str] | None:
+        """A record with none of the slice's categories gets its first, or the slice would never recall it."""
+        if not self.categories or set(categories or ()) & set(self.categories):
+            return categories
+        return [*(categories or ()), self.categories[0]]
+
     def _writable(self, scope: str | None) -> str:
         """A scope outside the slice is taken as relative to its first."""
         if not self.scopes:
@@ -85,7 +106,7 @@ PATCHES = [
     Patch(MemorySlice, "bind", after(adopt_slice), "the same, for one that is copied or restored"),
 ]
 EXPECTED = [
-    Expected(MemorySlice, "remember", "content scope ..."),
+    Expected(MemorySlice, "remember", "content scope categories ..."),
     Expected(MemorySlice, "recall", "query scope categories ..."),
     *(Expected(MemorySlice, name, "path") for name in ("list_scopes", "info", "list_categories")),
     *(Expected(view, name) for view in (MemorySlice, MemoryScope) for name in ("_memory", "_require_memory")),

@@ -12,7 +12,6 @@ from warm_crewai._client.config import WarmConfig
 from warm_crewai._client.tenant import current_or_env
 from warm_crewai._crewai import adoption, knowledge
 from warm_crewai._crewai.consolidation import is_unguarded_search
-from warm_crewai._crewai.event_loop import without_blocking
 from warm_crewai._crewai.fit import Expected, require_fit
 from warm_crewai._crewai.patching import Patch, apply
 from warm_crewai._crewai.runs import current_run
@@ -50,9 +49,8 @@ class WarmKnowledgeStorage(KnowledgeStore):
         super().__setstate__(state)
 
     def search(self, *args: Any, **kwargs: Any) -> list[SearchResult]:
-        search = super().search
         with self._telling_the_run():
-            return without_blocking(lambda: search(*args, **kwargs))
+            return super().search(*args, **kwargs)
 
     async def asearch(self, *args: Any, **kwargs: Any) -> list[SearchResult]:
         with self._telling_the_run():

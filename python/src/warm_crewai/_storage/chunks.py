@@ -24,7 +24,7 @@ from warm_crewai._storage.embedder import Embedder, alike, embedder_for
 from warm_crewai._storage.filters import Filter, all_of, among, any_of, equal_to, groups, has
 from warm_crewai._storage.hashing import HashingEmbedder
 from warm_crewai._storage.layout import NOT_MEMORIES
-from warm_crewai._storage.sources import Source
+from warm_crewai._storage.sources import UNNAMED, Source
 
 USER_PREFIX = "k_"
 
@@ -67,6 +67,18 @@ class Chunks:
                 )
                 written.update(group)
         yield from self._amend([(each, stored[each], wanted[each]) for each in current])
+
+    def embed_again(self, where: Filter) -> Steps[None]:
+        """Give our embedder's vectors to those of the selected chunks that have another's."""
+        marks = (yield from self.documents.summarise(where, [EMBEDDER])).values[EMBEDDER]
+        fingerprint = yield from self.fingerprint()
+        if foreign := sorted(marks.keys() - alike(marks, fingerprint)):
+            listed = yield from self.documents.outlines(all_of(where, among(EMBEDDER, foreign)))
+            for group in groups([each.id for each in listed], _GROUP_SIZE):
+                chunks = yield from self.documents.fetch({}, group)
+                source = Source(UNNAMED, "", {each.id: each.text for each in chunks})
+                marked = {each.id: each.metadata | {EMBEDDER: fingerprint} for each in chunks}
+                yield from self._embed_and_put(source, marked)
 
     def amend(self, chunks: Iterable[Document], change: Callable[[Document], Metadata | None]) -> Steps[int]:
         """Give chunks other claims, delete those that are left with none, and count them.
@@ -181,5 +193,7 @@ def _claimed(metadata: Metadata, claim: Claim, values: Metadata, given: list[Met
     # Keys that the source has lost go, unless another source may have set them.
     if others.keys() == {claim} and (any(given) or values[claim.key] != claims.SAVED):
         metadata = {key: value for key, value in metadata.items() if not key.startswith(USER_PREFIX)}
+    if claim not in others:
+        metadata = claims.without_idlest_owners(metadata)
     own = {f"{USER_PREFIX}{key}": value for each in given for key, value in each.items()}
     return claims.settled(metadata | own | values) or {}

@@ -22,6 +22,7 @@ OUTDATED = "warm_outdated"
 
 _CLAIM_PREFIX = "warm_source_"
 _USED_PREFIX = "warm_used_"
+_MAX_OWNERS = 32
 
 Metadata = dict[str, Any]
 
@@ -57,6 +58,14 @@ def claims_in(metadata: Metadata) -> dict[Claim, Any]:
 def without(metadata: Metadata, *claims: Claim) -> Metadata:
     keys = {claim.key for claim in claims}
     return {key: value for key, value in metadata.items() if key not in keys}
+
+
+def without_idlest_owners(metadata: Metadata) -> Metadata:
+    """Crews may be named after a ticket, and their claims on a common source would fill its metadata."""
+    claims = claims_in(metadata)
+    owners = sorted({each.owner for each in claims} - {""}, key=lambda each: metadata.get(used_key(each), ""))
+    idlest = owners[: 1 - _MAX_OWNERS]
+    return without(metadata, *(each for each in claims if each.owner in idlest))
 
 
 def settled(metadata: Metadata) -> Metadata | None:

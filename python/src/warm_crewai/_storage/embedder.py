@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -108,7 +109,8 @@ def _embed_queries(function: Any, texts: list[str]) -> Any:
     if not hasattr(function, "embed_query"):
         return function(texts)
     # LangChain's embed_query takes one text, and CrewAI's a list.
-    if hasattr(function, "embed_documents"):
+    first = next(iter(inspect.signature(function.embed_query).parameters.values()))
+    if first.annotation in (str, "str") or first.name in ("text", "query"):
         return map(function.embed_query, texts)
     return function.embed_query(texts)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, WeakSet
 
 from crewai.knowledge.source.base_knowledge_source import BaseKnowledgeSource
 from crewai.knowledge.storage.base_knowledge_storage import BaseKnowledgeStorage
@@ -20,15 +22,46 @@ from warm_crewai._storage.chunks import Chunks
 from warm_crewai._storage.claims import ANONYMOUS, SAVED, Claim, Metadata
 from warm_crewai._storage.documents import Document, digest
 from warm_crewai._storage.source_set import SourceSet
-from warm_crewai._storage.sources import UNNAMED, Source, aread, labels_of, read, reload_files, with_metadata
+from warm_crewai._storage.sources import UNNAMED, Source, aread, read, reload_files, with_metadata
 
 Store = TypeVar("Store", bound="KnowledgeStore")
+
+
+@dataclass(eq=False)
+class Given:
+    """The sources that a storage may show."""
+
+    sources: Sequence[BaseKnowledgeSource]
+    owner: str = ""
+    """The digest of the crew or agent whose sources they are, if any."""
+    crews_name: str | None = None
+    source_set: SourceSet | None = None
+    """The sources as they were read. None until then."""
+    _identity: str = ""
+
+    def note(self, source_set: SourceSet) -> None:
+        self.source_set = source_set
+        # Text with no name is known only by what it says.
+        each = (
+            f"{sorted(s.label)} {s.version if s.label == UNNAMED else ''}"
+            for s in source_set.sources.values()
+        )
+        self._identity = " ".join(sorted(each))
+
+    @property
+    def saved_claim(self) -> Claim:
+        """The next process knows saved texts by their crew's name, or else by the sources beside them."""
+        reader = self._identity if self.crews_name in (None, "crew") else f"crew {self.crews_name}"
+        return Claim(frozenset({SAVED, digest(reader)[:16]}), "")
+
+
+_given_through: WeakKeyDictionary[Chunks, WeakSet[Given]] = WeakKeyDictionary()
 
 
 class KnowledgeStore(BaseKnowledgeStorage):
     """Keeps knowledge in one tenant. A chunk is embedded once, and again only if the embedder changes.
 
-    It sees its whole collection, until `given` makes a copy that sees only some sources.
+    It sees its whole collection, until `limited_to` makes a copy that sees only some sources.
     """
 
     config: InstanceOf[WarmConfig] = Field(default_factory=current_or_env, exclude=True, frozen=True)
@@ -39,13 +72,7 @@ class KnowledgeStore(BaseKnowledgeStorage):
 
     _chunks: Chunks = PrivateAttr()
     _tenant: Tenant | None = PrivateAttr(default=None)
-    """None where the user built the storage, and so chose the tenant."""
-    _owner: str = PrivateAttr(default="")
-    _sources: Sequence[BaseKnowledgeSource] = PrivateAttr(default=())
-    _saved_claim: Claim = PrivateAttr(default=ANONYMOUS)
-    """The claim of texts that come from no source."""
-    _source_set: SourceSet | None = PrivateAttr(default=None)
-    """The sources as they were read. None until then."""
+    _given: Given | None = PrivateAttr(default=None)
 
     def __init__(
         self, config: WarmConfig | None = None, *, tenant: Tenant | None = None, **fields: Any
@@ -55,12 +82,21 @@ class KnowledgeStore(BaseKnowledgeStorage):
         self._tenant = tenant
         self._chunks = Chunks(self.config, self.collection_name, embedder, tenant.server if tenant else None)
 
-    def given(self: Store, sources: Sequence[BaseKnowledgeSource], owner: str = "") -> Store:
+    @property
+    def tenant(self) -> Tenant | None:
+        """None where the user built the storage, and so chose the tenant."""
+        return self._tenant
+
+    @property
+    def given(self) -> Given | None:
+        """None if it sees the whole collection."""
+        return self._given
+
+    def limited_to(self: Store, given: Given | None) -> Store:
         copy = self.model_copy()
-        copy._sources, copy._owner, copy._source_set = list(sources), owner, None
-        # With no owner, the next process knows saved texts by the sources that they were saved beside.
-        reader = owner or digest(" ".join(sorted(labels_of(sources))))[:16]
-        copy._saved_claim = Claim(frozenset({SAVED, reader}), "") if sources else ANONYMOUS
+        copy._given = given
+        if given:
+            _given_through.setdefault(self._chunks, WeakSet()).add(given)
         return copy
 
     def close(self) -> None:
@@ -69,11 +105,13 @@ class KnowledgeStore(BaseKnowledgeStorage):
 
     def add_sources(self) -> None:
         """Read the given sources, and save what is new in them."""
-        self._source_set = None
+        if self._given:
+            self._given.source_set = None
         self.load()
 
     async def aadd_sources(self) -> None:
-        self._source_set = SourceSet(self._chunks, await aread(self._sources), self._owner)
+        if given := self._given:
+            given.note(SourceSet(self._chunks, await aread(given.sources), given.owner))
         await arun(self._load())
 
     def load(self) -> None:
@@ -139,14 +177,33 @@ class KnowledgeStore(BaseKnowledgeStorage):
         """None means the whole collection."""
         if self._tenant:
             require_usable(self._tenant)
-        if self._sources and self._source_set is None:
-            sources = yield off_the_loop(lambda: read(self._sources))
-            self._source_set = SourceSet(self._chunks, sources, self._owner)
-        return self._source_set
+        if (given := self._given) and given.source_set is None:
+            sources = yield off_the_loop(lambda: read(given.sources))
+            given.note(SourceSet(self._chunks, sources, given.owner))
+        return given.source_set if given else None
+
+    @property
+    def _owner(self) -> str:
+        return self._given.owner if self._given else ""
+
+    @property
+    def _saved_claim(self) -> Claim:
+        """The claim of texts that come from no source."""
+        return self._given.saved_claim if self._given else ANONYMOUS
+
+    def _note_replaced(self, now: list[Source], drop_others: bool) -> None:
+        """Or a storage that has the old sources would find their chunks missing, and save them again."""
+        if self._given and self._given.source_set:
+            self._given.source_set = self._given.source_set.replacing(now, drop_others)
+            return
+        for given in list(_given_through.get(self._chunks, ())):
+            if held := given.source_set:
+                theirs = [each for each in now if any(each.label & claim.label for claim in held.sources)]
+                given.source_set = held.replacing(theirs, drop_others)
 
     def _load(self) -> Steps[None]:
         if source_set := (yield from self._read_sources()):
-            yield from source_set.load()
+            yield from source_set.load(self._saved_claim)
 
     def _save(self, documents: list[str], metadata: Any) -> Steps[None]:
         yield from self._read_sources()
@@ -170,9 +227,9 @@ class KnowledgeStore(BaseKnowledgeStorage):
     def _reset(self) -> Steps[None]:
         if source_set := (yield from self._read_sources()):
             yield from source_set.reset(self._saved_claim)
-            self._source_set = SourceSet(self._chunks, [], self._owner)
         else:
             yield from self._chunks.documents.delete({})
+        self._note_replaced([], drop_others=True)
 
     def _sync(self, sources: Iterable[BaseKnowledgeSource], drop_others: bool) -> Steps[int]:
         if not isinstance(sources, Iterable):
@@ -201,7 +258,5 @@ class KnowledgeStore(BaseKnowledgeStorage):
             ]
             return claims.without(chunk.metadata, *stale) if stale else None
 
-        if before:
-            kept = [each for each in before.sources.values() if not (drop_others or each.label & named)]
-            self._source_set = SourceSet(self._chunks, [*kept, *now], self._owner)
+        self._note_replaced(now, drop_others)
         return (yield from self._chunks.amend((yield from self._chunks.documents.outlines({})), release))

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from crewai.memory.types import MemoryRecord
 from pydantic import ValidationError
 
 from warm_crewai._client.encoding import utf8, well_formed
-from warm_crewai._storage.documents import EMBEDDER, Document
+from warm_crewai._storage.documents import EMBEDDER, Document, digest
 from warm_crewai._storage.filters import Filter, all_of, among, any_of, equal_to, has
 
 SCOPE = "crew_scope"
@@ -29,8 +30,33 @@ NOT_MEMORIES = has(SCOPE, False)
 # An addition to WARM's layout. It marks a record stored with zeros for want of an embedding.
 _NO_VECTOR = "crew_no_vector"
 SEARCHABLE = has(_NO_VECTOR, False)
-# Another. It tells apart crews whose names CrewAI turns into the same root scope.
+# Two more, which `Owner` describes.
 OWNER = "warm_owner"
+SHARED = "warm_shared"
+
+
+class Owner(NamedTuple):
+    """The crew or flow that saves a record, and that alone sees it unless it is shared.
+
+    Its root scope cannot say that. CrewAI drops all but ASCII letters and digits from a name to make
+    one, and an agent's own memory has none.
+    """
+
+    digest: str
+    shares: bool = False
+
+    @classmethod
+    def named(cls, name: str, shares: bool = False) -> Owner:
+        return cls(digest(re.sub(r"[\s_-]+", " ", name).strip().casefold())[:16], shares)
+
+    @classmethod
+    def of(cls, document: Document) -> Owner | None:
+        stored = document.metadata
+        return cls(stored[OWNER], SHARED in stored) if OWNER in stored else None
+
+    @property
+    def visible(self) -> Filter:
+        return any_of({OWNER: self.digest}, has(OWNER, False), *([has(SHARED)] if self.shares else []))
 
 
 class Embedding(list[float]):
@@ -74,10 +100,6 @@ def common_scope(scopes: list[str]) -> str:
     return path([level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)])
 
 
-def owned_by(owner: str | None) -> Filter:
-    return any_of({OWNER: owner}, has(OWNER, False)) if owner else {}
-
-
 def to_timestamp(moment: datetime) -> str:
     return _naive_utc(moment).isoformat()
 
@@ -108,7 +130,7 @@ def children(parent: str, scopes: Iterable[str]) -> list[str]:
     return sorted({path(parts[:depth]) for parts in map(segments, scopes) if len(parts) >= depth})
 
 
-def to_document(record: MemoryRecord, owner: str | None = None) -> Document:
+def to_document(record: MemoryRecord, owner: Owner | None = None) -> Document:
     scope, scope_marks = _scope_marks(record.scope)
     metadata: dict[str, Any] = {
         SCOPE: scope,
@@ -127,7 +149,7 @@ def to_document(record: MemoryRecord, owner: str | None = None) -> Document:
     elif embedder := getattr(record.embedding, "embedder", None):
         metadata[EMBEDDER] = embedder
     if owner:
-        metadata[OWNER] = owner
+        metadata |= {OWNER: owner.digest, SHARED: True} if owner.shares else {OWNER: owner.digest}
     return Document(record.id, metadata, record.content, record.embedding or None)
 
 

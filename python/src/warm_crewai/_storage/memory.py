@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -19,8 +20,10 @@ from warm_crewai._context import setting
 from warm_crewai._errors import WarmError, log
 from warm_crewai._storage import layout
 from warm_crewai._storage.collection import Collection
+from warm_crewai._storage.default_embedder import default_embedder
 from warm_crewai._storage.embedder import Embedder
 from warm_crewai._storage.filters import all_of, groups
+from warm_crewai._storage.layout import Owner
 from warm_crewai._storage.models import ModelCheck
 from warm_crewai._storage.writer import Change, Writer
 
@@ -40,14 +43,13 @@ class MemoryStore:
     """Keeps a crew's memory in one tenant. Filters are ANDed, and applied before ranking.
 
     It is a plain class because CrewAI turns a pydantic backend into a dict when it copies an agent.
-    `install` and `use` pass the `server` that they have checked. With an `owner`, it does not see
-    the records that name another.
+    `install` and `use` pass the `server` that they have checked.
     """
 
-    def __init__(self, config: WarmConfig, server: Server | None = None, owner: str | None = None) -> None:
-        self._config = config
+    def __init__(self, config: WarmConfig, server: Server | None = None, owner: Owner | None = None) -> None:
+        self._config, self._server, self.owner = config, server, owner
         embedder = None if config.embedder is None else Embedder(config.embedder)
-        kind = all_of(layout.MEMORIES, layout.owned_by(owner))
+        kind = all_of(layout.MEMORIES, owner.visible if owner else {})
         self.documents = Collection(config, config.collection, kind, embedder, server)
         self.models = ModelCheck(self.documents, address(config), is_strict=server is not None)
         self.writer = Writer(self.documents, self.models, embedder, owner)
@@ -60,6 +62,9 @@ class MemoryStore:
     def input_dim(self) -> int:
         """The length of the server's vectors."""
         return run(self.documents.server()).dimension
+
+    def owned_by(self, owner: Owner) -> MemoryStore:
+        return type(self)(self._config, server=self._server, owner=owner)
 
     def close(self) -> None:
         """Let go of the connections. The storage reconnects if it is used again."""
@@ -93,9 +98,14 @@ class MemoryStore:
         return run(self.writer.apply_what_can_be(change))
 
     def reembed(self, scope_prefix: str | None = None) -> int:
-        """Give the records in or below a scope the vectors of `config.embedder`, and count them."""
-        outlines = run(self.documents.outlines(layout.selecting(scope_prefix)))
-        return sum(run(self.writer.reembed(ids)) for ids in groups([each.id for each in outlines], 256))
+        """Give the records in or below a scope the vectors of the config's embedder, and count them."""
+        if self.config.embedder is None and not self.config.embedder_model:
+            raise WarmError("reembed needs the new model in WarmConfig(embedder=...), or named in the Secret")
+        embedder = Embedder(default_embedder(replace(self.config, input_dim=self.input_dim)))
+        ids = [each.id for each in run(self.documents.outlines(layout.selecting(scope_prefix)))]
+        if not ids:
+            log.warning("there is no memory in %r to embed again", scope_prefix or "/")
+        return sum(run(self.writer.reembed(embedder, group)) for group in groups(ids, 256))
 
     def touch_records(self, record_ids: list[str]) -> None:
         """Set `last_accessed` to now."""
@@ -152,6 +162,11 @@ class MemoryStore:
 
     def reset(self, scope_prefix: str | None = None) -> None:
         self.delete(scope_prefix)
+
+    def delete_shared(self) -> None:
+        """Delete what the owner has saved for others to see."""
+        if self.owner:
+            run(self.documents.delete({layout.OWNER: self.owner.digest, layout.SHARED: True}))
 
     def get_record(self, record_id: str) -> MemoryRecord | None:
         return next(map(layout.to_record, run(self.documents.fetch({}, [record_id]))), None)

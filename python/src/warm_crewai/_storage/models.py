@@ -73,7 +73,7 @@ class ModelCheck:
             raise WarmError(
                 f"another embedder made the vectors of {foreign} of the memories in {place}, so their "
                 "neighbours would be wrong; go back to that embedder, reset this memory, or embed it again "
-                "with WarmMemoryStorage.reembed",
+                f"with WarmMemoryStorage().reembed({scope!r})",
                 code="wrong_embedder",
             )
         # A hosted model's fingerprint varies a little. Reusing a stored one keeps the marks few.

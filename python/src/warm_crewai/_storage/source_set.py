@@ -49,24 +49,34 @@ class SourceSet:
         self._has_claims = False
         """Whether the claims select exactly our chunks. That is a smaller filter than their ids."""
 
-    def load(self) -> Steps[None]:
-        """Make sure that every chunk is stored, and let go of those that the sources have lost."""
+    def load(self, also: Claim) -> Steps[None]:
+        """Make sure that every chunk is stored, and let go of those that the sources have lost.
+
+        Here and below, `also` is the claim of texts that were saved beside the sources.
+        """
         today = {claims.used_key(self._owner): _day(0)} if self._owner else {}
         is_read_only = (yield from self._chunks.documents.server()).is_read_only
         # An empty source has no chunk that would show whether its old ones have been let go.
         is_visible = all(source.texts for source in self.sources.values())
-        if is_visible and (yield from self._are_stored(by_claims=True, also={} if is_read_only else today)):
+        if is_visible and (yield from self._locate(by_claims=True, where={} if is_read_only else today)):
             return
-        if is_read_only and (yield from self._are_stored(by_claims=False)):
+        if is_read_only and (yield from self._locate(by_claims=False)):
             return
         try:
             yield from self.save()
             yield from self._retire()
+            yield from self._chunks.embed_again(has(also.key))
         except WarmError as error:
-            if error.code not in _CLAIM_REFUSED or not (yield from self._are_stored(by_claims=False)):
+            if error.code not in _CLAIM_REFUSED or not (yield from self._locate(by_claims=False)):
                 raise
         else:
-            yield from self._are_stored(by_claims=True)
+            yield from self._locate(by_claims=True)
+
+    def replacing(self, now: Sequence[Source], drop_others: bool) -> SourceSet:
+        """The set with other versions of its sources."""
+        named = frozenset[str]().union(*(each.label for each in now))
+        kept = [each for each in self.sources.values() if not (drop_others or each.label & named)]
+        return SourceSet(self._chunks, [*kept, *now], self._owner)
 
     def save(self) -> Steps[None]:
         today = {claims.used_key(self._owner): _day(0)} if self._owner else {}
@@ -77,11 +87,10 @@ class SourceSet:
     def search(
         self, query: str, limit: int, metadata: Metadata | None, threshold: float, also: Claim
     ) -> Steps[list[SearchResult]]:
-        """`also` is the claim of texts that were saved beside the sources."""
         _searching.append(self)
         try:
             if self._marks is None:
-                yield from self.load()
+                yield from self.load(also)
             vector = yield from self._chunks.embed_query(query)
             saved = all_of(has(also.key), equal_to(USER_PREFIX, metadata))
             for _ in range(_SEARCH_ATTEMPTS):
@@ -93,10 +102,10 @@ class SourceSet:
                     where = all_of(any_of(where, saved), among(EMBEDDER, marks))
                     hits += yield from self._chunks.nearest(vector, where, limit, threshold)
                 # Afterwards, since another version of the crew may delete a chunk at any time.
-                if (yield from self._are_stored(by_claims)) and set(self._marks or []) <= set(marks):
+                if (yield from self._locate(by_claims)) and set(self._marks or []) <= set(marks):
                     return self._best(hits, limit, metadata)
-                if not (yield from self._are_stored(by_claims=False)):
-                    yield from self.load()
+                if not (yield from self._locate(by_claims=False)):
+                    yield from self.load(also)
             raise WarmError(
                 "other crews keep replacing the chunks of these knowledge sources; "
                 'give each source its own name, as in metadata={"name": ...}'
@@ -123,17 +132,17 @@ class SourceSet:
 
         yield from self._chunks.amend({each.id: each for each in [*listed, *own]}.values(), release)
 
-    def _are_stored(self, by_claims: bool, also: Filter | None = None) -> Steps[bool]:
-        """Whether all chunks are there with our embedder's vectors, and if so, note how to select them."""
+    def _locate(self, by_claims: bool, where: Filter | None = None) -> Steps[bool]:
+        """Look for every chunk, with our embedder's vector. If all are there, note how to select them."""
         yield from self._chunks.documents.check_mask()
         fingerprint = yield from self._chunks.fingerprint()
         if by_claims and len(self.sources) > _CLAIMS_IN_ONE_FILTER:
             by_claims = False
-            if also is not None:
+            if where is not None:
                 return False
         count, marks = 0, set()
-        for where in self._selections(by_claims):
-            summary = yield from self._chunks.documents.summarise(all_of(where, also or {}), [EMBEDDER])
+        for selection in self._selections(by_claims):
+            summary = yield from self._chunks.documents.summarise(all_of(selection, where or {}), [EMBEDDER])
             ours = alike(summary.values[EMBEDDER], fingerprint)
             count += sum(summary.values[EMBEDDER][each] for each in ours)
             marks.update(ours)

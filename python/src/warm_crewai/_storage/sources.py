@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -57,7 +56,6 @@ class _Added(list[str]):
 
     preset: list[str]
     """Those that the source had before it was ever read."""
-    files: list[object]
 
 
 class _Recorder:
@@ -89,10 +87,7 @@ class _Reading:
 
     def finish(self, into: dict[Label, Source]) -> None:
         source, added = self._source, _Added(self.copy.chunks)
-        added.preset, added.files = (
-            self._preset,
-            getattr(source.chunks, "files", None) or _file_states(source),
-        )
+        added.preset = self._preset
         source.chunks = added
         label, name = _label_of(source)
         merged = into.setdefault(label, Source(label, name))
@@ -118,10 +113,6 @@ async def aread(sources: Iterable[BaseKnowledgeSource]) -> list[Source]:
     return list(by_label.values())
 
 
-def labels_of(sources: Iterable[BaseKnowledgeSource]) -> set[str]:
-    return {each for source in sources for each in _label_of(source)[0]}
-
-
 def reload_files(source: BaseKnowledgeSource) -> BaseKnowledgeSource:
     """A source reads its files only when it is built."""
     if isinstance(source, BaseKnowledgeSource):
@@ -130,12 +121,6 @@ def reload_files(source: BaseKnowledgeSource) -> BaseKnowledgeSource:
         source.model_post_init(None)
         type(source).model_validate(source)
     return source
-
-
-def reload_changed_files(source: BaseKnowledgeSource) -> None:
-    seen, now = getattr(source.chunks, "files", None), _file_states(source)
-    if seen and seen != now and len(seen) == len(now):
-        reload_files(source)
 
 
 def with_metadata(documents: list[str], metadata: Any) -> list[tuple[str, dict[str, Any]]]:
@@ -162,15 +147,6 @@ def _portable(path: Path | str) -> str:
     """The same however the path is written, and wherever the project is unpacked."""
     absolute, here = Path(os.path.abspath(path)), Path.cwd()
     return (absolute.relative_to(here) if absolute.is_relative_to(here) else absolute).as_posix()
-
-
-def _file_states(source: BaseKnowledgeSource) -> list[object]:
-    states: list[object] = []
-    for path in getattr(source, "safe_file_paths", ()):
-        with suppress(OSError):  # it may be a URL
-            state = os.stat(path)
-            states.append((state.st_mtime_ns, state.st_size))
-    return states
 
 
 def _jsonable(value: Any) -> Any:

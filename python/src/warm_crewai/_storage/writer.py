@@ -14,7 +14,7 @@ from warm_crewai._storage import layout
 from warm_crewai._storage.collection import Collection, Unchanged
 from warm_crewai._storage.embedder import Embedder
 from warm_crewai._storage.filters import among
-from warm_crewai._storage.layout import Embedding
+from warm_crewai._storage.layout import Embedding, Owner
 from warm_crewai._storage.models import ModelCheck
 
 _WRITE_ATTEMPTS = 20
@@ -50,7 +50,7 @@ class Change:
 
 class Writer:
     def __init__(
-        self, documents: Collection, models: ModelCheck, embedder: Embedder | None, owner: str | None
+        self, documents: Collection, models: ModelCheck, embedder: Embedder | None, owner: Owner | None
     ) -> None:
         self._documents = documents
         self._models = models
@@ -67,7 +67,7 @@ class Writer:
                 return False
             updates = [self._merged(stored[record.id], record) for record in change.updates]
             records = yield from self._embedded([*updates, *change.saves])
-            owners = {each.id: each.metadata.get(layout.OWNER) for each in documents}
+            owners = {each.id: Owner.of(each) for each in documents}
             puts = [layout.to_document(each, owners.get(each.id, self._owner)) for each in records]
             # Every update of CrewAI's sets last_accessed. So does a recall, which is why this tries again.
             stamps = among(layout.LAST_ACCESSED, [each.metadata[layout.LAST_ACCESSED] for each in documents])
@@ -95,15 +95,13 @@ class Writer:
             refused |= more
         return refused
 
-    def reembed(self, ids: Sequence[str]) -> Steps[int]:
-        if self._embedder is None:
-            raise WarmError("reembed needs the new model in WarmConfig(embedder=...)")
+    def reembed(self, embedder: Embedder, ids: Sequence[str]) -> Steps[int]:
         dimension = (yield from self._documents.server()).dimension
-        mark = yield from self._embedder.fingerprint(dimension)
+        mark = yield from embedder.fingerprint(dimension)
         while True:
             stored = map(layout.to_record, (yield from self._documents.fetch({}, ids)))
             records = [each for each in stored if each.content.strip()]
-            vectors = yield from self._embedder.embed([each.content for each in records], dimension)
+            vectors = yield from embedder.embed([each.content for each in records], dimension)
             updates = [with_vector(each, vector, mark) for each, vector in zip(records, vectors, strict=True)]
             if (yield from self.apply(Change(updates=updates, shown={e.id: e.content for e in records}))):
                 return len(records)
