@@ -26,7 +26,7 @@ def crew_class(name, description=LESSON, model=None, knowledge=POLICY):
         )
 
     def member(self):
-        return agent(llm=model or llm(), role=name)
+        return agent(llm=model or llm())
 
     def work(self):
         return task(description, agent=self.member())
@@ -56,9 +56,11 @@ def test_a_crew_recalls_its_own_memory_and_no_others(tenant, first, then):
 
 def test_a_copy_finds_what_its_copies_saved_before_records_had_owners(tenant):
     install(tenant)
-    Memory(llm=llm()).remember(FACT, **FILED | {"scope": "/crew/crew/agent/hr/facts"})
+    Memory(llm=llm()).remember(FACT, **FILED | {"scope": "/crew/crew/agent/assistant/facts"})
     RUNS["kickoff_for_each"](crew_class("Hr", QUESTION, model := llm())().crew())
     assert FACT in model.task_prompts[0]
+    crew_class("Hr")().crew().reset_memories("memory")
+    assert memories(tenant) == []
 
 
 @pytest.mark.parametrize("run", RUNS)

@@ -1,9 +1,11 @@
 """A run that has lost a save says so, and a read-only key saves nothing."""
 
 import asyncio
+import contextvars
 import json
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -215,7 +217,8 @@ def test_a_lone_agents_memory_is_stored_when_it_returns(tenant):
 @pytest.mark.parametrize("run", RUNS)
 def test_a_read_only_key_recalls_and_makes_no_save_nor_llm_call_for_one(server, tenant, proxy, caplog, run):
     install(tenant)
-    Memory(llm=llm()).remember(EARLIER, **FILED | {"scope": "/crew/crew"})
+    for scope in "/", "/crew/crew":
+        Memory(llm=llm()).remember(EARLIER, **FILED | {"scope": scope})
     install(proxy.before(server.with_own_key(tenant, ["read"])))
     model = llm()
     assert "Done." in str(RUNS[run](model))
@@ -267,3 +270,38 @@ crewai.Memory(llm=crews.llm()).remember_many([crews.FACT])
 """
     in_new_process(script, server.secret(config := server.new_tenant()), tmp_path / "home")
     assert memories(config) == [FACT]
+
+
+def test_copies_raise_for_the_save_of_an_agent_inside_a_tool(fill):
+    @tool
+    def consult():
+        """Ask another agent."""
+        return RUNS["Agent.kickoff"](answering_after(fill)).raw
+
+    team = crew(QUESTION, member=agent(llm=calling_once("consult", {}), tools=[consult]))
+    with pytest.raises(MemoryNotSaved) as raised:
+        team.kickoff_for_each([{}])
+    assert ([each.raw for each in raised.value.output], len(raised.value.records)) == (["Done."], 1)
+
+
+def test_an_outage_between_copies_keeps_the_outputs_and_the_lost_records(own_server):
+    team = crew(member=agent(llm=answering_after(own_server.kill)), memory=True, knowledge_sources=sources())
+    with pytest.raises(MemoryNotSaved) as raised:
+        team.kickoff_for_each([{}, {}])
+    assert ([each.raw for each in raised.value.output], len(raised.value.records)) == (["Done."], 1)
+
+
+@pytest.mark.filterwarnings("ignore:A function callback cannot be saved")
+def test_a_run_that_outlives_the_one_that_started_it_raises_for_itself(fill):
+    working, ended, followups = threading.Event(), threading.Event(), []
+    model = answering_after(lambda: working.set() or (ended.wait(30) and fill()))
+
+    def follow_up(_):
+        followups.append(pool.submit(contextvars.copy_context().run, RUNS["Agent.kickoff"], model))
+        working.wait(30)
+
+    with ThreadPoolExecutor() as pool:
+        crew(QUESTION, task_callback=follow_up).kickoff()
+        ended.set()
+        with pytest.raises(MemoryNotSaved):
+            followups[0].result()

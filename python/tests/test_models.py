@@ -56,11 +56,12 @@ def unreachable(texts):
 )
 def test_another_model_of_the_same_dimension_raises_before_any_work(tenant, work):
     install(tenant)
-    Memory(llm=llm()).remember(FACT, **FILED | {"scope": "/crew/crew"})
+    crew(member=agent(memory=True)).kickoff()
+    crew(memory=True).kickoff()
     install(replace(tenant, embedder=another_model))
     with pytest.raises(WarmError, match=r"another embedder made the vectors.*reembed"):
         work(model := llm())
-    assert (model.prompts, memories(tenant)) == ([], [FACT])
+    assert (model.prompts, memories(tenant)) == ([], [FACT, FACT])
 
 
 @pytest.mark.parametrize("remedy", ["reset", "reembed"])
@@ -152,7 +153,12 @@ class LangChains(Asymmetric):
         return super().embed_query([text])[0]
 
 
-@pytest.mark.parametrize("kind", [Asymmetric, LangChains])
+class Annotated(Asymmetric):
+    def embed_query(self, query: list[str]):
+        return super().embed_query(query)
+
+
+@pytest.mark.parametrize("kind", [Asymmetric, LangChains, Annotated])
 def test_embed_query_embeds_the_queries_and_nothing_else(tenant, kind):
     install(replace(tenant, embedder=(embedder := kind())))
     memory, knowledge = Memory(llm=llm()), WarmKnowledgeStorage()

@@ -251,3 +251,19 @@ def test_a_crews_cache_does_not_hand_one_agents_memories_to_the_next(tenant):
     tasks = [task("Look.", agent=each) for each in (theirs, ours)]
     Crew(agents=[theirs, ours], tasks=tasks, cache=True, tracing=False).kickoff()
     assert ["Found memories" in "".join(each.llm.prompts) for each in (theirs, ours)] == [True, False]
+
+
+@pytest.mark.parametrize("theirs", ["a root of the user's", "a crew's with no owner", "another agent's"])
+def test_a_crew_with_no_root_resets_no_others_records_and_sees_only_shared_ones(tenant, theirs):
+    install(tenant)
+    if theirs == "another agent's":
+        crew(offline.FACT_MARK + CARD, name="billing", member=agent(memory=True)).kickoff()
+    elif theirs == "a root of the user's":
+        Memory(llm=llm(), root_scope="/users/a").remember(CARD, **FILED)
+    else:
+        Memory(llm=llm()).remember(CARD, **FILED | {"scope": "/crew/billing"})
+    Memory(llm=llm()).remember(FACT, **FILED)
+    (ours := ROOTLESS["crew"](model := llm(), "What is the card number?")).kickoff()
+    assert [each in model.task_prompts[0] for each in (FACT, CARD)] == [True, theirs == "another agent's"]
+    ours.reset_memories("memory")
+    assert memories(tenant) == [CARD]

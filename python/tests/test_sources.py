@@ -281,3 +281,20 @@ def test_crews_of_ever_new_names_do_not_fill_a_chunks_metadata(tenant, embedded)
         crew(name=f"ticket {number}", knowledge_sources=sources())
         sizes += [len(each["metadata"]) for each in documents(tenant)]
     assert (len(sizes), sizes[-1]) == (40, sizes[-5])
+
+
+def test_a_sync_does_not_give_one_knowledges_text_to_another(tenant):
+    storage = WarmKnowledgeStorage(tenant)
+    hr, support = (Knowledge("handbook", sources(text), storage=storage) for text in (SALARY, POLICY))
+    for each in hr, support:
+        each.add_sources()
+    hr.sources[0].content = ASK
+    storage.sync(hr.sources)
+    assert (found(hr.storage), found(support.storage)) == ([ASK], [POLICY])
+
+
+def test_a_reset_takes_the_previous_version_too(tenant, team, source):
+    for days in 90, 14:
+        (last := team(source(refunds(days)))).kickoff()
+    last.reset_memories("knowledge")
+    assert chunks(tenant) == []

@@ -16,7 +16,7 @@ from crewai.events.types.memory_events import MemoryQueryFailedEvent, MemorySave
 
 import warm_crewai
 from offline import EMBEDDER, FACT_MARK, ScriptedLLM
-from warm_crewai import _transport
+from warm_crewai._client import transport
 
 FACTS = sys.argv[1:]
 failed_attempts = []
@@ -38,7 +38,7 @@ class WaitingLLM(ScriptedLLM):
         return super().call(messages, *args, **kwargs)
 
 
-def noting_pause(seconds, pause=_transport.pause):
+def noting_pause(seconds, pause=transport.pause):
     """A retry is silent, so the pause before it is the only sign of a failed attempt."""
     failed_attempts.append(seconds)
     return pause(seconds)
@@ -51,7 +51,7 @@ def report(source, event):
 
 
 logging.basicConfig(level=logging.WARNING)
-_transport.pause = noting_pause
+transport.pause = noting_pause
 
 warm_crewai.install()
 agent = Agent(role="Assistant", goal="Learn", backstory="None.", llm=WaitingLLM(model="scripted"))

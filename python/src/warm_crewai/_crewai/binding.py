@@ -44,23 +44,29 @@ class Binding:
     """Where releases before 0.3.0 put what this Memory saved."""
     unsaved: Run = field(default_factory=Run)
     """Takes the losses of saves that no run made."""
-    _apart: MemoryStore | None = None
+    _owned: MemoryStore | None = None
 
     def usable_store(self) -> MemoryStore:
         if self.tenant:
             require_usable(self.tenant)
         return self.store
 
-    def store_for(self, scope: str | None) -> MemoryStore:
-        """An agent whose memory has no root scope must not reach into those of other crews and flows."""
-        store = self.usable_store()
-        if not self.tenant or layout.segments(scope) or not hiding_run():
+    def store_for(self, memory: Memory, scope: str | None = None) -> MemoryStore:
+        """The store as one call sees it. An agent with no root scope must not reach into others' roots."""
+        store, crew = self.usable_store(), active_crew()
+        if not self.tenant or store.owner:
             return store
-        crew = active_crew()
-        owner = Owner.named(crew.name or "crew" if crew else "", shares=True)
-        if (apart := self._apart) is None or apart.owner != owner:
-            apart = self._apart = store.owned_by(owner)
-        return apart
+        if memory.root_scope:
+            owner = Owner(None) if layout.segments(memory.root_scope) else None
+        elif hiding_run() and not layout.segments(scope):
+            owner = Owner.named(crew.name or "crew" if crew else "", shares=True)
+        else:
+            owner = None
+        if owner is None:
+            return store
+        if (owned := self._owned) is None or owned.owner != owner:
+            owned = self._owned = store.owned_by(owner)
+        return owned
 
     def belong_to(self, memory: Memory, name: str) -> None:
         if self.tenant and self.store.owner != (owner := Owner.named(name)):
@@ -86,7 +92,7 @@ class Binding:
 
     def mark(self, memory: Memory, again: bool = False) -> str | None:
         """Raise unless the embedder fits the server and the stored vectors. Return the mark for new ones."""
-        models = self.store_for(memory.root_scope).models
+        models = self.store_for(memory).models
         return run(models.mark_for(self.embedder(memory), memory.root_scope, again))
 
     def check_before_run(self, memory: Memory, will_save: bool) -> None:

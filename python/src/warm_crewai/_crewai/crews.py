@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from crewai import Agent, Crew, Knowledge
+from crewai.memory.utils import sanitize_scope_name
 
 from warm_crewai._client.steps import run
 from warm_crewai._client.tenant import current, pinned, require_tenant
@@ -100,7 +101,7 @@ def _resetting(reset_memories: Method) -> Method:
                     _reset_knowledge(agent, crew)
             if command_type in ("memory", "all"):
                 for agent in agents:
-                    _forget_what_it_saved(agent)
+                    _forget_what_it_saved(agent, crew)
             reset_memories(crew, command_type)
 
     return reset
@@ -114,12 +115,16 @@ def _reset_knowledge(agent: Agent, crew: Crew) -> None:
             agent.knowledge.reset()
 
 
-def _forget_what_it_saved(agent: Agent) -> None:
-    """A Memory with no root scope is shared with other agents, so only this crew's records go."""
+def _forget_what_it_saved(agent: Agent, crew: Crew) -> None:
+    # A Memory with no root scope is shared with other agents, so only this crew's records go.
     memory = memory_of(agent)
-    if memory and (binding := binding_of(memory)) and binding.tenant and not memory.root_scope:
+    if memory and memory is agent.memory and (binding := binding_of(memory)):
         memory.drain_writes()
-        binding.store_for(None).delete_shared()
+        binding.store_for(memory).delete_shared()
+    # Other crews had the same former root. Only the role tells which records there were this one's.
+    former_root = private_state(crew).get(_FORMER_ROOT)
+    if former_root and crew.memory is True and (binding := binding_of(memory_of(crew))):
+        binding.usable_store().reset(f"{former_root}/agent/{sanitize_scope_name(agent.role)}")
 
 
 PATCHES = [

@@ -22,7 +22,8 @@ from warm_crewai._crewai.fit import Expected
 from warm_crewai._crewai.patching import Method, Patch, around
 from warm_crewai._crewai.preparation import prepare
 from warm_crewai._crewai.runs import Run, acting_for, active_crew, hiding_run, within
-from warm_crewai._errors import MemoryNotSaved
+from warm_crewai._crewai.saving import cause_of
+from warm_crewai._errors import MemoryNotSaved, WarmError
 from warm_crewai._storage.embedder import sharing_embedders
 
 
@@ -37,7 +38,7 @@ def _blocking(method: Method, is_task: bool = False) -> Method:
             output = method(owner, *args, **kwargs)
             if run:
                 run.wait_for_saves()
-        return _ended(run, output)
+        return run.checked(output) if run else output
 
     return kickoff
 
@@ -52,17 +53,9 @@ def _awaitable(method: Method, is_task: bool = False) -> Method:
             output = await bridged(method(owner, *args, **kwargs))
             if run:
                 await in_thread(run.wait_for_saves)
-        return _ended(run, output)
+        return run.checked(output) if run else output
 
     return kickoff
-
-
-def _ended(run: Run | None, output: Any) -> Any:
-    if run:
-        return run.checked(output)
-    if (outer := hiding_run()) and outer.outputs is not None and active_crew() is None:
-        outer.outputs.append(output)
-    return output
 
 
 def _for_each(method: Method) -> Method:
@@ -86,22 +79,23 @@ def _for_each_async(method: Method) -> Method:
 @contextmanager
 def _running_copies(crew: Crew) -> Iterator[Run | None]:
     """One run for all, or the first copy to lose a save would take the outputs of the others with it."""
-    if crew.stream or hiding_run():
+    if crew.stream:
         yield None
         return
-    with within(run := Run(crew, hides_errors=True, outputs=[])), acting_for(None):
+    with within(run := Run(crew, hides_errors=True, outer=hiding_run(), outputs=[])), acting_for(None):
         try:
             yield run
-        except MemoryNotSaved as refused:
+        except WarmError as error:
             # A copy could not start.
-            refused.output = run.outputs or None
-            run.checked(refused.output)
-            raise
+            if not run.outputs or run.outer:
+                raise
+            run.checked(run.outputs)
+            raise MemoryNotSaved(cause_of(error), output=run.outputs) from error
 
 
 @contextmanager
 def running(owner: object, is_task: bool = False) -> Iterator[Run | None]:
-    """Yield None if another run answers for the saves. A crew would swallow the error of one in its tool."""
+    """Yield None for a stream, whose run starts when it is read."""
     with in_own_tenant(owner), ExitStack() as stack:
         if _streams(owner):
             yield None
@@ -115,10 +109,9 @@ def running(owner: object, is_task: bool = False) -> Iterator[Run | None]:
             crew = agents.crew_of(owner) if is_task else None
         stack.enter_context(acting_for(crew))
         stack.enter_context(sharing_embedders())
-        run = None if outer else Run(owner, hides_errors=not isinstance(owner, Flow))
-        if run:
-            stack.enter_context(within(run))
-        yield run
+        run = Run(owner, hides_errors=outer is not None or not isinstance(owner, Flow), outer=outer)
+        with within(run):
+            yield run
 
 
 def _is_part_of_a_run(agent: Any, is_task: bool) -> bool:

@@ -18,7 +18,7 @@ from warm_crewai._crewai.patching import Method, Patch, after, private_state
 from warm_crewai._crewai.runs import active_crew, is_building_crew
 from warm_crewai._errors import surfacing
 from warm_crewai._storage.documents import digest
-from warm_crewai._storage.knowledge import Given, KnowledgeStore
+from warm_crewai._storage.knowledge import Given, KnowledgeStore, owner_named
 from warm_crewai._storage.sources import reload_files
 
 _OWNER = "_warm_sources_owner"
@@ -54,8 +54,8 @@ def sources_owner(crew: Crew | None) -> str:
     if isinstance(original := _original.get(), Crew) and original is not crew:
         private_state(crew).setdefault(_OWNER, sources_owner(original))
     roles = sorted(getattr(each, "_original_role", None) or each.role for each in crew.agents)
-    name = f"roles {roles}" if crew.name in (None, "crew") else f"crew {crew.name}"
-    return str(private_state(crew).setdefault(_OWNER, digest(name)[:16]))
+    owner = owner_named(crew.name) or digest(f"roles {roles}")[:16]
+    return str(private_state(crew).setdefault(_OWNER, owner))
 
 
 def reload_changed_files(sources: list[BaseKnowledgeSource] | None) -> None:

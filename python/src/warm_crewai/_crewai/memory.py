@@ -90,7 +90,7 @@ class WarmMemory(Memory):
 
         def scoped_recall() -> list[MemoryMatch]:
             limit = layout.joined(self.root_scope, scope)
-            storage = Recalling(binding.store_for(limit), limit, None if scope else binding.former_root)
+            storage = Recalling(binding.store_for(self, scope), limit, None if scope else binding.former_root)
             binding.mark(self)
             with _lending(self, storage, are_queries=True):
                 matches = recall(*repaired([query, scope, *args]), **repaired(kwargs))
@@ -145,7 +145,7 @@ class WarmMemory(Memory):
             with _lending(self, storage):
                 return encode_batch(some, **options)
 
-        store = binding.store_for(layout.joined(options["root_scope"], options["scope"]))
+        store = binding.store_for(self, layout.joined(options["root_scope"], options["scope"]))
         saving = Saving(store, lambda: binding.mark(self), plan, options)
         contents = list(map(well_formed, contents))
         try:
@@ -170,7 +170,7 @@ class WarmMemory(Memory):
             return super().update(record_id, content and well_formed(content), scope, *args, **kwargs)
 
     def reset(self, scope: str | None = None) -> None:
-        with _lending(self, require_binding(self).store_for(layout.joined(self.root_scope, scope))):
+        with _lending(self, require_binding(self).store_for(self, scope)):
             super().reset(scope)
 
     def reset_all(self) -> None:

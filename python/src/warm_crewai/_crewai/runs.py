@@ -31,6 +31,8 @@ class Run:
     owner: Any = None
     hides_errors: bool = False
     """A crew or an agent swallows what its memory raises. A flow's own code sees it."""
+    outer: Run | None = None
+    """The run that this one is part of, if that would swallow its error."""
     outputs: list[Any] | None = None
     """For a run of several copies of a crew, those of the copies that have ended."""
     is_over: bool = False
@@ -66,13 +68,24 @@ class Run:
             Memory.drain_writes(self.saving.popitem()[1])
 
     def checked(self, output: T) -> T:
-        if lost := [self._lost.pop(0) for _ in range(len(self._lost))]:
+        """Raise for what was lost, unless the outer run can: a crew would swallow an error of its tool."""
+        if self.hand_over():
+            if self.outer and self.outer.outputs is not None:
+                self.outer.outputs.append(output)
+        elif lost := [self._lost.pop(0) for _ in range(len(self._lost))]:
             # CrewAI calls a failed tool several times.
             records = {(each.scope, each.source, each.content): each for _, some in lost for each in some}
             raise MemoryNotSaved(lost[0][0], list(records.values()), output)
-        if self._failed_reads:
+        elif self._failed_reads:
             raise MemoryNotRead(self._failed_reads[0], output)
         return output
+
+    def hand_over(self) -> bool:
+        if self.outer is None or self.outer.is_over:
+            return False
+        self.outer._lost += self._lost
+        self.outer._failed_reads += self._failed_reads
+        return True
 
 
 _run: ContextVar[Run | None] = ContextVar("warm_crewai_run", default=None)
@@ -98,6 +111,7 @@ def within(run: Run) -> Iterator[None]:
             yield
         except BaseException as error:
             run.note_error(error)
+            run.hand_over()
             raise
         finally:
             run.is_over = True

@@ -108,9 +108,13 @@ class Embedder:
 def _embed_queries(function: Any, texts: list[str]) -> Any:
     if not hasattr(function, "embed_query"):
         return function(texts)
-    # LangChain's embed_query takes one text, and CrewAI's a list.
+    # CrewAI's embed_query takes a list, and LangChain's one text.
     first = next(iter(inspect.signature(function.embed_query).parameters.values()))
-    if first.annotation in (str, "str") or first.name in ("text", "query"):
+    if first.annotation is first.empty:
+        takes_one = hasattr(function, "embed_documents") or first.name in ("text", "query")
+    else:
+        takes_one = first.annotation in (str, "str")
+    if takes_one:
         return map(function.embed_query, texts)
     return function.embed_query(texts)
 

@@ -49,10 +49,18 @@ class Given:
         self._identity = " ".join(sorted(each))
 
     @property
+    def has_named_owner(self) -> bool:
+        return self.owner == owner_named(self.crews_name)
+
+    @property
     def saved_claim(self) -> Claim:
         """The next process knows saved texts by their crew's name, or else by the sources beside them."""
-        reader = self._identity if self.crews_name in (None, "crew") else f"crew {self.crews_name}"
-        return Claim(frozenset({SAVED, digest(reader)[:16]}), "")
+        return Claim(frozenset({SAVED, owner_named(self.crews_name) or digest(self._identity)[:16]}), "")
+
+
+def owner_named(crews_name: str | None) -> str | None:
+    """CrewAI calls a crew that has no name "crew"."""
+    return None if crews_name in (None, "crew") else digest(f"crew {crews_name}")[:16]
 
 
 _given_through: WeakKeyDictionary[Chunks, WeakSet[Given]] = WeakKeyDictionary()
@@ -191,15 +199,18 @@ class KnowledgeStore(BaseKnowledgeStorage):
         """The claim of texts that come from no source."""
         return self._given.saved_claim if self._given else ANONYMOUS
 
-    def _note_replaced(self, now: list[Source], drop_others: bool) -> None:
+    def _note_replaced(self, synced: list[BaseKnowledgeSource], now: list[Source], drop_others: bool) -> None:
         """Or a storage that has the old sources would find their chunks missing, and save them again."""
         if self._given and self._given.source_set:
             self._given.source_set = self._given.source_set.replacing(now, drop_others)
             return
         for given in list(_given_through.get(self._chunks, ())):
-            if held := given.source_set:
-                theirs = [each for each in now if any(each.label & claim.label for claim in held.sources)]
-                given.source_set = held.replacing(theirs, drop_others)
+            if any(each is own for each in synced for own in given.sources):
+                given.source_set = None  # its sources have been reloaded, so it can read them itself
+            elif held := given.source_set:
+                # Text with no name may be another's.
+                labels = frozenset[str]().union(*(claim.label for claim in held.sources)) - UNNAMED
+                given.source_set = held.replacing([each for each in now if each.label & labels], drop_others)
 
     def _load(self) -> Steps[None]:
         if source_set := (yield from self._read_sources()):
@@ -226,16 +237,16 @@ class KnowledgeStore(BaseKnowledgeStorage):
 
     def _reset(self) -> Steps[None]:
         if source_set := (yield from self._read_sources()):
-            yield from source_set.reset(self._saved_claim)
+            yield from source_set.reset(self._saved_claim, bool(self._given and self._given.has_named_owner))
         else:
             yield from self._chunks.documents.delete({})
-        self._note_replaced([], drop_others=True)
+        self._note_replaced([], [], drop_others=True)
 
     def _sync(self, sources: Iterable[BaseKnowledgeSource], drop_others: bool) -> Steps[int]:
         if not isinstance(sources, Iterable):
             raise WarmError(f"sync takes a list of knowledge sources, not {type(sources).__name__}")
-        before = yield from self._read_sources()
-        now: list[Source] = yield off_the_loop(lambda: read(map(reload_files, sources)))
+        synced, before = list(sources), (yield from self._read_sources())
+        now: list[Source] = yield off_the_loop(lambda: read(map(reload_files, synced)))
         # Saving comes first, so that a failure leaves too many chunks and never too few.
         yield from SourceSet(self._chunks, now, self._owner).save()
         wanted = {source.label: source.texts for source in now}
@@ -258,5 +269,5 @@ class KnowledgeStore(BaseKnowledgeStorage):
             ]
             return claims.without(chunk.metadata, *stale) if stale else None
 
-        self._note_replaced(now, drop_others)
+        self._note_replaced(synced, now, drop_others)
         return (yield from self._chunks.amend((yield from self._chunks.documents.outlines({})), release))

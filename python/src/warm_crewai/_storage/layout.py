@@ -30,20 +30,23 @@ NOT_MEMORIES = has(SCOPE, False)
 # An addition to WARM's layout. It marks a record stored with zeros for want of an embedding.
 _NO_VECTOR = "crew_no_vector"
 SEARCHABLE = has(_NO_VECTOR, False)
-# Two more, which `Owner` describes.
+# Three more, which `Owner` describes.
 OWNER = "warm_owner"
 SHARED = "warm_shared"
+ROOTED = "warm_rooted"
 
 
 class Owner(NamedTuple):
-    """The crew or flow that saves a record, and that alone sees it unless it is shared.
+    """Who saves a record, and so who sees it.
 
-    Its root scope cannot say that. CrewAI drops all but ASCII letters and digits from a name to make
-    one, and an agent's own memory has none.
+    Its scope cannot say that. CrewAI drops all but ASCII letters and digits from a name to make a root
+    scope, and an agent's own memory has none.
     """
 
-    digest: str
+    digest: str | None
+    """That of a crew's or a flow's name. None is a Memory with a root scope of the user's choosing."""
     shares: bool = False
+    """It saves through a Memory with no root scope, which other agents may have too."""
 
     @classmethod
     def named(cls, name: str, shares: bool = False) -> Owner:
@@ -52,11 +55,28 @@ class Owner(NamedTuple):
     @classmethod
     def of(cls, document: Document) -> Owner | None:
         stored = document.metadata
-        return cls(stored[OWNER], SHARED in stored) if OWNER in stored else None
+        return cls(stored.get(OWNER), SHARED in stored) if OWNER in stored or ROOTED in stored else None
+
+    @property
+    def marks(self) -> dict[str, Any]:
+        if self.digest is None:
+            return {ROOTED: True}
+        return {OWNER: self.digest, SHARED: True} if self.shares else {OWNER: self.digest}
+
+    @property
+    def own(self) -> Filter:
+        """Its records, and those that name no owner and may be its own."""
+        if self.digest is None:
+            return {}
+        if not self.shares:
+            return any_of({OWNER: self.digest}, has(OWNER, False))
+        # Releases before 0.3.0 left no mark, but CrewAI makes the roots of crews and flows below these.
+        rootless = [any_of(has(_scope_key([each]), False), {SCOPE: f"/{each}"}) for each in ("crew", "flow")]
+        return any_of({OWNER: self.digest}, all_of(has(OWNER, False), has(ROOTED, False), *rootless))
 
     @property
     def visible(self) -> Filter:
-        return any_of({OWNER: self.digest}, has(OWNER, False), *([has(SHARED)] if self.shares else []))
+        return any_of(self.own, has(SHARED)) if self.shares else self.own
 
 
 class Embedding(list[float]):
@@ -149,7 +169,7 @@ def to_document(record: MemoryRecord, owner: Owner | None = None) -> Document:
     elif embedder := getattr(record.embedding, "embedder", None):
         metadata[EMBEDDER] = embedder
     if owner:
-        metadata |= {OWNER: owner.digest, SHARED: True} if owner.shares else {OWNER: owner.digest}
+        metadata |= owner.marks
     return Document(record.id, metadata, record.content, record.embedding or None)
 
 

@@ -161,12 +161,15 @@ class MemoryStore:
         return await arun(self._delete(scope_prefix, categories, record_ids, older_than, metadata_filter))
 
     def reset(self, scope_prefix: str | None = None) -> None:
-        self.delete(scope_prefix)
+        if self.owner and self.owner.shares:  # what others have shared is theirs to delete
+            run(self.documents.delete(all_of(layout.selecting(scope_prefix), self.owner.own)))
+        else:
+            self.delete(scope_prefix)
 
     def delete_shared(self) -> None:
         """Delete what the owner has saved for others to see."""
-        if self.owner:
-            run(self.documents.delete({layout.OWNER: self.owner.digest, layout.SHARED: True}))
+        if self.owner and self.owner.shares:
+            run(self.documents.delete(self.owner.marks))
 
     def get_record(self, record_id: str) -> MemoryRecord | None:
         return next(map(layout.to_record, run(self.documents.fetch({}, [record_id]))), None)

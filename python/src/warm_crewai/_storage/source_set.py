@@ -113,10 +113,12 @@ class SourceSet:
         finally:
             _searching.remove(self)
 
-    def reset(self, also: Claim) -> Steps[None]:
+    def reset(self, also: Claim, has_named_owner: bool) -> Steps[None]:
         """Let go of every version of the sources. A chunk that another crew has too stays."""
-        # Text with no name, other than our own, may be another crew's.
         named = [each for claim in self.sources if claim.label != UNNAMED for each in _with_ownerless(claim)]
+        # Where neither a source nor its crew has a name, other text may be another crew's.
+        if has_named_owner:
+            named.append(Claim(UNNAMED, self._owner))
         listed = yield from self._claimed_by([*named, also])
         own = yield from self._chunks.documents.outlines({}, list(self._metadata))
 
