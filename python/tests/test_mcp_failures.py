@@ -53,7 +53,10 @@ def test_c14_a_save_resent_after_its_reply_was_lost_is_one_note(
         advice = "the note may have been saved, and saving it again is safe"
         assert asyncio.run(save()) == (f"no reply from warm-server at {config.url}: EOF; {advice}", True)
     else:
-        with pytest.raises(RuntimeError, match="Server disconnected without sending a response"):
+        # Which of the two depends on CrewAI's version.
+        with pytest.raises(
+            (RuntimeError, ConnectionError), match="Server disconnected without sending a response"
+        ):
             asyncio.run(save())
     [number] = stored(owner)
 
