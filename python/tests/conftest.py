@@ -118,3 +118,9 @@ def contained(openai):
 def tenant(server):
     """A new tenant, whose config has an embedder that fits."""
     return replace(server.new_tenant(), embedder=offline.WordEmbedder())
+
+
+@pytest.fixture
+def tenants(server):
+    """Two, whose key reaches every tenant, so the server would not stop a write to the wrong one."""
+    return [replace(server.new_tenant(), embedder=offline.WordEmbedder()) for _ in range(2)]

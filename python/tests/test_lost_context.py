@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 from crewai import Knowledge, Memory
@@ -32,11 +31,6 @@ from warm_crewai import WarmError, WarmKnowledgeStorage, WarmMemoryStorage, inst
 pytestmark = pytest.mark.usefixtures("contained")
 
 NO_TENANT = r"there is no tenant here.*copy_context"
-
-
-@pytest.fixture
-def tenants(server):
-    return [replace(server.new_tenant(), embedder=offline.WordEmbedder()) for _ in range(2)]
 
 
 def in_a_thread(config, work):

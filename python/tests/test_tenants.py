@@ -4,7 +4,6 @@ import asyncio
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 from crewai import Crew, Flow, Knowledge, Memory
@@ -32,12 +31,6 @@ from crews import (
 from warm_crewai import WarmError, install, use
 
 pytestmark = pytest.mark.usefixtures("contained")
-
-
-@pytest.fixture
-def tenants(server):
-    """Their key reaches every tenant, so the server would not stop a write to the wrong one."""
-    return [replace(server.new_tenant(), embedder=offline.WordEmbedder()) for _ in range(2)]
 
 
 def crew_of(config):

@@ -58,7 +58,7 @@ def _adopt(memory: Memory) -> None:
     spec = memory.storage
     if isinstance(memory, WarmMemory):
         return
-    # By what it has, so that a proxy which passes every attribute on counts too.
+    # Not by its type, so that a proxy which forwards every attribute counts too.
     if isinstance(getattr(spec, "documents", None), Collection):
         bind(memory, Binding(cast(MemoryStore, spec), None))
     elif (

@@ -18,7 +18,14 @@ from crewai.memory.memory_scope import MemoryScope, MemorySlice
 from warm_crewai._client.tenant import current, require_tenant
 from warm_crewai._crewai.fit import Expected
 from warm_crewai._crewai.knowledge import copying, reload_changed_files, setting_knowledge
-from warm_crewai._crewai.owners import knowledge_of, makes_knowledge, members_of, memory_of, tenants_of
+from warm_crewai._crewai.owners import (
+    agents_of,
+    knowledge_of,
+    makes_knowledge,
+    members_of,
+    memory_of,
+    tenants_of,
+)
 from warm_crewai._crewai.patching import Method, Patch, after, around, private_state
 from warm_crewai._errors import WarmError, reported
 
@@ -27,10 +34,6 @@ _LAST_TENANT = "_warm_last_tenant"
 # For each agent at work, the crew and the tenant of each of its runs.
 _at_work: dict[int, list[tuple[int, str | None]]] = {}
 _lock = threading.Lock()
-
-
-def agents_of(owner: object) -> list[Agent]:
-    return [each for each in members_of(owner) if isinstance(each, Agent)]
 
 
 def crew_of(agent: Agent) -> Crew | None:
@@ -82,7 +85,7 @@ def forget_last_run(agent: Agent, crew: Crew | None) -> None:
         agent.agent_executor = None
     if last != now and agent.tools_handler and agent.tools_handler.cache:
         agent.set_cache_handler(CacheHandler())
-    # A crew makes the knowledge of its agents again by itself, but not when it replays, nor for its manager.
+    # At kickoff a crew rebuilds the knowledge of each agent that has sources, except its manager's.
     is_remade = crew is not None and agent is not crew.manager_agent and bool(agent.knowledge_sources)
     if makes_knowledge(agent) and agent.knowledge is not None and (last != now or not is_remade):
         agent.knowledge = None

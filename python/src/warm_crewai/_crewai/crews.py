@@ -16,7 +16,7 @@ from warm_crewai._crewai.event_loop import is_on_a_loop
 from warm_crewai._crewai.fit import Expected
 from warm_crewai._crewai.knowledge import copying, reload_changed_files, setting_knowledge, sources_owner
 from warm_crewai._crewai.memory import binding_of
-from warm_crewai._crewai.owners import keep_in, knowledge_of, members_of, memory_of, tenants_of
+from warm_crewai._crewai.owners import agents_of, keep_in, knowledge_of, members_of, memory_of, tenants_of
 from warm_crewai._crewai.patching import Method, Patch, around, private_state
 from warm_crewai._crewai.runs import Run, acting_for, within
 from warm_crewai._errors import EmbedderError, surfacing
@@ -93,7 +93,7 @@ def _copying(crew: Crew) -> Iterator[None]:
 
 def _resetting(reset_memories: Method) -> Method:
     def reset(crew: Crew, command_type: str) -> None:
-        agents = [each for each in members_of(crew) if isinstance(each, Agent)]
+        agents = agents_of(crew)
         # As in a run, so that a Memory with no root scope keeps out of other crews' records.
         with in_own_tenant(crew), acting_for(crew), within(Run(crew, hides_errors=True)):
             if command_type in ("knowledge", "agent_knowledge", "all"):

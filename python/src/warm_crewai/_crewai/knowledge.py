@@ -18,7 +18,7 @@ from warm_crewai._crewai.patching import Method, Patch, after, private_state
 from warm_crewai._crewai.runs import active_crew, is_building_crew
 from warm_crewai._errors import surfacing
 from warm_crewai._storage.documents import digest
-from warm_crewai._storage.knowledge import Given, KnowledgeStore, owner_named
+from warm_crewai._storage.knowledge import GivenSources, KnowledgeStore, owner_named
 from warm_crewai._storage.sources import reload_files
 
 _OWNER = "_warm_sources_owner"
@@ -39,9 +39,9 @@ def setting_knowledge(agent: Agent) -> Iterator[None]:
         yield
 
 
-def given_by(crew: Crew | None, sources: list[BaseKnowledgeSource]) -> Given:
+def given_by(crew: Crew | None, sources: list[BaseKnowledgeSource]) -> GivenSources:
     """The sources of a crew or of one of its agents. With no crew, they are a lone agent's."""
-    return Given(list(sources), sources_owner(crew), crew.name if crew else None)
+    return GivenSources(list(sources), sources_owner(crew), crew.name if crew else None)
 
 
 def sources_owner(crew: Crew | None) -> str:
@@ -64,7 +64,8 @@ def reload_changed_files(sources: list[BaseKnowledgeSource] | None) -> None:
         states = []
         for path in getattr(source, "safe_file_paths", ()):
             with suppress(OSError):  # it may be a URL
-                states.append((os.stat(path).st_mtime_ns, os.stat(path).st_size))
+                stat = os.stat(path)
+                states.append((stat.st_mtime_ns, stat.st_size))
         seen = private_state(source).get(_FILES, states)
         if seen != states and len(seen) == len(states):
             reload_files(source)
@@ -81,7 +82,7 @@ def _give_sources(knowledge: Knowledge) -> None:
     # CrewAI also builds a holder's Knowledge at each run, and a crew that is running keeps its text.
     if not is_held or is_building_crew():
         reload_changed_files(sources)
-    given = given_by(crew, sources) if is_held else Given(list(sources))
+    given = given_by(crew, sources) if is_held else GivenSources(list(sources))
     knowledge.storage = storage.limited_to(given if sources else None)
 
 
@@ -90,9 +91,9 @@ def _storage_to_add_to(knowledge: Knowledge) -> KnowledgeStore | None:
     if not isinstance(storage, KnowledgeStore):
         return None
     # The sources or the storage may have been changed since it was built.
-    given = storage.given or Given([])
+    given = storage.given or GivenSources([])
     if list(map(id, given.sources)) != list(map(id, sources)):
-        knowledge.storage = storage = storage.limited_to(Given(sources, given.owner, given.crews_name))
+        knowledge.storage = storage = storage.limited_to(GivenSources(sources, given.owner, given.crews_name))
     for source in sources:
         source.storage = storage
     return storage

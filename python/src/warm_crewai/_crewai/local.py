@@ -28,7 +28,7 @@ from warm_crewai._crewai.memory import WarmMemory, bind, binding_of, built_too_e
 from warm_crewai._crewai.patching import with_subclasses
 from warm_crewai._crewai.slices import adopt_slice
 from warm_crewai._errors import DimensionError, log
-from warm_crewai._storage.knowledge import Given
+from warm_crewai._storage.knowledge import GivenSources
 
 T = TypeVar("T")
 
@@ -100,7 +100,7 @@ def _move_knowledge(knowledge: Any, tenant: Tenant, holders: list[Any]) -> None:
     sources = knowledge.sources
     holder = next((each for each in holders if each.knowledge_sources is sources), None)
     crew = crew_of(holder) if isinstance(holder, Agent) else holder
-    given = given_by(crew, sources) if holder else Given(list(sources))
+    given = given_by(crew, sources) if holder else GivenSources(list(sources))
     knowledge.storage = storage.limited_to(given if sources else None)
 
 

@@ -46,7 +46,7 @@ EXPECTED = [
     Expected(Memory, "reset", "scope", "_storage"),
     *(Expected(Memory, name, "") for name in ("reset_all", "drain_writes", "close")),
     *(Expected(Memory, name) for name in ("_embedder", "embedder", "storage", "root_scope", "read_only")),
-    # A lent storage takes every search of a save for consolidation's, and all of its writes for one plan's.
+    # `Consolidating` assumes that a save searches only to consolidate, and writes only one plan.
     *(Expected(EncodingFlow, name) for name in (SEARCH_STEP, "parallel_analyze", "execute_plans")),
     *(Expected(RecallFlow, name) for name in ("analyze_query_step", "filter_and_chunk", "search_chunks")),
 ]
@@ -60,12 +60,12 @@ class _Lent(NamedTuple):
 
 _lent: ContextVar[_Lent | None] = ContextVar("warm_crewai_lent", default=None)
 # The run that is told of a loss. CrewAI copies the context to the thread of a save.
-_answerable: ContextVar[Run | None] = ContextVar("warm_crewai_answerable", default=None)
+_run_to_notify: ContextVar[Run | None] = ContextVar("warm_crewai_run_to_notify", default=None)
 
 
 class WarmMemory(Memory):
     def model_post_init(self, context: Any, /) -> None:
-        """One that is built from this class starts out as any other, since its storage may not be ours."""
+        """`type(memory)(...)` must give a plain Memory first, since its storage may not be ours."""
         release(self)
         self.model_post_init(context)
 
@@ -89,8 +89,10 @@ class WarmMemory(Memory):
         binding, recall = require_binding(self), super().recall
 
         def scoped_recall() -> list[MemoryMatch]:
-            limit = layout.joined(self.root_scope, scope)
-            storage = Recalling(binding.store_for(self, scope), limit, None if scope else binding.former_root)
+            searched = layout.joined(self.root_scope, scope)
+            storage = Recalling(
+                binding.store_for(self, scope), searched, None if scope else binding.former_root
+            )
             binding.mark(self)
             with _lending(self, storage, are_queries=True):
                 matches = recall(*repaired([query, scope, *args]), **repaired(kwargs))
@@ -107,7 +109,7 @@ class WarmMemory(Memory):
 
     def remember(self, content: str, *args: Any, **kwargs: Any) -> MemoryRecord | None:
         _check_before_saving(self)
-        with setting(_answerable, hiding_run()):
+        with setting(_run_to_notify, hiding_run()):
             return super().remember(content, *args, **kwargs)
 
     def remember_many(self, contents: list[str], *args: Any, **kwargs: Any) -> list[MemoryRecord]:
@@ -116,7 +118,7 @@ class WarmMemory(Memory):
             _check_before_saving(self)
         run = current_run() or require_binding(self).unsaved
         run.note_save(self)
-        with setting(_answerable, run):
+        with setting(_run_to_notify, run):
             return super().remember_many(contents, *args, **kwargs)
 
     def extract_memories(self, content: str, *args: Any, **kwargs: Any) -> list[str]:
@@ -153,7 +155,7 @@ class WarmMemory(Memory):
         except HookAborted:
             raise
         except Exception as error:
-            if run := _answerable.get():
+            if run := _run_to_notify.get():
                 lost = error.records if isinstance(error, MemoryNotSaved) else saving.unplanned(contents)
                 run.note_loss(binding.store.config, cause_of(error), lost)
             raise
@@ -178,7 +180,7 @@ class WarmMemory(Memory):
         self.reset()
 
     def drain_writes(self) -> None:
-        """Raises for lost saves that no run has made, unless CrewAI is draining on its way to other work."""
+        """Raise for saves that failed outside any run. CrewAI's own drains, as in a recall, do not."""
         if run := current_run():
             # CrewAI also waits here as it unwinds from Ctrl-C, before that reaches the run.
             run.note_error(sys.exc_info()[1])

@@ -22,6 +22,10 @@ def members_of(owner: object) -> list[Any]:
     return list({id(each): each for each in members if each is not None}.values())
 
 
+def agents_of(owner: object) -> list[Agent]:
+    return [each for each in members_of(owner) if isinstance(each, Agent)]
+
+
 def view_of(member: object) -> Any:
     """A member's Memory, or a scope or a slice of one. Crews and lite agents keep theirs in `_memory`."""
     return getattr(member, "_memory", None) or getattr(member, "memory", None)

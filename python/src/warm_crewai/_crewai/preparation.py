@@ -11,7 +11,14 @@ from warm_crewai._crewai.binding import is_misconfiguration
 from warm_crewai._crewai.crews import refresh_memory, require_one_tenant
 from warm_crewai._crewai.local import RefusedKnowledge
 from warm_crewai._crewai.memory import built_too_early, require_binding
-from warm_crewai._crewai.owners import knowledge_of, makes_knowledge, members_of, memory_of, view_of
+from warm_crewai._crewai.owners import (
+    agents_of,
+    knowledge_of,
+    makes_knowledge,
+    members_of,
+    memory_of,
+    view_of,
+)
 from warm_crewai._crewai.runs import active_crew
 from warm_crewai._errors import WarmError
 
@@ -25,7 +32,7 @@ def prepare(owner: object) -> None:
     if crew and crew is not owner:
         members.append(crew)
     _check_memories(members, crew)
-    for agent in agents.agents_of(owner):
+    for agent in agents_of(owner):
         agents.forget_last_run(agent, crew)
     for member in members:
         if not makes_knowledge(member):

@@ -84,5 +84,6 @@ class Updating:
 
 def marked(record: MemoryRecord, mark: Callable[[], str | None]) -> MemoryRecord:
     """A vector that is a plain list has just been made, by the Memory's embedder."""
-    is_new = type(record.embedding) is list and record.embedding
-    return with_vector(record, record.embedding, mark()) if is_new and record.embedding else record
+    if record.embedding and type(record.embedding) is list:
+        return with_vector(record, record.embedding, mark())
+    return record

@@ -28,7 +28,7 @@ Store = TypeVar("Store", bound="KnowledgeStore")
 
 
 @dataclass(eq=False)
-class Given:
+class GivenSources:
     """The sources that a storage may show."""
 
     sources: Sequence[BaseKnowledgeSource]
@@ -63,7 +63,7 @@ def owner_named(crews_name: str | None) -> str | None:
     return None if crews_name in (None, "crew") else digest(f"crew {crews_name}")[:16]
 
 
-_given_through: WeakKeyDictionary[Chunks, WeakSet[Given]] = WeakKeyDictionary()
+_given_through: WeakKeyDictionary[Chunks, WeakSet[GivenSources]] = WeakKeyDictionary()
 
 
 class KnowledgeStore(BaseKnowledgeStorage):
@@ -80,7 +80,7 @@ class KnowledgeStore(BaseKnowledgeStorage):
 
     _chunks: Chunks = PrivateAttr()
     _tenant: Tenant | None = PrivateAttr(default=None)
-    _given: Given | None = PrivateAttr(default=None)
+    _given: GivenSources | None = PrivateAttr(default=None)
 
     def __init__(
         self, config: WarmConfig | None = None, *, tenant: Tenant | None = None, **fields: Any
@@ -96,11 +96,11 @@ class KnowledgeStore(BaseKnowledgeStorage):
         return self._tenant
 
     @property
-    def given(self) -> Given | None:
+    def given(self) -> GivenSources | None:
         """None if it sees the whole collection."""
         return self._given
 
-    def limited_to(self: Store, given: Given | None) -> Store:
+    def limited_to(self: Store, given: GivenSources | None) -> Store:
         copy = self.model_copy()
         copy._given = given
         if given:
@@ -200,7 +200,7 @@ class KnowledgeStore(BaseKnowledgeStorage):
         return self._given.saved_claim if self._given else ANONYMOUS
 
     def _note_replaced(self, synced: list[BaseKnowledgeSource], now: list[Source], drop_others: bool) -> None:
-        """Or a storage that has the old sources would find their chunks missing, and save them again."""
+        """Tell the storages that have these sources, or they would save the deleted chunks again."""
         if self._given and self._given.source_set:
             self._given.source_set = self._given.source_set.replacing(now, drop_others)
             return

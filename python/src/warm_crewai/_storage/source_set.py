@@ -49,23 +49,23 @@ class SourceSet:
         self._has_claims = False
         """Whether the claims select exactly our chunks. That is a smaller filter than their ids."""
 
-    def load(self, also: Claim) -> Steps[None]:
+    def load(self, direct: Claim) -> Steps[None]:
         """Make sure that every chunk is stored, and let go of those that the sources have lost.
 
-        Here and below, `also` is the claim of texts that were saved beside the sources.
+        Here and below, `direct` is the claim of texts that were saved directly, with no source.
         """
-        today = {claims.used_key(self._owner): _day(0)} if self._owner else {}
+        today = self._used_today()
         is_read_only = (yield from self._chunks.documents.server()).is_read_only
         # An empty source has no chunk that would show whether its old ones have been let go.
-        is_visible = all(source.texts for source in self.sources.values())
-        if is_visible and (yield from self._locate(by_claims=True, where={} if is_read_only else today)):
+        none_is_empty = all(source.texts for source in self.sources.values())
+        if none_is_empty and (yield from self._locate(by_claims=True, where={} if is_read_only else today)):
             return
         if is_read_only and (yield from self._locate(by_claims=False)):
             return
         try:
             yield from self.save()
             yield from self._retire()
-            yield from self._chunks.embed_again(has(also.key))
+            yield from self._chunks.embed_again(has(direct.key))
         except WarmError as error:
             if error.code not in _CLAIM_REFUSED or not (yield from self._locate(by_claims=False)):
                 raise
@@ -79,20 +79,20 @@ class SourceSet:
         return SourceSet(self._chunks, [*kept, *now], self._owner)
 
     def save(self) -> Steps[None]:
-        today = {claims.used_key(self._owner): _day(0)} if self._owner else {}
+        today = self._used_today()
         return self._chunks.save(
             [(source, claim, {claim.key: source.version} | today) for claim, source in self.sources.items()]
         )
 
     def search(
-        self, query: str, limit: int, metadata: Metadata | None, threshold: float, also: Claim
+        self, query: str, limit: int, metadata: Metadata | None, threshold: float, direct: Claim
     ) -> Steps[list[SearchResult]]:
         _searching.append(self)
         try:
             if self._marks is None:
-                yield from self.load(also)
+                yield from self.load(direct)
             vector = yield from self._chunks.embed_query(query)
-            saved = all_of(has(also.key), equal_to(USER_PREFIX, metadata))
+            saved = all_of(has(direct.key), equal_to(USER_PREFIX, metadata))
             for _ in range(_SEARCH_ATTEMPTS):
                 marks, by_claims = self._marks or [], self._has_claims
                 if not marks:
@@ -105,7 +105,7 @@ class SourceSet:
                 if (yield from self._locate(by_claims)) and set(self._marks or []) <= set(marks):
                     return self._best(hits, limit, metadata)
                 if not (yield from self._locate(by_claims=False)):
-                    yield from self.load(also)
+                    yield from self.load(direct)
             raise WarmError(
                 "other crews keep replacing the chunks of these knowledge sources; "
                 'give each source its own name, as in metadata={"name": ...}'
@@ -113,26 +113,29 @@ class SourceSet:
         finally:
             _searching.remove(self)
 
-    def reset(self, also: Claim, has_named_owner: bool) -> Steps[None]:
+    def reset(self, direct: Claim, has_named_owner: bool) -> Steps[None]:
         """Let go of every version of the sources. A chunk that another crew has too stays."""
         named = [each for claim in self.sources if claim.label != UNNAMED for each in _with_ownerless(claim)]
         # Where neither a source nor its crew has a name, other text may be another crew's.
         if has_named_owner:
             named.append(Claim(UNNAMED, self._owner))
-        listed = yield from self._claimed_by([*named, also])
+        listed = yield from self._claimed_by([*named, direct])
         own = yield from self._chunks.documents.outlines({}, list(self._metadata))
+        ours = [each for claim in self.sources for each in _with_ownerless(claim)]
 
         def release(chunk: Document) -> Metadata:
-            ours = [each for claim in self.sources for each in _with_ownerless(claim)]
             held = claims.claims_in(chunk.metadata)
             released = [
                 claim
                 for claim in (ours if chunk.id in self._metadata else named)
                 if claim.owner == self._owner or held.get(claim) is UNVERSIONED
             ]
-            return claims.without(chunk.metadata, also, *released)
+            return claims.without(chunk.metadata, direct, *released)
 
         yield from self._chunks.amend({each.id: each for each in [*listed, *own]}.values(), release)
+
+    def _used_today(self) -> Metadata:
+        return {claims.used_key(self._owner): _day(0)} if self._owner else {}
 
     def _locate(self, by_claims: bool, where: Filter | None = None) -> Steps[bool]:
         """Look for every chunk, with our embedder's vector. If all are there, note how to select them."""
