@@ -34,6 +34,7 @@ func (c *call) readiness() (any, error) {
 func (c *call) info() (any, error) {
 	info := wire.Info{
 		InputDim: c.Dimension, MaxTopK: c.MaxTopK, EmbeddingModel: c.Model, EmbeddingRevision: c.Revision, Tenant: c.tenantID,
+		Capabilities: wire.Capabilities(),
 		Limits: wire.Limits{
 			Batch: c.MaxBatch, Page: wire.MaxPage, DocumentIDs: wire.MaxIDs,
 			IDBytes: record.MaxIDBytes, TextBytes: record.MaxTextBytes, MetadataBytes: record.MaxMetadataBytes,

@@ -60,6 +60,8 @@ type Info struct {
 	EmbeddingModel    string `json:"embedding_model"`
 	EmbeddingRevision string `json:"embedding_revision"`
 	Limits            Limits `json:"limits"`
+	// Capabilities is nil if the server is version 0.2.0, so ask Has.
+	Capabilities []Capability `json:"capabilities"`
 	// Tenant is the one that the request resolves to, whether or not it has a store.
 	Tenant string `json:"tenant"`
 	// Scopes lists which of read, write and admin the request's key has for that tenant.

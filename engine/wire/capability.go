@@ -1,0 +1,46 @@
+package wire
+
+import "slices"
+
+// Capability names something that a server can do, so that a client need not compare versions.
+type Capability string
+
+// The capabilities that GET /api/v1/info lists.
+const (
+	// CapabilityQuotas means that the keys file may give a tenant a quota.
+	CapabilityQuotas Capability = "quotas"
+	// CapabilityOwnKeys means that the keys file may hold a key that the server's keygen did not make.
+	CapabilityOwnKeys Capability = "own_keys"
+	// CapabilityMetricsKeys means that a key may have the scope "metrics".
+	CapabilityMetricsKeys Capability = "metrics_keys"
+	// CapabilityErasure means that an admin can erase a tenant.
+	CapabilityErasure Capability = "erasure"
+	// CapabilityExport means that a tenant can be exported and imported.
+	CapabilityExport Capability = "export"
+	// CapabilityNotes means that the server keeps notes and serves MCP.
+	CapabilityNotes Capability = "notes"
+	// CapabilityLongText means that a document's text may be longer than 64 KiB.
+	CapabilityLongText Capability = "long_text"
+	// CapabilityPartialQuery means that a query takes allow_partial.
+	CapabilityPartialQuery Capability = "partial_query"
+	// CapabilityWriteCheck means that a tenant's stats say whether a write would be refused.
+	CapabilityWriteCheck Capability = "write_check"
+)
+
+// unlisted are the capabilities of version 0.2.0, which does not list them.
+var unlisted = []Capability{
+	CapabilityQuotas, CapabilityOwnKeys, CapabilityMetricsKeys, CapabilityErasure, CapabilityExport, CapabilityNotes,
+}
+
+// Capabilities returns those of this version.
+func Capabilities() []Capability {
+	return slices.Concat(unlisted, []Capability{CapabilityLongText, CapabilityPartialQuery, CapabilityWriteCheck})
+}
+
+// Has reports whether the server has a capability.
+func (i Info) Has(capability Capability) bool {
+	if i.Capabilities == nil {
+		return slices.Contains(unlisted, capability)
+	}
+	return slices.Contains(i.Capabilities, capability)
+}
