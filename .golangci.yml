@@ -10,6 +10,7 @@ linters:
     - gocognit
     - gocritic
     - gosec
+    - lll
     - misspell
     - modernize
     - nilerr
@@ -33,6 +34,8 @@ linters:
     gosec:
       excludes:
         - G304 # files are named by whoever runs the server
+    # The formatter wraps code. This catches the strings and comments that it leaves.
+    lll: {line-length: 120, tab-width: 4}
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -41,8 +44,11 @@ linters:
     rules:
       # Tests use seeded randomness and start processes.
       - {path: '_test\.go$|^test/', linters: [gosec]}
+      # A marker for controller-gen cannot be wrapped.
+      - {source: '^\s*// \+kubebuilder:', linters: [lll]}
 formatters:
-  enable: [gofmt, goimports]
+  enable: [gofmt, goimports, golines]
   settings:
+    golines: {max-len: 120, tab-len: 4, reformat-tags: false, chain-split-dots: false}
     goimports:
       local-prefixes: [crewmemory.dev/warm-operator]
