@@ -16,8 +16,8 @@ import (
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/httpapi"
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/reload"
-	"crewmemory.dev/warm-operator/engine/tenant"
 )
 
 func serve(ctx context.Context, o options) (err error) {
@@ -59,7 +59,7 @@ func serve(ctx context.Context, o options) (err error) {
 	} else if err != nil {
 		return errors.Join(err, server.Close())
 	}
-	tenants := tenant.NewRegistry(stores, tenant.Config{
+	tenants := registry.New(stores, registry.Config{
 		Space: o.space, Memory: config.Memory.Tenants, MaxOpen: o.maxTenants, IdleTimeout: seconds(o.idleSeconds), Log: o.log,
 	})
 	api.Serve(tenants)
@@ -104,7 +104,7 @@ func apiConfig(o options) httpapi.Config {
 		Dimension: o.space.Dimension, Model: o.space.Model, Revision: o.space.Revision,
 		MaxTopK: o.maxTopK, MaxBatch: o.maxBatch, MaxBodyBytes: o.maxBodyBytes, IsExactByDefault: o.queryIndex == "exact",
 		BodyTimeout: seconds(o.bodySeconds), QueueTimeout: time.Duration(o.queueMilliseconds) * time.Millisecond,
-		ReceiptTTL: seconds(o.receiptSeconds), Memory: memory,
+		IdempotencyTTL: seconds(o.receiptSeconds), Memory: memory,
 		Keys: auth.NewKeyring(o.apiKey), NoAuth: o.noAuth, PublicMetrics: o.publicMetrics,
 		Quota: o.quota, RateBurst: o.rateBurst, Log: o.log,
 	}

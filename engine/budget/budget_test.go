@@ -10,20 +10,20 @@ import (
 
 func TestABorrowerHoldsUpOnlyItself(t *testing.T) {
 	pool := NewPool(1600, time.Millisecond)
-	stalled, other := pool.Borrower(), pool.Borrower()
+	stalled, other := pool.Account(), pool.Account()
 	expect := func(want, got error) {
 		t.Helper()
 		if !errors.Is(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 	}
-	bulk, othersBulk := stalled.Loan(), other.Loan()
+	bulk, othersBulk := stalled.Reservation(), other.Reservation()
 	expect(nil, bulk.Estimate(t.Context(), 1e9))
-	expect(record.ErrBusy, stalled.Loan().Set(t.Context(), 101))
+	expect(record.ErrBusy, stalled.Reservation().Set(t.Context(), 101))
 	for _, want := range []error{nil, nil, record.ErrBusy} {
-		expect(want, stalled.Loan().Set(t.Context(), 100))
+		expect(want, stalled.Reservation().Set(t.Context(), 100))
 	}
-	expect(nil, other.Loan().Set(t.Context(), 100))
+	expect(nil, other.Reservation().Set(t.Context(), 100))
 	expect(nil, othersBulk.Estimate(t.Context(), 1e9))
 
 	expect(record.ErrBusy, othersBulk.Cover(t.Context(), othersBulk.Largest()))

@@ -44,23 +44,23 @@ func NewPool(size int64, patience time.Duration) *Pool {
 // Largest is the most that any loan can be.
 func (p *Pool) Largest() int64 { return 2 * p.shares[large] }
 
-// Borrower is one tenant's account with a pool. It is safe for concurrent use.
-type Borrower struct {
+// Account is one tenant's account with a pool. It is safe for concurrent use.
+type Account struct {
 	pool   *Pool
 	shares [2]*semaphore.Weighted
 }
 
-// Borrower returns a new account.
-func (p *Pool) Borrower() *Borrower {
-	return &Borrower{pool: p, shares: [2]*semaphore.Weighted{semaphore.NewWeighted(p.shares[small]), semaphore.NewWeighted(p.shares[large])}}
+// Account returns a new account.
+func (p *Pool) Account() *Account {
+	return &Account{pool: p, shares: [2]*semaphore.Weighted{semaphore.NewWeighted(p.shares[small]), semaphore.NewWeighted(p.shares[large])}}
 }
 
-// Loan returns an empty loan, for one goroutine.
-func (b *Borrower) Loan() *Loan { return &Loan{borrower: b} }
+// Reservation returns an empty loan, for one goroutine.
+func (b *Account) Reservation() *Reservation { return &Reservation{borrower: b} }
 
-// Loan is memory that one request holds.
-type Loan struct {
-	borrower *Borrower
+// Reservation is memory that one request holds.
+type Reservation struct {
+	borrower *Account
 	bytes    int64
 	held     []holding
 }
@@ -71,19 +71,19 @@ type holding struct {
 }
 
 // Share is the most that the loan can be without holding up other borrowers.
-func (l *Loan) Share() int64 { return l.borrower.pool.shares[large] }
+func (l *Reservation) Share() int64 { return l.borrower.pool.shares[large] }
 
 // Largest is the most that the loan can be at all.
-func (l *Loan) Largest() int64 { return l.borrower.pool.Largest() }
+func (l *Reservation) Largest() int64 { return l.borrower.pool.Largest() }
 
 // Estimate is Set for a size that may be far too high, so it takes no more than Share.
-func (l *Loan) Estimate(ctx context.Context, bytes int64) error {
+func (l *Reservation) Estimate(ctx context.Context, bytes int64) error {
 	return l.Set(ctx, min(bytes, l.Share()))
 }
 
 // Set makes the loan this size, which must not pass Largest. It gives back what it had
 // first, so that no two requests wait for each other.
-func (l *Loan) Set(ctx context.Context, bytes int64) error {
+func (l *Reservation) Set(ctx context.Context, bytes int64) error {
 	l.Release()
 	pool, part := l.borrower.pool, large
 	if bytes <= pool.smallLoan {
@@ -97,7 +97,7 @@ func (l *Loan) Set(ctx context.Context, bytes int64) error {
 }
 
 // Cover grows an Estimate that Share has cut short, if the request turns out to hold more.
-func (l *Loan) Cover(ctx context.Context, bytes int64) error {
+func (l *Reservation) Cover(ctx context.Context, bytes int64) error {
 	pool := l.borrower.pool
 	if bytes <= l.Share() || l.bytes != l.Share() {
 		return nil
@@ -110,7 +110,7 @@ func (l *Loan) Cover(ctx context.Context, bytes int64) error {
 	return l.take(ctx, pool.parts[large], l.Share())
 }
 
-func (l *Loan) take(ctx context.Context, from *semaphore.Weighted, bytes int64) error {
+func (l *Reservation) take(ctx context.Context, from *semaphore.Weighted, bytes int64) error {
 	if !Acquire(ctx, from, bytes, l.borrower.pool.patience) {
 		l.Release()
 		return errExhausted
@@ -120,7 +120,7 @@ func (l *Loan) take(ctx context.Context, from *semaphore.Weighted, bytes int64) 
 }
 
 // Release gives the memory back.
-func (l *Loan) Release() {
+func (l *Reservation) Release() {
 	for _, h := range l.held {
 		h.from.Release(h.bytes)
 	}

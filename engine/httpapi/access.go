@@ -93,7 +93,7 @@ func (c *call) enterTenant() error {
 		c.metrics.expiringKeyUse.Store(c.tenantID, time.Now())
 	}
 	c.throttle = c.throttles.enter(c.tenantID)
-	reply := c.throttle.replies.Loan()
+	reply := c.throttle.replies.Reservation()
 	c.tenant, c.quota = c.registry.Tenant(c.tenantID, reply), c.quotaOf(c.tenantID)
 	// A slow write by a key that has since been revoked must not bring an erased tenant back.
 	c.tenant.Readmit = func() error {

@@ -32,7 +32,7 @@ type body struct {
 	checkItem func(bytes int64) error
 	// digest is set if the request has an Idempotency-Key.
 	digest hash.Hash
-	loan   *budget.Loan
+	loan   *budget.Reservation
 
 	total, item, members   int64
 	depth, deepest         int
@@ -153,7 +153,7 @@ func (c *call) openBodyUpTo(limit, expansion int64) error {
 	if size > limit {
 		return bodyTooLarge(limit)
 	}
-	c.body = body{source: c.Body, limit: limit, checkItem: checkRequestJSON, loan: c.throttle.requests.Loan()}
+	c.body = body{source: c.Body, limit: limit, checkItem: checkRequestJSON, loan: c.throttle.requests.Reservation()}
 	c.releases = append(c.releases, c.body.loan.Release)
 	if c.Header.Get(wire.IdempotencyKeyHeader) != "" {
 		c.body.digest = sha256.New()

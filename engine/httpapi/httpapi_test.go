@@ -16,8 +16,8 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/store"
-	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/bothstores"
 	"crewmemory.dev/warm-operator/test/enginetest"
@@ -64,14 +64,14 @@ func newAPI(t testing.TB, changes ...func(*Config)) api {
 	enginetest.Must(t, keys.Load(content))
 	config := Config{
 		Dimension: 2, Model: "m", Revision: "r", MaxTopK: 5, MaxBatch: wire.DefaultMaxBatch, MaxBodyBytes: wire.DefaultMaxBodyBytes,
-		BodyTimeout: time.Minute, QueueTimeout: time.Minute, ReceiptTTL: time.Hour, Memory: budget.Divide(1 << 30),
+		BodyTimeout: time.Minute, QueueTimeout: time.Minute, IdempotencyTTL: time.Hour, Memory: budget.Divide(1 << 30),
 		Keys: keys, Log: slog.New(slog.DiscardHandler),
 	}
 	for _, change := range changes {
 		change(&config)
 	}
 	a := api{t: t, dataDir: t.TempDir(), server: New(config)}
-	tenants := tenant.NewRegistry(bothstores.Backend(t, a.dataDir, config.Log), tenant.Config{
+	tenants := registry.New(bothstores.Backend(t, a.dataDir, config.Log), registry.Config{
 		Space: store.Space{Dimension: config.Dimension}, Memory: config.Memory.Tenants, MaxOpen: 64, Log: config.Log,
 	})
 	t.Cleanup(tenants.Close)

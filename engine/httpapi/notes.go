@@ -96,7 +96,7 @@ func (c *call) deleteSelectedNotes() (any, error) {
 }
 
 func (c *call) deleteNotes(selection tenant.NoteSelection) (int, error) {
-	result, err := c.commit(func(terms tenant.Terms) (tenant.Result, error) {
+	result, err := c.commit(func(terms tenant.WriteOptions) (tenant.Result, error) {
 		return c.tenant.DeleteNotes(c.Context(), selection, terms)
 	})
 	return result.Deleted, err

@@ -15,6 +15,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/mcp"
+	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/reload"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
@@ -31,9 +32,9 @@ type Config struct {
 	IsExactByDefault bool
 	// BodyTimeout is for receiving a body, and QueueTimeout for waiting until there is memory for it.
 	BodyTimeout, QueueTimeout time.Duration
-	// ReceiptTTL is how long an Idempotency-Key is remembered.
-	ReceiptTTL time.Duration
-	Memory     budget.Plan
+	// IdempotencyTTL is how long an Idempotency-Key is remembered.
+	IdempotencyTTL time.Duration
+	Memory         budget.Plan
 
 	Keys *auth.Keyring
 	// NoAuth lets in every request that does not come from a web page.
@@ -50,7 +51,7 @@ type Config struct {
 // Server is an http.Handler. Until Serve is called it is alive, but not ready.
 type Server struct {
 	Config
-	tenants atomic.Pointer[tenant.Registry]
+	tenants atomic.Pointer[registry.Registry]
 	// notReady says why /readyz fails, and is nil while it passes.
 	notReady    atomic.Pointer[error]
 	isStopping  atomic.Bool
@@ -69,7 +70,7 @@ func New(config Config) *Server {
 }
 
 // Serve makes the server ready, with these tenants.
-func (s *Server) Serve(tenants *tenant.Registry) {
+func (s *Server) Serve(tenants *registry.Registry) {
 	s.tenants.Store(tenants)
 	s.notReady.Store(nil)
 }
@@ -91,7 +92,7 @@ type call struct {
 	id       string
 	route    *route
 	key      auth.Key
-	registry *tenant.Registry
+	registry *registry.Registry
 
 	tenantID string
 	tenant   tenant.Tenant

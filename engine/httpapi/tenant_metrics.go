@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"crewmemory.dev/warm-operator/engine/record"
-	"crewmemory.dev/warm-operator/engine/tenant"
+	"crewmemory.dev/warm-operator/engine/registry"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -74,7 +74,7 @@ func (c tenantCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func (c tenantCollector) collectUsage(registry *tenant.Registry, id string, gauge func(*prometheus.Desc, float64, ...string)) {
+func (c tenantCollector) collectUsage(registry *registry.Registry, id string, gauge func(*prometheus.Desc, float64, ...string)) {
 	usage, err := registry.Usage(c.Context(), id)
 	if errors.Is(err, record.ErrUnavailable) {
 		return // that says nothing of the store

@@ -29,7 +29,7 @@ type throttle struct {
 	users             atomic.Int64
 	rate              atomic.Pointer[rate.Limiter]
 	reads, writes     *semaphore.Weighted
-	requests, replies *budget.Borrower
+	requests, replies *budget.Account
 }
 
 type throttles struct {
@@ -55,7 +55,7 @@ func (all *throttles) enter(tenant string) *throttle {
 		all.prune()
 		t = &throttle{
 			reads: semaphore.NewWeighted(bodyLane), writes: semaphore.NewWeighted(bodyLane),
-			requests: all.requests.Borrower(), replies: all.replies.Borrower(),
+			requests: all.requests.Account(), replies: all.replies.Account(),
 		}
 		all.byTenant[tenant] = t
 	}

@@ -95,7 +95,7 @@ func (c *call) patch() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	result, err := c.commit(func(terms tenant.Terms) (tenant.Result, error) {
+	result, err := c.commit(func(terms tenant.WriteOptions) (tenant.Result, error) {
 		return c.tenant.Patch(c.Context(), tenant.Patch{Selection: selection, Set: patch.Set.OrEmpty(), Unset: patch.Unset}, terms)
 	})
 	return wire.Patched{Patched: result.Patched}, err
@@ -107,7 +107,9 @@ func (c *call) write(change tenant.Change, documents ...wire.Document) (tenant.R
 	for i, document := range documents {
 		change.Puts[i] = document.Record()
 	}
-	result, err := c.commit(func(terms tenant.Terms) (tenant.Result, error) { return c.tenant.Write(c.Context(), change, terms) })
+	result, err := c.commit(func(terms tenant.WriteOptions) (tenant.Result, error) {
+		return c.tenant.Write(c.Context(), change, terms)
+	})
 	if err == nil && !result.Replayed {
 		c.metrics.ingested.Add(float64(len(documents)))
 	}
@@ -131,10 +133,10 @@ func (c *call) recordQuota() tenant.Quota {
 }
 
 // commit runs a write under the tenant's quota and the request's Idempotency-Key.
-func (c *call) commit(write func(tenant.Terms) (tenant.Result, error)) (tenant.Result, error) {
-	terms := tenant.Terms{Quota: c.recordQuota()}
+func (c *call) commit(write func(tenant.WriteOptions) (tenant.Result, error)) (tenant.Result, error) {
+	terms := tenant.WriteOptions{Quota: c.recordQuota()}
 	if key := c.Header.Get(wire.IdempotencyKeyHeader); key != "" {
-		terms.Receipt = &tenant.Receipt{Key: key, Digest: c.digest(), Expires: time.Now().Add(c.ReceiptTTL)}
+		terms.Idempotency = &tenant.IdempotencyRecord{Key: key, Digest: c.digest(), Expires: time.Now().Add(c.IdempotencyTTL)}
 	}
 	result, err := write(terms)
 	if result.Replayed {

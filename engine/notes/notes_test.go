@@ -178,7 +178,7 @@ func TestReadsMatchBruteForceThroughChurn(t *testing.T) {
 	for step := range 2 * store.History {
 		if len(saved) > 20 && source.IntN(4) == 0 {
 			at := source.IntN(len(saved) - 3)
-			_, err := writer.Tenant.DeleteNotes(t.Context(), tenant.NoteSelection{Numbers: idsOf(saved[at : at+3])}, tenant.Terms{})
+			_, err := writer.Tenant.DeleteNotes(t.Context(), tenant.NoteSelection{Numbers: idsOf(saved[at : at+3])}, tenant.WriteOptions{})
 			must(t, err)
 			saved = slices.Delete(saved, at, at+3)
 		} else {
@@ -233,7 +233,7 @@ func TestAFullTenantStillRepeatsSearchesAndDeletes(t *testing.T) {
 	}
 	finds(book, accepted-1)
 	finds(notestest.Open(t, backend, memory), accepted-1)
-	_, err := book.Tenant.DeleteNotes(t.Context(), tenant.NoteSelection{Numbers: []int64{1}}, tenant.Terms{})
+	_, err := book.Tenant.DeleteNotes(t.Context(), tenant.NoteSelection{Numbers: []int64{1}}, tenant.WriteOptions{})
 	must(t, err)
 	_, err = book.Save(t.Context(), draft(accepted))
 	must(t, err)

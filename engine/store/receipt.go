@@ -10,16 +10,16 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// Receipt makes a batch safe to send again. Until it expires, a batch with the same Key
+// IdempotencyRecord makes a batch safe to send again. Until it expires, a batch with the same Key
 // changes nothing: it gets the first one's Result, or record.ErrKeyReused if its Digest differs.
-type Receipt struct {
+type IdempotencyRecord struct {
 	Key     string
 	Digest  []byte
 	Expires time.Time
 }
 
 // Replay answers a batch, given the digest and result that are saved under its receipt's key, or nil.
-func (r Receipt) Replay(digest, saved []byte) (Result, error) {
+func (r IdempotencyRecord) Replay(digest, saved []byte) (Result, error) {
 	if saved == nil {
 		return Result{}, nil
 	} else if !bytes.Equal(digest, r.Digest) {

@@ -90,8 +90,8 @@ type Batch struct {
 	Inserts []record.Record
 	Patches []Patch
 	Quota   Quota
-	// Receipt, if set, commits with the batch.
-	Receipt *Receipt
+	// IdempotencyRecord, if set, commits with the batch.
+	Idempotency *IdempotencyRecord
 }
 
 // Result describes a committed batch. Receipts keep it as JSON.
@@ -103,7 +103,7 @@ type Result struct {
 	Inserted int `json:"inserted,omitzero"`
 	// Numbers holds, for each of the batch's Inserts, the number of the record that has its key.
 	Numbers []int64 `json:"numbers,omitempty"`
-	// Replayed means that this is the result of an earlier batch with the same Receipt.
+	// Replayed means that this is the result of an earlier batch with the same IdempotencyRecord.
 	Replayed bool `json:"-"`
 }
 
@@ -135,7 +135,7 @@ type Store interface {
 	// Hold keeps other processes from committing, so that a batch can depend on what is stored.
 	Hold(ctx context.Context) (Hold, error)
 	// Replay returns what Commit would for a known receipt, and otherwise a Result that is not Replayed.
-	Replay(ctx context.Context, receipt Receipt) (Result, error)
+	Replay(ctx context.Context, receipt IdempotencyRecord) (Result, error)
 	// Fetch returns the records that exist, in the order of keys, as of one version.
 	Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error)
 	// Vectors returns those of the records with these numbers, as they were at a version, or ErrOvertaken.

@@ -133,7 +133,7 @@ func TestSavedCodesSpareALoadItsVectors(t *testing.T) {
 	}
 
 	// Too few changes to save the codes again for.
-	_, err = s.tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{"a":1}`)}, tenant.Terms{})
+	_, err = s.tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{"a":1}`)}, tenant.WriteOptions{})
 	must(t, err)
 	documents = append(documents, document("new", 0, randomVector(rand.New(rand.NewPCG(9, 9)))))
 	must(t, s.put("acme", documents[large]))
@@ -209,7 +209,7 @@ func TestCodesWithManyGapsAreNotKept(t *testing.T) {
 func TestAPatchedTenantLoadsInTheMemoryThatItHad(t *testing.T) {
 	w, documents := tenantOf(t, 1, 3*unsaved)
 	s := newServer(t, w, tenant.Config{})
-	_, err := s.tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{}`)}, tenant.Terms{})
+	_, err := s.tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{}`)}, tenant.WriteOptions{})
 	must(t, err)
 	want := s.Status().Open["acme"].Memory
 	s.Close()

@@ -14,7 +14,7 @@ import (
 // A writer takes one request's batch from its plan to its commit.
 type writer struct {
 	*resident
-	terms Terms
+	terms WriteOptions
 	plan  func(*resident) (store.Batch, error)
 	// growth is what the last plan would add to the index, and reserved the memory that is held for that.
 	growth, reserved int64
@@ -22,7 +22,7 @@ type writer struct {
 }
 
 // write commits the batch that plan makes. If that depends on what is stored, it must run alone.
-func (t Tenant) write(ctx context.Context, terms Terms, alone bool, plan func(*resident) (store.Batch, error)) (result Result, err error) {
+func (t Tenant) write(ctx context.Context, terms WriteOptions, alone bool, plan func(*resident) (store.Batch, error)) (result Result, err error) {
 	err = t.use(ctx, func(r *resident) error {
 		if err := r.awaitCheck(ctx); err != nil {
 			return err
@@ -79,7 +79,7 @@ func (w *writer) prepare(ctx context.Context) (store.Batch, error) {
 	if err != nil {
 		return batch, err
 	}
-	batch.Quota, batch.Receipt = w.terms.Quota, w.terms.Receipt
+	batch.Quota, batch.Idempotency = w.terms.Quota, w.terms.Idempotency
 	w.growth, err = w.growthOf(ctx, batch)
 	return batch, err
 }
@@ -141,15 +141,15 @@ func (w *writer) finish(ctx context.Context, via store.Committer, batch store.Ba
 
 // replayOr answers a retry as before, even if the same write would now be refused.
 func (w *writer) replayOr(ctx context.Context, via store.Committer, refusal error) error {
-	if via == nil || w.terms.Receipt == nil {
+	if via == nil || w.terms.Idempotency == nil {
 		return refusal
 	}
 	opened, _ := w.current()
-	if known, err := opened.Replay(ctx, *w.terms.Receipt); err != nil || !known.Replayed {
+	if known, err := opened.Replay(ctx, *w.terms.Idempotency); err != nil || !known.Replayed {
 		return cmp.Or(err, refusal)
 	}
 	// Only a commit waits until the first one has reached the database's standbys. This one leaves no receipt that lasts.
-	result, err := via.Commit(ctx, store.Batch{Receipt: &Receipt{Key: w.terms.Receipt.Key, Digest: w.terms.Receipt.Digest}})
+	result, err := via.Commit(ctx, store.Batch{Idempotency: &IdempotencyRecord{Key: w.terms.Idempotency.Key, Digest: w.terms.Idempotency.Digest}})
 	if w.result = result; err != nil || result.Replayed {
 		return err
 	}
@@ -163,7 +163,7 @@ func (r *resident) createFor(ctx context.Context, batch store.Batch) error {
 	}
 	// A write that is refused should not leave an empty store.
 	added := usageOf(slices.Concat(batch.Puts, batch.Inserts))
-	if err := batch.Quota.Check(store.Usage{}, added); err != nil || (added.Records == 0 && batch.Receipt == nil) {
+	if err := batch.Quota.Check(store.Usage{}, added); err != nil || (added.Records == 0 && batch.Idempotency == nil) {
 		return err
 	}
 	return cmp.Or(r.catchUp(ctx, true), errReopen)

@@ -50,7 +50,7 @@ func (t Tenant) InsertNote(ctx context.Context, note record.Record, quota Quota)
 	if err := note.Validate(0); err != nil {
 		return 0, false, err
 	}
-	result, err := t.write(ctx, Terms{Quota: quota}, false, func(*resident) (store.Batch, error) {
+	result, err := t.write(ctx, WriteOptions{Quota: quota}, false, func(*resident) (store.Batch, error) {
 		return store.Batch{Inserts: []record.Record{note}}, nil
 	})
 	if err == nil {
@@ -59,7 +59,7 @@ func (t Tenant) InsertNote(ctx context.Context, note record.Record, quota Quota)
 		// The index does not know notes by id, so it asked for room that a repeat does not need.
 		if number = t.numberOf(ctx, note.Key); number > 0 {
 			// An empty commit waits until that note has reached the database's standbys.
-			_, err = t.Write(ctx, Change{}, Terms{})
+			_, err = t.Write(ctx, Change{}, WriteOptions{})
 		}
 	}
 	return number, false, err
@@ -139,7 +139,7 @@ func (t Tenant) CountNotes(ctx context.Context, selection NoteSelection) (count 
 }
 
 // DeleteNotes deletes all of the selected notes or none.
-func (t Tenant) DeleteNotes(ctx context.Context, selection NoteSelection, terms Terms) (Result, error) {
+func (t Tenant) DeleteNotes(ctx context.Context, selection NoteSelection, terms WriteOptions) (Result, error) {
 	return t.write(ctx, terms, true, func(r *resident) (store.Batch, error) {
 		chosen, err := r.chooseNotes(ctx, func(n *index.Notes) []index.Ref {
 			refs, _ := n.List(NoteListing{NoteSelection: selection, Limit: math.MaxInt})

@@ -113,7 +113,7 @@ func TestAFullTenantStillReplaysSearchesAndDeletes(t *testing.T) {
 		worded.Text += fmt.Sprintf(" w%d", i)
 	}
 	first := func(sent record.Record) (tenant.Result, error) {
-		terms := tenant.Terms{Receipt: &tenant.Receipt{Key: "k", Digest: []byte("d"), Expires: time.Now().Add(time.Hour)}}
+		terms := tenant.WriteOptions{Idempotency: &tenant.IdempotencyRecord{Key: "k", Digest: []byte("d"), Expires: time.Now().Add(time.Hour)}}
 		return s.tenant("a").Write(t.Context(), tenant.Change{Puts: []record.Record{sent}}, terms)
 	}
 	search := func() {

@@ -95,7 +95,7 @@ func TestAConditionalWriteLetsGoOfTheStoreWhileItWaitsForMemory(t *testing.T) {
 			return nil
 		})
 	}
-	_, err := s.tenant("busy").Write(t.Context(), tenant.Change{Required: tenant.Selection{IDs: []string{"0"}}, Puts: bulky(1, 60)}, tenant.Terms{})
+	_, err := s.tenant("busy").Write(t.Context(), tenant.Change{Required: tenant.Selection{IDs: []string{"0"}}, Puts: bulky(1, 60)}, tenant.WriteOptions{})
 	must(t, err)
 	s.awaitOpen("busy")
 }

@@ -33,8 +33,8 @@ type (
 type (
 	// Quota bounds what a tenant holds.
 	Quota = store.Quota
-	// Receipt makes a write safe to send again.
-	Receipt = store.Receipt
+	// IdempotencyRecord makes a write safe to send again.
+	IdempotencyRecord = store.IdempotencyRecord
 	// Result describes a write.
 	Result = store.Result
 	// Space says which vectors a tenant holds.
@@ -62,11 +62,11 @@ type Tenant struct {
 	registry *Registry
 	id       string
 	// reply is made to cover the records that a method fetches. The caller releases it.
-	reply *budget.Loan
+	reply *budget.Reservation
 }
 
 // Tenant returns access to the tenant with this id, for one goroutine.
-func (g *Registry) Tenant(id string, reply *budget.Loan) Tenant {
+func (g *Registry) Tenant(id string, reply *budget.Reservation) Tenant {
 	return Tenant{registry: g, id: id, reply: reply}
 }
 

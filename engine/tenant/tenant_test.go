@@ -47,16 +47,16 @@ func newServer(t *testing.T, backend store.Backend, config tenant.Config) server
 }
 
 func (s server) tenant(id string) tenant.Tenant {
-	return s.Tenant(id, budget.NewPool(1<<30, 0).Borrower().Loan())
+	return s.Tenant(id, budget.NewPool(1<<30, 0).Account().Reservation())
 }
 
 func (s server) put(id string, documents ...record.Record) error {
-	_, err := s.tenant(id).Write(s.t.Context(), tenant.Change{Puts: documents}, tenant.Terms{})
+	_, err := s.tenant(id).Write(s.t.Context(), tenant.Change{Puts: documents}, tenant.WriteOptions{})
 	return err
 }
 
 func (s server) delete(id string, selection tenant.Selection) {
-	_, err := s.tenant(id).Write(s.t.Context(), tenant.Change{Delete: &selection}, tenant.Terms{})
+	_, err := s.tenant(id).Write(s.t.Context(), tenant.Change{Delete: &selection}, tenant.WriteOptions{})
 	must(s.t, err)
 }
 
@@ -161,7 +161,7 @@ func TestConcurrentPatchesLoseNoKey(t *testing.T) {
 	var group sync.WaitGroup
 	for i := range 20 {
 		group.Go(func() {
-			if _, err := s.tenant("acme").Patch(t.Context(), tenant.Patch{Set: fmt.Appendf(nil, `{"%d":1}`, i)}, tenant.Terms{}); err != nil {
+			if _, err := s.tenant("acme").Patch(t.Context(), tenant.Patch{Set: fmt.Appendf(nil, `{"%d":1}`, i)}, tenant.WriteOptions{}); err != nil {
 				t.Error(err)
 			}
 		})
@@ -182,7 +182,7 @@ func TestAWriteThatRequiresADocumentNeverRevivesIt(t *testing.T) {
 		var group sync.WaitGroup
 		for range 3 {
 			group.Go(func() {
-				if _, err := s.tenant("acme").Write(t.Context(), replacement, tenant.Terms{}); err != nil && !errors.Is(err, record.ErrMissing) {
+				if _, err := s.tenant("acme").Write(t.Context(), replacement, tenant.WriteOptions{}); err != nil && !errors.Is(err, record.ErrMissing) {
 					t.Error(err)
 				}
 			})

@@ -14,11 +14,11 @@ import (
 // MaxPatched is the most documents that one patch may select.
 const MaxPatched = 1000
 
-// Terms are the conditions of a write.
-type Terms struct {
+// WriteOptions are the conditions of a write.
+type WriteOptions struct {
 	Quota Quota
-	// Receipt may be nil.
-	Receipt *Receipt
+	// IdempotencyRecord may be nil.
+	Idempotency *IdempotencyRecord
 }
 
 // Change deletes the selected documents, if Delete is set, and then adds or replaces Puts.
@@ -38,7 +38,7 @@ type Patch struct {
 }
 
 // Write makes all of a change or none, and returns once it is durable.
-func (t Tenant) Write(ctx context.Context, change Change, terms Terms) (Result, error) {
+func (t Tenant) Write(ctx context.Context, change Change, terms WriteOptions) (Result, error) {
 	for i, document := range change.Puts {
 		if err := document.Validate(t.registry.config.Space.Dimension); err != nil {
 			return Result{}, fmt.Errorf("document %d: %w", i, err)
@@ -86,7 +86,7 @@ func (r *resident) chooseSelected(ctx context.Context, selection Selection) (cho
 }
 
 // Patch changes the metadata of all the selected documents or none, and leaves their text and vectors.
-func (t Tenant) Patch(ctx context.Context, patch Patch, terms Terms) (Result, error) {
+func (t Tenant) Patch(ctx context.Context, patch Patch, terms WriteOptions) (Result, error) {
 	if err := record.ValidateMetadata(patch.Set); err != nil {
 		return Result{}, fmt.Errorf("set: %w", err)
 	}

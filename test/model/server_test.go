@@ -16,10 +16,10 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/httpapi"
+	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/postgres"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
-	"crewmemory.dev/warm-operator/engine/tenant"
 )
 
 const (
@@ -70,7 +70,7 @@ type server struct {
 type replica struct {
 	opener   opener
 	backend  backend
-	registry *tenant.Registry
+	registry *registry.Registry
 	handler  *httpapi.Server
 }
 
@@ -91,12 +91,12 @@ func (s *server) next() *replica { return s.replicas[s.requests%len(s.replicas)]
 func (r *replica) open(t *rapid.T, keys *auth.Keyring) {
 	memory := budget.Divide(1 << 30)
 	r.backend = r.opener(t)
-	r.registry = tenant.NewRegistry(r.backend, tenant.Config{
+	r.registry = registry.New(r.backend, registry.Config{
 		Space: store.Space{Dimension: dimension}, Memory: memory.Tenants, MaxOpen: 64, Log: quiet,
 	})
 	r.handler = httpapi.New(httpapi.Config{
 		Dimension: dimension, MaxTopK: everything, MaxBatch: everything, MaxBodyBytes: 1 << 20,
-		BodyTimeout: time.Hour, QueueTimeout: time.Hour, ReceiptTTL: time.Hour, Memory: memory, Keys: keys, Log: quiet,
+		BodyTimeout: time.Hour, QueueTimeout: time.Hour, IdempotencyTTL: time.Hour, Memory: memory, Keys: keys, Log: quiet,
 	})
 	r.handler.Serve(r.registry)
 }

@@ -7,8 +7,8 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/notes"
+	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/store"
-	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/test/bothstores"
 )
 
@@ -25,8 +25,8 @@ func Backend(t *testing.T) store.Backend {
 
 // Open returns a book with a registry of its own. Several on one backend are like replicas.
 func Open(t *testing.T, backend store.Backend, memory int64) notes.Book {
-	registry := tenant.NewRegistry(backend, tenant.Config{Space: Space, Memory: memory, MaxOpen: 1, Log: slog.Default()})
+	registry := registry.New(backend, registry.Config{Space: Space, Memory: memory, MaxOpen: 1, Log: slog.Default()})
 	t.Cleanup(registry.Close)
 	const replies = 8 << 20
-	return notes.Book{Tenant: registry.Tenant(Tenant, budget.NewPool(replies, 0).Borrower().Loan())}
+	return notes.Book{Tenant: registry.Tenant(Tenant, budget.NewPool(replies, 0).Account().Reservation())}
 }

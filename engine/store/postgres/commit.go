@@ -73,12 +73,12 @@ func (h *handle) Commit(ctx context.Context, batch store.Batch) (store.Result, e
 // and they then have the earlier commit that a replay or a repeated insert vouches for.
 func (h *hold) Commit(ctx context.Context, batch store.Batch) (result store.Result, err error) {
 	var saved *savedReceipt
-	if batch.Receipt != nil {
-		saved = h.queueReceipt(h.pending, batch.Receipt)
+	if batch.Idempotency != nil {
+		saved = h.queueReceipt(h.pending, batch.Idempotency)
 	}
 	occupants, err := h.findOccupants(ctx, keysOf(batch))
-	if err == nil && batch.Receipt != nil {
-		result, err = batch.Receipt.Replay(saved.digest, saved.result)
+	if err == nil && batch.Idempotency != nil {
+		result, err = batch.Idempotency.Replay(saved.digest, saved.result)
 	}
 	if err == nil && !result.Replayed {
 		result, err = h.apply(ctx, batch, occupants)
@@ -119,12 +119,12 @@ func (h *hold) apply(ctx context.Context, batch store.Batch, occupants map[recor
 			return result, err
 		}
 	}
-	if batch.Receipt == nil {
+	if batch.Idempotency == nil {
 		return result, nil
 	}
 	saved, err := json.Marshal(result)
 	h.queue(`INSERT INTO warm.receipts (store, key, digest, expires, result) VALUES ($1, $2, $3, $4, $5)
 		ON CONFLICT (store, key) DO UPDATE SET digest = $3, expires = $4, result = $5`,
-		h.key, []byte(batch.Receipt.Key), notNull(batch.Receipt.Digest), batch.Receipt.Expires, saved)
+		h.key, []byte(batch.Idempotency.Key), notNull(batch.Idempotency.Digest), batch.Idempotency.Expires, saved)
 	return result, err
 }

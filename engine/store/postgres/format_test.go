@@ -22,7 +22,7 @@ import (
 var writeFixture = flag.Bool("write-fixture", false, "write testdata's dump of the present format")
 
 var (
-	fixtureReceipt = store.Receipt{Key: "key", Digest: []byte("digest"), Expires: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
+	fixtureReceipt = store.IdempotencyRecord{Key: "key", Digest: []byte("digest"), Expires: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
 	// fixtureRecords is what every fixture holds. Record 2 was deleted at version 2.
 	fixtureRecords = []record.Record{
 		{Key: record.Key{Kind: record.Document, ID: "crew/a"}, Number: 1, Version: 1, Text: " 記憶\x00\r\n", Metadata: []byte(`{"n":1.50}`), Vector: []float32{0.1, -3e38}},
@@ -39,7 +39,7 @@ func saveFixture(t *testing.T) {
 	must(t, d.Prepare(t.Context()))
 	s, gone := open(t, d), document("gone", "")
 	put(t, s, fixtureRecords[0], gone, fixtureRecords[1])
-	_, err := s.Commit(t.Context(), store.Batch{Deletes: []record.Key{gone.Key}, Receipt: &fixtureReceipt})
+	_, err := s.Commit(t.Context(), store.Batch{Deletes: []record.Key{gone.Key}, Idempotency: &fixtureReceipt})
 	must(t, err)
 	programs, err := osexec.Command("../../../hack/tool", "postgres").Output()
 	must(t, err)

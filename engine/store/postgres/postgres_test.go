@@ -191,7 +191,7 @@ func TestTheJanitorDeletesOnlyWhatIsOld(t *testing.T) {
 	for i := range store.History + 1 {
 		life := time.Duration(i%2) * time.Hour
 		result, err := s.Commit(ctx, store.Batch{
-			Puts: []record.Record{document("a", "")}, Receipt: &store.Receipt{Key: fmt.Sprint(i), Expires: time.Now().Add(life)},
+			Puts: []record.Record{document("a", "")}, Idempotency: &store.IdempotencyRecord{Key: fmt.Sprint(i), Expires: time.Now().Add(life)},
 		})
 		must(t, err)
 		last = result.Version

@@ -77,14 +77,14 @@ func (h *handle) Vectors(ctx context.Context, numbers []int64, at store.Version)
 // A savedReceipt is empty if there is none.
 type savedReceipt struct{ digest, result []byte }
 
-func (h *handle) queueReceipt(b *pgx.Batch, receipt *store.Receipt) *savedReceipt {
+func (h *handle) queueReceipt(b *pgx.Batch, receipt *store.IdempotencyRecord) *savedReceipt {
 	saved := &savedReceipt{}
 	b.Queue(h.database.sql(`SELECT digest, result FROM warm.receipts WHERE store = $1 AND key = $2 AND expires > $3`),
 		h.key, []byte(receipt.Key), time.Now()).QueryRow(into(&saved.digest, &saved.result))
 	return saved
 }
 
-func (h *handle) Replay(ctx context.Context, receipt store.Receipt) (store.Result, error) {
+func (h *handle) Replay(ctx context.Context, receipt store.IdempotencyRecord) (store.Result, error) {
 	var saved *savedReceipt
 	if _, err := h.read(ctx, func(b *pgx.Batch) { saved = h.queueReceipt(b, &receipt) }); err != nil {
 		return store.Result{}, err

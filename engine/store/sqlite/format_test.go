@@ -19,7 +19,7 @@ var writeFixture = flag.Bool("write-fixture", false, "write testdata's store of 
 
 var (
 	fixtureSpace   = store.Space{Dimension: 3, Model: "client-supplied", Revision: "unversioned"}
-	fixtureReceipt = store.Receipt{Key: "key", Digest: []byte("digest"), Expires: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
+	fixtureReceipt = store.IdempotencyRecord{Key: "key", Digest: []byte("digest"), Expires: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
 )
 
 // fixtureRecords is what every fixture holds. Record 2 was deleted at version 3.
@@ -49,7 +49,7 @@ func saveFixture(t *testing.T) {
 	for _, batch := range []store.Batch{
 		{Puts: []record.Record{records[0], gone, document("b", "old", 3), records[2]}},
 		{Puts: records[1:2]},
-		{Deletes: []record.Key{gone.Key}, Receipt: &fixtureReceipt},
+		{Deletes: []record.Key{gone.Key}, Idempotency: &fixtureReceipt},
 	} {
 		_, err := s.Commit(t.Context(), batch)
 		must(t, err)

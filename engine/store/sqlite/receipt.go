@@ -9,7 +9,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-func (s *fileStore) Replay(ctx context.Context, receipt store.Receipt) (result store.Result, err error) {
+func (s *fileStore) Replay(ctx context.Context, receipt store.IdempotencyRecord) (result store.Result, err error) {
 	err = s.readers.read(ctx, func(c *connection) (err error) {
 		result, err = findReceipt(c, receipt)
 		return err
@@ -17,7 +17,7 @@ func (s *fileStore) Replay(ctx context.Context, receipt store.Receipt) (result s
 	return result, err
 }
 
-func findReceipt(c *connection, receipt store.Receipt) (store.Result, error) {
+func findReceipt(c *connection, receipt store.IdempotencyRecord) (store.Result, error) {
 	var digest, saved []byte
 	if err := c.get([]any{&digest, &saved}, `SELECT digest, result FROM receipts WHERE key = ? AND expires > ?`,
 		[]byte(receipt.Key), time.Now().UnixMilli()); err != nil {
@@ -26,7 +26,7 @@ func findReceipt(c *connection, receipt store.Receipt) (store.Result, error) {
 	return receipt.Replay(digest, saved)
 }
 
-func saveReceipt(c *connection, receipt store.Receipt, result store.Result) error {
+func saveReceipt(c *connection, receipt store.IdempotencyRecord, result store.Result) error {
 	saved, err := json.Marshal(result)
 	if err != nil {
 		return err

@@ -19,8 +19,8 @@ type transaction struct {
 }
 
 func (t *transaction) apply(batch store.Batch) (result store.Result, err error) {
-	if batch.Receipt != nil {
-		if result, err = findReceipt(t.connection, *batch.Receipt); err != nil || result.Replayed {
+	if batch.Idempotency != nil {
+		if result, err = findReceipt(t.connection, *batch.Idempotency); err != nil || result.Replayed {
 			return result, err
 		}
 	}
@@ -31,7 +31,7 @@ func (t *transaction) apply(batch store.Batch) (result store.Result, err error) 
 	if err := batch.Quota.Check(before, t.totals.Usage); err != nil {
 		return result, err
 	}
-	if result.Version = t.totals.version; batch.Receipt == nil {
+	if result.Version = t.totals.version; batch.Idempotency == nil {
 		return result, nil
 	}
 	// Deleting must work on a full disk, but receipts of nothing must not use up the reserve.
@@ -40,7 +40,7 @@ func (t *transaction) apply(batch store.Batch) (result store.Result, err error) 
 			return result, err
 		}
 	}
-	return result, saveReceipt(t.connection, *batch.Receipt, result)
+	return result, saveReceipt(t.connection, *batch.Idempotency, result)
 }
 
 func (t *transaction) applyRecords(batch store.Batch) (result store.Result, err error) {

@@ -142,14 +142,14 @@ func refusalsFailNoOther(f fixture) {
 	f.equal(room, len(f.contents()))
 }
 
-func receipt(digest string, life time.Duration) *store.Receipt {
-	return &store.Receipt{Key: "key", Digest: []byte(digest), Expires: time.Now().Add(life)}
+func receipt(digest string, life time.Duration) *store.IdempotencyRecord {
+	return &store.IdempotencyRecord{Key: "key", Digest: []byte(digest), Expires: time.Now().Add(life)}
 }
 
 func receiptsTakeEffectOnce(f fixture) {
 	f.put(document("a", "old"))
-	batch := store.Batch{Deletes: []record.Key{key("a")}, Inserts: []record.Record{document("b", "")}, Receipt: receipt("same", time.Hour)}
-	unknown, err := f.store.Replay(f.Context(), *batch.Receipt)
+	batch := store.Batch{Deletes: []record.Key{key("a")}, Inserts: []record.Record{document("b", "")}, Idempotency: receipt("same", time.Hour)}
+	unknown, err := f.store.Replay(f.Context(), *batch.Idempotency)
 	f.must(err)
 	f.equal(false, unknown.Replayed)
 	want := f.commit(batch)
@@ -160,10 +160,10 @@ func receiptsTakeEffectOnce(f fixture) {
 
 	want.Replayed, batch.Quota = true, store.Quota{Records: 1}
 	f.equal(want, f.commit(batch))
-	known, err := f.store.Replay(f.Context(), *batch.Receipt)
+	known, err := f.store.Replay(f.Context(), *batch.Idempotency)
 	f.must(err)
 	f.equal(want, known)
-	batch.Receipt = receipt("other", time.Hour)
+	batch.Idempotency = receipt("other", time.Hour)
 	_, err = f.store.Commit(f.Context(), batch)
 	f.failsWith(record.ErrKeyReused, err)
 	f.equal([]string{"2 b ", "3 a new"}, f.contents())
@@ -173,10 +173,10 @@ func receiptsTakeEffectOnce(f fixture) {
 
 func receiptsAreNotKeptForEver(f fixture) {
 	puts := []record.Record{document("a", ""), document("b", "")}
-	_, err := f.store.Commit(f.Context(), store.Batch{Puts: puts, Quota: store.Quota{Records: 1}, Receipt: receipt("refused", time.Hour)})
+	_, err := f.store.Commit(f.Context(), store.Batch{Puts: puts, Quota: store.Quota{Records: 1}, Idempotency: receipt("refused", time.Hour)})
 	f.failsWith(record.ErrQuota, err)
-	f.equal(store.Result{Version: 1}, f.commit(store.Batch{Puts: puts, Receipt: receipt("expired", -time.Second)}))
-	f.equal(store.Result{Version: 2}, f.commit(store.Batch{Puts: puts, Receipt: receipt("third", time.Hour)}))
+	f.equal(store.Result{Version: 1}, f.commit(store.Batch{Puts: puts, Idempotency: receipt("expired", -time.Second)}))
+	f.equal(store.Result{Version: 2}, f.commit(store.Batch{Puts: puts, Idempotency: receipt("third", time.Hour)}))
 }
 
 func tenantsCanBeManaged(f fixture) {

@@ -13,6 +13,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
 	"crewmemory.dev/warm-operator/engine/tenant"
@@ -60,12 +61,12 @@ func loadAndSearch(path string, records []record.Record, query []float32, search
 	defer directory.Close()
 	ctx, memory := context.Background(), budget.Divide(limit)
 	space := store.Space{Dimension: len(query), Model: "client-supplied", Revision: "unversioned"}
-	registry := tenant.NewRegistry(directory, tenant.Config{Space: space, Memory: memory.Tenants, MaxOpen: 1, Log: slog.Default()})
+	registry := registry.New(directory, registry.Config{Space: space, Memory: memory.Tenants, MaxOpen: 1, Log: slog.Default()})
 	defer registry.Close()
-	loaded := registry.Tenant("bench", budget.NewPool(memory.Replies, time.Minute).Borrower().Loan())
+	loaded := registry.Tenant("bench", budget.NewPool(memory.Replies, time.Minute).Account().Reservation())
 
 	for batch := range slices.Chunk(records, batchSize) {
-		if _, err := loaded.Write(ctx, tenant.Change{Puts: batch}, tenant.Terms{}); err != nil {
+		if _, err := loaded.Write(ctx, tenant.Change{Puts: batch}, tenant.WriteOptions{}); err != nil {
 			return err
 		}
 	}
