@@ -51,7 +51,7 @@ bench: bench-peers ## Measure the engine, on a quiet Linux machine
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./test/bench
 	go test -run '^$$' -bench . -p 1 ./engine/index ./engine/vector
 
-bench-peers: test/peers/.venv/ready ## Compare with other stores, for docs/performance.md (BENCH_FLAGS=--help)
+bench-peers: test/peers/.venv/ready ## Compare with other stores, for docs/reference/performance.md (BENCH_FLAGS=--help)
 	PYTHONPATH=test test/peers/.venv/bin/python -m peers $(BENCH_FLAGS)
 
 bench-operator: ## Measure the operator in a throwaway cluster, on a quiet machine

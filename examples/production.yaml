@@ -11,7 +11,7 @@ spec:
   replicas: 2
   storage:
     postgres:
-      # CloudNativePG makes this for its Cluster memory-db. See docs/postgres.md for the settings of a safe failover.
+      # CloudNativePG makes this for its Cluster memory-db. See docs/guides/postgres.md for the settings of a safe failover.
       secretRef: {name: memory-db-app}
   backup:
     schedule: "0 3 * * *" # in UTC

@@ -1,4 +1,4 @@
-// Package archive is the export file of one tenant. docs/export.md gives its layout.
+// Package archive is the export file of one tenant. docs/reference/export.md gives its layout.
 //
 // Each frame has a CRC, so damage is reported as damage before anything is made of it.
 // The last frame has a SHA-256 of the rest, which catches frames that are lost or moved.

@@ -1,7 +1,8 @@
 """A support service for many customers. Each is a tenant, so none sees another's memory or knowledge.
 
 Mount each customer's Secret at $SUPPORT_SECRETS/<customer>; its CrewMemory needs 384 dimensions.
-With no cluster, that is a folder with the files WARM_URL and WARM_API_KEY; docs/server.md makes the keys.
+With no cluster, that is a folder with the files WARM_URL and WARM_API_KEY.
+docs/guides/server.md shows how to make the keys.
 $SUPPORT_TOKENS is a JSON file that maps the SHA-256 of each bearer token to its customer.
 No model key is needed. From the repository's root, with fastapi and uvicorn installed:
 

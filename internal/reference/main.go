@@ -19,7 +19,7 @@ const preface = `# API reference
 
 <!-- Generated from api/v1alpha1 by make generate. -->
 
-Both kinds are namespaced, and ` + "`kubectl get warm`" + ` lists them. [Provision a crew](provision.md) shows them in use.
+Both kinds are namespaced, and ` + "`kubectl get warm`" + ` lists them. [Provision a crew](../guides/provision.md) shows them in use.
 `
 
 // kubernetesTypes names the fields whose members Kubernetes documents.

@@ -263,7 +263,7 @@ func TestAScopedInstallNeedsNothingClusterWide(t *testing.T) {
 func TestKustomizeInstallsAnOperatorInAnyNamespace(t *testing.T) {
 	c, overlay := newCluster(t), t.TempDir()
 	must(t, os.CopyFS(filepath.Join(overlay, "path/to/config"), os.DirFS("../../config")))
-	documented := regexp.MustCompile("(?s)```yaml\n(resources:.*?)```").FindStringSubmatch(read(t, "../../docs/install.md"))[1]
+	documented := regexp.MustCompile("(?s)```yaml\n(resources:.*?)```").FindStringSubmatch(read(t, "../../docs/guides/install.md"))[1]
 	write(t, overlay, "kustomization.yaml", documented+"namespace: "+home)
 	c.run("kubectl", "apply", "--server-side", "--kustomize="+overlay)
 	c.awaitKinds()

@@ -92,7 +92,7 @@ func TestEveryAlertFiresWhenItShouldAndIsDocumented(t *testing.T) {
 	run(t, "promtool", "check", "rules", chart+"/files/alerts.yaml", writeJSON(t, directory, "whole.yaml", objects["PrometheusRule"][0].Object["spec"]))
 
 	// Without their annotations, so that the cases need not repeat the prose.
-	rules, cases, page := rulesOf(t, objects), "", read(t, "../../docs/monitor.md")
+	rules, cases, page := rulesOf(t, objects), "", read(t, "../../docs/reference/monitoring.md")
 	writeJSON(t, directory, "rules.yaml", ruleFile{[]ruleGroup{{"all", rules}}})
 	for _, name := range []string{"alerts.yaml", "certificate-alerts.yaml", "backup-alerts.yaml"} {
 		content := read(t, "testdata/"+name)
@@ -104,7 +104,7 @@ func TestEveryAlertFiresWhenItShouldAndIsDocumented(t *testing.T) {
 			t.Errorf("no case fires %s", rule.Alert)
 		}
 		if !strings.Contains(page, "`"+rule.Alert+"`") {
-			t.Errorf("docs/monitor.md lacks %s", rule.Alert)
+			t.Errorf("docs/reference/monitoring.md lacks %s", rule.Alert)
 		}
 	}
 }

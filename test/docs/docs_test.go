@@ -83,7 +83,7 @@ func TestEveryManifestIsAdmitted(t *testing.T) {
 }
 
 func TestEveryReasonIsExplained(t *testing.T) {
-	page, sources := pages(t)["docs/troubleshoot.md"], read(t, ".go", "api/v1alpha1/status.go", "controllers/events.go")
+	page, sources := pages(t)["docs/reference/conditions.md"], read(t, ".go", "api/v1alpha1/status.go", "controllers/events.go")
 	for path, source := range sources {
 		reasons := regexp.MustCompile(`(?:Reason\w+ += |EventType\w+, )"(\w+)"`).FindAllStringSubmatch(source, -1)
 		if len(reasons) == 0 {

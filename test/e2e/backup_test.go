@@ -268,7 +268,7 @@ func TestABackupWithAWrongKeyShowsItsCauseUntilOneSucceeds(t *testing.T) {
 	}
 }
 
-// The steps are those of "From a volume to PostgreSQL" in docs/backup.md, with a tenant for each of its two ways.
+// The steps are those of docs/guides/move-to-postgres.md, with a tenant for each of its two ways.
 func TestTenantsMoveFromAVolumeToPostgreSQL(t *testing.T) {
 	n := newNamespace(t)
 	byFile := newMemory(n, withBackups(n, spec))

@@ -8,7 +8,7 @@ from peers import plot
 from peers.machine import CORES, REPOSITORY, output, processor
 from peers.report import Report
 
-PAGE = REPOSITORY / "docs/performance.md"
+PAGE = REPOSITORY / "docs/reference/performance.md"
 PLOT = PAGE.with_name("search.svg")
 END = "<!-- to here -->"
 
