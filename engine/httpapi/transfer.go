@@ -127,7 +127,7 @@ func (c *call) listReplaced() (any, error) {
 }
 
 func (c *call) restoreReplaced() (any, error) {
-	swap, err := c.tenant.Reinstate(c.Context(), c.PathValue("store"))
+	swap, err := c.tenant.Restore(c.Context(), c.PathValue("store"))
 	return describeSwap(swap), unlessNotKept(err)
 }
 

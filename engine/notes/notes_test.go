@@ -175,7 +175,7 @@ func TestReadsMatchBruteForceThroughChurn(t *testing.T) {
 	writer, follower, laggard := notestest.Open(t, backend, 1<<30), notestest.Open(t, backend, 1<<30), notestest.Open(t, backend, 1<<30)
 	word := func() string { return fmt.Sprint(" w", source.IntN(9)) }
 	var saved model
-	for step := range 2 * store.History {
+	for step := range 2 * store.KeptVersions {
 		if len(saved) > 20 && source.IntN(4) == 0 {
 			at := source.IntN(len(saved) - 3)
 			_, err := writer.Tenant.DeleteNotes(t.Context(), tenant.NoteSelection{Numbers: idsOf(saved[at : at+3])}, tenant.WriteOptions{})
@@ -192,7 +192,7 @@ func TestReadsMatchBruteForceThroughChurn(t *testing.T) {
 		if step%7 == 0 {
 			saved.check(t, follower, source)
 		}
-		for i := 0; i < 9 && (step == 0 || step == 2*store.History-1); i++ {
+		for i := 0; i < 9 && (step == 0 || step == 2*store.KeptVersions-1); i++ {
 			saved.check(t, laggard, source)
 		}
 	}

@@ -14,16 +14,16 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// History is how many versions a reader may fall behind and be sure that Changes works.
-const History = 256
+// KeptVersions is how many versions a reader may fall behind and be sure that Changes works.
+const KeptVersions = 256
 
 var (
 	// ErrNotExist means that the tenant has no store yet.
 	ErrNotExist = errors.New("the store does not exist")
-	// ErrHistoryGone means that Changes cannot bridge the gap, and the reader must take a Snapshot.
-	ErrHistoryGone = errors.New("the changes since that version are no longer known")
-	// ErrOvertaken means that a commit after the caller's version has changed what it asked for.
-	ErrOvertaken = errors.New("a write has changed the chosen records")
+	// ErrChangesGone means that Changes cannot bridge the gap, and the reader must take a Snapshot.
+	ErrChangesGone = errors.New("the changes since that version are no longer known")
+	// ErrConflict means that a commit after the caller's version has changed what it asked for.
+	ErrConflict = errors.New("a write has changed the chosen records")
 	// ErrStale means that nothing was done, and that nothing learnt from this Store can be trusted: since it was
 	// opened, another process has erased or replaced it, or it has gone back to an earlier state. Open it again.
 	ErrStale = errors.New("the store is no longer the one that was opened")
@@ -113,14 +113,14 @@ type Change struct {
 	Deleted bool
 }
 
-// Committer is a Store, or a Hold on one.
+// Committer is a Store, or a WriteLock on one.
 type Committer interface {
 	// Commit applies all of a batch or none, and returns once it is durable.
 	Commit(ctx context.Context, batch Batch) (Result, error)
 }
 
-// Hold is good for one Commit, and must be released. Meanwhile, its process must not commit in any other way.
-type Hold interface {
+// WriteLock is good for one Commit, and must be released. Meanwhile, its process must not commit in any other way.
+type WriteLock interface {
 	Committer
 	Release()
 }
@@ -132,13 +132,13 @@ type Store interface {
 	// Version returns the version of the last commit that has returned, or a later one.
 	Version(ctx context.Context) (Version, error)
 	Committer
-	// Hold keeps other processes from committing, so that a batch can depend on what is stored.
-	Hold(ctx context.Context) (Hold, error)
+	// Lock keeps other processes from committing, so that a batch can depend on what is stored.
+	Lock(ctx context.Context) (WriteLock, error)
 	// Replay returns what Commit would for a known receipt, and otherwise a Result that is not Replayed.
 	Replay(ctx context.Context, receipt IdempotencyRecord) (Result, error)
 	// Fetch returns the records that exist, in the order of keys, as of one version.
 	Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error)
-	// Vectors returns those of the records with these numbers, as they were at a version, or ErrOvertaken.
+	// Vectors returns those of the records with these numbers, as they were at a version, or ErrConflict.
 	Vectors(ctx context.Context, numbers []int64, at Version) ([][]float32, error)
 	// Changes visits what differs from version since, deletions first, and returns
 	// the version that this leads to.
@@ -162,7 +162,7 @@ type Cache interface {
 	// Load returns ErrNotExist if there is nothing to read.
 	Load(ctx context.Context, read func(io.Reader) error) error
 	// Save replaces it with about size bytes, which are made from this version or later ones. It returns
-	// ErrOvertaken if a vector has been deleted or replaced since. Calls must not overlap.
+	// ErrConflict if a vector has been deleted or replaced since. Calls must not overlap.
 	Save(ctx context.Context, from Version, size int64, write func(io.Writer) error) error
 	Drop() error
 }
@@ -187,7 +187,7 @@ type Backend interface {
 	Draft(ctx context.Context, tenant string, space Space) (Draft, error)
 	// Replaced lists the stores that a tenant has had within KeepReplaced, newest first.
 	Replaced(ctx context.Context, tenant string) ([]Replaced, error)
-	// Reinstate publishes one of those as if it were a Draft, and Discard erases one. Both may return ErrNotExist.
-	Reinstate(ctx context.Context, tenant string, space Space, id string) (Swap, error)
+	// Restore publishes one of those as if it were a Draft, and Discard erases one. Both may return ErrNotExist.
+	Restore(ctx context.Context, tenant string, space Space, id string) (Swap, error)
 	Discard(ctx context.Context, tenant, id string) error
 }

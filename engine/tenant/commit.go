@@ -58,7 +58,7 @@ func (w *writer) alone(ctx context.Context) error {
 	giveUp()
 	for {
 		var lacksMemory bool
-		err := w.holding(ctx, func(hold store.Hold) error {
+		err := w.holding(ctx, func(hold store.WriteLock) error {
 			batch, err := w.prepare(ctx)
 			if lacksMemory = err == nil && w.reserve(impatient) != nil; lacksMemory {
 				return nil

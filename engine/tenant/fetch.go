@@ -103,17 +103,17 @@ func withinText(refs []index.Ref, bytes int64) []index.Ref {
 	return refs
 }
 
-// fetch returns the records as they were when they were chosen, or ErrOvertaken.
+// fetch returns the records as they were when they were chosen, or ErrConflict.
 func (c choice) fetch(ctx context.Context, withVectors bool) ([]record.Record, error) {
 	records, err := c.store.Fetch(ctx, c.keys(), withVectors)
 	if err != nil {
 		return nil, err
 	} else if len(records) < len(c.refs) {
-		return nil, store.ErrOvertaken
+		return nil, store.ErrConflict
 	}
 	for _, r := range records {
 		if r.Version > c.version {
-			return nil, store.ErrOvertaken
+			return nil, store.ErrConflict
 		}
 	}
 	return records, nil

@@ -131,11 +131,11 @@ func (t Tenant) Replaced(ctx context.Context) ([]Replaced, error) {
 	return t.registry.backend.Replaced(ctx, t.id)
 }
 
-// Reinstate gives it one of those back, and sets the present one aside. It may return ErrNoStore.
-func (t Tenant) Reinstate(ctx context.Context, storeID string) (swap Swap, err error) {
+// Restore gives it one of those back, and sets the present one aside. It may return ErrNoStore.
+func (t Tenant) Restore(ctx context.Context, storeID string) (swap Swap, err error) {
 	g := t.registry
 	err = t.copying(ctx, func() (err error) {
-		swap, err = t.swap(func() (Swap, error) { return g.backend.Reinstate(ctx, t.id, g.config.Space, storeID) })
+		swap, err = t.swap(func() (Swap, error) { return g.backend.Restore(ctx, t.id, g.config.Space, storeID) })
 		return err
 	})
 	return swap, err

@@ -29,7 +29,7 @@ type sharedStore struct {
 }
 
 type countedHold struct {
-	store.Hold
+	store.WriteLock
 	backend *sharedBackend
 }
 
@@ -54,15 +54,15 @@ func (s sharedStore) Changes(ctx context.Context, since store.Version, visit fun
 	})
 }
 
-func (s sharedStore) Hold(ctx context.Context) (store.Hold, error) {
+func (s sharedStore) Lock(ctx context.Context) (store.WriteLock, error) {
 	s.backend.holds.Add(1)
-	hold, err := s.Store.Hold(ctx)
+	hold, err := s.Store.Lock(ctx)
 	return countedHold{hold, s.backend}, err
 }
 
 func (h countedHold) Release() {
 	h.backend.holds.Add(-1)
-	h.Hold.Release()
+	h.WriteLock.Release()
 }
 
 func (s sharedStore) Close() error {

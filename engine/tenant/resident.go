@@ -71,7 +71,7 @@ func (r *resident) view(ctx context.Context, look func(*index.Index)) (store.Sto
 }
 
 // holding runs work while no other replica commits. It needs the writes lock alone. The hold is nil if there is no store.
-func (r *resident) holding(ctx context.Context, work func(store.Hold) error) error {
+func (r *resident) holding(ctx context.Context, work func(store.WriteLock) error) error {
 	// Catching up first keeps the other replicas' wait short.
 	opened, _, err := r.view(ctx, func(*index.Index) {})
 	if err != nil {
@@ -79,7 +79,7 @@ func (r *resident) holding(ctx context.Context, work func(store.Hold) error) err
 	} else if opened == nil {
 		return work(nil)
 	}
-	hold, err := opened.Hold(ctx)
+	hold, err := opened.Lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -161,7 +161,7 @@ func (r *resident) applyChanges(ctx context.Context) error {
 		return grown()
 	})
 	r.settle()
-	if errors.Is(err, store.ErrHistoryGone) {
+	if errors.Is(err, store.ErrChangesGone) {
 		err = errReopen
 	} else if err == nil {
 		r.version, r.isTorn = version, false

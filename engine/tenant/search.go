@@ -79,7 +79,7 @@ func (r *resident) search(ctx context.Context, query Query) (c choice, hits []Hi
 		needed, isCurrent = search.Advance(vectors)
 		r.mu.RUnlock()
 		if !isCurrent {
-			return c, nil, store.ErrOvertaken
+			return c, nil, store.ErrConflict
 		}
 	}
 	hits = search.Hits()

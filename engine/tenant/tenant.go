@@ -98,11 +98,11 @@ func (t Tenant) read(ctx context.Context, include Include, choose func(*resident
 		if err == nil {
 			records, err = t.fetch(ctx, chosen, include, 0)
 		}
-		if errors.Is(err, store.ErrOvertaken) {
+		if errors.Is(err, store.ErrConflict) {
 			t.reply.Release() // a patch that has the lock may be waiting for this memory
 			r.writes.Lock()
 			defer r.writes.Unlock()
-			return r.holding(ctx, func(store.Hold) (err error) {
+			return r.holding(ctx, func(store.WriteLock) (err error) {
 				records, err = t.readAlone(ctx, include, 0, func() (choice, error) { return choose(r) })
 				return err
 			})
@@ -120,7 +120,7 @@ func (t Tenant) readAlone(ctx context.Context, include Include, extra int64, cho
 		if err == nil {
 			records, err = t.fetch(ctx, chosen, include, extra)
 		}
-		if !errors.Is(err, store.ErrOvertaken) {
+		if !errors.Is(err, store.ErrConflict) {
 			return records, err
 		} else if chosen.version == last {
 			return nil, fmt.Errorf("%w: records have gone missing", record.ErrDamaged)

@@ -110,7 +110,7 @@ func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 			t.Fatalf("top %d of group %d: got %v", k, group, got)
 		}
 	}
-	for step := range 2 * store.History {
+	for step := range 2 * store.KeptVersions {
 		id := fmt.Sprint(source.IntN(60))
 		if source.IntN(4) == 0 {
 			writer.delete("acme", tenant.Selection{IDs: []string{id}})
@@ -127,7 +127,7 @@ func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 			check(laggard) // and not again until the store has forgotten this version
 		}
 	}
-	backend.(*sqlite.Directory).Tidy(t.Context())
+	backend.(*sqlite.Directory).Cleanup(t.Context())
 	check(laggard)
 	check(open())
 }

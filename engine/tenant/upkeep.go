@@ -115,7 +115,7 @@ func (r *resident) saveCodes() (bytes int64) {
 			u.codesAtSave = saving.CodesMade
 		}
 	}
-	if err != nil && !errors.Is(err, store.ErrOvertaken) && !errors.Is(err, record.ErrDiskFull) {
+	if err != nil && !errors.Is(err, store.ErrConflict) && !errors.Is(err, record.ErrDiskFull) {
 		g.config.Log.Warn("cannot save a tenant's codes, so it will load more slowly", "tenant", r.id, "error", err)
 	}
 	return bytes

@@ -152,7 +152,7 @@ func (r *resident) followWords(ctx context.Context, from store.Store) (err error
 		}
 		return nil
 	})
-	if errors.Is(err, store.ErrHistoryGone) {
+	if errors.Is(err, store.ErrChangesGone) {
 		w.index = nil
 		r.settleKeywords(&w.keywords)
 		return r.followWords(ctx, from)

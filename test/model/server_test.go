@@ -118,9 +118,9 @@ func (s step) tidy() {
 	s.Log("tidy")
 	switch b := s.next().backend.(type) {
 	case *sqlite.Directory:
-		b.Tidy(s.Context())
+		b.Cleanup(s.Context())
 	case *postgres.Database:
-		must(s.T, b.Tidy(s.Context()))
+		must(s.T, b.Cleanup(s.Context()))
 	}
 }
 

@@ -188,7 +188,7 @@ func TestAReplicaWhoseHistoryWasPrunedReloads(t *testing.T) {
 	b.holds("ant", "bee")
 	a.ok(deleteOne+"ant", "")
 	a.ok("DELETE /api/v1/notes/2", "")
-	for range store.History {
+	for range store.KeptVersions {
 		a.ok(putOne, wordDocument("cat"))
 	}
 	a.saveNote("cat")
@@ -196,7 +196,7 @@ func TestAReplicaWhoseHistoryWasPrunedReloads(t *testing.T) {
 	database.Exec(t, "UPDATE warm.commits SET at = at - interval '1 day'")
 	janitor, err := postgres.Connect(database.URL(), "warm", slog.Default())
 	must(t, err)
-	must(t, errors.Join(janitor.Tidy(t.Context()), janitor.Close()))
+	must(t, errors.Join(janitor.Cleanup(t.Context()), janitor.Close()))
 	database.Await(t, "SELECT bool_and(deleted = '{}') FROM warm.commits")
 	b.holds("bee", "cat")
 	a.holds("bee", "cat")

@@ -43,7 +43,7 @@ func (h *hold) awaitLock(ctx context.Context) error {
 	return nil
 }
 
-func (h *handle) Hold(ctx context.Context) (store.Hold, error) {
+func (h *handle) Lock(ctx context.Context) (store.WriteLock, error) {
 	held, err := h.beginHold(ctx)
 	if err != nil {
 		return nil, err

@@ -25,15 +25,15 @@ func (d *Database) keepTidy() {
 			return
 		case <-time.After(tidyInterval):
 		}
-		if err := d.Tidy(d.running); err != nil && d.running.Err() == nil && !errors.Is(err, record.ErrUnavailable) {
+		if err := d.Cleanup(d.running); err != nil && d.running.Err() == nil && !errors.Is(err, record.ErrUnavailable) {
 			d.log.Error("old rows are not yet deleted", "error", err)
 		}
 	}
 }
 
-// Tidy deletes old history, expired receipts, and the stores that are erased, abandoned or no longer kept.
+// Cleanup deletes old history, expired receipts, and the stores that are erased, abandoned or no longer kept.
 // It runs by itself every minute.
-func (d *Database) Tidy(ctx context.Context) error {
+func (d *Database) Cleanup(ctx context.Context) error {
 	var key int64
 	var erased []int64
 	if err := d.write(ctx, func(t *transaction) error {
@@ -43,7 +43,7 @@ func (d *Database) Tidy(ctx context.Context) error {
 		t.queue(`UPDATE warm.stores SET state = 'erased'
 			WHERE (state = 'replaced' AND since <= now() - $1::interval) OR (state = 'draft' AND since <= now() - $2::interval)`, store.KeepReplaced, keepDraft)
 		t.queue(`DELETE FROM warm.commits c USING warm.stores s
-			WHERE c.store = s.key AND s.state <> 'erased' AND c.version < s.version - $1 AND c.at < now() - $2::interval`, store.History, keepCommits)
+			WHERE c.store = s.key AND s.state <> 'erased' AND c.version < s.version - $1 AND c.at < now() - $2::interval`, store.KeptVersions, keepCommits)
 		t.queue(`DELETE FROM warm.receipts r USING warm.stores s WHERE r.store = s.key AND s.state <> 'erased' AND expires <= $1`, time.Now())
 		t.queue(`SELECT key FROM warm.stores WHERE state = 'erased'`).Query(each([]any{&key}, func() { erased = append(erased, key) }))
 		return nil

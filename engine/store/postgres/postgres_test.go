@@ -188,7 +188,7 @@ func TestTheJanitorDeletesOnlyWhatIsOld(t *testing.T) {
 	must(t, abandoned.Add(ctx, many))
 	behind, s := open(t, d), open(t, d)
 	var last store.Version
-	for i := range store.History + 1 {
+	for i := range store.KeptVersions + 1 {
 		life := time.Duration(i%2) * time.Hour
 		result, err := s.Commit(ctx, store.Batch{
 			Puts: []record.Record{document("a", "")}, Idempotency: &store.IdempotencyRecord{Key: fmt.Sprint(i), Expires: time.Now().Add(life)},
@@ -200,7 +200,7 @@ func TestTheJanitorDeletesOnlyWhatIsOld(t *testing.T) {
 	must(t, err)
 	tidy := func(want ...int) {
 		t.Helper()
-		must(t, d.Tidy(ctx))
+		must(t, d.Cleanup(ctx))
 		var got []int
 		for _, table := range []string{"stores", "records", "vectors", "commits", "receipts"} {
 			got = append(got, countRows(t, d, table))
@@ -209,17 +209,17 @@ func TestTheJanitorDeletesOnlyWhatIsOld(t *testing.T) {
 			t.Fatalf("got %v rows, want %v", got, want)
 		}
 	}
-	tidy(3, 4502, 4502, store.History+4, store.History/2)
+	tidy(3, 4502, 4502, store.KeptVersions+4, store.KeptVersions/2)
 	exec(t, d, `UPDATE warm.stores SET since = since - interval '23 hours'; UPDATE warm.commits SET at = at - interval '23 hours'`)
-	tidy(2, 2, 2, store.History+3, store.History/2)
+	tidy(2, 2, 2, store.KeptVersions+3, store.KeptVersions/2)
 	failsWith(t, record.ErrUnavailable, abandoned.Add(ctx, nil))
 	isStale(t, behind)
-	_, err = s.Changes(ctx, last-store.History, ignore)
+	_, err = s.Changes(ctx, last-store.KeptVersions, ignore)
 	must(t, err)
-	_, err = s.Changes(ctx, last-store.History-1, ignore)
-	failsWith(t, store.ErrHistoryGone, err)
+	_, err = s.Changes(ctx, last-store.KeptVersions-1, ignore)
+	failsWith(t, store.ErrChangesGone, err)
 	exec(t, d, `UPDATE warm.stores SET since = since - interval '1 hour'`)
-	tidy(1, 1, 1, store.History+1, store.History/2)
+	tidy(1, 1, 1, store.KeptVersions+1, store.KeptVersions/2)
 }
 
 func TestASchemaThatIsNotOursIsRefusedUntouched(t *testing.T) {

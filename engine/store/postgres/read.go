@@ -69,7 +69,7 @@ func (h *handle) Vectors(ctx context.Context, numbers []int64, at store.Version)
 			}))
 	})
 	if err = cmp.Or(err, damage); err == nil && missing > 0 {
-		err = store.ErrOvertaken
+		err = store.ErrConflict
 	}
 	return vectors, err
 }

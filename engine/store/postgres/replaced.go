@@ -24,8 +24,8 @@ func (d *Database) Replaced(ctx context.Context, tenant string) (replaced []stor
 // hasID compares bytes, since the id comes from a request, and text could not hold all that it may.
 const hasID = `AND convert_to(id, 'UTF8') = $3 `
 
-// Reinstate implements store.Backend.
-func (d *Database) Reinstate(ctx context.Context, tenant string, space store.Space, id string) (swap store.Swap, err error) {
+// Restore implements store.Backend.
+func (d *Database) Restore(ctx context.Context, tenant string, space store.Space, id string) (swap store.Swap, err error) {
 	err = d.withTenant(ctx, tenant, func(t *transaction, present entry) error {
 		var incoming entry
 		t.queue(selectEntry+`WHERE `+isKept+hasID+`FOR UPDATE`, tenant, store.KeepReplaced, []byte(id)).QueryRow(into(incoming.columns()...))

@@ -68,7 +68,7 @@ func (h *handle) Changes(ctx context.Context, since store.Version, visit func(st
 	}
 	defer t.end()
 	if since > found.version || commits != found.version-since+1 {
-		return 0, store.ErrHistoryGone
+		return 0, store.ErrChangesGone
 	}
 	for _, number := range deleted {
 		if err := visit(store.Change{Record: record.Record{Number: number}, Deleted: true}); err != nil {

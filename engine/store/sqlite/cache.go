@@ -56,7 +56,7 @@ func (c fileCache) Save(_ context.Context, from store.Version, size int64, write
 func (c fileCache) unlessErasedSince(from store.Version, work func() error) error {
 	return c.asWriter(func() error {
 		if c.lastErasure > from {
-			return store.ErrOvertaken
+			return store.ErrConflict
 		}
 		return work()
 	})

@@ -109,6 +109,6 @@ func (s *fileStore) transact(work func(*transaction) error) error {
 // A hold has nothing to do, since the directory's lock keeps other processes out.
 type hold struct{ store.Committer }
 
-func (s *fileStore) Hold(context.Context) (store.Hold, error) { return hold{s}, nil }
+func (s *fileStore) Lock(context.Context) (store.WriteLock, error) { return hold{s}, nil }
 
 func (hold) Release() {}

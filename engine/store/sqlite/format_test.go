@@ -88,7 +88,7 @@ func TestAStoreOfEveryFormatOpensWhole(t *testing.T) {
 			if want := (store.Result{Version: 4, Inserted: 1, Numbers: []int64{5}}); err != nil || !cmp.Equal(want, result) {
 				t.Errorf("the next commit: %+v, %v", result, err)
 			}
-			d.Tidy(t.Context())
+			d.Cleanup(t.Context())
 			must(t, s.Close())
 			if file, err := os.ReadFile(d.home("a").file()); err != nil || bytes.Contains(file, []byte("gone")) {
 				t.Errorf("the deleted record is still in the file, or: %v", err)

@@ -25,14 +25,14 @@ func (d *Directory) keepTidy() {
 		case <-d.running.Done():
 			return
 		case <-time.After(tidyInterval):
-			d.Tidy(d.running)
+			d.Cleanup(d.running)
 		}
 	}
 }
 
-// Tidy erases what has been deleted or replaced, and gives its space back, until that is done
+// Cleanup erases what has been deleted or replaced, and gives its space back, until that is done
 // or ctx ends. It runs by itself every second.
-func (d *Directory) Tidy(ctx context.Context) {
+func (d *Directory) Cleanup(ctx context.Context) {
 	for more := true; more && ctx.Err() == nil; {
 		more = false
 		for _, h := range d.allHomes() {
@@ -46,7 +46,7 @@ func (d *Directory) Tidy(ctx context.Context) {
 func (d *Directory) reclaim(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, reclaimTimeout)
 	defer cancel()
-	d.Tidy(ctx)
+	d.Cleanup(ctx)
 }
 
 func (d *Directory) tidyFor(h *home, slice time.Duration) (more bool) {

@@ -64,7 +64,7 @@ const (
 func readVector(c *connection, query string, number int64, args ...any) (vector []float32, err error) {
 	var sum int64
 	var data sql.RawBytes
-	outcome := store.ErrOvertaken
+	outcome := store.ErrConflict
 	err = c.each([]any{&sum, &data}, func() error {
 		if outcome = nil; sum != store.Checksum(data) {
 			return store.FailsChecksum(number)
@@ -89,7 +89,7 @@ func (s *fileStore) Changes(ctx context.Context, since store.Version, visit func
 			return err
 		}
 		if since > version || since < forgotten {
-			return store.ErrHistoryGone
+			return store.ErrChangesGone
 		}
 		deletion := store.Change{Deleted: true}
 		if err := c.each([]any{&deletion.Record.Number}, func() error { return visit(deletion) },
@@ -113,7 +113,7 @@ func (s *fileStore) Snapshot(ctx context.Context, skipVector func(record.Record)
 		}
 		return scanAll(ctx, c, selectWithoutVectors+`WHERE `+isLive, func(r record.Record) (err error) {
 			if !skipVector(r) {
-				if r.Vector, err = readVector(c, vectorByNumber, r.Number); errors.Is(err, store.ErrOvertaken) {
+				if r.Vector, err = readVector(c, vectorByNumber, r.Number); errors.Is(err, store.ErrConflict) {
 					return store.FailsChecksum(r.Number) // no write overtakes a snapshot, so the vector is lost
 				} else if err != nil {
 					return err

@@ -66,8 +66,8 @@ func (d *Directory) Replaced(_ context.Context, tenant string) (replaced []store
 	return replaced, err
 }
 
-// Reinstate implements store.Backend.
-func (d *Directory) Reinstate(ctx context.Context, tenant string, space store.Space, id string) (swap store.Swap, err error) {
+// Restore implements store.Backend.
+func (d *Directory) Restore(ctx context.Context, tenant string, space store.Space, id string) (swap store.Swap, err error) {
 	err = d.withShelved(tenant, id, func(s shelved) error {
 		h := &home{directory: d, tenant: tenant, path: s.path}
 		defer h.setRecords(0)

@@ -121,7 +121,7 @@ func dropOldDeletions(c *connection) (bool, error) {
 	var version, number int64
 	if err := c.get([]any{&version, &number},
 		`SELECT version, number FROM deletions WHERE version <= (SELECT version FROM store) - ? ORDER BY version, number LIMIT ?`,
-		store.History, rows); err != nil || version == 0 {
+		store.KeptVersions, rows); err != nil || version == 0 {
 		return false, err
 	}
 	return true, c.exec(`DELETE FROM deletions WHERE (version, number) <= (?1, ?2); UPDATE store SET forgotten = ?1`, version, number)

@@ -148,8 +148,8 @@ func TestAReaderBehindDroppedDeletionsIsTold(t *testing.T) {
 	s, a := newSubject(t), document("a", "", 2)
 	since := s.mustCommit(store.Batch{Puts: []record.Record{a}})
 	s.mustCommit(store.Batch{Deletes: []record.Key{a.Key}})
-	for commits, want := range []error{store.History - 1: nil, store.History: store.ErrHistoryGone} {
-		if commits >= store.History-1 {
+	for commits, want := range []error{store.KeptVersions - 1: nil, store.KeptVersions: store.ErrChangesGone} {
+		if commits >= store.KeptVersions-1 {
 			s.tidy()
 			if _, err := s.Changes(t.Context(), since, func(store.Change) error { return nil }); !errors.Is(err, want) {
 				t.Errorf("%d commits after the delete: got %v, want %v", commits, err, want)

@@ -61,7 +61,7 @@ func TestARestartFinishesASwapOrForgetsIt(t *testing.T) {
 			t.Fatalf("after %d renames: got %q and %d directories, want %q", renames, got, left, want)
 		}
 		if renames > 0 {
-			_, err := restarted.Reinstate(t.Context(), "a", storetest.Space, old.ID)
+			_, err := restarted.Restore(t.Context(), "a", storetest.Space, old.ID)
 			if must(t, err); textOf(t, restarted) != "old" {
 				t.Errorf("after %d renames, the old store is lost", renames)
 			}
@@ -77,7 +77,7 @@ func TestADamagedStoreCanBeReplacedAndIsKeptAsItWas(t *testing.T) {
 	swap := publish(t, d, "new")
 	kept, err := d.shelfOf("a")
 	must(t, err)
-	if _, err := d.Reinstate(t.Context(), "a", storetest.Space, swap.Replaced.ID); err == nil || textOf(t, d) != "new" {
+	if _, err := d.Restore(t.Context(), "a", storetest.Space, swap.Replaced.ID); err == nil || textOf(t, d) != "new" {
 		t.Error("the damaged store came back")
 	}
 	file, err := os.ReadFile(filepath.Join(kept[0].path, storeName))

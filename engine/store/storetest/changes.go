@@ -31,14 +31,14 @@ func changesLeadToThePresent(f fixture) {
 func historyIsKept(f fixture) {
 	since := f.put(document("a", "")).Version
 	f.commit(store.Batch{Deletes: []record.Key{key("a")}})
-	for range store.History - 1 {
+	for range store.KeptVersions - 1 {
 		f.put(document("b", ""))
 	}
 	changes, latest, err := f.changes(since)
 	f.must(err)
 	f.equal(store.Change{Record: record.Record{Number: 1}, Deleted: true}, changes[0])
 	_, _, err = f.changes(latest + 1)
-	f.failsWith(store.ErrHistoryGone, err)
+	f.failsWith(store.ErrChangesGone, err)
 }
 
 func snapshotIsConsistent(f fixture) {

@@ -38,7 +38,7 @@ func (f *fixture) publish(replace bool, records ...record.Record) (store.Swap, e
 }
 
 func (f *fixture) reinstate(id string) (store.Swap, error) {
-	return f.swapping(func() (store.Swap, error) { return f.backend.Reinstate(f.Context(), "acme", Space, id) })
+	return f.swapping(func() (store.Swap, error) { return f.backend.Restore(f.Context(), "acme", Space, id) })
 }
 
 func (f fixture) replaced(tenant string) (ids []string) {
@@ -87,7 +87,7 @@ func replacingIsAskedForAndCanBeUndone(f fixture) {
 	f.must(err)
 	f.equal([]string{second.ID + " 2", old + " 1"}, f.replaced("acme"))
 	f.equal([]string(nil), f.replaced("acm"))
-	_, err = f.backend.Reinstate(f.Context(), "acm", Space, old)
+	_, err = f.backend.Restore(f.Context(), "acm", Space, old)
 	f.failsWith(store.ErrNotExist, err)
 	f.failsWith(store.ErrNotExist, f.backend.Discard(f.Context(), "acm", old))
 
@@ -129,7 +129,7 @@ func numbersSkipAheadAfterASwap(f fixture) {
 
 func aHoldCommitsOrIsLetGo(f fixture) {
 	for _, commits := range []bool{false, true} {
-		hold, err := f.store.Hold(f.Context())
+		hold, err := f.store.Lock(f.Context())
 		f.must(err)
 		f.equal([]string(nil), f.contents())
 		if commits {

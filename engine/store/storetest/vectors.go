@@ -21,7 +21,7 @@ func vectorsAreThoseOfAVersion(f fixture) {
 	f.equal([][]float32{{5, 6}, {1, 2}}, vectors)
 	for _, number := range []int64{2, 4} {
 		_, err = f.store.Vectors(f.Context(), []int64{1, number}, at)
-		f.failsWith(store.ErrOvertaken, err)
+		f.failsWith(store.ErrConflict, err)
 	}
 }
 
@@ -67,10 +67,10 @@ func cacheKeepsNothingOfWhatIsErased(f fixture) {
 		f.equal("codes", f.cached())
 		f.commit(erasing)
 		f.equal("", f.cached())
-		f.failsWith(store.ErrOvertaken, f.saveCache(from, func() {}))
+		f.failsWith(store.ErrConflict, f.saveCache(from, func() {}))
 
 		from = f.put(document("a", "")).Version
-		f.failsWith(store.ErrOvertaken, f.saveCache(from, func() { f.commit(erasing) }))
+		f.failsWith(store.ErrConflict, f.saveCache(from, func() { f.commit(erasing) }))
 		f.equal("", f.cached())
 	}
 	f.must(f.saveCache(f.put(document("c", "")).Version, func() {}))
