@@ -10,9 +10,10 @@ REGISTRY ?=
 CONTAINER_TOOL ?= $(if $(shell docker info >/dev/null 2>&1 && echo yes),docker,buildah)
 BUILD_FLAGS ?=
 FUZZ_TIME ?= 5m
-PYTHON_TESTS ?= python
+PYTHON_TESTS ?= python/tests test/conformance
 # Not repeated on the newest CrewAI: packaging installs the locked one, and the rest never run CrewAI.
-LOCKED_ONLY := hashing openapi packaging warm_protocol
+LOCKED_ONLY := python/tests/test_hashing.py python/tests/test_packaging.py \
+	test/conformance/test_openapi.py test/conformance/test_warm_protocol.py
 
 export CGO_ENABLED := 0
 # This cache holds absolute paths: shared, it would report the files of another checkout.
@@ -42,7 +43,7 @@ test-python-locked: .venv/ready
 
 test-python-newest:
 	hack/install-newest-crewai .venv-newest
-	.venv-newest/bin/pytest $(PYTHON_TESTS) $(LOCKED_ONLY:%=--ignore=python/tests/test_%.py)
+	.venv-newest/bin/pytest $(PYTHON_TESTS) $(LOCKED_ONLY:%=--ignore=%)
 
 e2e: ## Run the end-to-end tests in a throwaway cluster (KEEP=1 keeps it)
 	hack/e2e

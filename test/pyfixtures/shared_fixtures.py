@@ -1,3 +1,5 @@
+"""The fixtures that python/tests and test/conformance share. pytest.ini loads this as a plugin."""
+
 import os
 import subprocess
 import tempfile
@@ -48,10 +50,6 @@ def start_server(tmp_path_factory):
     yield start
     for server in servers:
         server.kill()
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "both_stores: the `plane` server is embedded, and then on PostgreSQL")
 
 
 def pytest_generate_tests(metafunc):
