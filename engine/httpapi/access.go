@@ -96,7 +96,7 @@ func (c *call) enterTenant() error {
 	reply := c.throttle.replies.Reservation()
 	c.tenant, c.quota = c.registry.Tenant(c.tenantID, reply), c.quotaOf(c.tenantID)
 	// A slow write by a key that has since been revoked must not bring an erased tenant back.
-	c.tenant.Readmit = func() error {
+	c.tenant.Reauthorize = func() error {
 		_, err := c.authenticate()
 		return err
 	}

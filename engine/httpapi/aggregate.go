@@ -66,7 +66,7 @@ func (c *call) stats() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	usage, err := c.registry.Usage(c.Context(), c.tenantID)
+	usage, err := c.tenant.Usage(c.Context())
 	return cacheable{wire.Stats{
 		IndexState: indexState(documents), Tenant: c.tenantID, Documents: documents, Vectors: documents, Notes: notes,
 		UsedBytes: usage.Bytes, CapacityBytes: c.quota.Bytes, Quota: wire.Quota(c.quota), WritesRefused: refusal,

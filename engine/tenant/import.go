@@ -118,7 +118,7 @@ func (in *intake) admit(incoming record.Record) error {
 
 func (t Tenant) swap(work func() (Swap, error)) (swap Swap, err error) {
 	err = t.registry.displace(t.id, func() (err error) {
-		if err = t.readmit(); err == nil {
+		if err = t.reauthorize(); err == nil {
 			swap, err = work()
 		}
 		return err

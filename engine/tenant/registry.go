@@ -172,7 +172,7 @@ func (t Tenant) useOnce(ctx context.Context, work func(*resident) error) error {
 		return errReopen
 	} else if r.loadErr != nil {
 		return fmt.Errorf("tenant %s: %w", id, r.loadErr)
-	} else if err := t.readmit(); err != nil {
+	} else if err := t.reauthorize(); err != nil {
 		return err
 	}
 	err := work(r)

@@ -55,9 +55,9 @@ var ErrNoStore = store.ErrNotExist
 
 // Tenant is one request's access to an isolated set of records.
 type Tenant struct {
-	// Readmit, if set, is asked whether a request may go on each time that it is about to use a store,
+	// Reauthorize, if set, is asked whether a request may go on each time that it is about to use a store,
 	// since the tenant may have been erased, here or by another replica, while the request was arriving.
-	Readmit func() error
+	Reauthorize func() error
 
 	registry *Registry
 	id       string
@@ -70,11 +70,14 @@ func (g *Registry) Tenant(id string, reply *budget.Reservation) Tenant {
 	return Tenant{registry: g, id: id, reply: reply}
 }
 
-func (t Tenant) readmit() error {
-	if t.Readmit == nil {
+// Usage returns what the tenant holds, without loading it.
+func (t Tenant) Usage(ctx context.Context) (Usage, error) { return t.registry.Usage(ctx, t.id) }
+
+func (t Tenant) reauthorize() error {
+	if t.Reauthorize == nil {
 		return nil
 	}
-	return t.Readmit()
+	return t.Reauthorize()
 }
 
 // A choice is some records of one kind, picked at one version of a store.

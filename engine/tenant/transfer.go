@@ -58,7 +58,7 @@ func (t Tenant) copying(ctx context.Context, work func() error) error {
 			return errTransferring
 		}
 		defer g.copies.Release(1)
-		if err := t.readmit(); err != nil {
+		if err := t.reauthorize(); err != nil {
 			return err
 		}
 		return work()
