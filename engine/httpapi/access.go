@@ -94,12 +94,12 @@ func (c *call) enterTenant() error {
 	}
 	c.throttle = c.throttles.enter(c.tenantID)
 	reply := c.throttle.replies.Reservation()
-	c.tenant, c.quota = c.registry.Tenant(c.tenantID, reply), c.quotaOf(c.tenantID)
+	c.quota = c.quotaOf(c.tenantID)
 	// A slow write by a key that has since been revoked must not bring an erased tenant back.
-	c.tenant.Reauthorize = func() error {
+	c.tenant = c.registry.Tenant(c.tenantID, reply, func() error {
 		_, err := c.authenticate()
 		return err
-	}
+	})
 	c.releases = append(c.releases, reply.Release, c.throttle.leave)
 	return nil
 }

@@ -82,7 +82,7 @@ func (e *exchange) answer() outcome {
 
 func (e *exchange) Grants(scope auth.Scope) bool { return e.call.key.Grants(scope) }
 
-func (e *exchange) UseNotes(scope auth.Scope, work func(context.Context, notes.Book) error) error {
+func (e *exchange) UseNotes(scope auth.Scope, work func(context.Context, notes.Service) error) error {
 	c := e.call
 	err := recovered(func() error {
 		if !e.Grants(scope) {

@@ -11,7 +11,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-func (c *call) book() notes.Book { return notes.Book{Tenant: c.tenant, Quota: c.recordQuota()} }
+func (c *call) book() notes.Service { return notes.Service{Tenant: c.tenant, Quota: c.recordQuota()} }
 
 func (c *call) listNotes() (any, error) {
 	parameters, err := c.parameters()

@@ -15,7 +15,7 @@ type Caller interface {
 	Grants(auth.Scope) bool
 	// UseNotes runs work on the notes of the caller's tenant, if its key has the scope. The
 	// error is worded for the caller.
-	UseNotes(scope auth.Scope, work func(context.Context, notes.Book) error) error
+	UseNotes(scope auth.Scope, work func(context.Context, notes.Service) error) error
 }
 
 // Handler is a stateless server for MCP's streamable HTTP. It checks no credentials.
@@ -55,7 +55,7 @@ func (local) offered(ctx context.Context) (names []string) {
 
 func (local) call(ctx context.Context, t tool, raw []byte) *sdk.CallToolResult {
 	var text string
-	if err := callerOf(ctx).UseNotes(t.scope, func(ctx context.Context, book notes.Book) error {
+	if err := callerOf(ctx).UseNotes(t.scope, func(ctx context.Context, book notes.Service) error {
 		given, err := parseArguments(raw)
 		if err == nil {
 			text, err = t.run(ctx, book, given)

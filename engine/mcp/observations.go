@@ -11,7 +11,7 @@ import (
 )
 
 // getObservations never cuts a note. It leaves out those that would not fit after the first.
-func getObservations(ctx context.Context, book notes.Book, a *arguments) (string, error) {
+func getObservations(ctx context.Context, book notes.Service, a *arguments) (string, error) {
 	listing := tenant.NoteListing{NoteSelection: a.scope(), Order: a.order(), Limit: a.count("limit", maxRows, 1, maxRows)}
 	ids := a.ids()
 	if listing.Numbers = ids; a.err != nil {

@@ -12,7 +12,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-func saveMemory(ctx context.Context, book notes.Book, a *arguments) (string, error) {
+func saveMemory(ctx context.Context, book notes.Service, a *arguments) (string, error) {
 	for _, name := range slices.Sorted(maps.Keys(a.values)) {
 		if !slices.Contains([]string{"text", "title", "project", "metadata"}, name) {
 			a.refuse("unknown argument %.64q; there are only text, title, project and metadata", name)

@@ -9,7 +9,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/tenant"
 )
 
-func search(ctx context.Context, book notes.Book, a *arguments) (string, error) {
+func search(ctx context.Context, book notes.Service, a *arguments) (string, error) {
 	const defaultLimit = 20
 	query := a.query()
 	listing := tenant.NoteListing{

@@ -10,7 +10,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/tenant"
 )
 
-func timeline(ctx context.Context, book notes.Book, a *arguments) (string, error) {
+func timeline(ctx context.Context, book notes.Service, a *arguments) (string, error) {
 	const defaultDepth = 3
 	query, anchor := a.query(), spelling(a.values["anchor"])
 	window := tenant.NoteWindow{

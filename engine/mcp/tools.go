@@ -15,7 +15,7 @@ type tool struct {
 	scope             auth.Scope
 	parameters        map[string]schema
 	required          []string
-	run               func(context.Context, notes.Book, *arguments) (string, error)
+	run               func(context.Context, notes.Service, *arguments) (string, error)
 }
 
 // A schema is JSON Schema. It only guides a model: the arguments take all that Claude-Mem's do, which is more.

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) { os.Exit(bothstores.Main(m.Run)) }
 
 type fixture struct {
 	*testing.T
-	book notes.Book
+	book notes.Service
 }
 
 func newFixture(t *testing.T) fixture {

@@ -1,6 +1,6 @@
 // Package notes is handoff notes: what makes two saves the same, and the ways to read them back.
 //
-// A note is a record with no vector, and it never changes. Its number is its receipt. Its
+// A note is a record with no vector, and it never changes. Its number is the note id that clients see. Its
 // record's id is a hash of what makes it the same, so the store's insert-if-absent both
 // finds a repeat and saves a new note, in one transaction.
 package notes
@@ -22,8 +22,8 @@ type Note struct {
 	Metadata []byte
 }
 
-// Book is one request's access to a tenant's notes.
-type Book struct {
+// Service is one request's access to a tenant's notes.
+type Service struct {
 	Tenant tenant.Tenant
 	Quota  tenant.Quota
 }
@@ -37,8 +37,8 @@ type Page struct {
 }
 
 // List returns a page of notes. Unless words is empty, they hold at least one of its words.
-func (b Book) List(ctx context.Context, words string, listing tenant.NoteListing) (Page, error) {
-	page, err := b.Tenant.ListNotes(ctx, words, listing)
+func (s Service) List(ctx context.Context, words string, listing tenant.NoteListing) (Page, error) {
+	page, err := s.Tenant.ListNotes(ctx, words, listing)
 	if err != nil {
 		return Page{}, err
 	}
@@ -58,8 +58,8 @@ type Timeline struct {
 
 // Around returns the neighbours of a note or a time. An anchor that is not selected gets
 // the same error as one that does not exist.
-func (b Book) Around(ctx context.Context, window tenant.NoteWindow) (Timeline, error) {
-	found, err := b.Tenant.NotesAround(ctx, window)
+func (s Service) Around(ctx context.Context, window tenant.NoteWindow) (Timeline, error) {
+	found, err := s.Tenant.NotesAround(ctx, window)
 	before := found.Before
 	if err != nil {
 		return Timeline{}, err

@@ -33,7 +33,7 @@ func idsOf(found []notes.Note) (ids []int64) {
 }
 
 func TestWhatMakesTwoSavesTheSame(t *testing.T) {
-	book := notestest.Open(t, notestest.Backend(t), 1<<30)
+	service := notestest.Open(t, notestest.Backend(t), 1<<30)
 	for _, c := range []struct {
 		project, title, text, metadata string
 		id                             int64
@@ -58,7 +58,7 @@ func TestWhatMakesTwoSavesTheSame(t *testing.T) {
 		if c.metadata != "" {
 			draft.Metadata = []byte(c.metadata)
 		}
-		if got, err := book.Save(t.Context(), draft); err != nil || got.ID != c.id || got.Outcome != c.outcome {
+		if got, err := service.Save(t.Context(), draft); err != nil || got.ID != c.id || got.Outcome != c.outcome {
 			t.Errorf("%+v: got %+v, %v", c, got, err)
 		}
 	}
@@ -77,16 +77,16 @@ func TestStoredNotesAreReadAndStayRepeats(t *testing.T) {
 		Metadata: []byte(`{"project":"p","source":"claude","saved_at":0}`),
 	}}})
 	must(t, errors.Join(err, opened.Close()))
-	book := notestest.Open(t, backend, 1<<30)
+	service := notestest.Open(t, backend, 1<<30)
 	for i, draft := range []notes.Draft{
 		{Project: "p", Text: "other", Metadata: []byte(`{"platformSource":"crewai","sourceFingerprint":"f"}`)},
 		{Project: "p", Text: strings.Repeat("é", 61)},
 	} {
-		if got, err := book.Save(t.Context(), draft); err != nil || got.ID != int64(i+1) {
+		if got, err := service.Save(t.Context(), draft); err != nil || got.ID != int64(i+1) {
 			t.Errorf("draft %d: got %+v, %v", i, got, err)
 		}
 	}
-	page, err := book.List(t.Context(), "", tenant.NoteListing{Order: tenant.OldestFirst, Limit: 5})
+	page, err := service.List(t.Context(), "", tenant.NoteListing{Order: tenant.OldestFirst, Limit: 5})
 	must(t, err)
 	first := page.Notes[0]
 	got := fmt.Sprintf("%s %s %s %v %s %s", first.Project, first.Title, first.Text, first.SavedAt, first.Metadata, page.Notes[1].Title)
@@ -96,7 +96,7 @@ func TestStoredNotesAreReadAndStayRepeats(t *testing.T) {
 }
 
 func TestANoteMayReachEveryLimitAtOnce(t *testing.T) {
-	book := notestest.Open(t, notestest.Backend(t), 1<<30)
+	service := notestest.Open(t, notestest.Backend(t), 1<<30)
 	escaped := func(bytes int) string { return strings.Repeat("\x01", bytes-1) + "a" }
 	metadata := func(source, bytes int) []byte {
 		start := `{"platformSource":"` + strings.Repeat(`\u0001`, source) + `","a":"`
@@ -106,7 +106,7 @@ func TestANoteMayReachEveryLimitAtOnce(t *testing.T) {
 		Project: escaped(notes.MaxProjectBytes), Title: escaped(notes.MaxTitleBytes), Text: escaped(record.MaxNoteTextBytes),
 		Metadata: metadata(256, notes.MaxMetadataBytes),
 	}
-	_, err := book.Save(t.Context(), largest)
+	_, err := service.Save(t.Context(), largest)
 	must(t, err)
 	for cause, change := range map[string]func(*notes.Draft){
 		"project has 1025 bytes":                func(d *notes.Draft) { d.Project += "a" },
@@ -119,7 +119,7 @@ func TestANoteMayReachEveryLimitAtOnce(t *testing.T) {
 	} {
 		draft := largest
 		change(&draft)
-		if _, err := book.Save(t.Context(), draft); !errors.Is(err, record.ErrInvalid) || !strings.HasPrefix(err.Error(), cause) {
+		if _, err := service.Save(t.Context(), draft); !errors.Is(err, record.ErrInvalid) || !strings.HasPrefix(err.Error(), cause) {
 			t.Errorf("got %v, want %s", err, cause)
 		}
 	}
@@ -146,11 +146,11 @@ func (m model) list(words string, listing tenant.NoteListing) []int64 {
 	return ids
 }
 
-func (m model) check(t *testing.T, book notes.Book, source *rand.Rand) {
+func (m model) check(t *testing.T, service notes.Service, source *rand.Rand) {
 	selection := tenant.NoteSelection{Projects: [][]string{nil, {}, {"p0"}, {"p2", "p1"}}[source.IntN(4)]}
 	listing := tenant.NoteListing{NoteSelection: selection, Order: tenant.NoteOrder(source.IntN(3)), Offset: source.IntN(4), Limit: 1 + source.IntN(9)}
 	words := []string{"", "w1", "w2 w7 absent"}[source.IntN(3)]
-	page, err := book.List(t.Context(), words, listing)
+	page, err := service.List(t.Context(), words, listing)
 	must(t, err)
 	all, end := m.list(words, listing), listing.Offset+listing.Limit
 	if want := all[min(listing.Offset, len(all)):min(end, len(all))]; !slices.Equal(idsOf(page.Notes), want) || page.Total != len(all) || page.HasMore != (end < len(all)) {
@@ -158,7 +158,7 @@ func (m model) check(t *testing.T, book notes.Book, source *rand.Rand) {
 	}
 
 	window := tenant.NoteWindow{NoteSelection: selection, Anchor: m[len(m)-1].ID - source.Int64N(30), Before: source.IntN(4), After: source.IntN(4)}
-	found, err := book.Around(t.Context(), window)
+	found, err := service.Around(t.Context(), window)
 	all = m.list("", tenant.NoteListing{NoteSelection: selection, Order: tenant.OldestFirst})
 	if at := slices.Index(all, window.Anchor); at < 0 {
 		if !errors.Is(err, record.ErrInvalid) {
@@ -183,9 +183,9 @@ func TestReadsMatchBruteForceThroughChurn(t *testing.T) {
 			saved = slices.Delete(saved, at, at+3)
 		} else {
 			draft := notes.Draft{Project: fmt.Sprint("p", source.IntN(3)), Title: word(), Text: strings.Repeat(word(), 1+source.IntN(3))}
-			receipt, err := writer.Save(t.Context(), draft)
-			if must(t, err); receipt.Outcome == notes.Added {
-				saved = append(saved, notes.Note{ID: receipt.ID, Project: draft.Project, Title: draft.Title, Text: draft.Text})
+			result, err := writer.Save(t.Context(), draft)
+			if must(t, err); result.Outcome == notes.Added {
+				saved = append(saved, notes.Note{ID: result.ID, Project: draft.Project, Title: draft.Title, Text: draft.Text})
 			}
 		}
 		saved.check(t, writer, source)
@@ -201,7 +201,7 @@ func TestReadsMatchBruteForceThroughChurn(t *testing.T) {
 func TestAFullTenantStillRepeatsSearchesAndDeletes(t *testing.T) {
 	const memory = 3 << 19
 	backend := notestest.Backend(t)
-	book := notestest.Open(t, backend, memory)
+	service := notestest.Open(t, backend, memory)
 	draft := func(i int) notes.Draft {
 		var text strings.Builder
 		for j := range 50 {
@@ -209,44 +209,44 @@ func TestAFullTenantStillRepeatsSearchesAndDeletes(t *testing.T) {
 		}
 		return notes.Draft{Project: strings.Repeat("p", notes.MaxProjectBytes), Text: text.String()}
 	}
-	finds := func(book notes.Book, i int) {
+	finds := func(service notes.Service, i int) {
 		t.Helper()
-		page, err := book.List(t.Context(), fmt.Sprintf("w%dx49", i), tenant.NoteListing{Limit: 5})
+		page, err := service.List(t.Context(), fmt.Sprintf("w%dx49", i), tenant.NoteListing{Limit: 5})
 		if err != nil || !slices.Equal(idsOf(page.Notes), []int64{int64(i + 1)}) {
 			t.Fatalf("note %d: got %v, %v", i, idsOf(page.Notes), err)
 		}
 	}
 	accepted := 0
 	for ; ; accepted++ {
-		_, err := book.Save(t.Context(), draft(accepted))
+		_, err := service.Save(t.Context(), draft(accepted))
 		if errors.Is(err, record.ErrMemoryFull) {
 			break
 		} else if must(t, err); accepted == 5 {
-			finds(book, 5) // this builds a keyword index, which must later give way
+			finds(service, 5) // this builds a keyword index, which must later give way
 		}
 	}
 	if accepted < 170 {
 		t.Errorf("only %d notes were accepted", accepted)
 	}
-	if got, err := book.Save(t.Context(), draft(3)); err != nil || got.ID != 4 || got.Outcome != notes.SameContent {
+	if got, err := service.Save(t.Context(), draft(3)); err != nil || got.ID != 4 || got.Outcome != notes.SameContent {
 		t.Errorf("a repeat got %+v, %v", got, err)
 	}
-	finds(book, accepted-1)
+	finds(service, accepted-1)
 	finds(notestest.Open(t, backend, memory), accepted-1)
-	_, err := book.Tenant.DeleteNotes(t.Context(), tenant.NoteSelection{Numbers: []int64{1}}, tenant.WriteOptions{})
+	_, err := service.Tenant.DeleteNotes(t.Context(), tenant.NoteSelection{Numbers: []int64{1}}, tenant.WriteOptions{})
 	must(t, err)
-	_, err = book.Save(t.Context(), draft(accepted))
+	_, err = service.Save(t.Context(), draft(accepted))
 	must(t, err)
-	finds(book, accepted)
+	finds(service, accepted)
 }
 
 func TestATimelineTooLargeForMemoryIsCut(t *testing.T) {
-	book := notestest.Open(t, notestest.Backend(t), 1<<30)
+	service := notestest.Open(t, notestest.Backend(t), 1<<30)
 	for i := range 101 {
-		_, err := book.Save(t.Context(), notes.Draft{Project: "p", Title: fmt.Sprint(i), Text: strings.Repeat("a", record.MaxNoteTextBytes)})
+		_, err := service.Save(t.Context(), notes.Draft{Project: "p", Title: fmt.Sprint(i), Text: strings.Repeat("a", record.MaxNoteTextBytes)})
 		must(t, err)
 	}
-	found, err := book.Around(t.Context(), tenant.NoteWindow{Anchor: 51, Before: 2, After: 50})
+	found, err := service.Around(t.Context(), tenant.NoteWindow{Anchor: 51, Before: 2, After: 50})
 	if err != nil || !found.IsCut || found.Anchor.ID != 51 || len(found.Before) != 2 || len(found.After) != 25 {
 		t.Errorf("got %v and %v, %v", idsOf(found.Before), idsOf(found.After), err)
 	}

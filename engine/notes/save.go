@@ -42,8 +42,8 @@ const (
 	SameContent
 )
 
-// Receipt is for a note that is durable.
-type Receipt struct {
+// SaveResult describes a note that is durable.
+type SaveResult struct {
 	ID      int64
 	Outcome Outcome
 	// Title is the draft's, or else made from its text.
@@ -51,32 +51,32 @@ type Receipt struct {
 }
 
 // Save stores a note, unless the same one is there already: that one stays as it is.
-func (b Book) Save(ctx context.Context, draft Draft) (Receipt, error) {
+func (s Service) Save(ctx context.Context, draft Draft) (SaveResult, error) {
 	draft.Title, draft.Text = strings.TrimSpace(draft.Title), strings.TrimSpace(draft.Text)
 	if err := draft.validate(); err != nil {
-		return Receipt{}, err
+		return SaveResult{}, err
 	}
 	source, fingerprint := draft.provenance()
 	if err := within("metadata.platformSource", len(source), maxSourceBytes); err != nil {
-		return Receipt{}, err
+		return SaveResult{}, err
 	}
 	details, err := json.Marshal(record.NoteDetails{
 		Project: draft.Project, Title: draft.Title, Source: source, SavedAt: time.Now().UnixMilli(), Metadata: draft.Metadata,
 	})
 	if err != nil {
-		return Receipt{}, err
+		return SaveResult{}, err
 	}
-	receipt := Receipt{Outcome: SameFingerprint, Title: titleOf(draft.Title, draft.Text)}
+	result := SaveResult{Outcome: SameFingerprint, Title: titleOf(draft.Title, draft.Text)}
 	id := identity("fingerprint", draft.Project, source, fingerprint)
 	if fingerprint == "" {
-		receipt.Outcome, id = SameContent, identity("content", draft.Project, receipt.Title, draft.Text)
+		result.Outcome, id = SameContent, identity("content", draft.Project, result.Title, draft.Text)
 	}
 	note := record.Record{Key: record.Key{Kind: record.Note, ID: id}, Text: draft.Text, Metadata: details}
 	var isNew bool
-	if receipt.ID, isNew, err = b.Tenant.InsertNote(ctx, note, b.Quota); isNew {
-		receipt.Outcome = Added
+	if result.ID, isNew, err = s.Tenant.InsertNote(ctx, note, s.Quota); isNew {
+		result.Outcome = Added
 	}
-	return receipt, err
+	return result, err
 }
 
 func (d Draft) validate() error {

@@ -55,9 +55,9 @@ var ErrNoStore = store.ErrNotExist
 
 // Tenant is one request's access to an isolated set of records.
 type Tenant struct {
-	// Reauthorize, if set, is asked whether a request may go on each time that it is about to use a store,
+	// authorize, if set, is asked whether a request may go on each time that it is about to use a store,
 	// since the tenant may have been erased, here or by another replica, while the request was arriving.
-	Reauthorize func() error
+	authorize func() error
 
 	registry *Registry
 	id       string
@@ -66,18 +66,18 @@ type Tenant struct {
 }
 
 // Tenant returns access to the tenant with this id, for one goroutine.
-func (g *Registry) Tenant(id string, reply *budget.Reservation) Tenant {
-	return Tenant{registry: g, id: id, reply: reply}
+func (g *Registry) Tenant(id string, reply *budget.Reservation, authorize func() error) Tenant {
+	return Tenant{registry: g, id: id, reply: reply, authorize: authorize}
 }
 
 // Usage returns what the tenant holds, without loading it.
 func (t Tenant) Usage(ctx context.Context) (Usage, error) { return t.registry.Usage(ctx, t.id) }
 
 func (t Tenant) reauthorize() error {
-	if t.Reauthorize == nil {
+	if t.authorize == nil {
 		return nil
 	}
-	return t.Reauthorize()
+	return t.authorize()
 }
 
 // A choice is some records of one kind, picked at one version of a store.

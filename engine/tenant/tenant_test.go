@@ -47,7 +47,7 @@ func newServer(t *testing.T, backend store.Backend, config tenant.Config) server
 }
 
 func (s server) tenant(id string) tenant.Tenant {
-	return s.Tenant(id, budget.NewPool(1<<30, 0).Account().Reservation())
+	return s.Tenant(id, budget.NewPool(1<<30, 0).Account().Reservation(), nil)
 }
 
 func (s server) put(id string, documents ...record.Record) error {

@@ -23,10 +23,10 @@ func Backend(t *testing.T) store.Backend {
 	return bothstores.Backend(t, t.TempDir(), slog.Default())
 }
 
-// Open returns a book with a registry of its own. Several on one backend are like replicas.
-func Open(t *testing.T, backend store.Backend, memory int64) notes.Book {
+// Open returns a service with a registry of its own. Several on one backend are like replicas.
+func Open(t *testing.T, backend store.Backend, memory int64) notes.Service {
 	registry := registry.New(backend, registry.Config{Space: Space, Memory: memory, MaxOpen: 1, Log: slog.Default()})
 	t.Cleanup(registry.Close)
 	const replies = 8 << 20
-	return notes.Book{Tenant: registry.Tenant(Tenant, budget.NewPool(replies, 0).Account().Reservation())}
+	return notes.Service{Tenant: registry.Tenant(Tenant, budget.NewPool(replies, 0).Account().Reservation(), nil)}
 }

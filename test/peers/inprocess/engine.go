@@ -63,7 +63,7 @@ func loadAndSearch(path string, records []record.Record, query []float32, search
 	space := store.Space{Dimension: len(query), Model: "client-supplied", Revision: "unversioned"}
 	registry := registry.New(directory, registry.Config{Space: space, Memory: memory.Tenants, MaxOpen: 1, Log: slog.Default()})
 	defer registry.Close()
-	loaded := registry.Tenant("bench", budget.NewPool(memory.Replies, time.Minute).Account().Reservation())
+	loaded := registry.Tenant("bench", budget.NewPool(memory.Replies, time.Minute).Account().Reservation(), nil)
 
 	for batch := range slices.Chunk(records, batchSize) {
 		if _, err := loaded.Write(ctx, tenant.Change{Puts: batch}, tenant.WriteOptions{}); err != nil {
