@@ -89,15 +89,20 @@ func BenchmarkNoisyNeighbour(b *testing.B) {
 				}
 				group.Wait()
 			})/alone, "load-ratio")
-			b.ReportMetric(searchTimeDuring(func() { s.call("noisy", "POST /api/v1/documents/delete", []byte(`{"all":true}`)) })/alone, "delete-ratio")
+			deleteAll := func() { s.call("noisy", "POST /api/v1/documents/delete", []byte(`{"all":true}`)) }
+			b.ReportMetric(searchTimeDuring(deleteAll)/alone, "delete-ratio")
 			b.ReportMetric(searchTimeDuring(s.awaitErasure)/alone, "erase-ratio")
 		})
 	}
 }
 
 func (s server) awaitErasure() {
-	for untidy := []string{""}; len(untidy) > 0; {
+	for {
 		time.Sleep(50 * time.Millisecond)
-		untidy, _ = filepath.Glob(filepath.Join(s.dataDir, "tenants", "*", "untidy"))
+		// A tenant has a file of this name until its deleted records are scrubbed.
+		markers, _ := filepath.Glob(filepath.Join(s.dataDir, "tenants", "*", "untidy"))
+		if len(markers) == 0 {
+			return
+		}
 	}
 }

@@ -24,6 +24,9 @@ const (
 	query    = "POST /api/v1/query"
 )
 
+// withKey is the environment of every server.
+var withKey = []string{"WARM_API_KEY=key"}
+
 // A server has the default settings, and some random vectors as Python prints them.
 type server struct {
 	*enginetest.Engine
@@ -33,8 +36,9 @@ type server struct {
 }
 
 func start(b *testing.B, dimension int) server {
-	s, source := server{b: b, dataDir: b.TempDir()}, rand.New(rand.NewPCG(1, 1))
-	s.Engine = enginetest.Start(b, []string{"WARM_API_KEY=key"}, "--data-dir="+s.dataDir, fmt.Sprint("--input-dim=", dimension))
+	s := server{b: b, dataDir: b.TempDir()}
+	s.Engine = enginetest.Start(b, withKey, "--data-dir="+s.dataDir, fmt.Sprint("--input-dim=", dimension))
+	source := rand.New(rand.NewPCG(1, 1))
 	for range 509 {
 		numbers := make([]string, dimension)
 		for i := range numbers {
@@ -60,9 +64,10 @@ var text = strings.Repeat("A fact that a crew has learnt. ", 8)
 func (s server) appendDocument(body []byte, i int) []byte {
 	at := time.Unix(int64(1.7e9+i), 0).UTC().Format("2006-01-02T15:04:05")
 	id := fmt.Sprintf("%016x", uint64(i)*0x9e3779b97f4a7c15) // in no order, as UUIDs are
-	return fmt.Appendf(body, `{"id":%q,"text":%q,"metadata":{"_warm_id":%[1]q,"_warm_collection":"","crew_scope":"/crew/%[3]d",`+
-		`"crew_s_%[3]d":true,"crew_categories":["c%[4]d"],"crew_c_%[4]d":true,"crew_importance":0.5,"crew_created_at":%[5]q,`+
-		`"crew_last_accessed":%[5]q},"vector":%[6]s}`, id, text, i%50, i%20, at, s.vectors[i%len(s.vectors)])
+	const layout = `{"id":%q,"text":%q,"metadata":{"_warm_id":%[1]q,"_warm_collection":"",` +
+		`"crew_scope":"/crew/%[3]d","crew_s_%[3]d":true,"crew_categories":["c%[4]d"],"crew_c_%[4]d":true,` +
+		`"crew_importance":0.5,"crew_created_at":%[5]q,"crew_last_accessed":%[5]q},"vector":%[6]s}`
+	return fmt.Appendf(body, layout, id, text, i%50, i%20, at, s.vectors[i%len(s.vectors)])
 }
 
 // load sends documents from..to in batches of 256, as WARM's client does.
@@ -78,7 +83,8 @@ func (s server) load(tenant string, from, to int) {
 }
 
 func (s server) search(tenant string, i int) bool {
-	return s.call(tenant, query, fmt.Appendf(nil, `{"query_vector":%s,"top_k":10,"filter":{"_warm_collection":""}}`, s.vectors[i%len(s.vectors)]))
+	const request = `{"query_vector":%s,"top_k":10,"filter":{"_warm_collection":""}}`
+	return s.call(tenant, query, fmt.Appendf(nil, request, s.vectors[i%len(s.vectors)]))
 }
 
 // mebibytes reads a figure such as VmRSS from the kernel.

@@ -63,11 +63,12 @@ func note(i int) (title, text string) {
 // commonWords returns those that most notes hold.
 func commonWords() map[string]bool {
 	const sample = 2000
-	holders, common := map[string]int{}, map[string]bool{}
+	notesWith, common := map[string]int{}, map[string]bool{}
 	for i := range sample {
 		title, text := note(i)
 		for _, word := range slices.Compact(slices.Sorted(strings.FieldsSeq(title + " " + text))) {
-			if holders[word]++; holders[word] > sample/2 {
+			notesWith[word]++
+			if notesWith[word] > sample/2 {
 				common[word] = true
 			}
 		}
@@ -80,7 +81,9 @@ func (s server) mcp(method, parameters, want string) float64 {
 	body := fmt.Appendf(nil, `{"jsonrpc":"2.0","id":1,"method":%q,"params":%s}`, method, parameters)
 	began := time.Now()
 	reply, err := s.Send("POST /mcp", body,
-		"Authorization", "Bearer key", "Content-Type", "application/json", "Accept", "application/json, text/event-stream")
+		"Authorization", "Bearer key",
+		"Content-Type", "application/json",
+		"Accept", "application/json, text/event-stream")
 	elapsed := time.Since(began)
 	if err != nil || reply.Status != http.StatusOK || !bytes.Contains(reply.Body, []byte(want)) {
 		s.b.Errorf("%s: %d %s %v", body, reply.Status, reply.Body, err)
@@ -99,7 +102,8 @@ func (s server) loadNotes() {
 		group.Go(func() {
 			for i := client; i < noteCount && !s.b.Failed(); i += clients {
 				title, text := note(i)
-				s.tool("save_memory", fmt.Sprintf(`{"project":"project-%d","title":%q,"text":%q}`, i%projects, title, text), "Saved memory #")
+				arguments := fmt.Sprintf(`{"project":"project-%d","title":%q,"text":%q}`, i%projects, title, text)
+				s.tool("save_memory", arguments, "Saved memory #")
 			}
 		})
 	}
@@ -145,7 +149,8 @@ func BenchmarkNotes(b *testing.B) {
 		run(name, func(b *testing.B, s server) {
 			var times, pings []float64
 			for p := newProse(-1); len(times) < calls && !b.Failed(); {
-				times, pings = append(times, s.tool(tool, arguments(p), want)), append(pings, s.mcp("ping", `{}`, `"result":{}`))
+				times = append(times, s.tool(tool, arguments(p), want))
+				pings = append(pings, s.mcp("ping", `{}`, `"result":{}`))
 			}
 			b.ReportMetric(median(times), "median-ms")
 			b.ReportMetric(slices.Sorted(slices.Values(times))[len(times)*99/100], "p99-ms")
@@ -160,7 +165,9 @@ func BenchmarkNotes(b *testing.B) {
 		{"common", func(p prose) string { return p.words(1, 3, func(word string) bool { return common[word] }) }},
 		{"empty", func(prose) string { return "" }},
 	} {
-		timeCalls("search/"+kind.name, "search", found, func(p prose) string { return fmt.Sprintf(`{"query":%q}`, kind.query(p)) })
+		timeCalls("search/"+kind.name, "search", found, func(p prose) string {
+			return fmt.Sprintf(`{"query":%q}`, kind.query(p))
+		})
 		// One project may lack a rare word.
 		timeCalls("search/"+kind.name+"-in-project", "search", " matching ", func(p prose) string {
 			return fmt.Sprintf(`{"query":%q,"project":"project-%d"}`, kind.query(p), p.IntN(projects))
@@ -168,13 +175,15 @@ func BenchmarkNotes(b *testing.B) {
 	}
 	// With no documents and no deletes, the ids have no gaps.
 	id := func(p prose) int { return 1 + p.IntN(noteCount) }
-	timeCalls("timeline", "timeline", "**ANCHOR**", func(p prose) string { return fmt.Sprintf(`{"anchor":%d}`, id(p)) })
+	timeCalls("timeline", "timeline", "**ANCHOR**", func(p prose) string {
+		return fmt.Sprintf(`{"anchor":%d}`, id(p))
+	})
 	timeCalls("get_observations", "get_observations", "Selected observations", func(p prose) string {
 		return fmt.Sprintf(`{"ids":[%d,%d,%d]}`, id(p), id(p), id(p))
 	})
 	run("restart", func(b *testing.B, own server) {
 		enginetest.Must(b, s.Stop(syscall.SIGTERM))
-		s.Engine = enginetest.Start(s.b, []string{"WARM_API_KEY=key"}, "--data-dir="+s.dataDir, "--input-dim=384")
+		s.Engine = enginetest.Start(s.b, withKey, "--data-dir="+s.dataDir, "--input-dim=384")
 		own.Engine = s.Engine
 		b.ReportMetric(own.tool("search", firstSearch, found), "first-search-ms")
 	})
@@ -187,9 +196,12 @@ func BenchmarkStdioStart(b *testing.B) {
 	enginetest.Must(b, err)
 	cert, key := filepath.Join(b.TempDir(), "cert"), filepath.Join(b.TempDir(), "key")
 	enginetest.Must(b, errors.Join(os.WriteFile(cert, leaf.Cert, 0o600), os.WriteFile(key, leaf.Key, 0o600)))
-	engine := enginetest.Start(b, []string{"WARM_API_KEY=key"}, "--data-dir="+b.TempDir(), "--input-dim=384", "--tls-cert="+cert, "--tls-key="+key)
+	engine := enginetest.Start(b, withKey,
+		"--data-dir="+b.TempDir(), "--input-dim=384", "--tls-cert="+cert, "--tls-key="+key)
 	secret := []string{
-		"WARM_URL=https://" + strings.Replace(engine.Address, "127.0.0.1", "localhost", 1), "WARM_API_KEY=key", "WARM_CA_CERT=" + string(authority.Cert),
+		"WARM_URL=https://" + strings.Replace(engine.Address, "127.0.0.1", "localhost", 1),
+		"WARM_API_KEY=key",
+		"WARM_CA_CERT=" + string(authority.Cert),
 	}
 
 	var initialized, listed []float64
@@ -206,8 +218,9 @@ func BenchmarkStdioStart(b *testing.B) {
 			}
 			return time.Since(began).Seconds() * 1000
 		}
-		initialized = append(initialized, sinceStart(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":`+
-			`{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}}`, "serverInfo"))
+		const initialize = `{"jsonrpc":"2.0","id":1,"method":"initialize","params":` +
+			`{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}}`
+		initialized = append(initialized, sinceStart(initialize, "serverInfo"))
 		listed = append(listed, sinceStart(`{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n"+
 			`{"jsonrpc":"2.0","id":2,"method":"tools/list"}`, "save_memory"))
 		// Tools are listed even if the server cannot be reached, so only a call shows that it was.

@@ -26,7 +26,7 @@ import (
 	"crewmemory.dev/warm-operator/test/kubetest"
 )
 
-// A cluster is one test's own API server, as CRDs belong to all of one. Its Namespace is home.
+// A cluster is one test's own API server, since CRDs are cluster-wide. Its Namespace is the operator's.
 type cluster struct {
 	kubetest.Namespace
 	admin      client.Client
@@ -42,10 +42,11 @@ func newCluster(t *testing.T) cluster {
 	config, err := environment.Start()
 	must(t, err)
 	t.Cleanup(func() { must(t, environment.Stop()) })
-	c := cluster{Namespace: kubetest.Namespace{T: t}, kubeconfig: write(t, t.TempDir(), "kubeconfig", string(environment.KubeConfig))}
+	kubeconfig := write(t, t.TempDir(), "kubeconfig", string(environment.KubeConfig))
+	c := cluster{Namespace: kubetest.Namespace{T: t}, kubeconfig: kubeconfig}
 	c.admin, err = client.New(config, client.Options{})
 	must(t, err)
-	c.Namespace = c.namespace(home)
+	c.Namespace = c.namespace(operatorNamespace)
 	return c
 }
 
@@ -96,7 +97,8 @@ func (c cluster) startOperator() *operator {
 	t.Helper()
 	template := kubetest.Get[appsv1.Deployment](c.Namespace, "warm-operator").Spec.Template
 	template.Name = "admitted"
-	c.Must(c.Client.Create(t.Context(), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, client.DryRunAll))
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	c.Must(c.Client.Create(t.Context(), pod, client.DryRunAll))
 
 	o := &operator{t: t, container: template.Spec.Containers[0], logPath: filepath.Join(t.TempDir(), "log")}
 	o.addresses = map[string]string{"health": freeAddress(t), "metrics": freeAddress(t)}
@@ -131,8 +133,9 @@ func (c cluster) startOperator() *operator {
 }
 
 func (c cluster) kubeconfigOf(serviceAccount string) string {
+	account := kubetest.Get[corev1.ServiceAccount](c.Namespace, serviceAccount)
 	request := &authenticationv1.TokenRequest{}
-	c.Must(c.Client.SubResource("token").Create(c.T.Context(), kubetest.Get[corev1.ServiceAccount](c.Namespace, serviceAccount), request))
+	c.Must(c.Client.SubResource("token").Create(c.T.Context(), account, request))
 	config, err := clientcmd.LoadFromFile(c.kubeconfig)
 	c.Must(err)
 	for user := range config.AuthInfos {
@@ -160,7 +163,8 @@ func (o *operator) await(port, path, text string) (page string) {
 		}
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)
-		if page = string(body); response.StatusCode != http.StatusOK || !strings.Contains(page, text) {
+		page = string(body)
+		if response.StatusCode != http.StatusOK || !strings.Contains(page, text) {
 			return fmt.Errorf("%s lacks %q: %s\n%s", path, text, response.Status, page)
 		}
 		return err

@@ -26,9 +26,10 @@ import (
 
 const (
 	chart = "../../charts/warm-operator"
-	// home is the operator's namespace. It is not the one that the docs use, so that none is taken for granted.
-	home       = "platform"
-	monitoring = "--set=monitoring.serviceMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true"
+	// operatorNamespace differs from the one in the docs, so that a hard-coded namespace fails a test.
+	operatorNamespace = "platform"
+	monitoring        = "--set=monitoring.serviceMonitor.enabled=true," +
+		"monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true"
 )
 
 var (
@@ -134,7 +135,8 @@ func parse(t *testing.T, text string) manifest {
 
 func render(t *testing.T, path string, flags ...string) manifest {
 	t.Helper()
-	return parse(t, run(t, "helm", append([]string{"template", "warm-operator", path, "--namespace=" + home}, flags...)...))
+	args := []string{"template", "warm-operator", path, "--namespace=" + operatorNamespace}
+	return parse(t, run(t, "helm", append(args, flags...)...))
 }
 
 // only returns the one object of a kind.

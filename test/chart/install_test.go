@@ -44,7 +44,8 @@ func awaitWorkload(n kubetest.Namespace, crew *v1alpha1.CrewMemory) *appsv1.Depl
 // It makes no Pod object, so the operator dials no address of a network that envtest lacks.
 func serve(n kubetest.Namespace) (*v1alpha1.CrewMemory, *v1alpha1.MemoryTenant, *kubetest.Pod) {
 	crew, tenant := n.CrewMemory("research", spec), n.Tenant("acme", "research")
-	pod := &kubetest.Pod{Namespace: n, Object: &corev1.Pod{Spec: awaitWorkload(n, crew).Spec.Template.Spec}, Root: n.T.TempDir()}
+	template := awaitWorkload(n, crew).Spec.Template
+	pod := &kubetest.Pod{Namespace: n, Object: &corev1.Pod{Spec: template.Spec}, Root: n.T.TempDir()}
 	pod.RefreshMounts()
 	var args []string
 	for _, arg := range pod.Object.Spec.Containers[0].Args {
@@ -62,48 +63,55 @@ func serve(n kubetest.Namespace) (*v1alpha1.CrewMemory, *v1alpha1.MemoryTenant, 
 func (c cluster) snapshot(n kubetest.Namespace) string {
 	c.T.Helper()
 	return c.run("kubectl", "get", "--namespace="+n.Name, "crds,warm,deployments,services,pvc,secrets",
-		`--output=jsonpath={range .items[*]}{.kind} {.metadata.name} {.metadata.uid} {.metadata.generation} {.metadata.deletionTimestamp} {.data}{"\n"}{end}`)
+		`--output=jsonpath={range .items[*]}{.kind} {.metadata.name} {.metadata.uid} {.metadata.generation} `+
+			`{.metadata.deletionTimestamp} {.data}{"\n"}{end}`)
 }
 
-// awaitPass has the running operator reconcile both resources, by taking away the status that it then restores.
-func awaitPass(n kubetest.Namespace, crew *v1alpha1.CrewMemory, tenant *v1alpha1.MemoryTenant) {
+// awaitReconcile has the running operator reconcile both resources, by removing the conditions that it then restores.
+func awaitReconcile(n kubetest.Namespace, crew *v1alpha1.CrewMemory, tenant *v1alpha1.MemoryTenant) {
 	n.T.Helper()
+	noConditions := client.RawPatch(client.Merge.Type(), []byte(`{"status": {"conditions": null}}`))
 	for _, resource := range []client.Object{crew, tenant} {
-		n.Must(n.Client.Status().Patch(n.T.Context(), resource, client.RawPatch(client.Merge.Type(), []byte(`{"status": {"conditions": null}}`))))
+		n.Must(n.Client.Status().Patch(n.T.Context(), resource, noConditions))
 		n.Await(resource, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
 	}
 }
 
-func TestO1RendersAreIdenticalAndKeysOutliveReapplyRestartAndUpgrade(t *testing.T) {
+func TestRendersAreIdenticalAndKeysOutliveReapplyRestartAndUpgrade(t *testing.T) {
 	c := newCluster(t)
-	equal(t, "a second render", run(t, "helm", "template", chart, monitoring), run(t, "helm", "template", chart, monitoring))
+	firstRender := run(t, "helm", "template", chart, monitoring)
+	equal(t, "a second render", run(t, "helm", "template", chart, monitoring), firstRender)
 	c.install(chart)
-	operator, n := c.startOperator(), c.namespace("o1")
+	operator, n := c.startOperator(), c.namespace("a")
 	crew, tenant, pod := serve(n)
 	binding, before := n.Binding(tenant), c.snapshot(n)
 
-	c.run("kubectl", "apply", "--namespace="+n.Name, "--filename", write(t, t.TempDir(), "tenant.yaml",
-		`{apiVersion: crewmemory.dev/v1alpha1, kind: MemoryTenant, metadata: {name: acme}, spec: {crewMemoryRef: {name: research}}}`))
+	c.run("kubectl", "apply", "--namespace="+n.Name, "--filename", write(t, t.TempDir(), "tenant.yaml", `
+apiVersion: crewmemory.dev/v1alpha1
+kind: MemoryTenant
+metadata: {name: acme}
+spec: {crewMemoryRef: {name: research}}`))
 	for _, between := range []func(){func() {}, func() { c.install(chart, "--set=image.tag=0.4.0") }} {
 		operator.stop()
 		between()
 		operator = c.startOperator()
-		awaitPass(n, crew, tenant)
+		awaitReconcile(n, crew, tenant)
 		equal(t, "the objects", c.snapshot(n), before)
 		pod.RefreshMounts()
 		must(t, pod.Try(binding))
 	}
 }
 
-func TestO16AnUpgradeBringsANewFieldOfACRD(t *testing.T) {
+func TestAnUpgradeBringsANewFieldOfACRD(t *testing.T) {
 	c, older := newCluster(t), t.TempDir()
 	must(t, os.CopyFS(older, os.DirFS(chart)))
 	const crd = "generated/crewmemory.dev_crewmemories.yaml"
-	write(t, older, crd, regexp.MustCompile(`(?m)^ {14}networkPolicy:\n( {15,}.*\n|\n)+`).ReplaceAllString(read(t, filepath.Join(older, crd)), ""))
+	field := regexp.MustCompile(`(?m)^ {14}networkPolicy:\n( {15,}.*\n|\n)+`)
+	write(t, older, crd, field.ReplaceAllString(read(t, filepath.Join(older, crd)), ""))
 	// The older release also has the first values, and the upgrade reuses them.
 	write(t, older, "values.yaml", read(t, "testdata/first-values.yaml"))
 	c.install(older, "--set=image.repository=registry.test/operator")
-	n := c.namespace("o16")
+	n := c.namespace("a")
 	crew := n.CrewMemory("research", v1alpha1.CrewMemorySpec{InputDim: 3, NetworkPolicy: &v1alpha1.NetworkPolicy{}})
 	if kubetest.Get[v1alpha1.CrewMemory](n, crew.Name).Spec.NetworkPolicy != nil {
 		t.Fatal("the older CRD has the field")
@@ -125,7 +133,8 @@ func TestO16AnUpgradeBringsANewFieldOfACRD(t *testing.T) {
 // admitsTheOperator checks that the NetworkPolicy of "research" selects the installed operator's pod.
 func admitsTheOperator(c cluster, n kubetest.Namespace) {
 	c.T.Helper()
-	namespace, pod := kubetest.Get[corev1.Namespace](c.Namespace, c.Name), kubetest.Get[appsv1.Deployment](c.Namespace, "warm-operator").Spec.Template
+	namespace := kubetest.Get[corev1.Namespace](c.Namespace, c.Name)
+	pod := kubetest.Get[appsv1.Deployment](c.Namespace, "warm-operator").Spec.Template
 	peers := kubetest.Get[networkingv1.NetworkPolicy](n, "research-warm").Spec.Ingress[0].From
 	if !slices.ContainsFunc(peers, func(peer networkingv1.NetworkPolicyPeer) bool {
 		return selects(c.T, peer.NamespaceSelector, namespace.Labels) && selects(c.T, peer.PodSelector, pod.Labels)
@@ -140,22 +149,24 @@ func selects(t *testing.T, selector *metav1.LabelSelector, set labels.Set) bool 
 	return parsed.Matches(set)
 }
 
-func TestO17UninstallKeepsEverythingAndReinstallRestartsNothing(t *testing.T) {
+func TestUninstallKeepsEverythingAndReinstallRestartsNothing(t *testing.T) {
 	c := newCluster(t)
 	c.install(chart)
-	operator, n := c.startOperator(), c.namespace("o17")
+	operator, n := c.startOperator(), c.namespace("a")
 	crew, tenant, pod := serve(n)
 	binding, before := n.Binding(tenant), c.snapshot(n)
 
 	operator.stop()
 	c.run("helm", "uninstall", "warm-operator")
-	equal(t, "what is left of the operator", c.run("kubectl", "get", "deployments,clusterroles", "--selector=app.kubernetes.io/name=warm-operator", "--output=name"), "")
+	left := c.run("kubectl", "get", "deployments,clusterroles",
+		"--selector=app.kubernetes.io/name=warm-operator", "--output=name")
+	equal(t, "what is left of the operator", left, "")
 	equal(t, "after the uninstall", c.snapshot(n), before)
 	must(t, pod.Try(binding))
 
 	c.install(chart)
 	c.startOperator()
-	awaitPass(n, crew, tenant)
+	awaitReconcile(n, crew, tenant)
 	equal(t, "after the reinstall", c.snapshot(n), before)
 	pod.RefreshMounts()
 	must(t, pod.Try(binding))
@@ -170,19 +181,24 @@ func exercise(c cluster, n kubetest.Namespace) {
 	await := func(kinds, want string) {
 		t.Helper()
 		enginetest.Eventually(t, func() error {
-			if got := strings.Fields(c.run("kubectl", "get", "--namespace="+n.Name, kinds, "--output=jsonpath={.items[*].kind}")); strings.Join(got, " ") != want {
+			listed := c.run("kubectl", "get", "--namespace="+n.Name, kinds, "--output=jsonpath={.items[*].kind}")
+			if got := strings.Fields(listed); strings.Join(got, " ") != want {
 				return fmt.Errorf("there are %q, not %q", got, want)
 			}
 			return nil
 		})
 	}
 	crew := n.CrewMemory("research", v1alpha1.CrewMemorySpec{
-		InputDim: 3, DeletionPolicy: v1alpha1.Delete, NetworkPolicy: &v1alpha1.NetworkPolicy{}, Monitoring: &v1alpha1.Monitoring{},
+		InputDim:       3,
+		DeletionPolicy: v1alpha1.Delete,
+		NetworkPolicy:  &v1alpha1.NetworkPolicy{},
+		Monitoring:     &v1alpha1.Monitoring{},
 	})
 	tenant := n.Tenant("acme", "research")
 	n.Must(n.Patch(tenant, `{"spec": {"deletionPolicy": "Delete", "readOnlySecretName": "acme-reader"}}`))
 	kubetest.Get[corev1.Secret](n, "acme-reader")
-	await("deployments,services,pvc,networkpolicies,servicemonitors", "Deployment Service PersistentVolumeClaim NetworkPolicy ServiceMonitor")
+	await("deployments,services,pvc,networkpolicies,servicemonitors",
+		"Deployment Service PersistentVolumeClaim NetworkPolicy ServiceMonitor")
 	admitsTheOperator(c, n)
 
 	n.Must(n.Patch(crew, `{"spec": {"maxTopK": 7, "networkPolicy": null, "monitoring": null}}`))
@@ -203,7 +219,8 @@ func exercise(c cluster, n kubetest.Namespace) {
 	await("warm", "")
 	enginetest.Eventually(t, func() error {
 		var events corev1.EventList
-		if n.Must(n.Client.List(t.Context(), &events)); len(events.Items) == 0 {
+		n.Must(n.Client.List(t.Context(), &events))
+		if len(events.Items) == 0 {
 			return errors.New("no event")
 		}
 		return nil
@@ -213,15 +230,15 @@ func exercise(c cluster, n kubetest.Namespace) {
 // can asks the API server's authoriser. A request is like "update crewmemories --subresource=scale".
 func (c cluster) can(user, namespace, request string) bool {
 	c.T.Helper()
-	args := append([]string{"--kubeconfig=" + c.kubeconfig, "auth", "can-i", "--as=" + user, "--namespace=" + namespace}, strings.Fields(request)...)
-	answer, err := command(c.T, "kubectl", args...).Output()
+	args := []string{"--kubeconfig=" + c.kubeconfig, "auth", "can-i", "--as=" + user, "--namespace=" + namespace}
+	answer, err := command(c.T, "kubectl", append(args, strings.Fields(request)...)...).Output()
 	if string(answer) != "no\n" {
 		c.Must(err)
 	}
 	return err == nil
 }
 
-const operatorUser = "system:serviceaccount:" + home + ":warm-operator"
+const operatorUser = "system:serviceaccount:" + operatorNamespace + ":warm-operator"
 
 func TestTheClusterWideRoleIsEnoughAndNoMore(t *testing.T) {
 	c := newCluster(t)
@@ -242,8 +259,9 @@ func TestAScopedInstallNeedsNothingClusterWide(t *testing.T) {
 	c.addMonitoringKinds()
 	c.run("kubectl", "apply", "--server-side", "--kustomize=../../config/crd")
 	a, b, other := c.namespace("a"), c.namespace("b"), c.namespace("other")
-	for _, namespace := range []string{home, "a", "b"} {
-		c.run("kubectl", "create", "rolebinding", "installer", "--namespace="+namespace, "--clusterrole=cluster-admin", "--user=installer")
+	for _, namespace := range []string{operatorNamespace, "a", "b"} {
+		c.run("kubectl", "create", "rolebinding", "installer",
+			"--namespace="+namespace, "--clusterrole=cluster-admin", "--user=installer")
 	}
 	c.install(chart, "--kube-as-user=installer", "--set=watchNamespaces={a,b},crds.install=false", monitoring)
 	ignored := other.CrewMemory("research", spec)
@@ -254,8 +272,9 @@ func TestAScopedInstallNeedsNothingClusterWide(t *testing.T) {
 	if page := operator.awaitMetric(`namespace="b"`); strings.Contains(page, `namespace="other"`) {
 		t.Error("the operator sees another namespace")
 	}
-	equal(t, "the conditions in another namespace", len(kubetest.Get[v1alpha1.CrewMemory](other, ignored.Name).Status.Conditions), 0)
-	for namespace, want := range map[string]bool{"a": true, "other": false, home: false} {
+	conditions := kubetest.Get[v1alpha1.CrewMemory](other, ignored.Name).Status.Conditions
+	equal(t, "the conditions in another namespace", len(conditions), 0)
+	for namespace, want := range map[string]bool{"a": true, "other": false, operatorNamespace: false} {
 		equal(t, "reading Secrets in "+namespace, c.can(operatorUser, namespace, "get secrets"), want)
 	}
 }
@@ -263,14 +282,16 @@ func TestAScopedInstallNeedsNothingClusterWide(t *testing.T) {
 func TestKustomizeInstallsAnOperatorInAnyNamespace(t *testing.T) {
 	c, overlay := newCluster(t), t.TempDir()
 	must(t, os.CopyFS(filepath.Join(overlay, "path/to/config"), os.DirFS("../../config")))
-	documented := regexp.MustCompile("(?s)```yaml\n(resources:.*?)```").FindStringSubmatch(read(t, "../../docs/guides/install.md"))[1]
-	write(t, overlay, "kustomization.yaml", documented+"namespace: "+home)
+	guide := read(t, "../../docs/guides/install.md")
+	documented := regexp.MustCompile("(?s)```yaml\n(resources:.*?)```").FindStringSubmatch(guide)[1]
+	write(t, overlay, "kustomization.yaml", documented+"namespace: "+operatorNamespace)
 	c.run("kubectl", "apply", "--server-side", "--kustomize="+overlay)
 	c.awaitKinds()
 	c.startOperator()
 	n := c.namespace("a")
-	deployment := awaitWorkload(n, n.CrewMemory("research", v1alpha1.CrewMemorySpec{InputDim: 3, NetworkPolicy: &v1alpha1.NetworkPolicy{}}))
-	equal(t, "the image", deployment.Spec.Template.Spec.Containers[0].Image, "registry.example.com/platform/warm-server:0.3.0")
+	crew := n.CrewMemory("research", v1alpha1.CrewMemorySpec{InputDim: 3, NetworkPolicy: &v1alpha1.NetworkPolicy{}})
+	container := awaitWorkload(n, crew).Spec.Template.Spec.Containers[0]
+	equal(t, "the image", container.Image, "registry.example.com/platform/warm-server:0.3.0")
 	admitsTheOperator(c, n)
 }
 
@@ -283,7 +304,8 @@ func TestOneOfTwoOperatorsLeadsAndTheOtherTakesOver(t *testing.T) {
 	crew := n.CrewMemory("research", spec)
 	awaitWorkload(n, crew)
 	first.awaitMetric("warm_operator_resource_status")
-	if page := second.awaitMetric(standingBy); strings.Contains(page, "warm_operator_") || strings.Contains(page, "controller_runtime_reconcile_total{") {
+	page := second.awaitMetric(standingBy)
+	if strings.Contains(page, "warm_operator_") || strings.Contains(page, "controller_runtime_reconcile_total{") {
 		t.Errorf("both operators are at work:\n%s", page)
 	}
 
@@ -302,7 +324,8 @@ func TestTheOpenShiftSwitchLeavesIdentitiesToThePlatform(t *testing.T) {
 		operator := c.startOperator()
 		engine := awaitWorkload(n, n.CrewMemory(fmt.Sprint("crew-", isOpenShift), spec))
 		operator.stop()
-		for deployment, want := range map[*appsv1.Deployment]bool{engine: !isOpenShift, kubetest.Get[appsv1.Deployment](c.Namespace, "warm-operator"): false} {
+		own := kubetest.Get[appsv1.Deployment](c.Namespace, "warm-operator")
+		for deployment, want := range map[*appsv1.Deployment]bool{engine: !isOpenShift, own: false} {
 			pod, err := json.Marshal(deployment.Spec.Template.Spec)
 			must(t, err)
 			for _, field := range []string{`"runAsUser"`, `"runAsGroup"`, `"fsGroup"`} {
@@ -322,18 +345,25 @@ func TestViewAndEditAggregate(t *testing.T) {
 		selector := kubetest.Get[rbacv1.ClusterRole](c.Namespace, builtIn).AggregationRule.ClusterRoleSelectors[0]
 		for _, role := range roles.Items {
 			if selects(t, &selector, role.Labels) {
-				c.run("kubectl", "create", "rolebinding", builtIn+"-"+role.Name, "--clusterrole="+role.Name, "--user="+builtIn)
+				c.run("kubectl", "create", "rolebinding", builtIn+"-"+role.Name,
+					"--clusterrole="+role.Name, "--user="+builtIn)
 			}
 		}
 		want := map[string]bool{
-			"watch crewmemories": true, "list memorytenants": true, "get crewmemories --subresource=status": true,
-			"create crewmemories": mayWrite, "delete memorytenants": mayWrite, "patch crewmemories --subresource=scale": mayWrite,
-			"patch crewmemories --subresource=status": false, "update memorytenants --subresource=status": false, "get secrets": false,
+			"watch crewmemories":                        true,
+			"list memorytenants":                        true,
+			"get crewmemories --subresource=status":     true,
+			"create crewmemories":                       mayWrite,
+			"delete memorytenants":                      mayWrite,
+			"patch crewmemories --subresource=scale":    mayWrite,
+			"patch crewmemories --subresource=status":   false,
+			"update memorytenants --subresource=status": false,
+			"get secrets":                               false,
 		}
 		// The authoriser learns of a binding a moment after it is made.
 		enginetest.Eventually(t, func() error {
 			for request, isAllowed := range want {
-				if c.can(builtIn, home, request) != isAllowed {
+				if c.can(builtIn, operatorNamespace, request) != isAllowed {
 					return fmt.Errorf("%s: %s is not %v", builtIn, request, isAllowed)
 				}
 			}

@@ -63,12 +63,14 @@ func queriesOf(t *testing.T, objects manifest) (queries []string) {
 			Targets     []struct{ Expr string }
 		}
 	}
-	must(t, json.Unmarshal([]byte(only[corev1.ConfigMap](t, objects, "ConfigMap").Data["warm-operator.json"]), &dashboard))
+	source := only[corev1.ConfigMap](t, objects, "ConfigMap").Data["warm-operator.json"]
+	must(t, json.Unmarshal([]byte(source), &dashboard))
+	labelValues := regexp.MustCompile(`^label_values\((.*), (\w+)\)$`)
 	variables := []string{"$__rate_interval", "5m"}
 	for _, variable := range dashboard.Templating.List {
 		variables = append(variables, "$"+variable.Name, ".+")
 		if variable.Type == "query" {
-			queries = append(queries, regexp.MustCompile(`^label_values\((.*), (\w+)\)$`).ReplaceAllString(variable.Query, "group by ($2) ($1)"))
+			queries = append(queries, labelValues.ReplaceAllString(variable.Query, "group by ($2) ($1)"))
 		}
 	}
 	for _, panel := range dashboard.Panels {
@@ -80,7 +82,8 @@ func queriesOf(t *testing.T, objects manifest) (queries []string) {
 		}
 	}
 	for i := range queries {
-		if queries[i] = strings.NewReplacer(variables...).Replace(queries[i]); strings.Contains(queries[i], "$") {
+		queries[i] = strings.NewReplacer(variables...).Replace(queries[i])
+		if strings.Contains(queries[i], "$") {
 			t.Errorf("unknown variable in %s", queries[i])
 		}
 	}
@@ -89,16 +92,19 @@ func queriesOf(t *testing.T, objects manifest) (queries []string) {
 
 func TestEveryAlertFiresWhenItShouldAndIsDocumented(t *testing.T) {
 	objects, directory := render(t, chart, monitoring, "--set=watchNamespaces={a,b}"), t.TempDir()
-	run(t, "promtool", "check", "rules", chart+"/files/alerts.yaml", writeJSON(t, directory, "whole.yaml", objects["PrometheusRule"][0].Object["spec"]))
+	rendered := writeJSON(t, directory, "whole.yaml", objects["PrometheusRule"][0].Object["spec"])
+	run(t, "promtool", "check", "rules", chart+"/files/alerts.yaml", rendered)
 
 	// Without their annotations, so that the cases need not repeat the prose.
-	rules, cases, page := rulesOf(t, objects), "", read(t, "../../docs/reference/monitoring.md")
+	rules := rulesOf(t, objects)
 	writeJSON(t, directory, "rules.yaml", ruleFile{[]ruleGroup{{"all", rules}}})
+	var cases string
 	for _, name := range []string{"alerts.yaml", "certificate-alerts.yaml", "backup-alerts.yaml"} {
 		content := read(t, "testdata/"+name)
 		run(t, "promtool", "test", "rules", write(t, directory, name, content))
 		cases += content
 	}
+	page := read(t, "../../docs/reference/monitoring.md")
 	for _, rule := range rules {
 		if !regexp.MustCompile(`alertname: ` + rule.Alert + `\n\s+exp_alerts:\n\s+- exp_labels`).MatchString(cases) {
 			t.Errorf("no case fires %s", rule.Alert)
@@ -114,7 +120,8 @@ func TestEveryDashboardQueryParses(t *testing.T) {
 	for i, query := range queriesOf(t, render(t, chart, monitoring)) {
 		rules = append(rules, rule{Alert: fmt.Sprint("Query", i), Expr: query})
 	}
-	report := run(t, "promtool", "check", "rules", writeJSON(t, t.TempDir(), "rules.yaml", ruleFile{[]ruleGroup{{"all", rules}}}))
+	file := writeJSON(t, t.TempDir(), "rules.yaml", ruleFile{[]ruleGroup{{"all", rules}}})
+	report := run(t, "promtool", "check", "rules", file)
 	if len(rules) == 0 || !strings.Contains(report, fmt.Sprintf(" %d rules found", len(rules))) {
 		t.Errorf("of %d queries: %s", len(rules), report)
 	}
@@ -122,14 +129,17 @@ func TestEveryDashboardQueryParses(t *testing.T) {
 
 func TestTheServiceMonitorLeadsToTheOperatorsPort(t *testing.T) {
 	objects := render(t, chart, monitoring, "--set=monitoring.serviceMonitor.interval=15s",
-		"--set=monitoring.serviceMonitor.labels.release=a,monitoring.alerts.labels.release=b,monitoring.dashboard.labels.release=c")
+		"--set=monitoring.serviceMonitor.labels.release=a",
+		"--set=monitoring.alerts.labels.release=b",
+		"--set=monitoring.dashboard.labels.release=c")
 	monitor := only[struct {
 		Spec struct {
 			Selector  metav1.LabelSelector
 			Endpoints []map[string]any
 		}
 	}](t, objects, "ServiceMonitor").Spec
-	service, pod := only[corev1.Service](t, objects, "Service"), only[appsv1.Deployment](t, objects, "Deployment").Spec.Template
+	service := only[corev1.Service](t, objects, "Service")
+	pod := only[appsv1.Deployment](t, objects, "Deployment").Spec.Template
 	for what, pair := range map[string][2]labels.Set{
 		"Service":        {monitor.Selector.MatchLabels, service.Labels},
 		"pod":            {service.Spec.Selector, pod.Labels},
@@ -142,7 +152,8 @@ func TestTheServiceMonitorLeadsToTheOperatorsPort(t *testing.T) {
 		}
 	}
 	port := service.Spec.Ports[0]
-	equal(t, "the endpoints", monitor.Endpoints, []map[string]any{{"port": port.Name, "honorLabels": true, "interval": "15s"}})
+	endpoint := map[string]any{"port": port.Name, "honorLabels": true, "interval": "15s"}
+	equal(t, "the endpoints", monitor.Endpoints, []map[string]any{endpoint})
 	equal(t, "the target port", port.TargetPort.StrVal, "metrics")
 }
 
@@ -150,11 +161,13 @@ func TestTheServiceMonitorLeadsToTheOperatorsPort(t *testing.T) {
 func scrapeEngine(t *testing.T) string {
 	keys := write(t, t.TempDir(), "keys.json", fmt.Sprintf(`{"quotas": {"acme": {"records": 10}}, "keys": [
 		{"id": "old", "hash": %q, "tenants": ["acme"], "scopes": ["write"], "expires_at": 99999999999},
-		{"id": "scraper", "hash": %q, "tenants": ["*"], "scopes": ["metrics"]}]}`, auth.Hash("old"), auth.Hash("scraper")))
+		{"id": "scraper", "hash": %q, "tenants": ["*"], "scopes": ["metrics"]}]}`,
+		auth.Hash("old"), auth.Hash("scraper")))
 	engine := enginetest.Start(t, nil, "--input-dim=1", "--keys-file="+keys)
 	send := func(route, token, body string, status int) (reply enginetest.Reply) {
 		enginetest.Eventually(t, func() (err error) {
-			if reply, err = engine.Send(route, []byte(body), "Authorization", "Bearer "+token); err == nil && reply.Status != status {
+			reply, err = engine.Send(route, []byte(body), "Authorization", "Bearer "+token)
+			if err == nil && reply.Status != status {
 				err = fmt.Errorf("%s: %d %s", route, reply.Status, reply.Body)
 			}
 			return err
@@ -168,10 +181,12 @@ func scrapeEngine(t *testing.T) string {
 
 var (
 	// notMetrics matches all that a query holds besides its selectors and operators.
-	notMetrics = regexp.MustCompile(`\b(?:by|without|on) \([^)]*\)|\w+\(|\[\w+\]|\b(?:and|or|unless|offset|sum|max|count|group)\b|\b\d[\w.]*`)
-	quoted     = regexp.MustCompile(`"[^"]*"`)
-	selector   = regexp.MustCompile(`(\w+)(?:\{([^}]*)\})?`)
-	word       = regexp.MustCompile(`\w+`)
+	notMetrics = regexp.MustCompile(`\b(?:by|without|on) \([^)]*\)|\w+\(|\[\w+\]` +
+		`|\b(?:and|or|unless|offset|sum|max|count|group)\b|\b\d[\w.]*`)
+	grouping = regexp.MustCompile(`\b(?:by|without|on) \(([^)]*)\)`)
+	quoted   = regexp.MustCompile(`"[^"]*"`)
+	selector = regexp.MustCompile(`(\w+)(?:\{([^}]*)\})?`)
+	word     = regexp.MustCompile(`\w+`)
 )
 
 func TestQueriesNameOnlyMetricsAndLabelsThatAreServed(t *testing.T) {
@@ -181,22 +196,29 @@ func TestQueriesNameOnlyMetricsAndLabelsThatAreServed(t *testing.T) {
 	operator, n := c.startOperator(), c.namespace("a")
 	backedUp := spec
 	backedUp.Backup = &v1alpha1.Backup{
-		Schedule: "@daily", S3: v1alpha1.S3{Endpoint: "https://s3.example.com", Bucket: "memory", SecretRef: v1alpha1.SecretRef{Name: "s3"}},
+		Schedule: "@daily",
+		S3: v1alpha1.S3{
+			Endpoint: "https://s3.example.com", Bucket: "memory", SecretRef: v1alpha1.SecretRef{Name: "s3"},
+		},
 	}
-	n.Must(n.Client.Status().Patch(t.Context(), n.CrewMemory("research", backedUp), client.RawPatch(client.Merge.Type(),
-		[]byte(`{"status": {"backup": {"enabledAt": "2020-01-01T00:00:00Z", "lastSuccessAt": "2020-09-13T12:26:40Z"}}}`))))
+	lastBackup := client.RawPatch(client.Merge.Type(), []byte(
+		`{"status": {"backup": {"enabledAt": "2020-01-01T00:00:00Z", "lastSuccessAt": "2020-09-13T12:26:40Z"}}}`))
+	n.Must(n.Client.Status().Patch(t.Context(), n.CrewMemory("research", backedUp), lastBackup))
 	backedUp.Replicas = new(int32(0))
 	n.CrewMemory("asleep", backedUp)
 	n.Tenant("acme", "research")
 	// The values that the queries match are checked here, as only their labels' names are below.
+	const status = "warm_operator_resource_status"
 	for _, text := range []string{
-		leading, `warm_operator_certificate_expiry_timestamp_seconds{name="research",namespace="a"}`,
-		`warm_operator_resource_status{kind="CrewMemory",name="research",namespace="a",reason="EngineStarting",state="reconciling"} 1`,
-		`warm_operator_resource_status{kind="MemoryTenant",name="acme",namespace="a",reason="EngineStarting",state="reconciling"} 1`,
+		leading,
+		`warm_operator_certificate_expiry_timestamp_seconds{name="research",namespace="a"}`,
+		status + `{kind="CrewMemory",name="research",namespace="a",reason="EngineStarting",state="reconciling"} 1`,
+		status + `{kind="MemoryTenant",name="acme",namespace="a",reason="EngineStarting",state="reconciling"} 1`,
 		`warm_operator_backup_last_success_timestamp_seconds{name="research",namespace="a"} 1.6e+09`,
 		`warm_operator_backup_due_timestamp_seconds{name="research",namespace="a"} 1.6000416e+09`,
-		`warm_operator_resource_status{kind="CrewMemory",name="asleep",namespace="a",reason="Hibernated",state="hibernated"} 1`,
-		`controller_runtime_reconcile_total{controller="crewmemory"`, `controller_runtime_reconcile_total{controller="memorytenant"`,
+		status + `{kind="CrewMemory",name="asleep",namespace="a",reason="Hibernated",state="hibernated"} 1`,
+		`controller_runtime_reconcile_total{controller="crewmemory"`,
+		`controller_runtime_reconcile_total{controller="memorytenant"`,
 	} {
 		operator.awaitMetric(text)
 	}
@@ -225,8 +247,8 @@ func TestQueriesNameOnlyMetricsAndLabelsThatAreServed(t *testing.T) {
 			}
 			known, used = append(known, served[found[1]]...), append(used, found[2])
 		}
-		for _, grouping := range regexp.MustCompile(`\b(?:by|without|on) \(([^)]*)\)`).FindAllStringSubmatch(query, -1) {
-			used = append(used, grouping[1])
+		for _, found := range grouping.FindAllStringSubmatch(query, -1) {
+			used = append(used, found[1])
 		}
 		for _, label := range word.FindAllString(strings.Join(used, " "), -1) {
 			if !slices.Contains(known, label) {

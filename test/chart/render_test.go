@@ -39,7 +39,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		`monitoring: {alerts: true}`:                     "/monitoring/alerts",
 		`monitoring: {serviceMonitor: {interval: "30"}}`: "/monitoring/serviceMonitor/interval",
 	} {
-		_, err := output(command(t, "helm", "template", chart, "--values", write(t, t.TempDir(), "values.yaml", values)))
+		file := write(t, t.TempDir(), "values.yaml", values)
+		_, err := output(command(t, "helm", "template", chart, "--values", file))
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want a refusal with %q", values, err, want)
 		}
@@ -77,8 +78,14 @@ template:
       - image: registry.test/operator:1.10
         imagePullPolicy: Always
         resources: {limits: {cpu: 1, memory: 1Gi}}
-        args: ["--engine-image=registry.test/server:0.3.0", --namespace=platform, "--watch-namespaces=a,b", --engine-auto-upgrade, --openshift]`), &want))
-	equal(t, "the Deployment", only[appsv1.Deployment](t, render(t, chart, "--values", values), "Deployment").Spec, want)
+        args:
+          - --engine-image=registry.test/server:0.3.0
+          - --namespace=platform
+          - --watch-namespaces=a,b
+          - --engine-auto-upgrade
+          - --openshift`), &want))
+	got := only[appsv1.Deployment](t, render(t, chart, "--values", values), "Deployment").Spec
+	equal(t, "the Deployment", got, want)
 }
 
 func TestWhatIsOptionalIsOffUntilAskedFor(t *testing.T) {
@@ -86,9 +93,11 @@ func TestWhatIsOptionalIsOffUntilAskedFor(t *testing.T) {
 		return strings.Join(slices.Sorted(maps.Keys(render(t, chart, flags...))), " ")
 	}
 	const least = "--set=crds.install=false,watchNamespaces={a}"
-	equal(t, "by default", kinds(), "ClusterRole ClusterRoleBinding CustomResourceDefinition Deployment Role RoleBinding ServiceAccount")
+	equal(t, "by default", kinds(),
+		"ClusterRole ClusterRoleBinding CustomResourceDefinition Deployment Role RoleBinding ServiceAccount")
 	equal(t, "scoped", kinds(least), "Deployment Role RoleBinding ServiceAccount")
-	equal(t, "monitored", kinds(least, monitoring), "ConfigMap Deployment PrometheusRule Role RoleBinding Service ServiceAccount ServiceMonitor")
+	equal(t, "monitored", kinds(least, monitoring),
+		"ConfigMap Deployment PrometheusRule Role RoleBinding Service ServiceAccount ServiceMonitor")
 }
 
 func TestAnAliasedDependencyKeepsTheLabelThatEnginesAdmit(t *testing.T) {
@@ -96,10 +105,11 @@ func TestAnAliasedDependencyKeepsTheLabelThatEnginesAdmit(t *testing.T) {
 	must(t, os.CopyFS(filepath.Join(parent, "charts/warm-operator"), os.DirFS(chart)))
 	write(t, parent, "Chart.yaml", `{apiVersion: v2, name: parent, version: 1.0.0,
   dependencies: [{name: warm-operator, version: "*", alias: memory, condition: memory.enabled}]}`)
-	write(t, parent, "values.yaml", `{global: {region: eu}, memory: {enabled: true, nodeSelector: null, podLabels: {app.kubernetes.io/name: mine}}}`)
+	write(t, parent, "values.yaml", `{global: {region: eu},
+  memory: {enabled: true, nodeSelector: null, podLabels: {app.kubernetes.io/name: mine}}}`)
 	deployment := only[appsv1.Deployment](t, render(t, parent), "Deployment")
 	equal(t, "the pod's label", deployment.Spec.Template.Labels[resources.LabelName], resources.Manager)
-	if !labels.SelectorFromSet(deployment.Spec.Selector.MatchLabels).Matches(labels.Set(deployment.Spec.Template.Labels)) {
+	if !selects(t, deployment.Spec.Selector, deployment.Spec.Template.Labels) {
 		t.Error("the Deployment does not select its pods")
 	}
 	// A selector is immutable, and the Deployment of this name selected by the alias.
@@ -134,11 +144,13 @@ func TestKustomizeAndTheChartAgree(t *testing.T) {
 func TestThePortsAreTheOperatorsDefaults(t *testing.T) {
 	usage, _ := command(t, "operator", "--help").CombinedOutput() // the text is what is checked
 	ports := map[string]string{}
-	for _, flag := range regexp.MustCompile(`-(health|metrics)\S*-bind-address .*\n.*default ":(\d+)"`).FindAllStringSubmatch(string(usage), -1) {
+	bindFlag := regexp.MustCompile(`-(health|metrics)\S*-bind-address .*\n.*default ":(\d+)"`)
+	for _, flag := range bindFlag.FindAllStringSubmatch(string(usage), -1) {
 		ports[flag[1]] = flag[2]
 	}
 	declared := map[string]string{}
-	for _, port := range only[appsv1.Deployment](t, render(t, chart), "Deployment").Spec.Template.Spec.Containers[0].Ports {
+	pod := only[appsv1.Deployment](t, render(t, chart), "Deployment").Spec.Template.Spec
+	for _, port := range pod.Containers[0].Ports {
 		declared[port.Name] = strconv.Itoa(int(port.ContainerPort))
 	}
 	equal(t, "the ports", declared, ports)

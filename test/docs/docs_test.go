@@ -66,10 +66,12 @@ func TestEveryManifestIsAdmitted(t *testing.T) {
 				t.Fatalf("%s: %v", path, err)
 			}
 			// The chart's values and kustomize's overlays are not for the API server.
-			if _, hasSpec := object.Object["spec"]; (object.GetKind() == "" && !hasSpec) || object.GetKind() == "Kustomization" {
+			_, hasSpec := object.Object["spec"]
+			if (object.GetKind() == "" && !hasSpec) || object.GetKind() == "Kustomization" {
 				continue
 			}
-			if err := n.Client.Create(t.Context(), &object, client.DryRunAll, client.FieldValidation("Strict")); err != nil {
+			err := n.Client.Create(t.Context(), &object, client.DryRunAll, client.FieldValidation("Strict"))
+			if err != nil {
 				t.Errorf("%s: %v", path, err)
 			}
 			admitted[object.GetKind()]++
@@ -83,7 +85,8 @@ func TestEveryManifestIsAdmitted(t *testing.T) {
 }
 
 func TestEveryReasonIsExplained(t *testing.T) {
-	page, sources := pages(t)["docs/reference/conditions.md"], read(t, ".go", "api/v1alpha1/status.go", "controllers/events.go")
+	page := pages(t)["docs/reference/conditions.md"]
+	sources := read(t, ".go", "api/v1alpha1/status.go", "controllers/events.go")
 	for path, source := range sources {
 		reasons := regexp.MustCompile(`(?:Reason\w+ += |EventType\w+, )"(\w+)"`).FindAllStringSubmatch(source, -1)
 		if len(reasons) == 0 {
@@ -106,7 +109,8 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 				target = filepath.Join(filepath.Dir(path), link[1])
 			}
 			heading := regexp.MustCompile(`(?mi)^#+ ` + strings.ReplaceAll(link[2], "-", `\W+`) + `$`)
-			if _, err := os.Stat(root + target); err != nil || (link[2] != "" && !heading.MatchString(strings.ReplaceAll(all[target], "'", ""))) {
+			hasHeading := link[2] == "" || heading.MatchString(strings.ReplaceAll(all[target], "'", ""))
+			if _, err := os.Stat(root + target); err != nil || !hasHeading {
 				t.Errorf("%s: nothing is at %s", path, link[0])
 			}
 		}

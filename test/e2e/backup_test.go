@@ -43,19 +43,25 @@ func callTool(n kubetest.Namespace, engine *engineclient.Client, tool string, ar
 	return result.Content[0].Text
 }
 
-// saveNote returns the id on the receipt.
+func getNote(n kubetest.Namespace, engine *engineclient.Client, id int64) string {
+	n.T.Helper()
+	return callTool(n, engine, "get_observations", map[string]any{"ids": []int64{id}})
+}
+
+// saveNote returns the note's id.
 func saveNote(n kubetest.Namespace, engine *engineclient.Client, text string) int64 {
 	n.T.Helper()
-	receipt := callTool(n, engine, "save_memory", map[string]any{"project": "release", "text": text})
-	id, err := strconv.ParseInt(strings.TrimPrefix(regexp.MustCompile(`#\d+`).FindString(receipt), "#"), 10, 64)
+	reply := callTool(n, engine, "save_memory", map[string]any{"project": "release", "text": text})
+	id, err := strconv.ParseInt(strings.TrimPrefix(regexp.MustCompile(`#\d+`).FindString(reply), "#"), 10, 64)
 	n.Must(err)
 	return id
 }
 
-// A past is what a tenant was given, and how it answered then.
-type past struct {
-	receipts map[int64]string
-	answers  answers
+// A baseline is what a tenant held and how it answered, to compare with after a restore.
+type baseline struct {
+	// notes holds their texts by id.
+	notes   map[int64]string
+	answers answers
 }
 
 type answers struct {
@@ -64,31 +70,35 @@ type answers struct {
 	Notes, Timeline string
 }
 
-// newPast adds records and notes to a memory.
-func newPast(m *memory) past {
+// newBaseline adds records and notes to a memory.
+func newBaseline(m *memory) baseline {
 	m.T.Helper()
-	engine, p := connect(m.Namespace, m.binding), past{receipts: map[int64]string{}}
+	engine, b := connect(m.Namespace, m.binding), baseline{notes: map[int64]string{}}
 	var documents []wire.Document
 	for i := range 500 {
 		sine, cosine := math.Sincos(float64(i))
 		documents = append(documents, wire.Document{
-			ID: new(fmt.Sprint("train-", i)), Text: fmt.Sprintf("Train %d leaves%s from platform %d.", i, strings.Repeat(" late", i%4), i%7),
-			Metadata: fmt.Appendf(nil, `{"platform":%d}`, i%7), Vector: wire.Vector{float32(sine), float32(cosine), float32(i) / 500},
+			ID:       new(fmt.Sprint("train-", i)),
+			Text:     fmt.Sprintf("Train %d leaves%s from platform %d.", i, strings.Repeat(" late", i%4), i%7),
+			Metadata: fmt.Appendf(nil, `{"platform":%d}`, i%7),
+			Vector:   wire.Vector{float32(sine), float32(cosine), float32(i) / 500},
 		})
 	}
 	m.Must(engine.Put(m.T.Context(), documents...))
 	for i := range 5 {
 		text := fmt.Sprintf("Build %d waits for approval.", i)
-		p.receipts[saveNote(m.Namespace, engine, text)] = text
+		b.notes[saveNote(m.Namespace, engine, text)] = text
 	}
-	p.answers = ask(m.Namespace, engine)
-	if a := p.answers; len(a.Nearest[0]) != 100 || len(a.Words) != 20 || !strings.Contains(a.Notes, "Build 4") || !strings.Contains(a.Timeline, "Build 4") {
+	a := collectAnswers(m.Namespace, engine)
+	hasNotes := strings.Contains(a.Notes, "Build 4") && strings.Contains(a.Timeline, "Build 4")
+	if len(a.Nearest[0]) != 100 || len(a.Words) != 20 || !hasNotes {
 		m.T.Fatalf("there is too little to compare: %+v", a)
 	}
-	return p
+	b.answers = a
+	return b
 }
 
-func ask(n kubetest.Namespace, engine *engineclient.Client) (a answers) {
+func collectAnswers(n kubetest.Namespace, engine *engineclient.Client) (a answers) {
 	n.T.Helper()
 	for _, vector := range []wire.Vector{{1, 0, 0}, {0, -1, 0.5}, {-0.3, 0.2, 0.9}} {
 		matches, err := engine.Query(n.T.Context(), wire.Query{QueryVector: vector, TopK: new(100)})
@@ -104,30 +114,31 @@ func ask(n kubetest.Namespace, engine *engineclient.Client) (a answers) {
 }
 
 // expectIn asks each pod. The lost ids are of notes that were saved, but not in what was restored.
-func (p past) expectIn(n kubetest.Namespace, binding engineclient.Config, pods []corev1.Pod, lost ...int64) {
+func (b baseline) expectIn(n kubetest.Namespace, binding engineclient.Config, pods []corev1.Pod, lost ...int64) {
 	n.T.Helper()
 	var engine *engineclient.Client
 	for _, pod := range pods {
 		binding.Dial = dialPod(pod)
 		engine = connect(n, binding)
-		if difference := cmp.Diff(p.answers, ask(n, engine)); difference != "" {
+		if difference := cmp.Diff(b.answers, collectAnswers(n, engine)); difference != "" {
 			n.T.Errorf("pod %s answers otherwise (-then +now):\n%s", pod.Name, difference)
 		}
-		for id, text := range p.receipts {
-			expectText(n.T, callTool(n, engine, "get_observations", map[string]any{"ids": []int64{id}}), fmt.Sprintf("#%d — %s", id, text))
+		for id, text := range b.notes {
+			expectText(n.T, getNote(n, engine, id), fmt.Sprintf("#%d — %s", id, text))
 		}
 	}
-	for id, text := range p.receipts {
+	for id, text := range b.notes {
 		if again := saveNote(n, engine, text); again != id {
 			n.T.Errorf("note %d was saved again, as %d", id, again)
 		}
 	}
-	if next, old := saveNote(n, engine, "The restore is done."), slices.AppendSeq(lost, maps.Keys(p.receipts)); next <= slices.Max(old) {
+	old := slices.AppendSeq(lost, maps.Keys(b.notes))
+	if next := saveNote(n, engine, "The restore is done."); next <= slices.Max(old) {
 		n.T.Errorf("a new note has the id %d, after %v", next, old)
 	}
 	for _, id := range lost {
-		if reply := callTool(n, engine, "get_observations", map[string]any{"ids": []int64{id}}); strings.Contains(reply, fmt.Sprintf("#%d —", id)) {
-			n.T.Errorf("the receipt of a lost note names another: %s", reply)
+		if reply := getNote(n, engine, id); strings.Contains(reply, fmt.Sprintf("#%d —", id)) {
+			n.T.Errorf("the id of a lost note names another: %s", reply)
 		}
 	}
 }
@@ -153,7 +164,8 @@ func awaitBackedUp(n kubetest.Namespace, reason string) (status v1alpha1.BackupS
 	n.T.Helper()
 	enginetest.Eventually(n.T, func() error {
 		crew := kubetest.Get[v1alpha1.CrewMemory](n, "research")
-		if condition = meta.FindStatusCondition(crew.Status.Conditions, v1alpha1.ConditionBackedUp); condition == nil || condition.Reason != reason {
+		condition = meta.FindStatusCondition(crew.Status.Conditions, v1alpha1.ConditionBackedUp)
+		if condition == nil || condition.Reason != reason {
 			return fmt.Errorf("BackedUp is %+v, not for %s", condition, reason)
 		}
 		status = *crew.Status.Backup
@@ -198,7 +210,7 @@ func loseNamespace(n kubetest.Namespace) {
 func TestABackupOutlivesTheNamespace(t *testing.T) {
 	t.Parallel()
 	for name, storage := range map[string]func(kubetest.Namespace, v1alpha1.CrewMemorySpec) v1alpha1.CrewMemorySpec{
-		"onto a volume":   func(_ kubetest.Namespace, spec v1alpha1.CrewMemorySpec) v1alpha1.CrewMemorySpec { return spec },
+		"onto a volume":   func(_ kubetest.Namespace, s v1alpha1.CrewMemorySpec) v1alpha1.CrewMemorySpec { return s },
 		"onto PostgreSQL": onPostgres,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -206,10 +218,11 @@ func TestABackupOutlivesTheNamespace(t *testing.T) {
 			m := newMemory(n, withBackups(n, spec))
 			awaitBucket(n)
 			m.awaitScheduledBackup()
-			if status, condition := awaitBackedUp(n, v1alpha1.ReasonBackupSucceeded); status.LastSuccessAt == nil || condition.Status != metav1.ConditionTrue {
+			status, condition := awaitBackedUp(n, v1alpha1.ReasonBackupSucceeded)
+			if status.LastSuccessAt == nil || condition.Status != metav1.ConditionTrue {
 				t.Errorf("the status is %+v, with %+v", status, condition)
 			}
-			then := newPast(m)
+			before := newBaseline(m)
 			good := backUp(n)
 			afterBackup := saveNote(n, connect(n, m.binding), "This is in no backup.")
 			old := backupsOf(n, "backups")
@@ -233,7 +246,7 @@ func TestABackupOutlivesTheNamespace(t *testing.T) {
 			expectPlugin(n, "restore acme --backup "+good.ID, 1, "--replace")
 			m.expectRecords()
 			expectPlugin(n, "restore acme --replace --yes --backup "+good.ID, 0, "605 records")
-			then.expectIn(n, m.binding, enginePods(n), afterBackup, afterLoss)
+			before.expectIn(n, m.binding, enginePods(n), afterBackup, afterLoss)
 		})
 	}
 }
@@ -250,7 +263,8 @@ func TestABackupWithAWrongKeyShowsItsCauseUntilOneSucceeds(t *testing.T) {
 
 	expectPlugin(n, "backup research", 1, "SignatureDoesNotMatch")
 	status, condition := awaitBackedUp(n, v1alpha1.ReasonBackupFailed)
-	if status.LastFailure == nil || status.LastSuccessAt != nil || condition.Status != metav1.ConditionFalse || strings.Contains(condition.Message, wrongKey) {
+	onlyFailed := status.LastFailure != nil && status.LastSuccessAt == nil
+	if !onlyFailed || condition.Status != metav1.ConditionFalse || strings.Contains(condition.Message, wrongKey) {
 		t.Fatalf("the status is %+v, with %+v", status, condition)
 	}
 	t.Log(condition.Message)
@@ -259,11 +273,12 @@ func TestABackupWithAWrongKeyShowsItsCauseUntilOneSucceeds(t *testing.T) {
 	}
 	expectText(t, status.LastFailure.Cause, "SignatureDoesNotMatch")
 	expectText(t, condition.Message, status.LastFailure.Cause)
-	m.expectWhole()
+	m.expectReadyWithRecords()
 
 	setKey(password)
 	backUp(n)
-	if status, _ = awaitBackedUp(n, v1alpha1.ReasonBackupSucceeded); status.LastFailure != nil {
+	status, _ = awaitBackedUp(n, v1alpha1.ReasonBackupSucceeded)
+	if status.LastFailure != nil {
 		t.Errorf("the failure is still shown: %+v", status.LastFailure)
 	}
 }
@@ -277,7 +292,7 @@ func TestTenantsMoveFromAVolumeToPostgreSQL(t *testing.T) {
 	target := n.CrewMemory("research-pg", onPostgres(n, spec))
 	n.AwaitReady(byBackup.tenant, target)
 	byBackup.binding = n.Binding(byBackup.tenant)
-	pasts := map[*memory]past{byFile: newPast(byFile), byBackup: newPast(byBackup)}
+	baselines := map[*memory]baseline{byFile: newBaseline(byFile), byBackup: newBaseline(byBackup)}
 	reapply := func(m *memory) {
 		m.tenant = n.Tenant(m.tenant.Name, target.Name)
 		run(t, kubectl(n, "wait", "--for=condition=Ready", "memorytenant", m.tenant.Name, "--timeout=2m"))
@@ -300,7 +315,7 @@ func TestTenantsMoveFromAVolumeToPostgreSQL(t *testing.T) {
 
 	run(t, kubectl(n, "delete", "crewmemory/research", "persistentvolumeclaim/research-warm"))
 	awaitGone(t, &oldPod)
-	for m, then := range pasts {
-		then.expectIn(n, m.binding, bothPods(n))
+	for m, before := range baselines {
+		before.expectIn(n, m.binding, bothPods(n))
 	}
 }

@@ -54,7 +54,10 @@ func (b bench) crew(name string) *v1alpha1.CrewMemory {
 }
 
 func (b bench) tenant(name, crew string) *v1alpha1.MemoryTenant {
-	return &v1alpha1.MemoryTenant{ObjectMeta: b.named(name), Spec: v1alpha1.MemoryTenantSpec{CrewMemoryRef: v1alpha1.CrewMemoryRef{Name: crew}}}
+	return &v1alpha1.MemoryTenant{
+		ObjectMeta: b.named(name),
+		Spec:       v1alpha1.MemoryTenantSpec{CrewMemoryRef: v1alpha1.CrewMemoryRef{Name: crew}},
+	}
 }
 
 func (b bench) create(objects ...client.Object) {
@@ -65,14 +68,16 @@ func (b bench) create(objects ...client.Object) {
 
 func (b bench) delete(objects ...client.Object) {
 	for _, object := range objects {
-		enginetest.Must(b, admin.Delete(b.Context(), object, client.PropagationPolicy(metav1.DeletePropagationForeground)))
+		foreground := client.PropagationPolicy(metav1.DeletePropagationForeground)
+		enginetest.Must(b, admin.Delete(b.Context(), object, foreground))
 	}
 	awaitGone(b, objects...)
 }
 
 func (b bench) awaitReady(resource client.Object, status *v1alpha1.Status) {
 	enginetest.Eventually(b, func() error {
-		if err := admin.Get(b.Context(), client.ObjectKeyFromObject(resource), resource); err != nil || !isReady(resource, *status) {
+		err := admin.Get(b.Context(), client.ObjectKeyFromObject(resource), resource)
+		if err != nil || !isReady(resource, *status) {
 			return errors.Join(fmt.Errorf("%s has %+v", resource.GetName(), *status), err)
 		}
 		return nil
@@ -101,11 +106,12 @@ func BenchmarkApplyToFirstQuery(tb *testing.B) {
 			b.create(objects...)
 			enginetest.Eventually(b, func() error {
 				config, err := binding()
-				// A new Service can drop a packet, which TCP would send again only after a second.
-				if config.ConnectTimeout = 200 * time.Millisecond; err == nil {
-					err = queryOnce(b.Context(), config)
+				if err != nil {
+					return err
 				}
-				return err
+				// A new Service can drop a packet, which TCP would send again only after a second.
+				config.ConnectTimeout = 200 * time.Millisecond
+				return queryOnce(b.Context(), config)
 			})
 		})
 	}
@@ -113,10 +119,13 @@ func BenchmarkApplyToFirstQuery(tb *testing.B) {
 	for i := range *rounds {
 		name := fmt.Sprint("crew-", i)
 		tenant := b.tenant(name, name)
-		managed = append(managed, untilFirstQuery(func() (engineclient.Config, error) { return readBinding(b.Context(), tenant) }, b.crew(name), tenant))
-		bare = append(bare, untilFirstQuery(func() (engineclient.Config, error) {
-			return engineclient.Config{URL: "http://" + name + "." + b.namespace + ".svc:8080", APIKey: "key", Tenant: "acme"}, nil
-		}, b.bareEngine(name)...))
+		fromSecret := func() (engineclient.Config, error) { return readBinding(b.Context(), tenant) }
+		managed = append(managed, untilFirstQuery(fromSecret, b.crew(name), tenant))
+		fixed := func() (engineclient.Config, error) {
+			url := "http://" + name + "." + b.namespace + ".svc:8080"
+			return engineclient.Config{URL: url, APIKey: "key", Tenant: "acme"}, nil
+		}
+		bare = append(bare, untilFirstQuery(fixed, b.bareEngine(name)...))
 	}
 	b.ReportMetric(b.report("operator", managed)/b.report("bare", bare), "ratio")
 }
@@ -125,20 +134,31 @@ func BenchmarkApplyToFirstQuery(tb *testing.B) {
 func (b bench) bareEngine(name string) []client.Object {
 	labels := map[string]string{"bare": name}
 	pod := corev1.PodSpec{
-		SecurityContext: &corev1.PodSecurityContext{RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
-		Volumes:         []corev1.Volume{{Name: "data"}},
+		SecurityContext: &corev1.PodSecurityContext{
+			RunAsNonRoot:   new(true),
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+		Volumes: []corev1.Volume{{Name: "data"}},
 		Containers: []corev1.Container{{
 			Name: "engine", Image: engineImage, Args: []string{"--input-dim=3", "--bind=:8080", "--data-dir=/data"},
 			Env:          []corev1.EnvVar{{Name: "WARM_API_KEY", Value: "key"}},
 			VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/data"}},
 			ReadinessProbe: &corev1.Probe{
-				PeriodSeconds: 2, ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/readyz", Port: intstr.FromInt32(8080)}},
+				PeriodSeconds: 2,
+				ProbeHandler: corev1.ProbeHandler{
+					HTTPGet: &corev1.HTTPGetAction{Path: "/readyz", Port: intstr.FromInt32(8080)},
+				},
 			},
-			SecurityContext: &corev1.SecurityContext{AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}},
+			SecurityContext: &corev1.SecurityContext{
+				AllowPrivilegeEscalation: new(false),
+				Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			},
 		}},
 	}
 	return []client.Object{
-		&corev1.Service{ObjectMeta: b.named(name), Spec: corev1.ServiceSpec{Selector: labels, Ports: []corev1.ServicePort{{Port: 8080}}}},
+		&corev1.Service{ObjectMeta: b.named(name), Spec: corev1.ServiceSpec{
+			Selector: labels, Ports: []corev1.ServicePort{{Port: 8080}},
+		}},
 		&appsv1.Deployment{ObjectMeta: b.named(name), Spec: appsv1.DeploymentSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: pod},
@@ -154,9 +174,11 @@ func BenchmarkFewTenants(tb *testing.B) {
 	b.addAndRevoke()
 }
 
-// addAndRevoke leaves no pause between changes, which is the hard case: the operator prompts the kubelet once a second.
+// addAndRevoke leaves no pause between changes. That is the hard case, since the operator
+// asks the kubelet to refresh a pod's mounts at most once a second.
 func (b bench) addAndRevoke() {
 	defer b.keepBusy()()
+	revoke := client.RawPatch(client.Merge.Type(), []byte(`{"spec": {"key": {"generation": 1, "overlap": "0s"}}}`))
 	var additions, revocations []float64
 	for i := range *rounds {
 		tenant := b.tenant(fmt.Sprint("added-", i), "research")
@@ -167,7 +189,7 @@ func (b bench) addAndRevoke() {
 		binding, err := readBinding(b.Context(), tenant)
 		enginetest.Must(b, errors.Join(err, queryOnce(b.Context(), binding)))
 		revocations = append(revocations, seconds(func() {
-			enginetest.Must(b, admin.Patch(b.Context(), tenant, client.RawPatch(client.Merge.Type(), []byte(`{"spec": {"key": {"generation": 1, "overlap": "0s"}}}`))))
+			enginetest.Must(b, admin.Patch(b.Context(), tenant, revoke))
 			enginetest.Eventually(b, func() error { return isRefused(b.Context(), binding) })
 		}))
 		b.awaitReady(tenant, &tenant.Status.Status)
@@ -222,7 +244,8 @@ func BenchmarkThousandTenants(tb *testing.B) {
 		}
 		ready := map[string]bool{}
 		for tenant := range updates {
-			if delete(ready, tenant.Name); isReady(tenant, tenant.Status.Status) {
+			delete(ready, tenant.Name)
+			if isReady(tenant, tenant.Status.Status) {
 				ready[tenant.Name] = true
 			}
 			if len(ready) == tenants {
@@ -257,11 +280,15 @@ func (b bench) countWrites(precedence int32, group, resource string) func() int 
 			PriorityLevelConfiguration: flowcontrolv1.PriorityLevelConfigurationReference{Name: "workload-low"},
 			Rules: []flowcontrolv1.PolicyRulesWithSubjects{{
 				Subjects: []flowcontrolv1.Subject{{
-					Kind: flowcontrolv1.SubjectKindServiceAccount, ServiceAccount: &flowcontrolv1.ServiceAccountSubject{Namespace: operatorNamespace, Name: "*"},
+					Kind:           flowcontrolv1.SubjectKindServiceAccount,
+					ServiceAccount: &flowcontrolv1.ServiceAccountSubject{Namespace: operatorNamespace, Name: "*"},
 				}},
 				ResourceRules: []flowcontrolv1.ResourcePolicyRule{{
-					Verbs:     []string{"create", "update", "patch", "delete", "deletecollection"},
-					APIGroups: []string{group}, Resources: []string{resource}, Namespaces: []string{"*"}, ClusterScope: true,
+					Verbs:        []string{"create", "update", "patch", "delete", "deletecollection"},
+					APIGroups:    []string{group},
+					Resources:    []string{resource},
+					Namespaces:   []string{"*"},
+					ClusterScope: true,
 				}},
 			}},
 		},

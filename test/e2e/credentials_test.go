@@ -101,7 +101,7 @@ func TestACertificateRenewalFailsNoRequest(t *testing.T) {
 		})
 	})
 	awaitEvent(n, m.crew, corev1.EventTypeNormal, "CertificateChanged")
-	m.expectWhole()
+	m.expectReadyWithRecords()
 	expectNoRestart(n, pod)
 }
 

@@ -73,7 +73,7 @@ func finish(n kubetest.Namespace, name string) string {
 	return logs(n, name)
 }
 
-func TestC3TheExampleJobRunsWithAReadOnlyRoot(t *testing.T) {
+func TestTheExampleJobRunsWithAReadOnlyRoot(t *testing.T) {
 	n := newNamespace(t)
 	applyQuickstart(n)
 
@@ -85,13 +85,16 @@ func TestC3TheExampleJobRunsWithAReadOnlyRoot(t *testing.T) {
 	output := finish(n, "learn")
 	_, files, confined := strings.Cut(strings.ToLower(output), "uid 65532 read-only true\n")
 	// The task outputs show that this is the directory that the crew wrote to.
-	if !confined || !strings.Contains(files, "task_outputs") || strings.Contains(files, "lance") || strings.Contains(files, "chroma") {
+	hasLocalStore := strings.Contains(files, "lance") || strings.Contains(files, "chroma")
+	if !confined || !strings.Contains(files, "task_outputs") || hasLocalStore {
 		t.Errorf("want a confined crew that leaves its task outputs, and no LanceDB or Chroma data:\n%s", output)
 	}
 
 	startJob(n, "ask", func(pod *corev1.PodSpec) { pod.Containers[0].Args = []string{"When do deploys go out?"} })
 	prompt := finish(n, "ask")
-	if !strings.Contains(prompt, "Deploys go out on Friday.") || !strings.Contains(prompt, "approval of the on-call engineer") {
+	hasMemory := strings.Contains(prompt, "Deploys go out on Friday.")
+	hasKnowledge := strings.Contains(prompt, "approval of the on-call engineer")
+	if !hasMemory || !hasKnowledge {
 		t.Errorf("the prompt lacks the memory or the knowledge:\n%s", prompt)
 	}
 }
@@ -106,13 +109,15 @@ func TestACrewThatIsSavingWhileTheEngineIsDeletedLosesNothing(t *testing.T) {
 	}
 	expectStored := func(want []string) {
 		t.Helper()
-		matches, err := engine.Query(t.Context(), wire.Query{QueryVector: slices.Repeat(wire.Vector{1}, 384), TopK: new(100)})
+		query := wire.Query{QueryVector: slices.Repeat(wire.Vector{1}, 384), TopK: new(100)}
+		matches, err := engine.Query(t.Context(), query)
 		n.Must(err)
 		var stored []string
 		for _, match := range matches {
 			stored = append(stored, match.Text)
 		}
-		if slices.Sort(stored); !slices.Equal(stored, want) {
+		slices.Sort(stored)
+		if !slices.Equal(stored, want) {
 			t.Errorf("the engine has %q, want %q", stored, want)
 		}
 	}
@@ -131,7 +136,8 @@ func TestACrewThatIsSavingWhileTheEngineIsDeletedLosesNothing(t *testing.T) {
 	n.Must(n.Client.Delete(t.Context(), &enginePods(n)[0]))
 
 	// A failure event, a warning or an error would be among these lines.
-	if output := finish(n, "saving"); output != "A save is under way.\nThe engine is away.\nA request met the outage.\n" {
+	output := finish(n, "saving")
+	if output != "A save is under way.\nThe engine is away.\nA request met the outage.\n" {
 		t.Errorf("the crew printed:\n%s", output)
 	}
 	n.AwaitReady(tenant)

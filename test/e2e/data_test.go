@@ -21,18 +21,19 @@ import (
 	"crewmemory.dev/warm-operator/test/kubetest"
 )
 
-func TestC15RecordsOutliveThePodTheImageAndTheResources(t *testing.T) {
+func TestRecordsOutliveThePodTheImageAndTheResources(t *testing.T) {
 	n := newNamespace(t)
 	m := newMemory(n, spec)
 
 	pod := enginePod(n)
 	n.Must(n.Client.Delete(t.Context(), &pod))
 	awaitGone(t, &pod)
-	m.expectWhole()
+	m.expectReadyWithRecords()
 
 	n.Must(n.Patch(m.crew, `{"spec": {"image": "`+nextImage+`"}}`))
-	m.expectWhole()
-	if pod = enginePod(n); pod.Spec.Containers[0].Image != nextImage {
+	m.expectReadyWithRecords()
+	pod = enginePod(n)
+	if pod.Spec.Containers[0].Image != nextImage {
 		t.Errorf("the engine runs %s", pod.Spec.Containers[0].Image)
 	}
 
@@ -42,10 +43,10 @@ func TestC15RecordsOutliveThePodTheImageAndTheResources(t *testing.T) {
 	awaitGone(t, m.tenant, m.crew, secret, &pod)
 	m.crew, m.tenant = n.CrewMemory("research", spec), n.Tenant("acme", "research")
 	m.binding = n.Binding(m.tenant)
-	m.expectWhole()
+	m.expectReadyWithRecords()
 }
 
-func TestO3OnlyTheDeletePolicyRemovesTheClaim(t *testing.T) {
+func TestOnlyTheDeletePolicyRemovesTheClaim(t *testing.T) {
 	n := newNamespace(t)
 	m := newMemory(n, spec)
 	claim, pod := kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm"), enginePod(n)
@@ -54,14 +55,15 @@ func TestO3OnlyTheDeletePolicyRemovesTheClaim(t *testing.T) {
 	awaitGone(t, &pod)
 	n.Await(m.tenant, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound)
 
-	misfit := n.CrewMemory("research", v1alpha1.CrewMemorySpec{InputDim: 4})
-	expectText(t, n.Await(misfit, v1alpha1.ConditionStalled, v1alpha1.ReasonVolumeMismatch), "inputDim 3", "inputDim 4")
+	mismatched := n.CrewMemory("research", v1alpha1.CrewMemorySpec{InputDim: 4})
+	message := n.Await(mismatched, v1alpha1.ConditionStalled, v1alpha1.ReasonVolumeMismatch)
+	expectText(t, message, "inputDim 3", "inputDim 4")
 	keys := kubetest.Get[corev1.Secret](n, "research-warm-keys")
-	n.Must(n.Client.Delete(t.Context(), misfit))
-	awaitGone(t, misfit, keys)
+	n.Must(n.Client.Delete(t.Context(), mismatched))
+	awaitGone(t, mismatched, keys)
 
 	m.crew = n.CrewMemory("research", spec)
-	m.expectWhole()
+	m.expectReadyWithRecords()
 
 	n.Must(n.Patch(m.crew, `{"spec": {"deletionPolicy": "Delete"}}`))
 	n.AwaitReady(m.crew)
@@ -69,7 +71,7 @@ func TestO3OnlyTheDeletePolicyRemovesTheClaim(t *testing.T) {
 	awaitGone(t, m.crew, claim)
 }
 
-func TestO7ARestoreWithNewUIDsKeepsTheRecordsAndKeys(t *testing.T) {
+func TestARestoreWithNewUIDsKeepsTheRecordsAndKeys(t *testing.T) {
 	source := newNamespace(t)
 	m := newMemory(source, spec)
 	var secrets corev1.SecretList
@@ -85,32 +87,41 @@ func TestO7ARestoreWithNewUIDsKeepsTheRecordsAndKeys(t *testing.T) {
 	n.Must(n.Patch(volume, `{"spec": {"claimRef": {"namespace": "`+n.Name+`", "uid": null, "resourceVersion": null}}}`))
 	// As Velero does, this keeps only the name, labels and annotations, but for those that say that a claim is bound.
 	restored := func(old metav1.ObjectMeta) metav1.ObjectMeta {
-		maps.DeleteFunc(old.Annotations, func(name, _ string) bool { return strings.HasPrefix(name, "pv.kubernetes.io/") })
+		maps.DeleteFunc(old.Annotations, func(name, _ string) bool {
+			return strings.HasPrefix(name, "pv.kubernetes.io/")
+		})
 		return metav1.ObjectMeta{Name: old.Name, Labels: old.Labels, Annotations: old.Annotations}
 	}
 	for _, secret := range secrets.Items {
-		n.Must(n.Client.Create(t.Context(), &corev1.Secret{ObjectMeta: restored(secret.ObjectMeta), Type: secret.Type, Data: secret.Data}))
+		copied := &corev1.Secret{ObjectMeta: restored(secret.ObjectMeta), Type: secret.Type, Data: secret.Data}
+		n.Must(n.Client.Create(t.Context(), copied))
 	}
-	n.Must(n.Client.Create(t.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: restored(claim.ObjectMeta), Spec: claim.Spec}))
-	stranger := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "other-memory"}, StringData: map[string]string{"password": "theirs"}}
-	n.Must(n.Client.Create(t.Context(), stranger))
+	copiedClaim := &corev1.PersistentVolumeClaim{ObjectMeta: restored(claim.ObjectMeta), Spec: claim.Spec}
+	n.Must(n.Client.Create(t.Context(), copiedClaim))
+	unowned := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: "other-memory"},
+		StringData: map[string]string{"password": "theirs"},
+	}
+	n.Must(n.Client.Create(t.Context(), unowned))
 	m.Namespace, m.crew, m.tenant = n, n.CrewMemory("research", m.crew.Spec), n.Tenant("acme", "research")
 	n.AwaitReady(m.crew, m.tenant)
 
 	old := m.binding
-	if m.binding = n.Binding(m.tenant); m.binding.APIKey != old.APIKey || !bytes.Equal(m.binding.CACert, old.CACert) {
+	m.binding = n.Binding(m.tenant)
+	if m.binding.APIKey != old.APIKey || !bytes.Equal(m.binding.CACert, old.CACert) {
 		t.Error("the key or the CA was replaced")
 	}
 	expectText(t, m.binding.URL, n.Name)
 	m.expectRecords()
 
-	expectText(t, n.Await(n.Tenant("other", "research"), v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), stranger.Name)
-	if kubetest.Get[corev1.Secret](n, stranger.Name).ResourceVersion != stranger.ResourceVersion {
-		t.Error("the stranger's Secret was written to")
+	message := n.Await(n.Tenant("other", "research"), v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken)
+	expectText(t, message, unowned.Name)
+	if kubetest.Get[corev1.Secret](n, unowned.Name).ResourceVersion != unowned.ResourceVersion {
+		t.Error("the unowned Secret was written to")
 	}
 }
 
-func TestO8NoFinalizerHoldsUpANamespace(t *testing.T) {
+func TestNoFinalizerHoldsUpANamespace(t *testing.T) {
 	t.Parallel()
 	for _, state := range []string{"serving", "hibernated"} {
 		t.Run(state, func(t *testing.T) {
@@ -140,37 +151,37 @@ func TestO8NoFinalizerHoldsUpANamespace(t *testing.T) {
 	}
 }
 
-func TestO8ATenantDeletedDuringHibernationIsErasedAndRefusedOnWaking(t *testing.T) {
+func TestATenantDeletedDuringHibernationIsErasedAndRefusedOnWaking(t *testing.T) {
 	n := newNamespace(t)
-	m, doomed := newMemory(n, spec), n.Tenant("doomed", "research")
-	n.Must(n.Patch(doomed, `{"spec": {"deletionPolicy": "Delete"}}`))
-	n.AwaitReady(doomed)
-	deadKey := n.Binding(doomed)
-	n.Must(connect(n, deadKey).Put(t.Context(), document("a", 1, 0, 0)))
+	m, deleted := newMemory(n, spec), n.Tenant("deleted", "research")
+	n.Must(n.Patch(deleted, `{"spec": {"deletionPolicy": "Delete"}}`))
+	n.AwaitReady(deleted)
+	revokedKey := n.Binding(deleted)
+	n.Must(connect(n, revokedKey).Put(t.Context(), document("a", 1, 0, 0)))
 
 	m.hibernate()
-	n.Must(n.Client.Delete(t.Context(), doomed))
-	awaitGone(t, doomed)
-	awaitEvent(n, doomed, corev1.EventTypeWarning, "ErasurePending")
-	namesake := n.Tenant("doomed", "research")
-	n.Await(namesake, v1alpha1.ConditionReconciling, v1alpha1.ReasonErasing)
+	n.Must(n.Client.Delete(t.Context(), deleted))
+	awaitGone(t, deleted)
+	awaitEvent(n, deleted, corev1.EventTypeWarning, "ErasurePending")
+	recreated := n.Tenant("deleted", "research")
+	n.Await(recreated, v1alpha1.ConditionReconciling, v1alpha1.ReasonErasing)
 
 	m.scale(1)
 	// This catches the engine's first answers, before the operator has reached it. A connection
 	// that is begun while the Service lags behind its pods can hang for minutes.
-	impatient := m.binding
-	impatient.ConnectTimeout = time.Second
-	enginetest.Eventually(t, func() error { return queryOnce(t.Context(), impatient) })
-	n.Must(isRefused(t.Context(), deadKey))
-	n.AwaitReady(namesake)
-	if matches, err := everything(n, connect(n, n.Binding(namesake))); err != nil || len(matches) > 0 {
-		t.Errorf("the namesake sees %v, %v", matches, err)
+	shortTimeout := m.binding
+	shortTimeout.ConnectTimeout = time.Second
+	enginetest.Eventually(t, func() error { return queryOnce(t.Context(), shortTimeout) })
+	n.Must(isRefused(t.Context(), revokedKey))
+	n.AwaitReady(recreated)
+	if matches, err := queryAll(n, connect(n, n.Binding(recreated))); err != nil || len(matches) > 0 {
+		t.Errorf("the recreated tenant sees %v, %v", matches, err)
 	}
 	awaitEvent(n, m.crew, corev1.EventTypeNormal, "TenantErased")
-	m.expectWhole()
+	m.expectReadyWithRecords()
 }
 
-func TestO21AVolumeThatCannotGrowKeepsServingAndTheRaiseCanBeTakenBack(t *testing.T) {
+func TestAVolumeThatCannotGrowKeepsServingAndTheRaiseCanBeTakenBack(t *testing.T) {
 	n, small := newNamespace(t), spec
 	small.Storage.Volume = &v1alpha1.Volume{Size: new(resource.MustParse("1Gi"))}
 	m := newMemory(n, small)
@@ -180,13 +191,14 @@ func TestO21AVolumeThatCannotGrowKeepsServingAndTheRaiseCanBeTakenBack(t *testin
 	}
 
 	n.Must(resize("2Gi"))
-	expectText(t, n.Await(m.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonVolumeNotGrown), "cannot grow to 2Gi", "back to 1Gi")
+	message := n.Await(m.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonVolumeNotGrown)
+	expectText(t, message, "cannot grow to 2Gi", "back to 1Gi")
 	awaitEvent(n, m.crew, corev1.EventTypeWarning, v1alpha1.ReasonVolumeNotGrown)
 	n.AwaitReady(m.tenant)
 	m.expectRecords()
 
 	expectText(t, fmt.Sprint(resize("512Mi")), "cannot shrink")
 	n.Must(resize("1Gi"))
-	m.expectWhole()
+	m.expectReadyWithRecords()
 	expectNoRestart(n, pod)
 }

@@ -26,7 +26,8 @@ func TestApplyToReady(t *testing.T) {
 	secret := kubetest.Get[corev1.Secret](n, "acme-memory").Data
 	args := kubetest.Get[appsv1.Deployment](n, "research-warm").Spec.Template.Spec.Containers[0].Args
 	dimension, maxFetch := string(secret["WARM_INPUT_DIM"]), string(secret["WARM_MAX_FETCH"])
-	if dimension != "3" || maxFetch != "250" || !slices.Contains(args, "--input-dim="+dimension) || !slices.Contains(args, "--max-top-k="+maxFetch) {
+	argsAgree := slices.Contains(args, "--input-dim="+dimension) && slices.Contains(args, "--max-top-k="+maxFetch)
+	if dimension != "3" || maxFetch != "250" || !argsAgree {
 		t.Errorf("the Secret says %s and %s, and the args are %q", dimension, maxFetch, args)
 	}
 	expectStatus(t, engine.Put(t.Context(), document("b", 1, 0, 0, 0, 0)), http.StatusUnprocessableEntity,
@@ -43,7 +44,7 @@ func TestKeysWorkTheMomentTheyAreReadyAndOnlyForTheirTenant(t *testing.T) {
 		n.AwaitReady(tenant)
 		engine := connect(n, n.Binding(tenant))
 		n.Must(engine.Put(t.Context(), document(name, 1, 0, 0)))
-		if matches, err := everything(n, engine); err != nil || len(matches) != 1 || matches[0].ID != name {
+		if matches, err := queryAll(n, engine); err != nil || len(matches) != 1 || matches[0].ID != name {
 			t.Errorf("tenant %s sees %v, %v", name, matches, err)
 		}
 		tenants = append(tenants, tenant)
@@ -52,7 +53,7 @@ func TestKeysWorkTheMomentTheyAreReadyAndOnlyForTheirTenant(t *testing.T) {
 	a := n.Binding(tenants[0])
 	aOnB := a
 	aOnB.Tenant = "b"
-	_, err := everything(n, connect(n, aOnB))
+	_, err := queryAll(n, connect(n, aOnB))
 	expectStatus(t, err, http.StatusForbidden, "tenant_forbidden")
 
 	n.Must(n.Client.Delete(t.Context(), tenants[0]))
@@ -63,7 +64,8 @@ func TestKeysWorkTheMomentTheyAreReadyAndOnlyForTheirTenant(t *testing.T) {
 func TestATenantBecomesReadyWhenItsCrewMemoryAppears(t *testing.T) {
 	n := newNamespace(t)
 	tenant := n.Tenant("acme", "research")
-	if message := n.Await(tenant, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound); !strings.Contains(message, "research") {
+	message := n.Await(tenant, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound)
+	if !strings.Contains(message, "research") {
 		t.Errorf("the message is %q", message)
 	}
 	n.CrewMemory("research", spec)
@@ -74,7 +76,10 @@ func TestATenantBecomesReadyWhenItsCrewMemoryAppears(t *testing.T) {
 func TestKubectlApplyRefusesACrewMemoryWithNoDimension(t *testing.T) {
 	n := newNamespace(t)
 	apply := kubectl(n, "apply", "-f", "-")
-	apply.Stdin = strings.NewReader("apiVersion: crewmemory.dev/v1alpha1\nkind: CrewMemory\nmetadata: {name: a}\nspec: {maxTopK: 10}")
+	apply.Stdin = strings.NewReader(`apiVersion: crewmemory.dev/v1alpha1
+kind: CrewMemory
+metadata: {name: a}
+spec: {maxTopK: 10}`)
 	if output, err := apply.CombinedOutput(); err == nil || !strings.Contains(string(output), "set inputDim") {
 		t.Errorf("got %v: %s", err, output)
 	}

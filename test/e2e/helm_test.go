@@ -29,8 +29,8 @@ type release struct {
 
 var ofTheOperator = client.MatchingLabels{"app.kubernetes.io/name": "warm-operator"}
 
-// borrowRelease puts the release back as it was when the test ends.
-func borrowRelease(t *testing.T) release {
+// useRelease puts the release back as it was when the test ends.
+func useRelease(t *testing.T) release {
 	r := release{t: t}
 	r.values = r.helm("get", "values", "warm-operator", "--output=yaml")
 	t.Cleanup(func() { r.install() })
@@ -47,7 +47,8 @@ func (r release) helm(args ...string) string {
 // install returns once no operator with other settings is left.
 func (r release) install(settings ...string) {
 	r.t.Helper()
-	r.helm("upgrade", "--install", "warm-operator", "charts/warm-operator", "--values=-", "--set", strings.Join(settings, ","), "--wait")
+	r.helm("upgrade", "--install", "warm-operator", "charts/warm-operator",
+		"--values=-", "--set", strings.Join(settings, ","), "--wait")
 	r.awaitPods(1)
 }
 
@@ -56,15 +57,16 @@ func (r release) awaitPods(count int) {
 	enginetest.Eventually(r.t, func() error {
 		// The test's context has ended by the time of its cleanup.
 		var pods corev1.PodList
-		if err := admin.List(context.Background(), &pods, client.InNamespace(operatorNamespace), ofTheOperator); err != nil || len(pods.Items) != count {
+		err := admin.List(context.Background(), &pods, client.InNamespace(operatorNamespace), ofTheOperator)
+		if err != nil || len(pods.Items) != count {
 			return errors.Join(fmt.Errorf("the operator has %d pods", len(pods.Items)), err)
 		}
 		return nil
 	})
 }
 
-func TestO17AnEngineServesThroughAnUninstallAndAReinstall(t *testing.T) {
-	n, operator := newSerialNamespace(t), borrowRelease(t)
+func TestAnEngineServesThroughAnUninstallAndAReinstall(t *testing.T) {
+	n, operator := newSerialNamespace(t), useRelease(t)
 	m := newMemory(n, spec)
 	pod, old := enginePod(n), m.binding
 	// The overlap is far longer than an uninstall takes, so it is the engine that ends it.
@@ -77,9 +79,9 @@ func TestO17AnEngineServesThroughAnUninstallAndAReinstall(t *testing.T) {
 		operator.awaitPods(0)
 		awaitRefusal(n, old)
 		operator.install()
-		// The statuses have outlived the operator, so only a change shows that the new one has had its pass.
+		// The statuses have outlived the operator, so only a change shows that the new one has reconciled.
 		n.Must(n.Patch(m.tenant, `{"spec": {"quota": {"records": 1000}}}`))
-		m.expectWhole()
+		m.expectReadyWithRecords()
 	})
 	if n.Binding(m.tenant).APIKey != m.binding.APIKey {
 		t.Error("the key was replaced")
@@ -89,10 +91,11 @@ func TestO17AnEngineServesThroughAnUninstallAndAReinstall(t *testing.T) {
 
 func TestANamespaceScopedInstallNeedsNoClusterRole(t *testing.T) {
 	n, elsewhere := newSerialNamespace(t), newSerialNamespace(t)
-	borrowRelease(t).install("watchNamespaces={" + n.Name + "}")
+	useRelease(t).install("watchNamespaces={" + n.Name + "}")
 	var bindings rbacv1.ClusterRoleBindingList
 	var roles rbacv1.ClusterRoleList
-	n.Must(errors.Join(admin.List(t.Context(), &bindings, ofTheOperator), admin.List(t.Context(), &roles, ofTheOperator)))
+	n.Must(admin.List(t.Context(), &bindings, ofTheOperator))
+	n.Must(admin.List(t.Context(), &roles, ofTheOperator))
 	if len(bindings.Items)+len(roles.Items) > 0 {
 		t.Errorf("the release has %v and %v", bindings.Items, roles.Items)
 	}
@@ -107,7 +110,7 @@ func TestANamespaceScopedInstallNeedsNoClusterRole(t *testing.T) {
 }
 
 func TestAutoUpgradeStopsAtAFailureAndOtherwiseTakesEnginesInTurn(t *testing.T) {
-	a, b, operator := newSerialNamespace(t), newSerialNamespace(t), borrowRelease(t)
+	a, b, operator := newSerialNamespace(t), newSerialNamespace(t), useRelease(t)
 	memories := []*memory{newMemory(a, spec), newMemory(b, spec)}
 	pods := []corev1.Pod{enginePod(a), enginePod(b)}
 	upgradeTo := func(tag string) {
@@ -128,10 +131,11 @@ func TestAutoUpgradeStopsAtAFailureAndOtherwiseTakesEnginesInTurn(t *testing.T) 
 		}
 		return nil
 	})
-	first, spared := memories[failed], memories[1-failed]
-	expectText(t, first.Await(first.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonImagePullFailed), "automatic upgrades have stopped", engineImage)
-	spared.expectWhole()
-	expectNoRestart(spared.Namespace, pods[1-failed])
+	first, untouched := memories[failed], memories[1-failed]
+	message := first.Await(first.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonImagePullFailed)
+	expectText(t, message, "automatic upgrades have stopped", engineImage)
+	untouched.expectReadyWithRecords()
+	expectNoRestart(untouched.Namespace, pods[1-failed])
 
 	podChanges := changes[*corev1.Pod](t, "", &corev1.PodList{})
 	upgradeTo("next")
@@ -150,7 +154,8 @@ func TestAutoUpgradeStopsAtAFailureAndOtherwiseTakesEnginesInTurn(t *testing.T) 
 	}
 	for _, m := range memories {
 		awaitEvent(m.Namespace, m.crew, corev1.EventTypeNormal, "ImageChanged")
-		if m.expectWhole(); status(m).Image != nextImage || status(m).AvailableImage != "" {
+		m.expectReadyWithRecords()
+		if status(m).Image != nextImage || status(m).AvailableImage != "" {
 			t.Errorf("the status is %+v", status(m))
 		}
 	}

@@ -79,9 +79,11 @@ func connectToCluster() error {
 		return err
 	}
 	config.QPS = -1
-	if clientset, err = kubernetes.NewForConfig(config); err == nil {
-		admin, err = client.NewWithWatch(config, client.Options{Scheme: scheme})
+	clientset, err = kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
 	}
+	admin, err = client.NewWithWatch(config, client.Options{Scheme: scheme})
 	return err
 }
 
@@ -142,7 +144,9 @@ func readBinding(ctx context.Context, tenant *v1alpha1.MemoryTenant) (engineclie
 	var secret corev1.Secret
 	err := admin.Get(ctx, client.ObjectKey{Namespace: tenant.Namespace, Name: tenant.SecretName()}, &secret)
 	return engineclient.Config{
-		URL: string(secret.Data["WARM_URL"]), APIKey: string(secret.Data["WARM_API_KEY"]), CACert: secret.Data["WARM_CA_CERT"],
+		URL:    string(secret.Data["WARM_URL"]),
+		APIKey: string(secret.Data["WARM_API_KEY"]),
+		CACert: secret.Data["WARM_CA_CERT"],
 	}, err
 }
 
@@ -174,7 +178,7 @@ func document(id string, vector ...float32) wire.Document {
 	return wire.Document{ID: &id, Text: "text of " + id, Vector: vector}
 }
 
-func everything(n kubetest.Namespace, engine *engineclient.Client) ([]wire.Match, error) {
+func queryAll(n kubetest.Namespace, engine *engineclient.Client) ([]wire.Match, error) {
 	return engine.Query(n.T.Context(), wire.Query{QueryVector: wire.Vector{1, 0, 0}, TopK: new(int(spec.MaxTopK))})
 }
 
@@ -212,7 +216,7 @@ func newMemory(n kubetest.Namespace, spec v1alpha1.CrewMemorySpec) *memory {
 	return m
 }
 
-// hundredRecords are in the order in which everything finds them.
+// hundredRecords are in the order in which queryAll finds them.
 func hundredRecords() (records []wire.Document) {
 	for i := range 100 {
 		records = append(records, document(fmt.Sprint(i), 1, float32(i), 0))
@@ -220,8 +224,8 @@ func hundredRecords() (records []wire.Document) {
 	return records
 }
 
-// expectWhole asks just once, as Ready promises that the first request works.
-func (m *memory) expectWhole() {
+// expectReadyWithRecords queries just once, as Ready promises that the first request works.
+func (m *memory) expectReadyWithRecords() {
 	m.T.Helper()
 	m.AwaitReady(m.crew, m.tenant)
 	m.expectRecords()
@@ -229,8 +233,9 @@ func (m *memory) expectWhole() {
 
 func (m *memory) expectRecords() {
 	m.T.Helper()
-	matches, err := everything(m.Namespace, connect(m.Namespace, m.binding))
-	if err != nil || !slices.EqualFunc(matches, hundredRecords(), func(m wire.Match, d wire.Document) bool { return m.Text == d.Text }) {
+	matches, err := queryAll(m.Namespace, connect(m.Namespace, m.binding))
+	sameText := func(m wire.Match, d wire.Document) bool { return m.Text == d.Text }
+	if err != nil || !slices.EqualFunc(matches, hundredRecords(), sameText) {
 		m.T.Fatalf("got %d records, %v; want the 100 in order", len(matches), err)
 	}
 }
@@ -246,7 +251,8 @@ func (m *memory) hibernate() {
 	m.T.Helper()
 	m.scale(0)
 	enginetest.Eventually(m.T, func() error {
-		crew, tenant := kubetest.Get[v1alpha1.CrewMemory](m.Namespace, "research"), kubetest.Get[v1alpha1.MemoryTenant](m.Namespace, "acme")
+		crew := kubetest.Get[v1alpha1.CrewMemory](m.Namespace, "research")
+		tenant := kubetest.Get[v1alpha1.MemoryTenant](m.Namespace, "acme")
 		for _, status := range []v1alpha1.Status{crew.Status.Status, tenant.Status.Status} {
 			if len(status.Conditions) != 1 || status.Conditions[0].Reason != v1alpha1.ReasonHibernated {
 				return fmt.Errorf("not hibernated: %+v", status)
@@ -257,7 +263,8 @@ func (m *memory) hibernate() {
 }
 
 func isReady(resource client.Object, status v1alpha1.Status) bool {
-	return status.ObservedGeneration == resource.GetGeneration() && meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady)
+	return status.ObservedGeneration == resource.GetGeneration() &&
+		meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady)
 }
 
 func enginePods(n kubetest.Namespace) []corev1.Pod {
@@ -295,7 +302,8 @@ func awaitGone(t testing.TB, objects ...client.Object) {
 	t.Helper()
 	for _, object := range objects {
 		enginetest.Eventually(t, func() error {
-			if err := admin.Get(t.Context(), client.ObjectKeyFromObject(object), object.DeepCopyObject().(client.Object)); !apierrors.IsNotFound(err) {
+			err := admin.Get(t.Context(), client.ObjectKeyFromObject(object), object.DeepCopyObject().(client.Object))
+			if !apierrors.IsNotFound(err) {
 				return errors.Join(fmt.Errorf("%s is still there", object.GetName()), err)
 			}
 			return nil
@@ -307,7 +315,9 @@ func awaitEvent(n kubetest.Namespace, about client.Object, severity, reason stri
 	n.T.Helper()
 	enginetest.Eventually(n.T, func() error {
 		var events corev1.EventList
-		n.Must(n.Client.List(n.T.Context(), &events, client.MatchingFields{"involvedObject.uid": string(about.GetUID()), "type": severity, "reason": reason}))
+		n.Must(n.Client.List(n.T.Context(), &events, client.MatchingFields{
+			"involvedObject.uid": string(about.GetUID()), "type": severity, "reason": reason,
+		}))
 		if len(events.Items) == 0 {
 			return fmt.Errorf("%s has no %s Event %s", about.GetName(), severity, reason)
 		}
@@ -321,7 +331,8 @@ func changes[T client.Object](t testing.TB, namespace string, kind client.Object
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
 	enginetest.Must(t, admin.List(ctx, kind, client.InNamespace(namespace)))
-	watcher, err := admin.Watch(ctx, kind, &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: kind.GetResourceVersion()}})
+	sinceList := &metav1.ListOptions{ResourceVersion: kind.GetResourceVersion()}
+	watcher, err := admin.Watch(ctx, kind, &client.ListOptions{Namespace: namespace, Raw: sinceList})
 	enginetest.Must(t, err)
 	return func(yield func(T) bool) {
 		t.Helper()
@@ -341,7 +352,8 @@ func sumOf(t testing.TB, path, metric string, labels ...string) (sum int) {
 	enginetest.Must(t, err)
 	for line := range strings.Lines(string(page)) {
 		series, value, _ := strings.Cut(line, "} ")
-		if strings.HasPrefix(series, metric+"{") && !slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(series, label) }) {
+		isMissing := func(label string) bool { return !strings.Contains(series, label) }
+		if strings.HasPrefix(series, metric+"{") && !slices.ContainsFunc(labels, isMissing) {
 			var count float64
 			_, err := fmt.Sscan(value, &count)
 			enginetest.Must(t, err)
@@ -352,16 +364,17 @@ func sumOf(t testing.TB, path, metric string, labels ...string) (sum int) {
 }
 
 func kubectl(n kubetest.Namespace, args ...string) *exec.Cmd {
-	return exec.CommandContext(n.T.Context(), "kubectl", append([]string{"--kubeconfig", kubeconfig, "--namespace", n.Name}, args...)...)
+	args = append([]string{"--kubeconfig", kubeconfig, "--namespace", n.Name}, args...)
+	return exec.CommandContext(n.T.Context(), "kubectl", args...)
 }
 
 func run(t testing.TB, cmd *exec.Cmd) string {
 	t.Helper()
-	var complaints strings.Builder
-	cmd.Stderr = &complaints
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%s: %v: %s%s", cmd, err, output, &complaints)
+		t.Fatalf("%s: %v: %s%s", cmd, err, output, &stderr)
 	}
 	return string(output)
 }

@@ -25,7 +25,7 @@ func plugin(n kubetest.Namespace, args ...string) *exec.Cmd {
 	directory, err := filepath.Abs("bin")
 	n.Must(err)
 	cmd := exec.CommandContext(n.T.Context(), "kubectl", append([]string{"warm", "--namespace", n.Name}, args...)...)
-	cmd.Env = append(os.Environ(), "PATH="+directory+":"+os.Getenv("PATH"), "KUBECONFIG="+os.Getenv("WARM_E2E_KUBECONFIG"))
+	cmd.Env = append(os.Environ(), "PATH="+directory+":"+os.Getenv("PATH"), "KUBECONFIG="+kubeconfig)
 	return cmd
 }
 
@@ -34,8 +34,9 @@ func expectPlugin(n kubetest.Namespace, commandLine string, status int, wanted .
 	n.T.Helper()
 	cmd := plugin(n, strings.Fields(commandLine)...)
 	output, err := cmd.CombinedOutput()
+	printed := strings.Join(strings.Fields(string(output)), " ")
 	for _, want := range wanted {
-		if cmd.ProcessState.ExitCode() != status || !strings.Contains(strings.Join(strings.Fields(string(output)), " "), want) {
+		if cmd.ProcessState.ExitCode() != status || !strings.Contains(printed, want) {
 			n.T.Errorf("%s: want status %d and %q, got %v:\n%s", commandLine, status, want, err, output)
 		}
 	}
@@ -89,10 +90,11 @@ func TestThePluginsPortForwardOutlastsThePodAndRotationRevokesItsKey(t *testing.
 	n.Must(laptop.Put(t.Context(), document("b", 1, 0, 0)))
 	expectPlugin(n, "rotate-key acme --overlap 0s", 0, "generation 2", "The old key no longer works")
 	tenant = kubetest.Get[v1alpha1.MemoryTenant](n, "acme")
-	if n.AwaitReady(tenant); tenant.Spec.Key.Overlap != nil {
+	n.AwaitReady(tenant)
+	if tenant.Spec.Key.Overlap != nil {
 		t.Errorf("the overlap is left at %s", tenant.Spec.Key.Overlap)
 	}
-	_, err = everything(n, laptop)
+	_, err = queryAll(n, laptop)
 	expectStatus(t, err, http.StatusUnauthorized, "unauthorized")
 	expectPlugin(n, "list acme", 0, "text of a", "text of b")
 	n.Must(errors.Join(env.Process.Signal(os.Interrupt), env.Wait()))

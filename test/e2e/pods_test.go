@@ -23,7 +23,7 @@ import (
 	"crewmemory.dev/warm-operator/test/kubetest"
 )
 
-func TestO4TheOldPodEndsBeforeTheNewOneIsMade(t *testing.T) {
+func TestTheOldPodEndsBeforeTheNewOneIsMade(t *testing.T) {
 	n := newNamespace(t)
 	m := newMemory(n, spec)
 	old, pods := enginePod(n), changes[*corev1.Pod](t, n.Name, &corev1.PodList{})
@@ -38,30 +38,33 @@ func TestO4TheOldPodEndsBeforeTheNewOneIsMade(t *testing.T) {
 	if state := old.Status.ContainerStatuses[0].State; state.Terminated == nil {
 		t.Errorf("the new pod was made while the old one was %+v", state)
 	}
-	m.expectWhole()
+	m.expectReadyWithRecords()
 	if args := enginePod(n).Spec.Containers[0].Args; !slices.Contains(args, "--max-top-k=500") {
 		t.Errorf("the args are %q", args)
 	}
 	expectText(t, fmt.Sprint(n.Patch(m.crew, `{"spec": {"replicas": 2}}`)), "a volume serves one pod")
 }
 
-func TestO13AnArbitraryUserServesUnderRestrictedPodSecurity(t *testing.T) {
+func TestAnArbitraryUserServesUnderRestrictedPodSecurity(t *testing.T) {
 	const assigned = 1000740000
 	n, openShift := newNamespace(t), spec
 	// This is what OpenShift's admission gives a pod that names no user.
-	openShift.Pod.SecurityContext = &corev1.PodSecurityContext{RunAsUser: new(int64(assigned)), RunAsGroup: new(int64(0)), FSGroup: new(int64(assigned))}
+	openShift.Pod.SecurityContext = &corev1.PodSecurityContext{
+		RunAsUser: new(int64(assigned)), RunAsGroup: new(int64(0)), FSGroup: new(int64(assigned)),
+	}
 	m := newMemory(n, openShift)
 	pod := enginePod(n)
-	if *pod.Spec.SecurityContext.RunAsUser != assigned || !*pod.Spec.Containers[0].SecurityContext.ReadOnlyRootFilesystem {
+	hasReadOnlyRoot := *pod.Spec.Containers[0].SecurityContext.ReadOnlyRootFilesystem
+	if *pod.Spec.SecurityContext.RunAsUser != assigned || !hasReadOnlyRoot {
 		t.Errorf("the pod is %+v", pod.Spec)
 	}
 
 	// On plain Kubernetes only the default fsGroup gives another user those files.
 	n.Must(n.Patch(m.crew, `{"spec": {"pod": null}}`))
-	m.expectWhole()
+	m.expectReadyWithRecords()
 }
 
-func TestO14AnEngineOutwaitsItsLivenessBudgetForTheLock(t *testing.T) {
+func TestAnEngineWaitsForTheLockLongerThanItsLivenessBudget(t *testing.T) {
 	n := newNamespace(t)
 	m := newMemory(n, spec)
 	// With no labels, this second engine on the claim is no concern of the operator's or the Service's.
@@ -80,7 +83,8 @@ func TestO14AnEngineOutwaitsItsLivenessBudgetForTheLock(t *testing.T) {
 	enginetest.Eventually(t, func() error {
 		time.Sleep(time.Second)
 		pod = *kubetest.Get[corev1.Pod](n, pod.Name)
-		if crew := kubetest.Get[v1alpha1.CrewMemory](n, "research"); isPodReady(&pod) || isReady(crew, crew.Status.Status) {
+		crew := kubetest.Get[v1alpha1.CrewMemory](n, "research")
+		if isPodReady(&pod) || isReady(crew, crew.Status.Status) {
 			t.Fatalf("ready without the lock: %+v, %+v", pod.Status, crew.Status)
 		}
 		passed := sumOf(t, "/api/v1/nodes/"+holder.Spec.NodeName+"/proxy/metrics/probes", "prober_probe_total",
@@ -92,12 +96,12 @@ func TestO14AnEngineOutwaitsItsLivenessBudgetForTheLock(t *testing.T) {
 	})
 	direct := m.binding
 	direct.Dial = dialPod(pod)
-	_, err := everything(n, n.Connect(direct))
+	_, err := queryAll(n, n.Connect(direct))
 	expectStatus(t, err, http.StatusServiceUnavailable, "not_ready")
 	expectText(t, run(t, kubectl(n, "logs", pod.Name)), "holds the lock")
 
 	n.Must(n.Client.Delete(t.Context(), holder))
-	m.expectWhole()
+	m.expectReadyWithRecords()
 	expectNoRestart(n, pod)
 }
 
@@ -108,19 +112,20 @@ func dialPod(pod corev1.Pod) func(context.Context, string, string) (net.Conn, er
 	}
 }
 
-func TestO20ADrainCanEvictTheOnlyPod(t *testing.T) {
+func TestADrainCanEvictTheOnlyPod(t *testing.T) {
 	n := newNamespace(t)
 	m := newMemory(n, spec)
 	pod := enginePod(n)
 	n.Must(n.Client.SubResource("eviction").Create(t.Context(), &pod, &policyv1.Eviction{}))
 	awaitGone(t, &pod)
-	m.expectWhole()
+	m.expectReadyWithRecords()
 }
 
-func TestO22ANewGenerationIsReadyOnlyOnceItsPodServes(t *testing.T) {
+func TestANewGenerationIsReadyOnlyOnceItsPodServes(t *testing.T) {
 	n := newNamespace(t)
 	m := newMemory(n, spec)
-	node, label := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: enginePod(n).Spec.NodeName}}, `{"`+n.Name+`": "welcome"}`
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: enginePod(n).Spec.NodeName}}
+	label := `{"` + n.Name + `": "welcome"}`
 	crews := changes[*v1alpha1.CrewMemory](t, n.Name, &v1alpha1.CrewMemoryList{})
 
 	// The new pod has no node until the test gives it one.
@@ -128,7 +133,9 @@ func TestO22ANewGenerationIsReadyOnlyOnceItsPodServes(t *testing.T) {
 	for crew := range crews {
 		if isReady(m.crew, crew.Status.Status) {
 			break
-		} else if meta.FindStatusCondition(crew.Status.Conditions, v1alpha1.ConditionReady).Reason == v1alpha1.ReasonPodBlocked {
+		}
+		ready := meta.FindStatusCondition(crew.Status.Conditions, v1alpha1.ConditionReady)
+		if ready.Reason == v1alpha1.ReasonPodBlocked {
 			n.Must(n.Patch(node, `{"metadata": {"labels": `+label+`}}`))
 		}
 	}
@@ -149,39 +156,45 @@ func TestKubectlScaleHibernatesAndWakes(t *testing.T) {
 		t.Errorf("pod %s is awake", pods[0].Name)
 	}
 	m.scale(1)
-	m.expectWhole()
+	m.expectReadyWithRecords()
 }
 
 func TestWhatStopsThePodIsInTheConditionAndAnEvent(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct{ reason, harm, remedy, cause string }{
+	for _, c := range []struct{ reason, fault, fix, cause string }{
 		{v1alpha1.ReasonImagePullFailed, `{"image": "` + absentImage + `"}`, `{"image": null}`, absentImage},
 		// The files are the first user's alone, and the kubelet shares them only when the fsGroup changes.
-		{v1alpha1.ReasonEngineCrashing, `{"pod": {"securityContext": {"runAsUser": 1234}}}`, `{"pod": null}`, "permission denied"},
+		{
+			v1alpha1.ReasonEngineCrashing,
+			`{"pod": {"securityContext": {"runAsUser": 1234}}}`, `{"pod": null}`, "permission denied",
+		},
 	} {
 		t.Run(c.reason, func(t *testing.T) {
 			n := newNamespace(t)
 			m := newMemory(n, spec)
-			n.Must(n.Patch(m.crew, `{"spec": `+c.harm+`}`))
+			n.Must(n.Patch(m.crew, `{"spec": `+c.fault+`}`))
 			expectText(t, n.Await(m.crew, v1alpha1.ConditionStalled, c.reason), c.cause)
 			awaitEvent(n, m.crew, corev1.EventTypeWarning, c.reason)
 			n.Await(m.tenant, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
-			n.Must(n.Patch(m.crew, `{"spec": `+c.remedy+`}`))
-			m.expectWhole()
+			n.Must(n.Patch(m.crew, `{"spec": `+c.fix+`}`))
+			m.expectReadyWithRecords()
 		})
 	}
 	t.Run(v1alpha1.ReasonVolumeUnbound, func(t *testing.T) {
 		n, classless := newNamespace(t), spec
 		classless.Storage.Volume = &v1alpha1.Volume{StorageClassName: new("absent")}
 		crew := n.CrewMemory("research", classless)
-		expectText(t, n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonVolumeUnbound), `storage class "absent"`)
+		message := n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonVolumeUnbound)
+		expectText(t, message, `storage class "absent"`)
 		awaitEvent(n, crew, corev1.EventTypeWarning, v1alpha1.ReasonVolumeUnbound)
 	})
 }
 
 func TestTheEngineKnowsItsMemoryLimit(t *testing.T) {
 	n, limited := newNamespace(t), spec
-	limited.Resources = &v1alpha1.Resources{Limits: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("48Mi")}}
+	limited.Resources = &v1alpha1.Resources{
+		Limits: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("48Mi")},
+	}
 	newMemory(n, limited).expectRecords()
 	expectText(t, run(t, kubectl(n, "logs", "deployment/research-warm")), fmt.Sprint(`"memory_limit_bytes":`, 48<<20))
 }

@@ -40,9 +40,11 @@ func awaitMoreSaves(n kubetest.Namespace, engine *engineclient.Client) (count in
 	before := -1
 	enginetest.Eventually(n.T, func() (err error) {
 		time.Sleep(100 * time.Millisecond)
-		if count, err = engine.Count(n.T.Context(), wire.Selection{}); err != nil {
+		count, err = engine.Count(n.T.Context(), wire.Selection{})
+		if err != nil {
 			return err
-		} else if before < 0 {
+		}
+		if before < 0 {
 			before = count
 		}
 		if kubetest.Get[batchv1.Job](n, "steady").Status.Failed > 0 {
@@ -57,7 +59,8 @@ func awaitMoreSaves(n kubetest.Namespace, engine *engineclient.Client) (count in
 
 func TestARollingUpdateUnderARunningCrewFailsNoCall(t *testing.T) {
 	n := newNamespace(t)
-	crew, tenant := n.CrewMemory("research", onPostgres(n, v1alpha1.CrewMemorySpec{InputDim: 384})), n.Tenant("acme", "research")
+	crew := n.CrewMemory("research", onPostgres(n, v1alpha1.CrewMemorySpec{InputDim: 384}))
+	tenant := n.Tenant("acme", "research")
 	n.AwaitReady(crew, tenant)
 	engine, old := connect(n, n.Binding(tenant)), bothPods(n)
 	startJob(n, "steady", func(pod *corev1.PodSpec) {
@@ -81,7 +84,8 @@ func TestARollingUpdateUnderARunningCrewFailsNoCall(t *testing.T) {
 	const summary = "%d facts, %d calls, %d retries\n"
 	var facts, calls, retries int
 	output := finish(n, "steady")
-	if _, err := fmt.Sscanf(output, summary, &facts, &calls, &retries); err != nil || output != fmt.Sprintf(summary, facts, calls, retries) || calls < facts {
+	_, err := fmt.Sscanf(output, summary, &facts, &calls, &retries)
+	if err != nil || output != fmt.Sprintf(summary, facts, calls, retries) || calls < facts {
 		t.Fatalf("the crew printed:\n%s", output)
 	}
 	t.Logf("the update ran from save %d to save %d; %s", before, after, output)
@@ -97,7 +101,8 @@ func TestARollingUpdateUnderARunningCrewFailsNoCall(t *testing.T) {
 		want = append(want, fmt.Sprintf("Train %d has left.", i))
 	}
 	slices.Sort(want)
-	if slices.Sort(stored); !slices.Equal(stored, want) {
+	slices.Sort(stored)
+	if !slices.Equal(stored, want) {
 		t.Errorf("the engine has %q, want each of %d facts once", stored, facts)
 	}
 }
@@ -115,7 +120,8 @@ func TestADrainLeavesOneReplicaServingAndTheDatabaseOutlivesTheCrewMemory(t *tes
 	m := newMemory(n, replicated)
 
 	var claims corev1.PersistentVolumeClaimList
-	if n.Must(n.Client.List(t.Context(), &claims)); len(claims.Items) > 0 {
+	n.Must(n.Client.List(t.Context(), &claims))
+	if len(claims.Items) > 0 {
 		t.Errorf("there is a claim %s", claims.Items[0].Name)
 	}
 	pods := bothPods(n)
@@ -139,7 +145,7 @@ func TestADrainLeavesOneReplicaServingAndTheDatabaseOutlivesTheCrewMemory(t *tes
 		enginetest.Eventually(t, func() error { return evict(pods[1]) })
 		awaitGone(t, &pods[1])
 	})
-	m.expectWhole()
+	m.expectReadyWithRecords()
 
 	pods = bothPods(n)
 	budget := kubetest.Get[policyv1.PodDisruptionBudget](n, "research-warm")

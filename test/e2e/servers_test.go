@@ -32,7 +32,8 @@ const (
 	bucket      = "backups"
 	accessKeyID = "e2e"
 	leapDay     = "0 0 29 2 *"
-	identities  = `{"identities": [{"name": "e2e", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin", "Read", "List", "Write"]}]}`
+	identities  = `{"identities": [{"name": "e2e", "credentials": [{"accessKey": %q, "secretKey": %q}], ` +
+		`"actions": ["Admin", "Read", "List", "Write"]}]}`
 )
 
 var (
@@ -58,14 +59,21 @@ func createServers() (caCert []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: serversNamespace, Name: "servers"}, StringData: map[string]string{
-		"password": password, "s3.json": fmt.Sprintf(identities, accessKeyID, password), "tls.crt": string(leaf.Cert), "tls.key": string(leaf.Key),
-	}}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: serversNamespace, Name: "servers"},
+		StringData: map[string]string{
+			"password": password,
+			"s3.json":  fmt.Sprintf(identities, accessKeyID, password),
+			"tls.crt":  string(leaf.Cert),
+			"tls.key":  string(leaf.Key),
+		},
+	}
 	// The default account is made a moment after its namespace, and until then no pod of it is admitted.
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: serversNamespace, Name: "servers"}}
-	ctx := context.Background()
-	if err := errors.Join(admin.Create(ctx, namespaceNamed(serversNamespace)), admin.Create(ctx, secret), admin.Create(ctx, account)); err != nil {
-		return nil, err
+	for _, object := range []client.Object{namespaceNamed(serversNamespace), secret, account} {
+		if err := admin.Create(context.Background(), object); err != nil {
+			return nil, err
+		}
 	}
 	create := exec.Command("kubectl", "--kubeconfig", kubeconfig, "--namespace", serversNamespace, "create", "-f", "-")
 	create.Stdin = strings.NewReader(serversManifest)
@@ -97,7 +105,9 @@ func onPostgres(n kubetest.Namespace, spec v1alpha1.CrewMemorySpec) v1alpha1.Cre
 	})
 	secret.Type = corev1.SecretTypeBasicAuth
 	n.Must(n.Client.Create(n.T.Context(), secret))
-	spec.Storage.Postgres = &v1alpha1.Postgres{SecretRef: v1alpha1.URIRef{SecretRef: v1alpha1.SecretRef{Name: secret.Name}}}
+	spec.Storage.Postgres = &v1alpha1.Postgres{
+		SecretRef: v1alpha1.URIRef{SecretRef: v1alpha1.SecretRef{Name: secret.Name}},
+	}
 	spec.Replicas = new(int32(2))
 	return spec
 }
@@ -107,7 +117,9 @@ func withBackups(n kubetest.Namespace, spec v1alpha1.CrewMemorySpec) v1alpha1.Cr
 	n.T.Helper()
 	caCert, err := startServers()
 	n.Must(err)
-	secret := usableSecret("s3", map[string]string{"AWS_ACCESS_KEY_ID": accessKeyID, "AWS_SECRET_ACCESS_KEY": password, "ca.crt": string(caCert)})
+	secret := usableSecret("s3", map[string]string{
+		"AWS_ACCESS_KEY_ID": accessKeyID, "AWS_SECRET_ACCESS_KEY": password, "ca.crt": string(caCert),
+	})
 	n.Must(n.Client.Create(n.T.Context(), secret))
 	spec.Backup = &v1alpha1.Backup{Schedule: leapDay, Keep: 2, S3: v1alpha1.S3{
 		Endpoint: "https://" + s3Host, Bucket: bucket, Prefix: "warm", SecretRef: v1alpha1.SecretRef{Name: secret.Name},
@@ -131,7 +143,8 @@ func awaitBucket(n kubetest.Namespace) {
 		ctx, cancel := context.WithTimeout(n.T.Context(), 5*time.Second)
 		defer cancel()
 		made := s3.MakeBucket(ctx, bucket, minio.MakeBucketOptions{})
-		if _, err := s3.PutObject(ctx, bucket, "probe", strings.NewReader(n.Name), int64(len(n.Name)), minio.PutObjectOptions{}); err != nil {
+		content := strings.NewReader(n.Name)
+		if _, err := s3.PutObject(ctx, bucket, "probe", content, content.Size(), minio.PutObjectOptions{}); err != nil {
 			return errors.Join(made, err)
 		}
 		return nil

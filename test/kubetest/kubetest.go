@@ -64,7 +64,9 @@ func Get[T any, P interface {
 }](n Namespace, name string) P {
 	n.T.Helper()
 	object := P(new(T))
-	enginetest.Eventually(n.T, func() error { return n.Client.Get(n.T.Context(), client.ObjectKey{Name: name}, object) })
+	enginetest.Eventually(n.T, func() error {
+		return n.Client.Get(n.T.Context(), client.ObjectKey{Name: name}, object)
+	})
 	return object
 }
 
@@ -86,11 +88,13 @@ func (n Namespace) Await(resource client.Object, conditionType, reason string) (
 			status = Get[v1alpha1.MemoryTenant](n, resource.GetName()).Status.Status
 		}
 		found := meta.FindStatusCondition(status.Conditions, conditionType)
-		if status.ObservedGeneration != resource.GetGeneration() || found == nil || found.Status != metav1.ConditionTrue || found.Reason != reason {
+		isTrue := found != nil && found.Status == metav1.ConditionTrue && found.Reason == reason
+		if !isTrue || status.ObservedGeneration != resource.GetGeneration() {
 			return fmt.Errorf("%s is not %s for %s: %+v", resource.GetName(), conditionType, reason, status)
 		}
 		for _, other := range status.Conditions {
-			if other.Type != conditionType && other.Type != v1alpha1.ConditionBackedUp && (other.Type != v1alpha1.ConditionReady || other.Status != metav1.ConditionFalse) {
+			isNotReady := other.Type == v1alpha1.ConditionReady && other.Status == metav1.ConditionFalse
+			if other.Type != conditionType && other.Type != v1alpha1.ConditionBackedUp && !isNotReady {
 				n.T.Fatalf("%s contradicts itself: %+v", resource.GetName(), status)
 			}
 		}

@@ -72,9 +72,11 @@ func (n Namespace) StartPodIn(crew *v1alpha1.CrewMemory, root string) *Pod {
 	count := podsStarted.Add(1)
 	p.Object.Status.PodIP = fmt.Sprintf("127.1.%d.%d", count/250, 1+count%250)
 	p.Object.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
-	p.Object.Status.ContainerStatuses = []corev1.ContainerStatus{
-		{Name: resources.ContainerName, Ready: true, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
-	}
+	p.Object.Status.ContainerStatuses = []corev1.ContainerStatus{{
+		Name:  resources.ContainerName,
+		Ready: true,
+		State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
+	}}
 	Routes.Store(p.Address(), p.Engine.Address)
 	Routes.Store(resources.Address(crew), p.Engine.Address)
 	n.Must(n.Client.Status().Update(n.T.Context(), p.Object))
@@ -85,7 +87,8 @@ func (n Namespace) StartPodIn(crew *v1alpha1.CrewMemory, root string) *Pod {
 func (p *Pod) secretVariables() (variables []string) {
 	for _, variable := range p.Object.Spec.Containers[0].Env {
 		if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
-			variables = append(variables, variable.Name+"="+string(Get[corev1.Secret](p.Namespace, from.SecretKeyRef.Name).Data[from.SecretKeyRef.Key]))
+			secret := Get[corev1.Secret](p.Namespace, from.SecretKeyRef.Name)
+			variables = append(variables, variable.Name+"="+string(secret.Data[from.SecretKeyRef.Key]))
 		}
 	}
 	return variables
@@ -94,9 +97,10 @@ func (p *Pod) secretVariables() (variables []string) {
 // MarkRolledOut says what the Deployment controller would if all its pods were available, and of this generation.
 func (n Namespace) MarkRolledOut(deployment *appsv1.Deployment) {
 	n.T.Helper()
-	n.Must(n.Client.Status().Patch(n.T.Context(), deployment, client.RawPatch(client.Merge.Type(), fmt.Appendf(nil,
-		`{"status": {"observedGeneration": %d, "replicas": %[2]d, "updatedReplicas": %[2]d, "readyReplicas": %[2]d, "availableReplicas": %[2]d}}`,
-		deployment.Generation, max(1, *deployment.Spec.Replicas)))))
+	patch := fmt.Appendf(nil, `{"status": {"observedGeneration": %d,
+		"replicas": %[2]d, "updatedReplicas": %[2]d, "readyReplicas": %[2]d, "availableReplicas": %[2]d}}`,
+		deployment.Generation, max(1, *deployment.Spec.Replicas))
+	n.Must(n.Client.Status().Patch(n.T.Context(), deployment, client.RawPatch(client.Merge.Type(), patch)))
 }
 
 // Address is the pod's own, as the operator sees it.
@@ -130,7 +134,8 @@ func (p *Pod) FollowAnnotation(done func() error) {
 	p.T.Helper()
 	var seen string
 	enginetest.Eventually(p.T, func() error {
-		if asked := Get[corev1.Pod](p.Namespace, p.Object.Name).Annotations["crewmemory.dev/refresh-requested-at"]; asked != seen {
+		annotations := Get[corev1.Pod](p.Namespace, p.Object.Name).Annotations
+		if asked := annotations["crewmemory.dev/refresh-requested-at"]; asked != seen {
 			seen = asked
 			p.RefreshMounts()
 		}

@@ -16,12 +16,13 @@ type tenantModel struct {
 type content struct {
 	// documents is in id order.
 	documents []document
-	receipts  map[string]receipt
+	// idempotency holds the records by Idempotency-Key.
+	idempotency map[string]idempotencyRecord
 	// hadWrite means that a write was sent, which may have made a store.
 	hadWrite bool
 }
 
-func noContent() content { return content{receipts: map[string]receipt{}} }
+func noContent() content { return content{idempotency: map[string]idempotencyRecord{}} }
 
 type document struct {
 	ID       string    `json:"id"`

@@ -48,11 +48,12 @@ func (d document) matches(filter any) bool {
 }
 
 func (m member) satisfies(term any) bool {
-	operators, _ := term.(object)
+	operands, _ := term.(object)
 	isPlain := true
-	for operator, operand := range operators {
+	for operator, operand := range operands {
 		if strings.HasPrefix(operator, "$") {
-			if isPlain = false; !m.passes(operator, operand) {
+			isPlain = false
+			if !m.passes(operator, operand) {
 				return false
 			}
 		}

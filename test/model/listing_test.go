@@ -20,7 +20,7 @@ type sorting struct {
 }
 
 type page struct {
-	Documents  []shown
+	Documents  []replyDocument
 	NextCursor string `json:"next_cursor"`
 	Count      int
 }
@@ -33,12 +33,12 @@ func (p page) ids() []string {
 	return ids
 }
 
-func (d dice) sorting() *sorting { return &sorting{d.key(), pick(d, "asc", "desc")} }
+func (g generator) sorting() *sorting { return &sorting{g.key(), pick(g, "asc", "desc")} }
 
-func (d dice) listing() listing {
-	l := listing{selection: d.selection(), Include: []string{"text", "vector"}, Limit: pick(d, 1, 2, 5, 12)}
-	if d.below(4) > 0 {
-		l.Sort = d.sorting()
+func (g generator) listing() listing {
+	l := listing{selection: g.selection(), Include: []string{"text", "vector"}, Limit: pick(g, 1, 2, 5, 12)}
+	if g.intN(4) > 0 {
+		l.Sort = g.sorting()
 	}
 	return l
 }
@@ -51,60 +51,69 @@ func (l listing) of(documents []document) []document {
 	return documents
 }
 
-// order checks the whole order of one key, where list sees only a stretch of it.
+// order checks the whole order of one key, where list checks only a few pages of it.
 func (s step) order() {
-	l := roll(s, func(d dice) listing { return listing{Sort: d.sorting(), Limit: 40} })
+	l := generate(s, func(g generator) listing { return listing{Sort: g.sorting(), Limit: 40} })
 	var got, want []string
 	for _, d := range l.of(s.documents) {
 		want = append(want, d.ID)
 	}
-	for more := true; more && len(got) < everything; more = l.After != "" {
+	for len(got) < maxDocuments {
 		var listed page
-		s.ask("POST documents/list", l, &listed)
-		got, l.After = append(got, listed.ids()...), listed.NextCursor
+		s.call("POST documents/list", l, &listed)
+		got = append(got, listed.ids()...)
+		if listed.NextCursor == "" {
+			break
+		}
+		l.After = listed.NextCursor
 	}
-	s.agree("order", got, want)
+	s.assertEqual("order", got, want)
 }
 
 // list walks a few pages from the start or from anywhere, by cursor, by offset and by both.
 func (s step) list() {
-	l := roll(s, dice.listing)
+	l := generate(s, generator.listing)
 	want := l.of(s.documents)
-	at := s.below(2) * s.below(len(want)+2)
+	at := s.intN(2) * s.intN(len(want)+2)
 	l.Offset = at
 	for range 4 {
 		var got page
-		s.ask("POST documents/list", l, &got)
+		s.call("POST documents/list", l, &got)
 		end := min(at+l.Limit, len(want))
-		s.agree("page", got.Documents, show(want[min(at, end):end]...))
-		s.agree("count", got.Count, len(want))
-		s.agree("there is a next cursor", got.NextCursor != "", end < len(want))
+		s.assertEqual("page", got.Documents, asReply(want[min(at, end):end]...))
+		s.assertEqual("count", got.Count, len(want))
+		s.assertEqual("there is a next cursor", got.NextCursor != "", end < len(want))
 		if got.NextCursor == "" {
 			return
 		}
 		at, l.After, l.Offset = end, got.NextCursor, 0
-		switch s.below(8) {
+		switch s.intN(8) {
 		case 1, 2:
 			l.After, l.Offset = "", at
 		case 3:
-			l.Offset = s.below(len(want))
+			l.Offset = s.intN(len(want))
 			at += l.Offset
 		case 4: // A cursor outlives its document.
 			s.commit(deletion(want[at-1].ID))
-			at, want = at-1, slices.Delete(want, at-1, at)
+			want = slices.Delete(want, at-1, at)
+			at--
 		}
 	}
 }
 
-// audit reads the whole tenant, by WARM's listing and then by id.
-func (s step) audit() {
+// checkAllDocuments reads the whole tenant, by WARM's listing and then by id.
+func (s step) checkAllDocuments() {
 	s.checkIndex()
-	got := []shown{}
-	for after, more := "", true; more && len(got) < everything; more = after != "" {
+	got := []replyDocument{}
+	for after := ""; len(got) < maxDocuments; {
 		var listed, fetched page
-		s.ask("GET documents?after="+url.QueryEscape(after), nil, &listed)
-		s.ask("POST documents/fetch", object{"document_ids": listed.ids()}, &fetched)
-		got, after = append(got, fetched.Documents...), listed.NextCursor
+		s.call("GET documents?after="+url.QueryEscape(after), nil, &listed)
+		s.call("POST documents/fetch", object{"document_ids": listed.ids()}, &fetched)
+		got = append(got, fetched.Documents...)
+		if listed.NextCursor == "" {
+			break
+		}
+		after = listed.NextCursor
 	}
-	s.agree("documents", got, show(s.documents...))
+	s.assertEqual("documents", got, asReply(s.documents...))
 }

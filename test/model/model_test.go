@@ -58,7 +58,10 @@ func TestTwoReplicasAgreeWithModel(t *testing.T) {
 
 func checkAgainstModel(t *testing.T, newStorage func(*rapid.T) []opener) {
 	rapid.Check(t, func(t *rapid.T) {
-		r := &run{server: newServer(t, newStorage(t)), tenants: []*tenantModel{{name: "acme", content: noContent()}, {name: "other", content: noContent()}}}
+		r := &run{
+			server:  newServer(t, newStorage(t)),
+			tenants: []*tenantModel{{name: "acme", content: noContent()}, {name: "other", content: noContent()}},
+		}
 		step{t, r, r.tenants[0]}.load()
 		// Most steps go to the large tenant.
 		tenant := rapid.SampledFrom([]int{0, 0, 0, 1})
@@ -68,17 +71,23 @@ func checkAgainstModel(t *testing.T, newStorage func(*rapid.T) []opener) {
 			"count":     {step.count, step.count, step.dryRun},
 			"list":      {step.list, step.list, step.order},
 			"look":      {step.query, step.query, step.search, step.fetch, step.info},
-			"write":     {step.put, step.batch, step.change, step.replace, step.patch, step.deleteSelected, step.deleteByPath, step.retry},
-			"upkeep":    {step.retry, step.tidy, step.reopen, step.setQuota, step.thin, step.deleteTenant, step.load, step.retry, step.setQuota},
+			"write": {
+				step.put, step.batch, step.change, step.replace, step.patch,
+				step.deleteSelected, step.deleteByPath, step.retry,
+			},
+			"upkeep": {
+				step.retry, step.cleanup, step.reopen, step.setQuota, step.deleteMost,
+				step.deleteTenant, step.load, step.retry, step.setQuota,
+			},
 		} {
 			actions[name] = func(t *rapid.T) {
 				s := step{t, r, r.tenants[tenant.Draw(t, "tenant")]}
-				actionsOfKind[s.below(len(actionsOfKind))](s)
+				actionsOfKind[s.intN(len(actionsOfKind))](s)
 			}
 		}
 		t.Repeat(actions)
 		for _, tenant := range r.tenants {
-			step{t, r, tenant}.audit()
+			step{t, r, tenant}.checkAllDocuments()
 		}
 	})
 }

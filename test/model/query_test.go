@@ -10,7 +10,7 @@ import (
 const tolerance = 1e-6
 
 type match struct {
-	shown
+	replyDocument
 	Score float64
 }
 
@@ -27,18 +27,20 @@ type query struct {
 
 // query reads a few pages. Some begin after a document that their selection leaves out.
 func (s step) query() {
-	r := roll(s, func(d dice) query {
-		return query{selection: d.selection(), Vector: d.vector(), TopK: pick(d, 1, 3, 10, 40)}
+	r := generate(s, func(g generator) query {
+		return query{selection: g.selection(), Vector: g.vector(), TopK: pick(g, 1, 3, 10, 40)}
 	})
 	r.IDs = distinct(r.IDs) // a query takes neither repeats nor an empty list
 	rest := r.of(s.documents)
-	for range 1 + s.below(3) {
+	for range 1 + s.intN(3) {
 		var page []match
-		if page, rest = s.checkMatches(r, rest); len(page) == 0 {
+		page, rest = s.checkMatches(r, rest)
+		if len(page) == 0 {
 			return
 		}
 		last := page[len(page)-1]
-		if r.After = (object{"score": last.Score, "id": last.ID}); len(r.IDs) > 1 {
+		r.After = object{"score": last.Score, "id": last.ID}
+		if len(r.IDs) > 1 {
 			r.IDs = slices.DeleteFunc(r.IDs, func(id string) bool { return id == last.ID })
 		}
 	}
@@ -47,14 +49,15 @@ func (s step) query() {
 // checkMatches expects the best of rest, and returns them and the others.
 func (s step) checkMatches(r query, rest []document) ([]match, []document) {
 	var got struct{ Matches []match }
-	s.ask("POST query", r, &got)
-	s.agree("number of matches", len(got.Matches), min(r.TopK, len(rest)))
-	s.agree("matches are in order", slices.IsSortedFunc(got.Matches, match.compare), true)
+	s.call("POST query", r, &got)
+	s.assertEqual("number of matches", len(got.Matches), min(r.TopK, len(rest)))
+	s.assertEqual("matches are in order", slices.IsSortedFunc(got.Matches, match.compare), true)
 	for _, m := range got.Matches {
 		i, found := find(rest, m.ID)
-		s.agree(m.ID+" is selected, and comes once", found, true)
+		s.assertEqual(m.ID+" is selected, and comes once", found, true)
 		best, score := rest[i], cosine(r.Vector, rest[i].Vector)
-		s.agree("match", m.shown, shown{ID: best.ID, Text: best.Text, Metadata: best.Metadata.source()})
+		want := replyDocument{ID: best.ID, Text: best.Text, Metadata: best.Metadata.source()}
+		s.assertEqual("match", m.replyDocument, want)
 		if math.Abs(m.Score-score) > tolerance {
 			s.Fatalf("%s has score %v, want %v", m.ID, m.Score, score)
 		}

@@ -6,17 +6,17 @@ import (
 	"strings"
 )
 
-// shown is a document in a reply.
-type shown struct {
+// replyDocument is a document in a reply.
+type replyDocument struct {
 	ID, Text string
 	Metadata raw
 	Vector   []float64
 }
 
-func show(documents ...document) []shown {
-	all := make([]shown, len(documents))
+func asReply(documents ...document) []replyDocument {
+	all := make([]replyDocument, len(documents))
 	for i, d := range documents {
-		all[i] = shown{d.ID, d.Text, d.Metadata.source(), d.Vector}
+		all[i] = replyDocument{d.ID, d.Text, d.Metadata.source(), d.Vector}
 	}
 	return all
 }
@@ -25,24 +25,24 @@ func show(documents ...document) []shown {
 func (s step) count() {
 	for range 4 {
 		var got struct{ Count int }
-		selected := roll(s, dice.selection)
-		s.ask("POST documents/count", selected, &got)
-		s.agree("count", got.Count, len(selected.of(s.documents)))
+		selected := generate(s, generator.selection)
+		s.call("POST documents/count", selected, &got)
+		s.assertEqual("count", got.Count, len(selected.of(s.documents)))
 	}
 }
 
 func (s step) info() {
 	var got struct{ Tenant string }
-	s.ask("GET info", nil, &got)
-	s.agree("tenant", got.Tenant, s.name)
+	s.call("GET info", nil, &got)
+	s.assertEqual("tenant", got.Tenant, s.name)
 }
 
 func (s step) dryRun() {
-	t, want := roll(s, dice.target), invalid
+	t, want := generate(s, generator.target), invalid
 	if t.isValid() {
 		want = success(object{"deleted": len(t.of(s.documents)), "dry_run": true})
 	}
-	s.agree("outcome", s.outcome("POST documents/delete", encode(struct {
+	s.assertEqual("outcome", s.outcome("POST documents/delete", encode(struct {
 		target
 		DryRun bool `json:"dry_run"`
 	}{t, true}), ""), want)
@@ -50,25 +50,26 @@ func (s step) dryRun() {
 
 func (s step) fetch() {
 	type fetched struct {
-		Documents []shown
+		Documents []replyDocument
 		Missing   []string
 	}
-	ids, got, want := roll(s, dice.ids), fetched{}, fetched{[]shown{}, []string{}}
+	ids := generate(s, generator.ids)
+	got, want := fetched{}, fetched{[]replyDocument{}, []string{}}
 	for _, id := range ids {
 		if i, found := find(s.documents, id); found {
-			want.Documents = append(want.Documents, show(s.documents[i])...)
+			want.Documents = append(want.Documents, asReply(s.documents[i])...)
 		} else {
 			want.Missing = append(want.Missing, id)
 		}
 	}
-	s.ask("POST documents/fetch", object{"document_ids": ids}, &got)
-	s.agree("documents", got, want)
+	s.call("POST documents/fetch", object{"document_ids": ids}, &got)
+	s.assertEqual("documents", got, want)
 }
 
 func (s step) search() {
-	query := roll(s, func(d dice) []string { return times(1+d.below(2), d.word) })
+	query := generate(s, func(g generator) []string { return times(1+g.intN(2), g.word) })
 	var reply struct{ Hits []struct{ ID string } }
-	s.ask("POST search", object{"query": strings.Join(query, " "), "top_k": everything}, &reply)
+	s.call("POST search", object{"query": strings.Join(query, " "), "top_k": maxDocuments}, &reply)
 	var got, want []string
 	for _, hit := range reply.Hits {
 		got = append(got, hit.ID)
@@ -79,7 +80,7 @@ func (s step) search() {
 		}
 	}
 	slices.Sort(got)
-	s.agree("hits", got, want)
+	s.assertEqual("hits", got, want)
 }
 
 type aggregation struct {
@@ -89,10 +90,12 @@ type aggregation struct {
 }
 
 func (s step) aggregate() {
-	s.checkAggregation(roll(s, func(d dice) aggregation { return aggregation{d.selection(), upTo(d, 2, d.key), upTo(d, 4, d.key)} }))
+	s.checkAggregation(generate(s, func(g generator) aggregation {
+		return aggregation{g.selection(), upTo(g, 2, g.key), upTo(g, 4, g.key)}
+	}))
 }
 
-// checkIndex meets every row of every value, as few random filters would.
+// checkIndex reads every row of every value, which few random filters would.
 func (s step) checkIndex() { s.checkAggregation(aggregation{ValueCounts: keys, MinMax: keys}) }
 
 func (s step) checkAggregation(r aggregation) {
@@ -104,18 +107,18 @@ func (s step) checkAggregation(r aggregation) {
 		} `json:"value_counts"`
 		MinMax map[string]struct{ Min, Max raw } `json:"min_max"`
 	}
-	s.ask("POST documents/aggregate", r, &got)
+	s.call("POST documents/aggregate", r, &got)
 	selected := r.of(s.documents)
-	s.agree("count", got.Count, len(selected))
-	s.agree("keys of value_counts", slices.Sorted(maps.Keys(got.ValueCounts)), distinct(r.ValueCounts))
-	s.agree("keys of min_max", slices.Sorted(maps.Keys(got.MinMax)), distinct(r.MinMax))
+	s.assertEqual("count", got.Count, len(selected))
+	s.assertEqual("keys of value_counts", slices.Sorted(maps.Keys(got.ValueCounts)), distinct(r.ValueCounts))
+	s.assertEqual("keys of min_max", slices.Sorted(maps.Keys(got.MinMax)), distinct(r.MinMax))
 	for _, key := range r.ValueCounts {
 		counts := map[string]int{}
 		for _, counted := range got.ValueCounts[key] {
 			counts[encode(counted.Value.value())] = counted.Count
 		}
-		s.agree("value counts of "+key, counts, valueCounts(selected, key))
-		s.agree("number of values of "+key, len(got.ValueCounts[key]), len(counts))
+		s.assertEqual("value counts of "+key, counts, valueCounts(selected, key))
+		s.assertEqual("number of values of "+key, len(got.ValueCounts[key]), len(counts))
 	}
 	for _, key := range r.MinMax {
 		s.checkExtreme(got.MinMax[key].Min, selected, key, slices.MinFunc)
@@ -123,8 +126,11 @@ func (s step) checkAggregation(r aggregation) {
 	}
 }
 
-// checkExtreme takes any of the stored values that tie for the extreme.
-func (s step) checkExtreme(got raw, selected []document, key string, extreme func([]member, func(a, b member) int) member) {
+// An extremeFunc is slices.MinFunc or slices.MaxFunc.
+type extremeFunc func([]member, func(a, b member) int) member
+
+// checkExtreme accepts any of the stored values that tie for the extreme.
+func (s step) checkExtreme(got raw, selected []document, key string, extreme extremeFunc) {
 	var members []member
 	for _, d := range selected {
 		if m := d.Metadata.get(key); m.rank.class != unordered {
@@ -132,7 +138,7 @@ func (s step) checkExtreme(got raw, selected []document, key string, extreme fun
 		}
 	}
 	if members == nil {
-		s.agree("extreme of "+key, got, raw("null"))
+		s.assertEqual("extreme of "+key, got, raw("null"))
 		return
 	}
 	value, want := got.value(), extreme(members, func(a, b member) int { return a.rank.compare(b.rank) })

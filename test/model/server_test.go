@@ -24,9 +24,9 @@ import (
 
 const (
 	dimension = 3
-	// everything is more documents than a tenant ever has.
-	everything = 1000
-	token      = "master"
+	// maxDocuments is more documents than a tenant ever has.
+	maxDocuments = 1000
+	token        = "master"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -36,7 +36,7 @@ type backend interface {
 	Close() error
 }
 
-// An opener gives one replica its way to the storage.
+// An opener opens the storage for one replica.
 type opener func(*rapid.T) backend
 
 func embedded(t *rapid.T) []opener {
@@ -95,8 +95,9 @@ func (r *replica) open(t *rapid.T, keys *auth.Keyring) {
 		Space: store.Space{Dimension: dimension}, Memory: memory.Tenants, MaxOpen: 64, Log: quiet,
 	})
 	r.handler = httpapi.New(httpapi.Config{
-		Dimension: dimension, MaxTopK: everything, MaxBatch: everything, MaxBodyBytes: 1 << 20,
-		BodyTimeout: time.Hour, QueueTimeout: time.Hour, IdempotencyTTL: time.Hour, Memory: memory, Keys: keys, Log: quiet,
+		Dimension: dimension, MaxTopK: maxDocuments, MaxBatch: maxDocuments, MaxBodyBytes: 1 << 20,
+		BodyTimeout: time.Hour, QueueTimeout: time.Hour, IdempotencyTTL: time.Hour,
+		Memory: memory, Keys: keys, Log: quiet,
 	})
 	r.handler.Serve(r.registry)
 }
@@ -114,8 +115,8 @@ func (s step) reopen() {
 	r.open(s.T, s.keys)
 }
 
-func (s step) tidy() {
-	s.Log("tidy")
+func (s step) cleanup() {
+	s.Log("cleanup")
 	switch b := s.next().backend.(type) {
 	case *sqlite.Directory:
 		b.Cleanup(s.Context())
@@ -125,7 +126,7 @@ func (s step) tidy() {
 }
 
 func (s step) setQuota() {
-	s.quota = []int{0, max(1, len(s.documents)-1), len(s.documents) + 1, len(s.documents) + 3}[s.below(4)]
+	s.quota = []int{0, max(1, len(s.documents)-1), len(s.documents) + 1, len(s.documents) + 3}[s.intN(4)]
 	s.Logf("%s: quota of %d records", s.name, s.quota)
 	file := auth.File{Keys: []auth.Key{}, Quotas: map[string]auth.Quota{}}
 	for _, tenant := range s.tenants {
@@ -149,14 +150,14 @@ func (s step) send(route, body, idempotencyKey string) *httptest.ResponseRecorde
 	return reply
 }
 
-// ask sends a request that must succeed.
-func (s step) ask(route string, body, into any) {
+// call sends a request that must succeed.
+func (s step) call(route string, body, into any) {
 	reply := s.send(route, encode(body), "")
-	s.agree("status", reply.Code, http.StatusOK)
+	s.assertEqual("status", reply.Code, http.StatusOK)
 	must(s.T, json.Unmarshal(reply.Body.Bytes(), into))
 }
 
-func (s step) agree(what string, engine, model any) {
+func (s step) assertEqual(what string, engine, model any) {
 	s.Helper()
 	if !reflect.DeepEqual(engine, model) {
 		s.Fatalf("%s (-model +engine):\n%s", what, cmp.Diff(model, engine))

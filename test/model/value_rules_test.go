@@ -88,7 +88,8 @@ func (a rank) against(bound rank) (order int, ok bool) {
 	return a.compare(bound), a.class == bound.class
 }
 
-var iso8601 = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?:(:\d\d)(\.\d+)?)?(?:Z|([+-]\d\d)(?::?(\d\d))?)?)?$`)
+var iso8601 = regexp.MustCompile(
+	`^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?:(:\d\d)(\.\d+)?)?(?:Z|([+-]\d\d)(?::?(\d\d))?)?)?$`)
 
 // instant returns nil for a string that is no timestamp.
 func instant(s string) *big.Rat {

@@ -23,7 +23,7 @@ type outcome struct {
 	Replayed bool
 }
 
-type receipt struct {
+type idempotencyRecord struct {
 	request string
 	outcome outcome
 }
@@ -40,7 +40,7 @@ var (
 
 func (m *tenantModel) expect(w write) outcome {
 	after, result := w.apply(m.documents)
-	earlier, isKnown := m.receipts[w.key]
+	earlier, isKnown := m.idempotency[w.key]
 	m.hadWrite = true
 	switch {
 	case result == invalid:
@@ -55,8 +55,9 @@ func (m *tenantModel) expect(w write) outcome {
 	case m.quota > 0 && len(after) > max(m.quota, len(m.documents)):
 		return overQuota
 	}
-	if m.documents = after; w.key != "" {
-		m.receipts[w.key] = receipt{w.route + w.body, result}
+	m.documents = after
+	if w.key != "" {
+		m.idempotency[w.key] = idempotencyRecord{w.route + w.body, result}
 	}
 	return result
 }
@@ -72,12 +73,14 @@ func (s step) outcome(route, body, key string) outcome {
 	return got
 }
 
-func (s step) commit(w write) { s.agree("outcome", s.outcome(w.route, w.body, w.key), s.expect(w)) }
+func (s step) commit(w write) {
+	s.assertEqual("outcome", s.outcome(w.route, w.body, w.key), s.expect(w))
+}
 
 // write sends w with or without an Idempotency-Key. There are few keys, so that some are reused.
 func (s step) write(w write) {
-	if s.below(2) == 1 {
-		w.key = string(rune('a' + s.below(20)))
+	if s.intN(2) == 1 {
+		w.key = string(rune('a' + s.intN(20)))
 		s.keyed = append(s.keyed, w)
 	}
 	s.commit(w)
@@ -86,7 +89,7 @@ func (s step) write(w write) {
 // retry sends an earlier write again. The tenant may be the other one, or have been deleted since.
 func (s step) retry() {
 	if len(s.keyed) > 0 {
-		s.commit(s.keyed[s.below(len(s.keyed))])
+		s.commit(s.keyed[s.intN(len(s.keyed))])
 	}
 }
 
@@ -97,20 +100,20 @@ func adding(route string, body any, puts ...document) write {
 }
 
 func (s step) put() {
-	d := roll(s, dice.document)
+	d := generate(s, generator.document)
 	s.write(adding("POST documents", d, d))
 }
 
 func (s step) batch() {
-	documents := roll(s, dice.documents)
+	documents := generate(s, generator.documents)
 	s.write(adding("POST documents/batch", documents, documents...))
 }
 
 // load fills the tenant until its index uses the strategies for many rows. The documents come
 // from one seed, since rapid could not shrink so many draws in time.
 func (s step) load() {
-	d := dice{below: rand.New(rand.NewPCG(rapid.Uint64().Draw(s.T, "seed"), 0)).IntN}
-	documents := times(max(1, []int{1, 300, 300, 300}[s.below(4)]-len(s.documents)), d.document)
+	g := generator{intN: rand.New(rand.NewPCG(rapid.Uint64().Draw(s.T, "seed"), 0)).IntN}
+	documents := times(max(1, []int{1, 300, 300, 300}[s.intN(4)]-len(s.documents)), g.document)
 	s.commit(adding("POST documents/batch", documents, documents...))
 }
 
@@ -123,12 +126,12 @@ type target struct {
 func (t target) isValid() bool { return t.All == (t.IDs == nil && hasNoCondition(t.filter())) }
 
 // target is mostly narrow, or tenants would seldom stay large.
-func (d dice) target() target {
-	t := target{selection: d.selection()}
-	if t.IDs == nil && len(t.of(d.stored)) > 60 && d.below(4) > 0 {
-		t.IDs = d.ids()
+func (g generator) target() target {
+	t := target{selection: g.selection()}
+	if t.IDs == nil && len(t.of(g.stored)) > 60 && g.intN(4) > 0 {
+		t.IDs = g.ids()
 	}
-	t.All = !t.isValid() != (d.below(12) == 1)
+	t.All = !t.isValid() != (g.intN(12) == 1)
 	return t
 }
 
@@ -143,10 +146,10 @@ func (s step) writeTo(t target, route string, body any, apply func(before, selec
 	}})
 }
 
-func (s step) deleteSelected() { s.deleteTarget(roll(s, dice.target)) }
+func (s step) deleteSelected() { s.deleteTarget(generate(s, generator.target)) }
 
-// thin deletes most documents, which takes the index back to its strategies for few rows.
-func (s step) thin() {
+// deleteMost takes the index back to its strategies for few rows.
+func (s step) deleteMost() {
 	ids := []string{}
 	for i, d := range s.documents {
 		if i%6 > 0 {
@@ -164,25 +167,27 @@ func (s step) deleteTarget(t target) {
 }
 
 func (s step) change() {
-	t, puts := roll(s, dice.target), roll(s, dice.documents)
-	if doomed := t.of(s.documents); len(doomed) > 0 {
-		puts[0].ID = doomed[0].ID
+	t, puts := generate(s, generator.target), generate(s, generator.documents)
+	if toDelete := t.of(s.documents); len(toDelete) > 0 {
+		puts[0].ID = toDelete[0].ID
 	}
-	s.writeTo(t, "POST documents/write", object{"put": puts, "delete": t}, func(before, selected []document) ([]document, object) {
+	body := object{"put": puts, "delete": t}
+	s.writeTo(t, "POST documents/write", body, func(before, selected []document) ([]document, object) {
 		return changed(before, selected, puts), object{"added": len(puts), "deleted": len(selected)}
 	})
 }
 
 // replace puts documents on the condition that some exist. It may delete those, so that a retry finds them gone.
 func (s step) replace() {
-	required, puts := roll(s, func(d dice) []string { return upTo(d, 2, d.id) }), roll(s, dice.documents)
-	doomed := selection{IDs: required[:s.below(len(required)+1)]}
-	body := encode(object{"require_ids": required, "delete": doomed, "put": puts})
+	required := generate(s, func(g generator) []string { return upTo(g, 2, g.id) })
+	puts := generate(s, generator.documents)
+	toDelete := selection{IDs: required[:s.intN(len(required)+1)]}
+	body := encode(object{"require_ids": required, "delete": toDelete, "put": puts})
 	s.write(write{route: "POST documents/write", body: body, apply: func(before []document) ([]document, outcome) {
 		if !every(required, func(id string) bool { _, found := find(before, id); return found }) {
 			return before, missing
 		}
-		deleted := doomed.of(before)
+		deleted := toDelete.of(before)
 		return changed(before, deleted, puts), success(object{"added": len(puts), "deleted": len(deleted)})
 	}})
 }
@@ -193,7 +198,7 @@ func (s step) patch() {
 		Set   metadata `json:"set"`
 		Unset []string `json:"unset"`
 	}
-	p := roll(s, func(d dice) request { return request{d.target(), d.metadata(d.below(3)), upTo(d, 2, d.key)} })
+	p := generate(s, func(g generator) request { return request{g.target(), g.metadata(g.intN(3)), upTo(g, 2, g.key)} })
 	s.writeTo(p.target, "POST documents/patch", p, func(before, selected []document) ([]document, object) {
 		for i := range selected {
 			selected[i].Metadata = selected[i].Metadata.patched(p.Set, p.Unset)
@@ -202,7 +207,7 @@ func (s step) patch() {
 	})
 }
 
-func (s step) deleteByPath() { s.write(deletion(roll(s, dice.id))) }
+func (s step) deleteByPath() { s.write(deletion(generate(s, generator.id))) }
 
 func deletion(id string) write {
 	return write{route: "DELETE documents/" + url.PathEscape(id), apply: func(before []document) ([]document, outcome) {
@@ -214,12 +219,12 @@ func deletion(id string) write {
 }
 
 func (s step) deleteTenant() {
-	s.audit()
+	s.checkAllDocuments()
 	got, want := s.outcome("DELETE admin/tenants/"+s.name, "", ""), success(object{"deleted": true})
 	// Reads make no store. A write that left nothing may have made one or not.
-	if !s.hadWrite || (len(s.documents)+len(s.receipts) == 0 && got == notFound) {
+	if !s.hadWrite || (len(s.documents)+len(s.idempotency) == 0 && got == notFound) {
 		want = notFound
 	}
-	s.agree("outcome", got, want)
+	s.assertEqual("outcome", got, want)
 	s.content = noContent()
 }

@@ -27,7 +27,8 @@ func TestReplicasThatStartTogetherMigrateOnce(t *testing.T) {
 		CREATE FUNCTION watch() RETURNS event_trigger LANGUAGE plpgsql AS $$
 		DECLARE made record;
 		BEGIN
-			WHILE current_setting('test.gate', true) IS NULL AND (SELECT count(*) FROM pg_locks WHERE NOT granted) < 3 LOOP
+			WHILE current_setting('test.gate', true) IS NULL
+				AND (SELECT count(*) FROM pg_locks WHERE NOT granted) < 3 LOOP
 				PERFORM pg_sleep(0.01);
 			END LOOP;
 			PERFORM set_config('test.gate', 'open', false);
@@ -46,7 +47,7 @@ func TestReplicasThatStartTogetherMigrateOnce(t *testing.T) {
 		r.awaitReady()
 		r.remember(strings.Fields(vocabulary)[i])
 	}
-	start(t, database.URL(), "warm").holds("ant", "bee", "cat", "dog")
+	start(t, database.URL(), "warm").expectWords("ant", "bee", "cat", "dog")
 
 	log := database.Log()
 	made := slices.Sorted(slices.Values(regexp.MustCompile(`made \w+ warm\S*`).FindAllString(log, -1)))
@@ -59,7 +60,9 @@ func (r replica) awaitNotReady(cause string) {
 	r.t.Helper()
 	eventually(r.t, func() error {
 		reply := r.send(readiness, "")
-		if got := read(reply.Body); reply.Status != http.StatusServiceUnavailable || got.Code != "not_ready" || !strings.Contains(got.Detail, cause) {
+		got := read(reply.Body)
+		isNotReady := reply.Status == http.StatusServiceUnavailable && got.Code == "not_ready"
+		if !isNotReady || !strings.Contains(got.Detail, cause) {
 			return fmt.Errorf("/readyz gives %d %s, which does not say %q", reply.Status, reply.Body, cause)
 		}
 		return nil
@@ -72,22 +75,38 @@ func TestWithNoDatabaseNothingIsAnsweredFromMemory(t *testing.T) {
 	database := postgrestest.Start(t)
 	a := start(t, database.URL(), "warm")
 	a.remember("ant")
-	a.holds("ant")
+	a.expectWords("ant")
 	tag := a.send("GET /api/v1/documents", "").Header.Get("ETag")
 	database.Kill()
 
 	// These come before /readyz has told the replica anything.
 	for _, request := range [][2]string{
-		{count, `{}`}, {list, `{}`}, {fetch, `{"document_ids": ["ant"]}`}, {query, `{"query_vector": [1, 0]}`}, {search, `{"query": "ant"}`},
-		{"POST /api/v1/documents/aggregate", `{"min_max": ["k"]}`}, {"GET /api/v1/documents", ""}, {"GET /api/v1/stats", ""},
-		{listNotes, ""}, {listNotes + "/2", ""}, {export, ""}, {"GET /api/v1/tenants", ""}, {"GET /api/v1/replaced", ""},
-		{"GET /api/v1/admin/usage", ""}, {putOne, wordDocument("bee")}, {deleteOne + "absent", ""}, {erase, ""},
-		{deleteMany, `{"all": true, "dry_run": true}`}, {patch, `{"all": true, "set": {"k": 1}}`}, {write, `{"require_ids": ["absent"]}`},
+		{count, `{}`},
+		{list, `{}`},
+		{fetch, `{"document_ids": ["ant"]}`},
+		{query, `{"query_vector": [1, 0]}`},
+		{search, `{"query": "ant"}`},
+		{"POST /api/v1/documents/aggregate", `{"min_max": ["k"]}`},
+		{"GET /api/v1/documents", ""},
+		{"GET /api/v1/stats", ""},
+		{listNotes, ""},
+		{listNotes + "/2", ""},
+		{export, ""},
+		{"GET /api/v1/tenants", ""},
+		{"GET /api/v1/replaced", ""},
+		{"GET /api/v1/admin/usage", ""},
+		{putOne, wordDocument("bee")},
+		{deleteOne + "absent", ""},
+		{erase, ""},
+		{deleteMany, `{"all": true, "dry_run": true}`},
+		{patch, `{"all": true, "set": {"k": 1}}`},
+		{write, `{"require_ids": ["absent"]}`},
 	} {
-		a.refuses(request[0], request[1], 503, "database_unavailable", "If-None-Match", tag)
+		a.expectError(request[0], request[1], 503, "database_unavailable", "If-None-Match", tag)
 	}
-	a.refuses(count, `{}`, 503, "database_unavailable", "X-Tenant-ID", "never-seen")
-	for _, call := range []string{saveCall("ant"), toolCall("search", `{}`), toolCall("get_observations", `{"ids": [2]}`)} {
+	a.expectError(count, `{}`, 503, "database_unavailable", "X-Tenant-ID", "never-seen")
+	toolCalls := []string{saveCall("ant"), toolCall("search", `{}`), toolCall("get_observations", `{"ids": [2]}`)}
+	for _, call := range toolCalls {
 		if reply := a.send(callTool, call); !isUnavailable(reply) {
 			t.Errorf("%s: got %d %s", call, reply.Status, reply.Body)
 		}
@@ -96,13 +115,13 @@ func TestWithNoDatabaseNothingIsAnsweredFromMemory(t *testing.T) {
 	a.ok("GET /metrics", "")
 	late := launch(t, database.URL(), "warm")
 	late.awaitNotReady("refused the connection")
-	late.refuses(count, `{}`, 503, "database_unavailable")
+	late.expectError(count, `{}`, 503, "database_unavailable")
 
 	database.Restart(t)
 	late.awaitReady()
 	late.remember("cat")
 	a.awaitReady()
-	a.holds("ant", "cat")
+	a.expectWords("ant", "cat")
 }
 
 func TestAReplicaSaysWhyItCannotUseADatabase(t *testing.T) {
@@ -110,29 +129,37 @@ func TestAReplicaSaysWhyItCannotUseADatabase(t *testing.T) {
 	primary := postgrestest.Start(t)
 	url := primary.URL()
 	host, port, _ := strings.Cut(primary.Address(), ":")
+	withoutDatabase := fmt.Sprintf("host=%s port=%s user=warm password=%s", host, port, postgrestest.Password)
 	primary.Exec(t, "CREATE DATABASE foreign_owned")
 	for cause, url := range map[string]string{
 		"the user or the password": strings.Replace(url, postgrestest.Password, postgrestest.Password+"x", 1),
-		"no database of that name": fmt.Sprintf("host=%s port=%s user=warm password=%s dbname=absent", host, port, postgrestest.Password),
+		"no database of that name": withoutDatabase + " dbname=absent",
 		"lacks a privilege":        strings.TrimSuffix(url, "warm") + "foreign_owned",
 		"TLS":                      url + "?sslmode=require",
 		"standby":                  primary.StartStandby(t).URL(),
 	} {
 		r := launch(t, url, "warm")
 		r.awaitNotReady(cause)
-		r.refuses(count, `{}`, 503, "database_unavailable")
+		r.expectError(count, `{}`, 503, "database_unavailable")
 	}
 }
 
 func TestAMalformedURLIsRefusedWithoutBeingShown(t *testing.T) {
 	t.Parallel()
 	for _, url := range []string{
-		"postgres://warm:PASSWORD@127.0.0.1:port/warm", "postgres://warm:PASSWORD%zz@127.0.0.1:port/warm", "postgres://warm:a/PASSWORD@127.0.0.1:port/warm",
-		"postgres://127.0.0.1:port/warm?password=PASSWORD", "port=port password='a PASSWORD", "port=port password = PASSWORD", "mysql://warm:PASSWORD@127.0.0.1/warm",
+		"postgres://warm:PASSWORD@127.0.0.1:port/warm",
+		"postgres://warm:PASSWORD%zz@127.0.0.1:port/warm",
+		"postgres://warm:a/PASSWORD@127.0.0.1:port/warm",
+		"postgres://127.0.0.1:port/warm?password=PASSWORD",
+		"port=port password='a PASSWORD",
+		"port=port password = PASSWORD",
+		"mysql://warm:PASSWORD@127.0.0.1/warm",
 	} {
-		env := []string{"WARM_API_KEY=" + masterKey, "WARM_POSTGRES_URL=" + strings.ReplaceAll(url, "PASSWORD", postgrestest.Password)}
+		withPassword := strings.ReplaceAll(url, "PASSWORD", postgrestest.Password)
+		env := []string{"WARM_API_KEY=" + masterKey, "WARM_POSTGRES_URL=" + withPassword}
 		output, err := enginetest.Command(t, env).CombinedOutput()
-		if err == nil || !strings.Contains(string(output), "URL") || strings.Contains(string(output), postgrestest.Password) {
+		showsPassword := strings.Contains(string(output), postgrestest.Password)
+		if err == nil || !strings.Contains(string(output), "URL") || showsPassword {
 			t.Errorf("%s: got %v: %s", url, err, output)
 		}
 	}
@@ -147,11 +174,11 @@ func TestADatabasePutBackToAnEarlierStateIsNoticed(t *testing.T) {
 	restore := func() {
 		database.Restore(t, backup)
 		// These replace the dead connections, and leave the tenant alone.
-		a.insist("GET /api/v1/tenants", "")
-		b.insist("GET /api/v1/tenants", "")
+		a.retryUntilOK("GET /api/v1/tenants", "")
+		b.retryUntilOK("GET /api/v1/tenants", "")
 	}
 	a.remember("bee")
-	b.holds("ant", "bee")
+	b.expectWords("ant", "bee")
 	b.ok(putOne, wordDocument("ant"), "X-Tenant-ID", "newer")
 
 	// Each time, b last saw another history, and hears nothing until a has written.
@@ -163,21 +190,21 @@ func TestADatabasePutBackToAnEarlierStateIsNoticed(t *testing.T) {
 	} {
 		restore()
 		a.remember(since...)
-		b.holds(append([]string{"ant"}, since...)...)
-		a.holds(append([]string{"ant"}, since...)...)
+		b.expectWords(append([]string{"ant"}, since...)...)
+		a.expectWords(append([]string{"ant"}, since...)...)
 	}
-	b.gives(count, `{}`, `{"count":0}`, "X-Tenant-ID", "newer")
+	b.expectBody(count, `{}`, `{"count":0}`, "X-Tenant-ID", "newer")
 
 	// A write must not build on the lost history either.
 	b.remember("bee")
-	b.holds("ant", "bee")
+	b.expectWords("ant", "bee")
 	restore()
 	a.remember("cat")
-	b.refuses(write, `{"require_ids": ["bee"], "put": [`+wordDocument("dog")+`]}`, 409, "document_missing")
+	b.expectError(write, `{"require_ids": ["bee"], "put": [`+wordDocument("dog")+`]}`, 409, "document_missing")
 	restore()
 	a.remember("dog")
 	b.remember("eel")
-	b.holds("ant", "dog", "eel")
+	b.expectWords("ant", "dog", "eel")
 }
 
 func TestAReplicaWhoseHistoryWasPrunedReloads(t *testing.T) {
@@ -185,7 +212,7 @@ func TestAReplicaWhoseHistoryWasPrunedReloads(t *testing.T) {
 	database := postgrestest.Start(t)
 	a, b := start(t, database.URL(), "warm"), start(t, database.URL(), "warm")
 	a.remember("ant", "bee")
-	b.holds("ant", "bee")
+	b.expectWords("ant", "bee")
 	a.ok(deleteOne+"ant", "")
 	a.ok("DELETE /api/v1/notes/2", "")
 	for range store.KeptVersions {
@@ -194,20 +221,22 @@ func TestAReplicaWhoseHistoryWasPrunedReloads(t *testing.T) {
 	a.saveNote("cat")
 
 	database.Exec(t, "UPDATE warm.commits SET at = at - interval '1 day'")
-	janitor, err := postgres.Connect(database.URL(), "warm", slog.Default())
+	cleaner, err := postgres.Connect(database.URL(), "warm", slog.Default())
 	must(t, err)
-	must(t, errors.Join(janitor.Cleanup(t.Context()), janitor.Close()))
+	must(t, errors.Join(cleaner.Cleanup(t.Context()), cleaner.Close()))
 	database.Await(t, "SELECT bool_and(deleted = '{}') FROM warm.commits")
-	b.holds("bee", "cat")
-	a.holds("bee", "cat")
+	b.expectWords("bee", "cat")
+	a.expectWords("bee", "cat")
 }
 
-// A primary that restarts shows a commit that its standby never got. A retry must not vouch for that one.
+// After a restart, a primary shows a commit that its standby never got. A retry must not acknowledge that commit.
 func TestARetryIsNotAcknowledgedWithoutTheStandby(t *testing.T) {
 	t.Parallel()
+	const waitsForStandby = "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+	conditional := `{"require_ids": ["ant"], "delete": {"all": true}, "put": [` + wordDocument("bee") + `]}`
 	for name, request := range map[string][2]string{
 		"put":               {putOne, wordDocument("bee")},
-		"conditional write": {write, `{"require_ids": ["ant"], "delete": {"all": true}, "put": [` + wordDocument("bee") + `]}`},
+		"conditional write": {write, conditional},
 		"note":              {callTool, saveCall("bee")},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -220,7 +249,7 @@ func TestARetryIsNotAcknowledgedWithoutTheStandby(t *testing.T) {
 			for _, r := range []replica{a, b} {
 				answer := r.begin(request[0], request[1], keyHeader, "once")
 				eventually(t, func() error {
-					if len(answer) == 0 && !primary.Holds(t, "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'") {
+					if len(answer) == 0 && !primary.Holds(t, waitsForStandby) {
 						return errors.New("the write neither waits for the standby nor ends")
 					}
 					return nil
@@ -230,16 +259,17 @@ func TestARetryIsNotAcknowledgedWithoutTheStandby(t *testing.T) {
 					t.Fatalf("with no standby, got %d %s", reply.Status, reply.Body)
 				}
 				primary.Restart(t)
-				b.insist(count, `{}`)
+				b.retryUntilOK(count, `{}`)
 			}
 
 			primary.Kill()
 			standby.Restart(t)
 			standby.Promote(t)
-			b.insist(count, `{}`)
+			b.retryUntilOK(count, `{}`)
 			b.ok(request[0], request[1], keyHeader, "once")
-			if held := string(a.insist(list, `{}`).Body) + string(a.ok(listNotes, "")); !strings.Contains(held, `"bee"`) {
-				t.Errorf("after the failover, got %s", held)
+			stored := string(a.retryUntilOK(list, `{}`).Body) + string(a.ok(listNotes, ""))
+			if !strings.Contains(stored, `"bee"`) {
+				t.Errorf("after the failover, got %s", stored)
 			}
 		})
 	}
@@ -260,17 +290,17 @@ func TestAFrozenReplicaDoesNotBlockTheOtherForGood(t *testing.T) {
 	database.Await(t, `SELECT count(*) > 0 FROM pg_stat_activity
 		WHERE application_name = 'warm-server' AND state = 'idle in transaction' AND backend_xid IS NOT NULL`)
 
-	b.holds("ant")
-	b.insist(putOne, wordDocument("cat"))
+	b.expectWords("ant")
+	b.retryUntilOK(putOne, wordDocument("cat"))
 	b.saveNote("cat")
 	must(t, syscall.Kill(a.PID(), syscall.SIGCONT))
 	if reply := <-answer; !isUnavailable(reply) {
 		t.Errorf("the write that lost its lock got %d %s", reply.Status, reply.Body)
 	}
-	a.holds("ant", "cat")
+	a.expectWords("ant", "cat")
 	a.ok(putOne, wordDocument("bee"), keyHeader, "frozen")
 	a.saveNote("bee")
-	b.holds("ant", "bee", "cat")
+	b.expectWords("ant", "bee", "cat")
 }
 
 // hold keeps the locks that a statement takes until release is called.

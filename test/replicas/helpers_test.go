@@ -58,12 +58,14 @@ type replica struct {
 func launch(t *testing.T, url, schema string, flags ...string) replica {
 	t.Helper()
 	env := []string{"WARM_API_KEY=" + masterKey, "WARM_POSTGRES_URL=" + url}
-	r := replica{enginetest.Start(t, env, append([]string{"--input-dim=2", "--log-level=debug", "--postgres-schema=" + schema}, flags...)...), t}
+	args := []string{"--input-dim=2", "--log-level=debug", "--postgres-schema=" + schema}
+	r := replica{enginetest.Start(t, env, append(args, flags...)...), t}
 	t.Cleanup(func() {
 		for line := range strings.Lines(r.Log(t)) {
+			isRoutine := strings.Contains(line, `"msg":"request"`) && !strings.Contains(line, `"status":500`)
 			if strings.Contains(line, postgrestest.Password) {
 				t.Errorf("the log has the password: %s", line)
-			} else if t.Failed() && (!strings.Contains(line, `"msg":"request"`) || strings.Contains(line, `"status":500`)) {
+			} else if t.Failed() && !isRoutine {
 				t.Logf("%s: %s", r.Address, line)
 			}
 		}
@@ -87,13 +89,15 @@ func startPair(t *testing.T, url string, flags ...string) (a, b replica) {
 
 func (r replica) awaitReady() {
 	r.t.Helper()
-	r.insist(readiness, "")
+	r.retryUntilOK(readiness, "")
 }
 
 // try is safe in any goroutine. Headers are names and values in turn.
 func (r replica) try(route, body string, headers ...string) (enginetest.Reply, error) {
 	reply, err := r.Send(route, []byte(body), append([]string{
-		"Authorization", "Bearer " + masterKey, "Content-Type", "application/json", "Accept", "application/json, text/event-stream",
+		"Authorization", "Bearer " + masterKey,
+		"Content-Type", "application/json",
+		"Accept", "application/json, text/event-stream",
 	}, headers...)...)
 	if strings.Contains(fmt.Sprint(reply.Header, string(reply.Body)), postgrestest.Password) {
 		r.t.Errorf("%s: the reply has the password: %v %s", route, reply.Header, reply.Body)
@@ -128,11 +132,12 @@ func (r replica) ok(route, body string, headers ...string) []byte {
 	return reply.Body
 }
 
-// insist sends a request again for as long as it gets 503, and then wants 200.
-func (r replica) insist(route, body string) (reply enginetest.Reply) {
+// retryUntilOK sends a request again for as long as it gets 503, and then wants 200.
+func (r replica) retryUntilOK(route, body string) (reply enginetest.Reply) {
 	r.t.Helper()
 	eventually(r.t, func() error {
-		if reply = r.send(route, body); reply.Status == http.StatusServiceUnavailable {
+		reply = r.send(route, body)
+		if reply.Status == http.StatusServiceUnavailable {
 			return fmt.Errorf("%s: %s", route, reply.Body)
 		}
 		return nil
@@ -143,14 +148,14 @@ func (r replica) insist(route, body string) (reply enginetest.Reply) {
 	return reply
 }
 
-func (r replica) gives(route, body, want string, headers ...string) {
+func (r replica) expectBody(route, body, want string, headers ...string) {
 	r.t.Helper()
 	if got := string(r.ok(route, body, headers...)); got != want {
 		r.t.Errorf("%s %.200s: got %s, want %s", route, body, got, want)
 	}
 }
 
-func (r replica) refuses(route, body string, status int, code string, headers ...string) {
+func (r replica) expectError(route, body string, status int, code string, headers ...string) {
 	r.t.Helper()
 	if reply := r.send(route, body, headers...); reply.Status != status || read(reply.Body).Code != code {
 		r.t.Errorf("%s %.200s: got %d %s, want %d %s", route, body, reply.Status, reply.Body, status, code)
@@ -183,7 +188,7 @@ type toolResult struct {
 	IsError bool
 }
 
-// read leaves out what is not as expected, such as "deleted": true.
+// read ignores a field of an unexpected type, such as "deleted": true.
 func read(body []byte) (a answer) {
 	_ = json.Unmarshal(body, &a)
 	return a
@@ -208,7 +213,8 @@ func (a answer) noteNumbers() (numbers []int64) {
 }
 
 func toolCall(name, arguments string) string {
-	return fmt.Sprintf(`{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`, name, arguments)
+	const request = `{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`
+	return fmt.Sprintf(request, name, arguments)
 }
 
 func saveCall(text string) string {
@@ -240,8 +246,8 @@ func (r replica) remember(words ...string) {
 // vocabulary has every word that a test remembers.
 const vocabulary = "ant bee cat dog eel fox"
 
-// holds checks that each of a replica's indexes has just these words.
-func (r replica) holds(words ...string) {
+// expectWords checks that each of a replica's indexes has just these words.
+func (r replica) expectWords(words ...string) {
 	r.t.Helper()
 	found := map[string][]string{}
 	for name, documents := range map[string][]document{
@@ -268,7 +274,8 @@ func (r replica) holds(words ...string) {
 		}
 	}
 	for name, got := range found {
-		if slices.Sort(got); !slices.Equal(got, words) {
+		slices.Sort(got)
+		if !slices.Equal(got, words) {
 			r.t.Errorf("%s: got %q, want %q", name, got, words)
 		}
 	}

@@ -23,7 +23,7 @@ import (
 
 var (
 	seed     = flag.Uint64("replicas.seed", 1, "seed of the clients' operations")
-	perPhase = flag.Int("replicas.operations", 4, "operations of each kind that each replica must complete in each phase")
+	perPhase = flag.Int("replicas.operations", 4, "operations of each kind that each replica must complete in a phase")
 )
 
 const clients, kinds = 6, 14
@@ -62,17 +62,18 @@ func TestHistoryIsLinearizableThroughCrashesAndFailover(t *testing.T) {
 	// A new process knows only what the database holds.
 	w.kill(0)
 	w.start(0)
-	w.audit()
-	t.Logf("%d operations; %d attempts failed; %d of those had committed", len(w.history), w.failures.Load(), w.replays.Load())
+	w.readEverything()
+	t.Logf("%d operations; %d attempts failed; %d of those had committed",
+		len(w.history), w.failures.Load(), w.replays.Load())
 	if w.failures.Load() == 0 {
 		t.Error("no request met a fault")
 	}
 	checkHistory(t, w.history)
 
-	// The audit ends with a read, a put and a read. Had the last one missed the put, that must show.
-	doctored, last := slices.Clone(w.history), len(w.history)-1
-	doctored[last].Output = doctored[last-2].Output
-	if porcupine.CheckOperations(model, doctored) {
+	// readEverything ends with a read, a put and a read. The checker must notice if the last read misses the put.
+	tampered, last := slices.Clone(w.history), len(w.history)-1
+	tampered[last].Output = tampered[last-2].Output
+	if porcupine.CheckOperations(model, tampered) {
 		t.Error("the checker accepts a stale read")
 	}
 }
@@ -82,11 +83,11 @@ func checkHistory(t *testing.T, history []porcupine.Operation) {
 		return
 	}
 	_, details := porcupine.CheckOperationsVerbose(model, history, 0)
-	picture, err := os.CreateTemp("", "history-*.html")
+	report, err := os.CreateTemp("", "history-*.html")
 	must(t, err)
-	defer picture.Close()
-	must(t, porcupine.Visualize(model, details, picture))
-	t.Fatalf("no order of the operations explains the replies; see %s", picture.Name())
+	defer report.Close()
+	must(t, porcupine.Visualize(model, details, report))
+	t.Fatalf("no order of the operations explains the replies; see %s", report.Name())
 }
 
 // A workload is clients that call two replicas, and send each request again until it has an answer.
@@ -121,12 +122,12 @@ func (w *workload) now() int64 { return int64(time.Since(w.began)) }
 func (w *workload) startClients() (stop func()) {
 	var (
 		running sync.WaitGroup
-		enough  atomic.Bool
+		stopped atomic.Bool
 	)
 	for client := range clients {
 		random := rand.New(rand.NewPCG(*seed, uint64(client)))
 		running.Go(func() {
-			for !enough.Load() && w.t.Context().Err() == nil {
+			for !stopped.Load() && w.t.Context().Err() == nil {
 				stamp := int(w.stamps.Add(1))
 				w.perform(client, draw(random, stamp), random.IntN(2), random.IntN(8) == 0)
 			}
@@ -134,7 +135,7 @@ func (w *workload) startClients() (stop func()) {
 	}
 	w.t.Cleanup(running.Wait)
 	return func() {
-		enough.Store(true)
+		stopped.Store(true)
 		running.Wait()
 	}
 }
@@ -168,55 +169,60 @@ func (w *workload) phase(name string) {
 func (w *workload) perform(client int, op *operation, first int, repeat bool) {
 	called := w.now()
 	key := fmt.Sprint(client, "-", called)
-	reply, answerer := w.untilAnswered(op, key, first)
+	reply, responder := w.untilAnswered(op, key, first)
 	returned := w.now()
 	if reply.Header.Get("Idempotent-Replayed") != "" {
 		w.replays.Add(1)
 	}
 	if repeat && op.isWrite && reply.Status == http.StatusOK {
-		if again, _ := w.untilAnswered(op, key, 1-answerer); op.outcome(again) != op.outcome(reply) && !w.t.Failed() {
+		again, _ := w.untilAnswered(op, key, 1-responder)
+		if op.outcome(again) != op.outcome(reply) && !w.t.Failed() {
 			w.t.Errorf("%s %s got %s, and then %s", op.route, op.body, reply.Body, again.Body)
 		}
 	}
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	w.history = append(w.history, porcupine.Operation{ClientId: client, Input: op, Call: called, Output: op.outcome(reply), Return: returned})
+	w.history = append(w.history, porcupine.Operation{
+		ClientId: client, Input: op, Call: called, Output: op.outcome(reply), Return: returned,
+	})
 	if reply.Status == http.StatusOK && called > w.phaseBegan {
-		w.served[answerer][op.kind]++
+		w.served[responder][op.kind]++
 	}
 }
 
 // untilAnswered tries the replicas in turn.
-func (w *workload) untilAnswered(op *operation, key string, first int) (reply enginetest.Reply, answerer int) {
+func (w *workload) untilAnswered(op *operation, key string, first int) (reply enginetest.Reply, responder int) {
 	ctx, cancel := context.WithTimeout(w.t.Context(), 2*time.Minute)
 	defer cancel()
-	for answerer = first; ctx.Err() == nil; answerer = 1 - answerer {
-		if r := w.replicas[answerer].Load(); r != nil {
+	for responder = first; ctx.Err() == nil; responder = 1 - responder {
+		if r := w.replicas[responder].Load(); r != nil {
 			var err error
-			if reply, err = r.try(op.route, op.body, keyHeader, key); err == nil && !isUnavailable(reply) {
+			reply, err = r.try(op.route, op.body, keyHeader, key)
+			if err == nil && !isUnavailable(reply) {
 				if reply.Status >= http.StatusInternalServerError || read(reply.Body).Result.IsError {
 					w.t.Errorf("%s %s: got %d %s", op.route, op.body, reply.Status, reply.Body)
 				}
-				return reply, answerer
+				return reply, responder
 			}
 			w.failures.Add(1)
 		}
-		if answerer != first {
+		if responder != first {
 			time.Sleep(20 * time.Millisecond)
 		}
 	}
 	w.t.Errorf("%s %s got no answer: %d %s", op.route, op.body, reply.Status, reply.Body)
-	return reply, answerer
+	return reply, responder
 }
 
 // isUnavailable covers MCP too, where a tool's failure has the status 200.
 func isUnavailable(reply enginetest.Reply) bool {
 	got := read(reply.Body)
-	return reply.Status == http.StatusServiceUnavailable || (got.Result.IsError && strings.Contains(got.toolText(), "database"))
+	toolLacksDatabase := got.Result.IsError && strings.Contains(got.toolText(), "database")
+	return reply.Status == http.StatusServiceUnavailable || toolLacksDatabase
 }
 
-// audit reads everything from both replicas, so that a lost write cannot go unseen.
-func (w *workload) audit() {
+// readEverything reads from both replicas, so that a lost write cannot go unseen.
+func (w *workload) readEverything() {
 	for i := range w.replicas {
 		for note := range int(w.stamps.Load())/stampsPerNote + 2 {
 			w.perform(0, findNote(note), i, false)

@@ -67,7 +67,8 @@ func draw(random *rand.Rand, stamp int) *operation {
 	order, team := random.Perm(slots), random.IntN(teams)
 	fresh, note := version{stamp: stamp, team: random.IntN(teams)}, stamp/stampsPerNote+random.IntN(2)
 	choices := []*operation{
-		put(order[0], fresh), putAll(order[:3], fresh), move(order[0], order[1], fresh), putIf(order[0], team, order[1], fresh),
+		put(order[0], fresh), putAll(order[:3], fresh),
+		move(order[0], order[1], fresh), putIf(order[0], team, order[1], fresh),
 		remove(order[0]), removeTeam(team), markTeam(team, stamp),
 		listAll(), fetchAll(), nearestOf(team), searchFor(team), countOf(team),
 		saveNote(note), findNote(note), findNote(random.IntN(note + 1)),
@@ -76,7 +77,8 @@ func draw(random *rand.Rand, stamp int) *operation {
 }
 
 func (v version) json(slot int) string {
-	return fmt.Sprintf(`{"id": "%d", "text": %q, "metadata": {"stamp": %d, "team": %d}, "vector": [1, %d]}`, slot, v.text(), v.stamp, v.team, v.slope())
+	return fmt.Sprintf(`{"id": "%d", "text": %q, "metadata": {"stamp": %d, "team": %d}, "vector": [1, %d]}`,
+		slot, v.text(), v.stamp, v.team, v.slope())
 }
 
 func (v version) text() string { return fmt.Sprintf("team%d stamp%d", v.team, v.stamp) }
@@ -127,7 +129,8 @@ func move(from, to int, v version) *operation {
 }
 
 func putIf(required, team, slot int, v version) *operation {
-	body := fmt.Sprintf(`{"require_ids": ["%d"], "require_filter": {"team": {"$ne": %d}}, "put": [%s]}`, required, team, v.json(slot))
+	body := fmt.Sprintf(`{"require_ids": ["%d"], "require_filter": {"team": {"$ne": %d}}, "put": [%s]}`,
+		required, team, v.json(slot))
 	return writing("conditional put", write, body, func(documents *[slots]version) effect {
 		if documents[required].stamp == 0 || documents[required].team == team {
 			return effect{status: http.StatusConflict}
@@ -159,7 +162,8 @@ func eachOf(documents *[slots]version, team int, visit func(*version)) (members 
 }
 
 func removeTeam(team int) *operation {
-	return writing("delete by filter", deleteMany, fmt.Sprintf(`{"filter": {"team": %d}}`, team), func(documents *[slots]version) effect {
+	body := fmt.Sprintf(`{"filter": {"team": %d}}`, team)
+	return writing("delete by filter", deleteMany, body, func(documents *[slots]version) effect {
 		return effect{status: http.StatusOK, deleted: eachOf(documents, team, func(v *version) { *v = version{} })}
 	})
 }
@@ -266,7 +270,8 @@ func saveNote(n int) *operation {
 func findNote(n int) *operation {
 	name := fmt.Sprint("note", n)
 	return &operation{
-		kind: "find a note", route: callTool, body: toolCall("search", `{"query": "`+name+`"}`), note: name, outcome: numberInReply,
+		kind: "find a note", route: callTool, body: toolCall("search", `{"query": "`+name+`"}`),
+		note: name, outcome: numberInReply,
 		rule: func(s *state, outcome any) bool { return outcome == s.note },
 	}
 }

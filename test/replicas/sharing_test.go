@@ -14,15 +14,16 @@ import (
 	"crewmemory.dev/warm-operator/test/postgrestest"
 )
 
-// together sends n requests at once, to the two replicas in turn.
-func together(a, b replica, n int, request func(i int) (route, body string), headers ...string) []enginetest.Reply {
+// sendAtOnce sends n requests at once, to the two replicas in turn.
+func sendAtOnce(a, b replica, n int, request func(i int) (route, body string), headers ...string) []enginetest.Reply {
 	replies := make([]enginetest.Reply, n)
 	var senders sync.WaitGroup
 	for i := range n {
 		senders.Go(func() {
 			route, body := request(i)
 			reply, err := []replica{a, b}[i%2].try(route, body, headers...)
-			if replies[i] = reply; err != nil {
+			replies[i] = reply
+			if err != nil {
 				a.t.Error(err)
 			}
 		})
@@ -39,22 +40,24 @@ func statuses(replies []enginetest.Reply) string {
 	return strings.TrimPrefix(fmt.Sprint(counts), "map")
 }
 
-func TestAReceiptHoldsOnTheOtherReplica(t *testing.T) {
+func TestAnIdempotencyKeyWorksOnTheOtherReplica(t *testing.T) {
 	t.Parallel()
 	a, b := startPair(t, postgrestest.URL(t))
 	a.ok(putOne, wordDocument("ant"))
-	a.gives(deleteMany, `{"all": true}`, `{"deleted":1}`, keyHeader, "once")
+	a.expectBody(deleteMany, `{"all": true}`, `{"deleted":1}`, keyHeader, "once")
 	b.remember("bee", "cat")
-	if reply := b.send(deleteMany, `{"all": true}`, keyHeader, "once"); string(reply.Body) != `{"deleted":1}` || reply.Header.Get("Idempotent-Replayed") != "true" {
-		t.Errorf("got %s %v", reply.Body, reply.Header)
+	retried := b.send(deleteMany, `{"all": true}`, keyHeader, "once")
+	if string(retried.Body) != `{"deleted":1}` || retried.Header.Get("Idempotent-Replayed") != "true" {
+		t.Errorf("got %s %v", retried.Body, retried.Header)
 	}
-	b.refuses(deleteOne+"bee", "", 422, "idempotency_key_reused", keyHeader, "once")
-	a.holds("bee", "cat")
+	b.expectError(deleteOne+"bee", "", 422, "idempotency_key_reused", keyHeader, "once")
+	a.expectWords("bee", "cat")
 
-	// Only the receipt lets this succeed twice.
+	// Only the idempotency record lets this succeed twice.
 	move := `{"require_ids": ["bee"], "delete": {"document_ids": ["bee"]}, "put": [` + wordDocument("dog") + `]}`
 	originals := 0
-	for _, reply := range together(a, b, 12, func(int) (string, string) { return write, move }, keyHeader, "at-once") {
+	replies := sendAtOnce(a, b, 12, func(int) (string, string) { return write, move }, keyHeader, "at-once")
+	for _, reply := range replies {
 		if string(reply.Body) != `{"added":1,"deleted":1}` {
 			t.Errorf("got %d %s", reply.Status, reply.Body)
 		} else if reply.Header.Get("Idempotent-Replayed") == "" {
@@ -69,7 +72,7 @@ func TestAReceiptHoldsOnTheOtherReplica(t *testing.T) {
 func TestANoteSavedOnBothAtOnceIsOneNote(t *testing.T) {
 	t.Parallel()
 	a, b := startPair(t, postgrestest.URL(t))
-	for _, reply := range together(a, b, 12, func(int) (string, string) { return callTool, saveCall("ant") }) {
+	for _, reply := range sendAtOnce(a, b, 12, func(int) (string, string) { return callTool, saveCall("ant") }) {
 		if number := numberInReply(reply); number != int64(1) {
 			t.Errorf("got %v", number)
 		}
@@ -82,14 +85,14 @@ func TestANoteSavedOnBothAtOnceIsOneNote(t *testing.T) {
 func TestAQuotaCountsTheWritesOfBoth(t *testing.T) {
 	t.Parallel()
 	a, b := startPair(t, postgrestest.URL(t), "--max-documents-per-tenant=10")
-	replies := together(a, b, 30, func(i int) (string, string) { return putOne, wordDocument(fmt.Sprint(i)) })
+	replies := sendAtOnce(a, b, 30, func(i int) (string, string) { return putOne, wordDocument(fmt.Sprint(i)) })
 	if got := statuses(replies); got != "[200:10 429:20]" {
 		t.Errorf("got the statuses %s", got)
 	}
-	b.gives(count, `{}`, `{"count":10}`)
+	b.expectBody(count, `{}`, `{"count":10}`)
 	a.ok(deleteOne+read(a.ok(list, `{}`)).Documents[0].ID, "")
 	b.ok(putOne, wordDocument("ant"))
-	a.refuses(putOne, wordDocument("bee"), 429, "quota_exceeded")
+	a.expectError(putOne, wordDocument("bee"), 429, "quota_exceeded")
 }
 
 func TestPatchesFromBothLoseNoKey(t *testing.T) {
@@ -97,8 +100,11 @@ func TestPatchesFromBothLoseNoKey(t *testing.T) {
 	const patches = 40
 	a, b := startPair(t, postgrestest.URL(t))
 	a.ok(putOne, wordDocument("ant"))
-	replies := together(a, b, patches, func(i int) (string, string) { return patch, fmt.Sprintf(`{"all": true, "set": {"%d": 1}}`, i) })
-	if got, kept := statuses(replies), read(b.ok(list, `{}`)).Documents[0].Metadata; got != "[200:40]" || len(kept) != patches {
+	replies := sendAtOnce(a, b, patches, func(i int) (string, string) {
+		return patch, fmt.Sprintf(`{"all": true, "set": {"%d": 1}}`, i)
+	})
+	kept := read(b.ok(list, `{}`)).Documents[0].Metadata
+	if got := statuses(replies); got != "[200:40]" || len(kept) != patches {
 		t.Errorf("got the statuses %s, and the keys %v", got, kept)
 	}
 }
@@ -108,12 +114,13 @@ func TestOfConditionalWritesOnBothOneWins(t *testing.T) {
 	a, b := startPair(t, postgrestest.URL(t))
 	a.ok(putOne, `{"id": "counter", "metadata": {"n": 0}, "vector": [1, 0]}`)
 	for n := range 20 {
-		replies := together(a, b, 6, func(i int) (string, string) {
+		replies := sendAtOnce(a, b, 6, func(i int) (string, string) {
 			return write, fmt.Sprintf(`{"require_ids": ["counter"], "require_filter": {"n": %d},
 				"put": [{"id": "counter", "metadata": {"n": %d, "by": %d}, "vector": [1, 0]}]}`, n, n+1, i)
 		})
 		kept := read(b.ok(list, `{}`)).Documents[0].Metadata
-		if got := statuses(replies); got != "[200:1 409:5]" || kept["n"] != n+1 || replies[kept["by"]].Status != http.StatusOK {
+		got := statuses(replies)
+		if got != "[200:1 409:5]" || kept["n"] != n+1 || replies[kept["by"]].Status != http.StatusOK {
 			t.Fatalf("from %d, got the statuses %s and %v", n, got, kept)
 		}
 	}
@@ -122,49 +129,50 @@ func TestOfConditionalWritesOnBothOneWins(t *testing.T) {
 func TestAnErasedTenantIsGoneFromTheOtherAtOnce(t *testing.T) {
 	t.Parallel()
 	a, b := startPair(t, postgrestest.URL(t))
-	b.holds()
+	b.expectWords()
 	a.remember("ant")
-	b.holds("ant")
+	b.expectWords("ant")
 	a.ok(erase, "")
-	b.holds()
-	b.gives("GET /api/v1/tenants", "", `{"tenants":[]}`)
+	b.expectWords()
+	b.expectBody("GET /api/v1/tenants", "", `{"tenants":[]}`)
 
 	// The new store reaches the version and the numbers of the old one before the other replica looks.
 	a.remember("bee")
-	b.holds("bee")
+	b.expectWords("bee")
 	a.ok(erase, "")
 	a.remember("cat")
-	b.holds("cat")
+	b.expectWords("cat")
 
 	a.ok(erase, "")
 	b.remember("dog")
-	a.holds("dog")
+	a.expectWords("dog")
 }
 
 func TestAnImportAndItsUndoShowOnTheOtherAtOnce(t *testing.T) {
 	t.Parallel()
 	a, b := startPair(t, postgrestest.URL(t))
 	a.remember("ant", "bee")
-	receipt, file := a.saveNote("ant"), string(b.ok(export, ""))
+	noteID := a.saveNote("ant")
+	file := string(b.ok(export, ""))
 	a.ok(erase, "")
-	b.holds()
+	b.expectWords()
 	a.ok(importFile, file)
-	b.holds("ant", "bee")
+	b.expectWords("ant", "bee")
 
 	b.remember("cat")
 	lost := b.saveNote("cat")
-	a.refuses(importFile, file, 409, "tenant_not_empty")
+	a.expectError(importFile, file, 409, "tenant_not_empty")
 	var imported wire.Imported
 	must(t, json.Unmarshal(a.ok(importFile+"?replace=true", file), &imported))
 	b.remember("dog")
-	a.holds("ant", "bee", "dog")
-	if again, later := b.saveNote("ant"), b.saveNote("dog"); again != receipt || later <= lost {
-		t.Errorf("the note #%d came back as #%d, and a new one is #%d after #%d", receipt, again, later, lost)
+	a.expectWords("ant", "bee", "dog")
+	if again, later := b.saveNote("ant"), b.saveNote("dog"); again != noteID || later <= lost {
+		t.Errorf("the note #%d came back as #%d, and a new one is #%d after #%d", noteID, again, later, lost)
 	}
 
 	b.ok("POST /api/v1/replaced/"+imported.Replaced.Store+"/restore", "")
-	a.holds("ant", "bee", "cat")
-	b.holds("ant", "bee", "cat")
+	a.expectWords("ant", "bee", "cat")
+	b.expectWords("ant", "bee", "cat")
 }
 
 func TestAReaderSeesOneStoreOrTheOtherWhileTheyAreSwapped(t *testing.T) {
@@ -180,13 +188,13 @@ func TestAReaderSeesOneStoreOrTheOtherWhileTheyAreSwapped(t *testing.T) {
 	var (
 		readers sync.WaitGroup
 		reads   atomic.Int64
-		enough  atomic.Bool
+		stopped atomic.Bool
 	)
 	defer readers.Wait()
-	defer enough.Store(true)
+	defer stopped.Store(true)
 	for _, r := range []replica{a, b, b} {
 		readers.Go(func() {
-			for ; !enough.Load(); reads.Add(1) {
+			for ; !stopped.Load(); reads.Add(1) {
 				reply, err := r.try(query, `{"query_vector": [1, 0]}`)
 				var seen []string
 				for _, d := range read(reply.Body).Matches {
@@ -212,11 +220,11 @@ func TestTwoSchemasInOneDatabaseAreApart(t *testing.T) {
 	url, name := postgrestest.URL(t), postgrestest.Schema(t)
 	a, b := start(t, url, name+`.a"; --`), start(t, url, name+`.A"; --`)
 	a.remember("ant")
-	b.holds()
+	b.expectWords()
 	b.remember("bee")
-	a.holds("ant")
-	a.gives(deleteMany, `{"document_ids": ["bee"]}`, `{"deleted":0}`, keyHeader, "once")
-	b.gives(deleteMany, `{"document_ids": ["bee"]}`, `{"deleted":1}`, keyHeader, "once")
+	a.expectWords("ant")
+	a.expectBody(deleteMany, `{"document_ids": ["bee"]}`, `{"deleted":0}`, keyHeader, "once")
+	b.expectBody(deleteMany, `{"document_ids": ["bee"]}`, `{"deleted":1}`, keyHeader, "once")
 	b.ok(erase, "")
-	a.holds("ant")
+	a.expectWords("ant")
 }

@@ -48,7 +48,8 @@ func timeLoad(directory string, records []record.Record, query []float32) error 
 	runtime.GC()
 	began := time.Now()
 	return loadAndSearch(directory, records, query, func(stored int) error {
-		return json.NewEncoder(os.Stdout).Encode(map[string]any{"seconds": time.Since(began).Seconds(), "records": stored})
+		result := map[string]any{"seconds": time.Since(began).Seconds(), "records": stored}
+		return json.NewEncoder(os.Stdout).Encode(result)
 	})
 }
 
