@@ -4,6 +4,7 @@ package bothstores
 import (
 	"flag"
 	"log/slog"
+	"os"
 	"testing"
 
 	"crewmemory.dev/warm-operator/engine/store"
@@ -16,19 +17,20 @@ import (
 var onPostgres bool
 
 // Main calls run once for each store, and returns the worse exit code. It is for TestMain.
+// Under make test-unit, which sets UNIT_TESTS_ONLY, it uses only the embedded store.
 func Main(run func() int) int {
 	flag.Parse()
 	embedded := run()
-	for _, name := range []string{"test.list", "test.fuzz"} {
-		if flag.Lookup(name).Value.String() != "" {
-			return embedded
-		}
+	if os.Getenv("UNIT_TESTS_ONLY") != "" || isSet("test.list") || isSet("test.fuzz") {
+		return embedded
 	}
 	onPostgres = true
 	return max(embedded, postgrestest.Main(run))
 }
 
-// Backend returns one with no stores, which is closed when the test ends. Only the embedded one uses dataDir.
+func isSet(flagName string) bool { return flag.Lookup(flagName).Value.String() != "" }
+
+// Backend returns an empty back end, which is closed when the test ends. Only the embedded one uses dataDir.
 func Backend(t testing.TB, dataDir string, log *slog.Logger) store.Backend {
 	t.Helper()
 	if !onPostgres {
