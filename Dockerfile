@@ -1,7 +1,9 @@
 # Targets: operator and engine. BUILDER needs Go, a shell and /etc/ssl/certs/ca-certificates.crt.
 ARG BUILDER=golang:1.26
 
-FROM --platform=$BUILDPLATFORM ${BUILDER} AS build
+# Docker's legacy builder must be able to build this. It has no RUN --mount, and leaves BUILDPLATFORM, TARGETOS and
+# TARGETARCH empty. Then "linux" means the machine's own platform, and so does an empty GOARCH.
+FROM --platform=${BUILDPLATFORM:-linux} ${BUILDER} AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
@@ -11,8 +13,8 @@ COPY controllers controllers
 COPY engine engine
 ARG TARGETOS
 ARG TARGETARCH
-RUN --mount=type=cache,target=/root/.cache/go-build \
-    CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -ldflags='-s -w' -o /out/ ./cmd/warm-operator ./cmd/warm-server
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
+    go build -trimpath -ldflags='-s -w' -o /out/ ./cmd/warm-operator ./cmd/warm-server
 
 FROM scratch AS operator
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -1,8 +1,9 @@
-SHELL := bash
-.SHELLFLAGS := -euo pipefail -c
+# The flags are not in .SHELLFLAGS, which the make 3.81 of macOS ignores.
+SHELL := /usr/bin/env bash -euo pipefail
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-go test-python test-python-locked test-python-newest e2e bench bench-peers bench-operator fuzz lint generate lock build images
+.PHONY: help demo test-unit test test-go test-python test-python-locked test-python-newest test-privileged e2e \
+	bench bench-peers bench-operator fuzz lint generate lock build images needs-test newest-crewai
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
 # A prefix for the images' names, with its final slash.
@@ -21,29 +22,54 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 
 # The assignment is a command of its own so that a missing tool stops the recipe.
 tool = path=$$(hack/tool $(1)); "$$path"
+# One word for the shell, whatever quotes it holds.
+quote = '$(subst ','\'',$(1))'
+
+# Without bytecode, every process that a test starts would compile CrewAI again.
+pytest = env -u PYTHONDONTWRITEBYTECODE $(1)/bin/pytest
+PYTEST_LOCKED = $(call pytest,.venv) $(PYTHON_TESTS)
+PYTEST_NEWEST = $(call pytest,.venv-newest) -p no:cacheprovider $(PYTHON_TESTS) $(LOCKED_ONLY:%=--ignore=%)
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Show a crew's memory and a handoff outliving their pod, in a throwaway cluster (KEEP=1 keeps it)
 	@hack/demo
 
-test: test-go test-python ## Run the Go and Python tests
+test-unit: ## Run the tests that need only Go and Python, in under a minute
+	@hack/test-unit
+
+test: needs-test test-go test-python ## Run the Go and Python tests, against real servers
+
+needs-test:
+	@hack/needs go python race servers git
 
 test-go:
-	for name in helm kubectl promtool postgres seaweedfs; do hack/tool $$name >/dev/null; done
+	@hack/needs go race servers
+	for name in postgres seaweedfs helm kubectl promtool; do hack/tool $$name >/dev/null; done
 	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 ./...
 	go test -count=1 -tags purego ./engine/vector ./engine/nearest ./engine/tenant
 
-test-python: test-python-locked test-python-newest
+# PostgreSQL is fetched first, or both suites would try to at once.
+test-python: .venv/ready newest-crewai
+	@hack/tool postgres >/dev/null
+	@hack/side-by-side $(call quote,$(PYTEST_LOCKED)) $(call quote,$(PYTEST_NEWEST))
 
 test-python-locked: .venv/ready
-	.venv/bin/python -c 'from importlib.metadata import version; print("Testing the locked CrewAI,", version("crewai"))'
-	.venv/bin/pytest $(PYTHON_TESTS)
+	$(PYTEST_LOCKED)
 
-test-python-newest:
+test-python-newest: newest-crewai
+	$(PYTEST_NEWEST)
+
+newest-crewai:
 	hack/install-newest-crewai .venv-newest
-	.venv-newest/bin/pytest $(PYTHON_TESTS) $(LOCKED_ONLY:%=--ignore=%)
+
+test-privileged: ## Run the tests that mount file systems (Linux, as root or with user namespaces)
+	@hack/needs go python race mounts
+	@$(MAKE) -s .venv/ready .venv-newest/bin/pytest
+	CGO_ENABLED=1 hack/test-privileged -race -count=1
+	$(call pytest,.venv) -m privileged
+	$(call pytest,.venv-newest) -m privileged
 
 e2e: ## Run the end-to-end tests in a throwaway cluster (KEEP=1 keeps it)
 	hack/e2e
@@ -61,7 +87,9 @@ bench-operator: ## Measure the operator in a throwaway cluster, on a quiet machi
 fuzz: ## Run each fuzz target for FUZZ_TIME
 	for package in ./engine/filter ./engine/httpapi; do \
 		targets=$$(go test -list '^Fuzz' $$package | grep '^Fuzz'); \
-		for target in $$targets; do go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) $$package; done; \
+		for target in $$targets; do \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) $$package; \
+		done; \
 	done
 
 lint: .venv/ready ## Run the linters, and check that generated files are current
@@ -72,7 +100,8 @@ lint: .venv/ready ## Run the linters, and check that generated files are current
 	MYPYPATH=python/src .venv/bin/mypy --config-file test/peers/mypy.ini test/peers
 	$(call tool,shellcheck) --external-sources .ci/run hack/*
 	$(call tool,helm) lint --strict charts/warm-operator
-	$(call tool,helm) lint --strict charts/warm-operator --set 'watchNamespaces={a}' --set=monitoring.{serviceMonitor,alerts,dashboard}.enabled=true
+	$(call tool,helm) lint --strict charts/warm-operator --set 'watchNamespaces={a}' \
+		--set=monitoring.{serviceMonitor,alerts,dashboard}.enabled=true
 	hack/generate --check
 	go mod tidy -diff
 	GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/warm-server
@@ -85,22 +114,30 @@ lock: ## Pin the newest Python packages for the tests and the comparison
 	$(call tool,uv) --directory python pip compile --quiet --upgrade --universal --python-version 3.10 \
 		--no-header --no-annotate --group dev pyproject.toml --output-file requirements.txt
 	$(call tool,uv) pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
-		--constraint python/requirements.txt python/pyproject.toml test/peers/requirements.in --output-file test/peers/requirements.txt
+		--constraint python/requirements.txt python/pyproject.toml test/peers/requirements.in \
+		--output-file test/peers/requirements.txt
 
 build: ## Build the programs into bin/
 	go build -o bin/ ./cmd/...
 
+# Docker's legacy builder takes --platform but does not pass it on, so the program would be for the wrong processor.
 images: ## Build both images from the Dockerfile
+	@$(if $(and $(filter docker,$(CONTAINER_TOOL)),$(findstring --platform,$(BUILD_FLAGS))),hack/needs buildx)
 	$(CONTAINER_TOOL) build $(BUILD_FLAGS) --target operator --tag $(REGISTRY)warm-operator:$(VERSION) .
 	$(CONTAINER_TOOL) build $(BUILD_FLAGS) --target engine --tag $(REGISTRY)warm-server:$(VERSION) .
 
 .venv/ready: python/requirements.txt python/pyproject.toml
 	$(call tool,uv) venv --quiet --clear --python '>=3.11,<3.14' .venv
 	$(call tool,uv) pip install --quiet --python .venv --requirement python/requirements.txt --editable python
+	@.venv/bin/python -c 'from importlib.metadata import version; print("The locked CrewAI is", version("crewai"))'
 	touch $@
+
+.venv-newest/bin/pytest:
+	hack/install-newest-crewai .venv-newest
 
 # hnswlib compiles itself for the processor at hand, so neither a wheel nor a cached build will do.
 test/peers/.venv/ready: test/peers/requirements.txt python/pyproject.toml
 	$(call tool,uv) venv --quiet --clear --python '>=3.11,<3.14' $(@D)
-	$(call tool,uv) pip install --quiet --python $(@D) --requirement $< --editable python --no-binary hnswlib --refresh-package hnswlib
+	$(call tool,uv) pip install --quiet --python $(@D) --requirement $< --editable python \
+		--no-binary hnswlib --refresh-package hnswlib
 	touch $@

@@ -12,3 +12,41 @@ die() {
 	printf '%s: %s\n' "$(basename "$0")" "$*" >&2
 	exit 1
 }
+
+# micromamba's installer puts it in a directory that may not be on PATH until the next login.
+for directory in "$(dirname "${MAMBA_EXE:-/}")" "$HOME/.local/bin"; do
+	if ! have micromamba && [[ -x $directory/micromamba ]]; then PATH=$PATH:$directory; fi
+done
+unset directory
+
+# install_command TOOL: print the command that installs it on macOS, or else on Ubuntu and Debian.
+install_command() {
+	case $(uname):$1 in
+	Darwin:cc | Darwin:git) echo "xcode-select --install" ;;
+	Darwin:docker) echo "brew install --cask docker-desktop, and then start it" ;;
+	Darwin:buildx) echo "brew install docker-buildx" ;;
+	Darwin:postgresql) echo "brew install postgresql@18" ;;
+	Darwin:*) echo "brew install $1" ;;
+	*:go | *:kubectl) echo "sudo snap install --classic $1" ;;
+	*:python) echo "sudo apt-get install python3-venv" ;;
+	*:cc) echo "sudo apt-get install build-essential" ;;
+	*:docker) echo "sudo apt-get install docker.io && sudo usermod -aG docker \$USER, and then log in again" ;;
+	*:buildx) echo "sudo apt-get install docker-buildx" ;;
+	*:micromamba | *:seaweedfs) echo "bash <(curl -L https://micro.mamba.pm/install.sh)" ;;
+	*) echo "sudo apt-get install $1" ;;
+	esac
+}
+
+# Debian and Ubuntu ship the module venv, but put the part that it needs in another package.
+can_make_venv() { python3 -c 'import ensurepip, venv' 2>/dev/null; }
+
+# Print the directory of a PostgreSQL that the system's package manager installed. Debian and Homebrew keep the
+# server's programs off PATH. Of several versions this takes the last by name, which is the newest.
+system_postgres() {
+	local initdb found=''
+	for initdb in "$(command -v initdb)" /usr/lib/postgresql/1*/bin/initdb \
+		{/usr/local,/opt/homebrew}/opt/postgresql@1*/bin/initdb; do
+		if [[ -x $initdb ]]; then found=$initdb; fi
+	done
+	[[ -n $found ]] && dirname "$(realpath "$found")"
+}

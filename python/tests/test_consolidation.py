@@ -99,6 +99,7 @@ def test_a_merge_at_a_full_quota_succeeds_if_its_net_change_fits(plane, storage,
     assert memories(storage.config) == ["new"]
 
 
+@pytest.mark.privileged
 def test_a_merge_on_a_full_disk_changes_nothing(start_server):
     server = start_server(2)
     server.kill()

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-import resource
+import sys
 import threading
 
 import pytest
@@ -120,12 +120,28 @@ def test_c17_every_receipt_outlasts_a_kill(connect, mortal):
     assert sorted(path.name for path in mortal.directory.iterdir()) == ["keys.json", "my notes", "tls.pem"]
 
 
+def restart_with_file_size_limit(server, limit):
+    """Until the next restart, the kernel fails every write beyond this size of a file.
+
+    A launcher sets the limit, since only Linux can change that of a running process.
+    """
+    launcher = (
+        "import os, resource, sys\n"
+        f"resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))\n"
+        "os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    command = server.command
+    server.kill()
+    server.command = [sys.executable, "-c", launcher, *command]
+    server.start()
+    server.command = command
+
+
 def test_c17_on_a_failing_disk_only_the_stored_notes_get_receipts(connect, mortal):
+    # The notes need four times as much.
+    restart_with_file_size_limit(mortal, 400_000)
     session = connect(mortal, owner := mortal.with_own_key())
     first = session.save("Before the fault.")
-    # The kernel fails every write beyond this size of a file. The notes need four times as much.
-    _, most = resource.prlimit(mortal.process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(mortal.process.pid, resource.RLIMIT_FSIZE, (400_000, most))
     texts = [f"n{i} {'x' * 50_000}" for i in range(32)]
     replies = [session.call("save_memory", text=text, project=PROJECT) for text in texts[:16]]
     replies += session.save_together({"text": text} for text in texts[16:])

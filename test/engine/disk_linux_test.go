@@ -1,3 +1,5 @@
+//go:build privileged
+
 package engine
 
 import (
@@ -15,7 +17,7 @@ import (
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
-func TestO6AFullDiskStillServesAndDeletingFreesIt(t *testing.T) {
+func TestAFullDiskStillServesAndDeletingFreesIt(t *testing.T) {
 	t.Parallel()
 	everyOther, olderHalf := func(i, _ int) bool { return i%2 == 0 }, func(i, all int) bool { return i < all/2 }
 	for name, c := range map[string]diskCase{

@@ -55,7 +55,7 @@ func (s *server) weighty(i int) document {
 	return s.document(fmt.Sprint(i), "", object{"padding": fmt.Sprintf("%04000d", i)})
 }
 
-func TestO23WhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
+func TestWhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		dimension, batch int

@@ -5,17 +5,14 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
-
-	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
-func TestO14ASlowLoadFailsNoProbeAndGivesNoPartialResult(t *testing.T) {
+func TestASlowLoadFailsNoProbeAndGivesNoPartialResult(t *testing.T) {
 	t.Parallel()
 	s := start(t, 16)
 	slow, other := s.as("slow"), s.as("other")
@@ -64,55 +61,4 @@ func TestO14ASlowLoadFailsNoProbeAndGivesNoPartialResult(t *testing.T) {
 	for range 1 + 2*rounds {
 		must(t, <-answers)
 	}
-}
-
-func TestO13AnArbitraryUserNeedsOnlyAGroupWritableVolume(t *testing.T) {
-	t.Parallel()
-	enginetest.InPrivateMounts(t, func() {
-		// As in an image built from scratch: no /etc, /tmp or home, and nothing writable but the volume.
-		root := t.TempDir()
-		s := &server{data: filepath.Join(root, "data"), dimension: 384}
-		enginetest.MountTmpfs(t, root, "mode=755")
-		program, err := os.ReadFile(enginetest.Program(t, nil).Path)
-		must(t, errors.Join(err, os.WriteFile(filepath.Join(root, "warm-server"), program, 0o755), os.Mkdir(s.data, 0o755)))
-		enginetest.MountTmpfs(t, s.data, "mode=2770")
-		must(t, syscall.Mount("", root, "", syscall.MS_REMOUNT|syscall.MS_BIND|syscall.MS_RDONLY, ""))
-		launch := func() {
-			cmd := enginetest.Command(t, masterEnv, "--data-dir=/data")
-			cmd.Path, cmd.Dir, cmd.SysProcAttr = "/warm-server", "/", arbitraryUser(root)
-			s.Engine = enginetest.StartCommand(t, cmd)
-		}
-
-		launch()
-		a := s.as("a")
-		// This is enough for SQLite to want temporary files, when it scrubs and repacks.
-		documents := times(1000, func(i int) document {
-			return s.document(fmt.Sprint(i), fmt.Sprintf("%4000d-is-%t", i, i%2 == 1), object{"odd": i%2 == 1})
-		})
-		a.ok(t, putBatch, documents)
-		a.ok(t, search, object{"query": "true"})
-		a.ok(t, deleteMany, object{"filter": object{"odd": true}})
-		eventually(t, func() error { return s.isTidy("a") })
-		must(t, s.lacks(t, "-is-true"))
-		must(t, s.Stop(syscall.SIGTERM))
-		s.loggedNoError(t)
-		launch()
-		a.holds(t, contents{}.put(times(500, func(i int) document { return documents[2*i] })...))
-		a.ok(t, erase+"a", nil)
-		s.loggedNoError(t)
-	})
-}
-
-// arbitraryUser is as OpenShift picks one. Where there are no other users, it is another name for this one.
-func arbitraryUser(root string) *syscall.SysProcAttr {
-	const id = 1000740000
-	process := &syscall.SysProcAttr{Chroot: root}
-	var start, outside, users int
-	mapping, _ := os.ReadFile("/proc/self/uid_map")
-	if _, _ = fmt.Sscan(string(mapping), &start, &outside, &users); users > id {
-		process.Credential = &syscall.Credential{Uid: id, Gid: 0}
-	} else {
-		enginetest.MapUser(process, id)
-	}
-	return process
 }

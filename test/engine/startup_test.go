@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestO5O14ASecondServerWaitsAndTakesOverAfterAKill(t *testing.T) {
+func TestASecondServerWaitsAndTakesOverAfterAKill(t *testing.T) {
 	t.Parallel()
 	first := start(t, 2)
 	documents := times(2, func(i int) document { return first.document(string(rune('a'+i)), "kept", object{}) })

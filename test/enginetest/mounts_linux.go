@@ -1,3 +1,5 @@
+//go:build privileged
+
 package enginetest
 
 import (
