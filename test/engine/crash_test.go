@@ -62,27 +62,29 @@ type writer struct {
 func (w *writer) next() (o operation) {
 	w.serial++
 	stamp := fmt.Sprintf("%s-%d", w.name, w.serial)
-	documents := times(2+w.random.IntN(20), func(int) document {
+	documents := generate(2+w.random.IntN(20), func(int) document {
 		id := fmt.Sprint(w.name, "-", w.random.IntN(100))
 		return w.document(id, strings.Repeat(stamp+" ", 1<<w.random.IntN(10)), object{"writer": w.name, "stamp": stamp})
 	})
 	ids := slices.Sorted(maps.Keys(w.held))
 	w.random.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
-	doomed := ids[:min(len(ids), 1+w.random.IntN(10))]
+	chosen := ids[:min(len(ids), 1+w.random.IntN(10))]
 	switch kind := w.random.IntN(6); {
-	case kind == 0 || len(doomed) == 0:
+	case kind == 0 || len(chosen) == 0:
 		o = operation{route: putBatch, body: documents, puts: documents}
 	case kind == 1:
 		o = operation{route: putOne, body: documents[0], puts: documents[:1]}
 	case kind == 2:
-		o = operation{route: deleteOne + doomed[0], deletes: doomed[:1]}
+		o = operation{route: deleteOne + chosen[0], deletes: chosen[:1]}
 	case kind == 3:
-		o = operation{route: deleteMany, body: object{"document_ids": doomed}, deletes: doomed}
+		o = operation{route: deleteMany, body: object{"document_ids": chosen}, deletes: chosen}
 	case kind == 4:
-		o = operation{route: write, body: object{"delete": object{"document_ids": doomed}, "put": documents}, deletes: doomed, puts: documents}
+		body := object{"delete": object{"document_ids": chosen}, "put": documents}
+		o = operation{route: write, body: body, deletes: chosen, puts: documents}
 	default:
-		o = operation{route: patch, body: object{"document_ids": doomed, "set": object{"writer": w.name}, "unset": []string{"stamp"}}}
-		for _, id := range doomed {
+		body := object{"document_ids": chosen, "set": object{"writer": w.name}, "unset": []string{"stamp"}}
+		o = operation{route: patch, body: body}
+		for _, id := range chosen {
 			o.puts = append(o.puts, w.document(id, w.held[id].Text, object{"writer": w.name}))
 		}
 	}
@@ -92,15 +94,17 @@ func (w *writer) next() (o operation) {
 	return o
 }
 
-// run writes until the server is gone, and offers a signal for each acknowledgement.
+// run writes until the server is gone. After each acknowledged write it signals progress, if anyone is listening.
 func (w *writer) run(progress chan<- struct{}) error {
-	for w.acknowledged = nil; ; {
+	w.acknowledged = nil
+	for {
 		o := w.next()
 		r, err := o.send(w.caller)
 		if errors.Is(err, errNoReply) {
 			w.inDoubt = o
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		o.answer = r.Body
@@ -114,67 +118,82 @@ func (w *writer) run(progress chan<- struct{}) error {
 }
 
 // check compares the restarted server with what was acknowledged, before and after retries.
-func (w *writer) check(t *testing.T, tally map[string]int) {
+func (w *writer) check(t *testing.T, counts map[string]int) {
 	own := object{"writer": w.name}
-	found, after := w.read(t, own), w.inDoubt.apply(maps.Clone(w.held))
-	isBefore, isAfter := found.compare(w.held), found.compare(after)
-	if isBefore != nil && isAfter != nil {
-		t.Fatalf("%s is in neither state around %s\nbefore: %v\nafter: %v", w.name, w.inDoubt.route, isBefore, isAfter)
-	} else if isBefore != nil {
-		tally["committed but unanswered"]++
+	found := w.read(t, own)
+	after := w.inDoubt.apply(maps.Clone(w.held))
+	diffBefore, diffAfter := found.compare(w.held), found.compare(after)
+	if diffBefore != nil && diffAfter != nil {
+		t.Fatalf("%s is in neither state around %s\nbefore: %v\nafter: %v",
+			w.name, w.inDoubt.route, diffBefore, diffAfter)
 	}
-	if w.held = found; w.inDoubt.key != "" {
+	if diffBefore != nil {
+		counts["committed but unanswered"]++
+	}
+	w.held = found
+	if w.inDoubt.key != "" {
 		r, err := w.inDoubt.send(w.caller)
 		must(t, err)
 		// A patch can change nothing, and is then in both states.
-		if replayed := r.Header.Get(wire.ReplayedHeader) == "true"; (replayed && isAfter != nil) || (!replayed && isBefore != nil) {
-			t.Fatalf("the receipt of %s did not commit with its write: replayed is %t", w.inDoubt.key, replayed)
+		replayed := r.Header.Get(wire.ReplayedHeader) == "true"
+		if (replayed && diffAfter != nil) || (!replayed && diffBefore != nil) {
+			t.Fatalf("the idempotency record of %s did not commit with its write: replayed is %t",
+				w.inDoubt.key, replayed)
 		}
 		w.held = after
-		tally["retried in doubt"]++
+		counts["retried in doubt"]++
 	}
 	// In this order, a retry that took effect again would undo a later write.
 	for _, o := range slices.Backward(w.acknowledged[max(0, len(w.acknowledged)-8):]) {
 		if o.key == "" {
 			continue
 		}
-		if r, err := o.send(w.caller); err != nil || r.Header.Get(wire.ReplayedHeader) != "true" || !bytes.Equal(r.Body, o.answer) {
+		r, err := o.send(w.caller)
+		if err != nil || r.Header.Get(wire.ReplayedHeader) != "true" || !bytes.Equal(r.Body, o.answer) {
 			t.Fatalf("retrying %s: got %s (%v), want a replay of %s", o.key, r.Body, err, o.answer)
 		}
-		tally["replayed"]++
+		counts["replayed"]++
 	}
 	must(t, w.read(t, own).compare(w.held))
-	tally["acknowledged"] += len(w.acknowledged)
+	counts["acknowledged"] += len(w.acknowledged)
 }
 
-// makeHoles replaces the bulk of a store and deletes every other record of it, which gives the scrub
+// fragmentStore replaces the bulk of a store and deletes every other record of it, which gives the scrub
 // much to do. It returns what is left, and the first and last texts that are to be erased.
-func makeHoles(t *testing.T, c caller, round int) (left contents, first, last string) {
+func fragmentStore(t *testing.T, c caller, round int) (left contents, first, last string) {
 	mark := func(i int) string { return fmt.Sprintf("<%d/%d>", round, i) }
-	documents := times(1000, func(i int) document {
-		return c.document(fmt.Sprint("bulk-", round, "-", i), strings.Repeat(mark(i), 800), object{"writer": "bulk", "odd": i%2 == 1})
+	documents := generate(1000, func(i int) document {
+		metadata := object{"writer": "bulk", "odd": i%2 == 1}
+		return c.document(fmt.Sprint("bulk-", round, "-", i), strings.Repeat(mark(i), 800), metadata)
 	})
 	c.ok(t, write, object{"delete": object{"filter": object{"writer": "bulk"}}, "put": documents})
 	c.ok(t, deleteMany, object{"filter": object{"odd": true}})
-	return contents{}.put(times(500, func(i int) document { return documents[2*i] })...), mark(1), mark(999)
+	return contents{}.put(generate(500, func(i int) document { return documents[2*i] })...), mark(1), mark(999)
 }
 
 func TestAKillLosesNoAcknowledgedWriteAndKeepsNoHalfOfOne(t *testing.T) {
 	t.Parallel()
 	const midScrub = "kills with the scrub part done"
-	s, random := start(t, 8), rand.New(rand.NewPCG(*seed, 0))
-	writers := times(6, func(i int) *writer {
-		return &writer{caller: s.as([]string{"a", "a", "b"}[i%3]), name: fmt.Sprint("w", i), random: rand.New(rand.NewPCG(*seed, uint64(i+1))), held: contents{}}
+	s := start(t, 8)
+	random := rand.New(rand.NewPCG(*seed, 0))
+	writers := generate(6, func(i int) *writer {
+		return &writer{
+			caller: s.as([]string{"a", "a", "b"}[i%3]),
+			name:   fmt.Sprint("w", i),
+			random: rand.New(rand.NewPCG(*seed, uint64(i+1))),
+			held:   contents{},
+		}
 	})
-	tally, bulk := map[string]int{}, contents{}
+	counts := map[string]int{}
+	bulk := contents{}
 	// Where a kill lands is up to the scheduler, so rounds go on until one has cut a scrub short.
-	for round := 0; round < *rounds || tally[midScrub] == 0; round++ {
+	for round := 0; round < *rounds || counts[midScrub] == 0; round++ {
 		if round > *rounds+100 {
 			t.Fatal("no kill landed in a scrub")
 		}
 		var first, last string
 		if round%3 == 1 {
-			bulk, first, last = makeHoles(t, s.as("a"), round)
+			bulk, first, last = fragmentStore(t, s.as("a"), round)
 		}
 		killUnder(t, s, writers, func(progress <-chan struct{}) {
 			if first != "" {
@@ -186,26 +205,27 @@ func TestAKillLosesNoAcknowledgedWriteAndKeepsNoHalfOfOne(t *testing.T) {
 			}
 			time.Sleep(time.Duration(random.IntN(5000)) * time.Microsecond)
 		})
-		if last != "" && s.lacks(t, last) != nil {
-			tally[midScrub]++
+		if last != "" && s.checkNoFileHas(t, last) != nil {
+			counts[midScrub]++
 		}
 		s.start(t)
 		for _, w := range writers {
-			w.check(t, tally)
+			w.check(t, counts)
 		}
 		must(t, s.as("a").read(t, object{"writer": "bulk"}).compare(bulk))
-		tally["kills"]++
+		counts["kills"]++
 	}
-	t.Logf("seed %d: %v", *seed, tally)
+	t.Logf("seed %d: %v", *seed, counts)
 }
 
-// pauseOnceErased lets the server run only between looks at its files. A look can take longer than the whole scrub.
+// pauseOnceErased leaves the server paused as soon as the text is gone from its files. The server is also paused
+// while the files are read, since reading them can take longer than the whole scrub.
 func pauseOnceErased(t *testing.T, s *server, text string) {
 	eventually(t, func() error {
 		must(t, syscall.Kill(s.PID(), syscall.SIGCONT))
 		time.Sleep(3 * time.Millisecond)
 		s.Pause(t)
-		return s.lacks(t, text)
+		return s.checkNoFileHas(t, text)
 	})
 }
 

@@ -19,7 +19,8 @@ import (
 
 func TestAFullDiskStillServesAndDeletingFreesIt(t *testing.T) {
 	t.Parallel()
-	everyOther, olderHalf := func(i, _ int) bool { return i%2 == 0 }, func(i, all int) bool { return i < all/2 }
+	everyOther := func(i, _ int) bool { return i%2 == 0 }
+	olderHalf := func(i, all int) bool { return i < all/2 }
 	for name, c := range map[string]diskCase{
 		"older half":   {64, 384, 200, olderHalf},
 		"every other":  {64, 384, 200, everyOther},
@@ -34,7 +35,7 @@ func TestAFullDiskStillServesAndDeletingFreesIt(t *testing.T) {
 
 type diskCase struct {
 	volumeMiB, dimension, textBytes int
-	isDoomed                        func(i, all int) bool
+	isDeleted                       func(i, all int) bool
 }
 
 func (c diskCase) run(t *testing.T) {
@@ -47,7 +48,7 @@ func (c diskCase) run(t *testing.T) {
 			return s.document(fmt.Sprintf("%s%07d", prefix, i), strings.Repeat("x", c.textBytes), object{})
 		}
 	}
-	neighbours := times(10, numbered("n"))
+	neighbours := generate(10, numbered("n"))
 	small.ok(t, putBatch, neighbours)
 	accepted := big.fill(t, "disk_full", 256, numbered("a"))
 
@@ -57,26 +58,27 @@ func (c diskCase) run(t *testing.T) {
 	accepted = append(accepted, big.fill(t, "disk_full", 16, numbered("b"))...)
 	full := usedMiB(t, volume)
 	t.Logf("%d records filled %.1f of %d MiB", len(accepted), full, c.volumeMiB)
-	s.as("new").refused(t, putBatch, times(1000, numbered("n")), http.StatusInsufficientStorage, "disk_full")
-	must(t, big.finds(accepted[len(accepted)-1]))
-	big.holds(t, contents{}.put(accepted...))
-	must(t, small.finds(neighbours[0]))
+	s.as("new").expectRefused(t, putBatch, generate(1000, numbered("n")), http.StatusInsufficientStorage, "disk_full")
+	must(t, big.checkNearest(accepted[len(accepted)-1]))
+	big.expectContents(t, contents{}.put(accepted...))
+	must(t, small.checkNearest(neighbours[0]))
 	small.ok(t, deleteOne+neighbours[0].ID, nil)
-	small.holds(t, contents{}.put(neighbours[1:]...))
+	small.expectContents(t, contents{}.put(neighbours[1:]...))
 
-	kept, doomed := contents{}, []string{}
+	kept := contents{}
+	var unwanted []string
 	for i, d := range accepted {
-		if c.isDoomed(i, len(accepted)) {
-			doomed = append(doomed, d.ID)
+		if c.isDeleted(i, len(accepted)) {
+			unwanted = append(unwanted, d.ID)
 		} else {
 			kept.put(d)
 		}
 	}
-	for ids := range slices.Chunk(doomed, 1000) {
+	for ids := range slices.Chunk(unwanted, 1000) {
 		big.ok(t, deleteMany, object{"document_ids": ids})
 	}
 	// No wait comes first: a client that has deleted expects its next write to work.
-	more := times(len(doomed)/10, numbered("c"))
+	more := generate(len(unwanted)/10, numbered("c"))
 	for batch := range slices.Chunk(more, 100) {
 		big.ok(t, putBatch, batch)
 	}
@@ -85,20 +87,21 @@ func (c diskCase) run(t *testing.T) {
 			if used := usedMiB(t, volume); used > share*full {
 				return fmt.Errorf("%.1f of %.1f MiB are still used, want %.1f at most", used, full, share*full)
 			}
-			return errors.Join(s.isTidy("big"), s.isTidy("small"))
+			return errors.Join(s.checkScrubbed("big"), s.checkScrubbed("small"))
 		})
 		t.Logf("%.1f MiB are used", usedMiB(t, volume))
 	}
 	fallsTo(0.85) // six tenths of the records are there, and the history of the deletes
 	s.kill()
 	s.start(t)
-	big.holds(t, kept.put(more...))
+	big.expectContents(t, kept.put(more...))
 
 	big.ok(t, deleteMany, object{"all": true})
 	fallsTo(0.25)
 }
 
-// A delete takes space for each record before it frees any, and the tenant that fills the disk need not be the one that deletes.
+// A delete takes space for each record before it frees any. The tenant that fills the disk need not be the one that
+// deletes.
 func TestManyTinyRecordsCanBeDeletedFromADiskThatANeighbourFilled(t *testing.T) {
 	t.Parallel()
 	enginetest.InPrivateMounts(t, func() {
@@ -107,12 +110,16 @@ func TestManyTinyRecordsCanBeDeletedFromADiskThatANeighbourFilled(t *testing.T) 
 		s := startIn(t, volume, 1)
 		tiny, big := s.as("tiny"), s.as("big")
 		for batch := range 250 {
-			tiny.ok(t, putBatch, times(1000, func(i int) document { return s.document(fmt.Sprintf("%03d%03d", batch, i), "", object{}) }))
+			tiny.ok(t, putBatch, generate(1000, func(i int) document {
+				return s.document(fmt.Sprintf("%03d%03d", batch, i), "", object{})
+			}))
 		}
 		// After a restart the reserve must cover a store that no request has opened.
 		s.kill()
 		s.start(t)
-		accepted := big.fill(t, "disk_full", 64, func(i int) document { return s.document(fmt.Sprint(i), strings.Repeat("x", 5000), object{}) })
+		accepted := big.fill(t, "disk_full", 64, func(i int) document {
+			return s.document(fmt.Sprint(i), strings.Repeat("x", 5000), object{})
+		})
 		tiny.ok(t, deleteMany, object{"all": true})
 		big.ok(t, deleteOne+accepted[0].ID, nil)
 		eventually(t, func() error {
@@ -128,14 +135,14 @@ func usedMiB(t *testing.T, path string) float64 {
 	return float64(volume.Blocks-volume.Bfree) * float64(volume.Bsize) / (1 << 20)
 }
 
-func TestStatsSayWhileTheDiskIsFull(t *testing.T) {
+func TestStatsReportAFullDisk(t *testing.T) {
 	t.Parallel()
 	enginetest.InPrivateMounts(t, func() {
 		volume := t.TempDir()
 		enginetest.MountTmpfs(t, volume, "size=16m")
 		s := startIn(t, volume, 4)
 		a := s.as("a")
-		statsSay := func(want string) {
+		expectRefusal := func(want string) {
 			t.Helper()
 			for _, c := range []caller{a, s.as("new")} {
 				if got := c.ok(t, "GET /api/v1/stats", nil).WritesRefused; got.Code != want {
@@ -144,13 +151,13 @@ func TestStatsSayWhileTheDiskIsFull(t *testing.T) {
 			}
 		}
 		a.ok(t, putOne, s.document("first", "", object{}))
-		statsSay("")
+		expectRefusal("")
 		filler := filepath.Join(volume, "filler")
 		must(t, os.WriteFile(filler, make([]byte, 9<<20), 0o600))
-		statsSay("disk_full")
-		a.refused(t, putOne, s.document("second", "", object{}), http.StatusInsufficientStorage, "disk_full")
+		expectRefusal("disk_full")
+		a.expectRefused(t, putOne, s.document("second", "", object{}), http.StatusInsufficientStorage, "disk_full")
 		must(t, os.Remove(filler))
-		statsSay("")
+		expectRefusal("")
 		a.ok(t, putOne, s.document("second", "", object{}))
 	})
 }
@@ -177,10 +184,10 @@ func TestTheLongestTextsCanBeErasedFromAFullDisk(t *testing.T) {
 				kept.put(d)
 			}
 		}
-		eventually(t, func() error { return s.isTidy("a") })
+		eventually(t, func() error { return s.checkScrubbed("a") })
 		if freed := full - usedMiB(t, volume); len(long) < 20 || freed < float64(len(long))/3 {
 			t.Errorf("deleting half of %d texts freed %.1f MiB", len(long), freed)
 		}
-		a.holds(t, kept)
+		a.expectContents(t, kept)
 	})
 }

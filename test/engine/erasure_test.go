@@ -16,9 +16,9 @@ const secret = "sEcReT"
 func removeSecrets(t *testing.T, s *server) map[string]contents {
 	// Sizes run from many rows in a page to many pages in a row.
 	some := func(word string, i int) string { return strings.Repeat(word+" ", 1<<(i%12)) }
-	kept := times(60, func(i int) document { return s.document(fmt.Sprint("kept", i), some("plain", i), object{}) })
-	clean := times(60, func(i int) document { return s.document(fmt.Sprint(i), "", object{"doomed": true}) })
-	doomed := object{"doomed": true}
+	kept := generate(60, func(i int) document { return s.document(fmt.Sprint("kept", i), some("plain", i), object{}) })
+	clean := generate(60, func(i int) document { return s.document(fmt.Sprint(i), "", object{"unwanted": true}) })
+	unwanted := object{"unwanted": true}
 	held := map[string]contents{}
 	var removals []func()
 	for tenant, way := range map[string]struct {
@@ -27,16 +27,17 @@ func removeSecrets(t *testing.T, s *server) map[string]contents {
 		body         any
 		left         []document
 	}{
-		"deleted":  {secret, secret, deleteMany, object{"filter": doomed}, nil},
-		"written":  {secret, secret, write, object{"delete": object{"filter": doomed}, "put": clean}, clean},
+		"deleted":  {secret, secret, deleteMany, object{"filter": unwanted}, nil},
+		"written":  {secret, secret, write, object{"delete": object{"filter": unwanted}, "put": clean}, clean},
 		"replaced": {"", secret, putBatch, clean, clean},
-		"patched":  {"", "", patch, object{"filter": doomed, "unset": []string{secret}}, clean},
+		"patched":  {"", "", patch, object{"filter": unwanted, "unset": []string{secret}}, clean},
 	} {
 		c := s.as(tenant)
 		var mixed []document
 		for i := range kept {
 			text := strings.TrimSpace(some(way.inText, i))
-			mixed = append(mixed, kept[i], s.document(fmt.Sprint(way.inID, i), text, object{"doomed": true, secret: some(secret, i)}))
+			metadata := object{"unwanted": true, secret: some(secret, i)}
+			mixed = append(mixed, kept[i], s.document(fmt.Sprint(way.inID, i), text, metadata))
 		}
 		c.ok(t, putBatch, mixed, wire.IdempotencyKeyHeader, "put")
 		removals = append(removals, func() { c.ok(t, way.route, way.body, wire.IdempotencyKeyHeader, "remove") })
@@ -47,7 +48,7 @@ func removeSecrets(t *testing.T, s *server) map[string]contents {
 	erased.ok(t, putOne, s.document(secret, secret, object{}))
 	// A clean stop moves the secrets from the logs into the stores.
 	must(t, s.Stop(syscall.SIGTERM))
-	if s.lacks(t, secret) == nil {
+	if s.checkNoFileHas(t, secret) == nil {
 		t.Fatal("stored text cannot be seen in the files, so this test shows nothing")
 	}
 	s.start(t)
@@ -71,11 +72,11 @@ func TestRemovedTextVanishesFromEveryFile(t *testing.T) {
 			s := start(t, 4)
 			held := removeSecrets(t, s)
 			interrupt(t, s)
-			eventually(t, func() error { return s.lacks(t, secret) })
+			eventually(t, func() error { return s.checkNoFileHas(t, secret) })
 			for tenant, want := range held {
-				s.as(tenant).holds(t, want)
+				s.as(tenant).expectContents(t, want)
 			}
-			s.loggedNoError(t)
+			s.expectNoErrorLogged(t)
 		})
 	}
 }

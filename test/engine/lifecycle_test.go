@@ -30,12 +30,14 @@ func TestARequestUnderWayAtSIGTERMCompletes(t *testing.T) {
 	expect := func(status int) {
 		response, err := http.ReadResponse(replies, nil)
 		must(t, err)
-		if must(t, response.Body.Close()); response.StatusCode != status {
+		must(t, response.Body.Close())
+		if response.StatusCode != status {
 			t.Fatalf("got %s, want %d", response.Status, status)
 		}
 	}
-	_, err = fmt.Fprintf(connection, "%s HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\n%s: a\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n%s",
-		putOne, masterKey, wire.TenantHeader, len(body), body[:len(body)/2])
+	const firstHalf = "%s HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\n%s: a\r\n" +
+		"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n%s"
+	_, err = fmt.Fprintf(connection, firstHalf, putOne, masterKey, wire.TenantHeader, len(body), body[:len(body)/2])
 	must(t, err)
 	expect(http.StatusContinue) // so the server has begun on the request
 
@@ -51,7 +53,7 @@ func TestARequestUnderWayAtSIGTERMCompletes(t *testing.T) {
 	expect(http.StatusOK)
 	must(t, s.Wait())
 	s.start(t)
-	s.as("a").holds(t, contents{}.put(d))
+	s.as("a").expectContents(t, contents{}.put(d))
 }
 
 func TestOnlyReadinessFailsDuringTheShutdownDelay(t *testing.T) {
@@ -60,7 +62,7 @@ func TestOnlyReadinessFailsDuringTheShutdownDelay(t *testing.T) {
 	a := s.as("a")
 	must(t, syscall.Kill(s.PID(), syscall.SIGTERM))
 	s.AwaitLog(t, "stopping")
-	a.refused(t, "GET /readyz", nil, http.StatusServiceUnavailable, "stopping")
+	a.expectRefused(t, "GET /readyz", nil, http.StatusServiceUnavailable, "stopping")
 	a.ok(t, "GET /healthz", nil)
 	a.ok(t, putOne, s.document("late", "", object{}))
 }
@@ -78,7 +80,8 @@ func TestCertificatesAreReloadedAndABadOneIsReported(t *testing.T) {
 		}
 		defer response.Body.Close()
 		metrics, err := io.ReadAll(response.Body)
-		if want := fmt.Appendf(nil, `reload_failing{file="tls"} %d`, failing); err == nil && !bytes.Contains(metrics, want) {
+		want := fmt.Appendf(nil, `reload_failing{file="tls"} %d`, failing)
+		if err == nil && !bytes.Contains(metrics, want) {
 			return fmt.Errorf("the metrics lack %s", want)
 		}
 		return err
@@ -103,7 +106,8 @@ func TestIdleTenantsCloseAndOpenAgain(t *testing.T) {
 		t.Run(flag, func(t *testing.T) {
 			t.Parallel()
 			s := start(t, 4, flag)
-			tenants, d := []string{"a", "b", "c"}, s.document("kept", "", object{})
+			tenants := []string{"a", "b", "c"}
+			d := s.document("kept", "", object{})
 			for _, tenant := range tenants {
 				s.as(tenant).ok(t, putOne, d)
 			}
@@ -116,7 +120,7 @@ func TestIdleTenantsCloseAndOpenAgain(t *testing.T) {
 				return err
 			})
 			for _, tenant := range tenants {
-				must(t, s.as(tenant).finds(d))
+				must(t, s.as(tenant).checkNearest(d))
 			}
 		})
 	}

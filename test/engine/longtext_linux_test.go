@@ -11,8 +11,8 @@ import (
 	"crewmemory.dev/warm-operator/test/postgrestest"
 )
 
-// costliestTexts have the most bytes that a text may, and each ends in the word "needle".
-func costliestTexts() []string {
+// worstCaseTexts have the most bytes that a text may, and each ends in the word "needle".
+func worstCaseTexts() []string {
 	const end = " needle"
 	textOf := func(nth func(i int) string) string {
 		var text strings.Builder
@@ -22,10 +22,14 @@ func costliestTexts() []string {
 		return text.String() + strings.Repeat(" ", record.MaxTextBytes-len(end)-text.Len()) + end
 	}
 	return []string{
-		textOf(func(int) string { return "\x01" }),                                         // six times as long in JSON
-		textOf(func(i int) string { return fmt.Sprintf("%x ", i) }),                        // no word twice
-		textOf(func(i int) string { return string(rune(0x4e00 + (i*(1+i/20011))%20011)) }), // no pair of characters twice
-		textOf(func(int) string { return "\ufdfa" }),                                       // eleven times as long once folded
+		// Six times as long in JSON.
+		textOf(func(int) string { return "\x01" }),
+		// No word occurs twice.
+		textOf(func(i int) string { return fmt.Sprintf("%x ", i) }),
+		// No pair of characters occurs twice.
+		textOf(func(i int) string { return string(rune(0x4e00 + (i*(1+i/20011))%20011)) }),
+		// Eleven times as long once folded.
+		textOf(func(int) string { return "\ufdfa" }),
 	}
 }
 
@@ -37,7 +41,8 @@ func TestTheLongestTextsStayWithinASmallLimit(t *testing.T) {
 			useLongTexts(t, limit, append(flags, "--data-dir="+t.TempDir()))
 		})
 		t.Run(fmt.Sprintf("PostgreSQL in %d MiB", limit>>20), func(t *testing.T) {
-			useLongTexts(t, limit, append(flags, "--postgres-url="+postgrestest.URL(t), "--postgres-schema="+postgrestest.Schema(t)))
+			url, schema := postgrestest.URL(t), postgrestest.Schema(t)
+			useLongTexts(t, limit, append(flags, "--postgres-url="+url, "--postgres-schema="+schema))
 		})
 	}
 }
@@ -52,32 +57,36 @@ func useLongTexts(t *testing.T, limit int, flags []string) {
 		killWithRoomForCode(t, s, limit)
 		s.Engine = enginetest.Start(t, masterEnv, flags...)
 	}
-	texts := costliestTexts()
-	long := times(len(texts), func(i int) document { return s.document(fmt.Sprint("long", i), texts[i], object{"long": true}) })
+	texts := worstCaseTexts()
+	long := generate(len(texts), func(i int) document {
+		return s.document(fmt.Sprint("long", i), texts[i], object{"long": true})
+	})
 	sent := long
 	if limit < 128<<20 {
-		s.as("t0").refused(t, putOne, long[0], http.StatusRequestEntityTooLarge, "memory limit allows")
+		s.as("t0").expectRefused(t, putOne, long[0], http.StatusRequestEntityTooLarge, "memory limit allows")
 		long = long[1:]
 	}
-	tenants := times(6, func(i int) caller { return s.as(fmt.Sprint("t", i)) })
+	tenants := generate(6, func(i int) caller { return s.as(fmt.Sprint("t", i)) })
 	everyTenant := func(work func(c caller) error) {
 		t.Helper()
-		together(t, len(tenants), func(i int) error { return work(tenants[i]) })
+		inParallel(t, len(tenants), func(i int) error { return work(tenants[i]) })
 	}
 
 	everyTenant(func(c caller) error {
 		for _, d := range sent {
-			if r, err := c.insist(putOne, d); err != nil && r.Status != http.StatusRequestEntityTooLarge {
+			r, err := c.retry(putOne, d)
+			if err != nil && r.Status != http.StatusRequestEntityTooLarge {
 				return err
 			}
 		}
 		return nil
 	})
 	restart()
-	tenants[0].fill(t, "memory_full", 64, s.weighty)
+	tenants[0].fill(t, "memory_full", 64, largeDocuments(s))
 	everyTenant(func(c caller) error {
 		for _, d := range sent {
-			if r, err := c.insist(putBatch, []document{d}); err != nil && r.Code != "memory_full" && r.Status != http.StatusRequestEntityTooLarge {
+			r, err := c.retry(putBatch, []document{d})
+			if err != nil && r.Code != "memory_full" && r.Status != http.StatusRequestEntityTooLarge {
 				return err
 			}
 		}
@@ -85,13 +94,13 @@ func useLongTexts(t *testing.T, limit int, flags []string) {
 	})
 	restart()
 
-	everyTenant(func(c caller) error { return c.readsAndPatches(long) })
+	everyTenant(func(c caller) error { return readAndPatch(c, long) })
 	restart()
 
-	together(t, len(tenants)-1, func(i int) error {
-		file, err := tenants[i+1].insist("GET /api/v1/export", nil)
+	inParallel(t, len(tenants)-1, func(i int) error {
+		file, err := tenants[i+1].retry("GET /api/v1/export", nil)
 		if err == nil {
-			_, err = tenants[i+1].insist("POST /api/v1/import?replace=true", file.Body)
+			_, err = tenants[i+1].retry("POST /api/v1/import?replace=true", file.Body)
 		}
 		return err
 	})
@@ -101,29 +110,32 @@ func useLongTexts(t *testing.T, limit int, flags []string) {
 	killWithRoomForCode(t, s, limit)
 }
 
-func (c caller) readsAndPatches(long []document) error {
-	if r, err := c.insist(search, object{"query": "needle"}); err != nil || len(r.Hits) != len(long) {
+func readAndPatch(c caller, long []document) error {
+	if r, err := c.retry(search, object{"query": "needle"}); err != nil || len(r.Hits) != len(long) {
 		return fmt.Errorf("searching by words found %d documents (%w), want %d", len(r.Hits), err, len(long))
 	}
 	for _, d := range long {
-		if r, err := c.insist(fetch, object{"document_ids": []string{d.ID}, "vector_encoding": "base64"}); err != nil || !r.Documents[0].equal(d) {
+		r, err := c.retry(fetch, object{"document_ids": []string{d.ID}, "vector_encoding": "base64"})
+		if err != nil || !r.Documents[0].equal(d) {
 			return fmt.Errorf("%s did not come back: %w", d.ID, err)
 		}
 	}
-	if r, err := c.insist(query, object{"query_vector": long[0].Vector, "top_k": 10, "filter": onlyLong}); err != nil && r.Status != http.StatusRequestEntityTooLarge {
+	r, err := c.retry(query, object{"query_vector": long[0].Vector, "top_k": 10, "filter": onlyLong})
+	if err != nil && r.Status != http.StatusRequestEntityTooLarge {
 		return err
 	}
-	_, err := c.insist(patch, object{"filter": onlyLong, "unset": []string{"absent"}})
+	_, err = c.retry(patch, object{"filter": onlyLong, "unset": []string{"absent"}})
 	return err
 }
 
-// killWithRoomForCode counts only part of the program's file. About 20 MiB of that is resident
-// when nothing limits the process, but at a limit the kernel drops those pages before it kills.
+// killWithRoomForCode checks the server's peak memory, and kills it. It counts only 8 MiB for the program's file.
+// About 20 MiB of that is resident when nothing limits the process, but at a limit the kernel drops those pages first.
 func killWithRoomForCode(t *testing.T, s *server, limit int) {
 	t.Helper()
 	const roomForCode = 8 << 20
-	peak, file := s.memoryKiB(t, "VmHWM"), s.memoryKiB(t, "RssFile")
-	t.Logf("peak resident memory: %.1f MiB, and %.1f without the program's file", float64(peak)/1024, float64(peak-file)/1024)
+	peak, file := memoryKiB(t, s, "VmHWM"), memoryKiB(t, s, "RssFile")
+	t.Logf("peak resident memory: %.1f MiB, and %.1f without the program's file",
+		float64(peak)/1024, float64(peak-file)/1024)
 	if (peak-file)<<10+roomForCode > limit {
 		t.Error("the server went past its limit")
 	}

@@ -17,7 +17,7 @@ func startSmall(t *testing.T, dimension int) *server {
 }
 
 // memoryKiB returns a figure from the process's status.
-func (s *server) memoryKiB(t *testing.T, name string) (kiB int) {
+func memoryKiB(t *testing.T, s *server, name string) (kiB int) {
 	t.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.PID()))
 	must(t, err)
@@ -30,7 +30,7 @@ func (s *server) memoryKiB(t *testing.T, name string) (kiB int) {
 // killWithinLimit checks the most that the process has ever had resident, and kills it.
 func killWithinLimit(t *testing.T, s *server) {
 	t.Helper()
-	kiB := s.memoryKiB(t, "VmHWM")
+	kiB := memoryKiB(t, s, "VmHWM")
 	t.Logf("peak resident memory: %.1f of %d MiB", float64(kiB)/1024, memoryLimit>>20)
 	if kiB<<10 > memoryLimit {
 		t.Error("the server went past its limit")
@@ -39,7 +39,7 @@ func killWithinLimit(t *testing.T, s *server) {
 }
 
 func words(prefix string, n int) []string {
-	return times(n, func(i int) string { return fmt.Sprint(prefix, "x", i) })
+	return generate(n, func(i int) string { return fmt.Sprint(prefix, "x", i) })
 }
 
 func manyKeys(prefix string, n int) object {
@@ -50,9 +50,12 @@ func manyKeys(prefix string, n int) object {
 	return metadata
 }
 
-// weighty fills the index with thousands of documents, where their codes alone would take tens of thousands.
-func (s *server) weighty(i int) document {
-	return s.document(fmt.Sprint(i), "", object{"padding": fmt.Sprintf("%04000d", i)})
+// largeDocuments makes documents with large metadata, so that thousands fill the index.
+// With vectors alone it would take tens of thousands.
+func largeDocuments(s *server) func(int) document {
+	return func(i int) document {
+		return s.document(fmt.Sprint(i), "", object{"padding": fmt.Sprintf("%04000d", i)})
+	}
 }
 
 func TestWhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
@@ -78,20 +81,21 @@ func TestWhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
 			killWithinLimit(t, s)
 
 			s.start(t)
-			must(t, a.finds(accepted[0]))
-			a.holds(t, contents{}.put(accepted...))
+			must(t, a.checkNearest(accepted[0]))
+			a.expectContents(t, contents{}.put(accepted...))
 			searchWords := func() {
 				if hits := a.ok(t, search, object{"query": accepted[0].ID}).Hits; len(hits) != 1 {
 					t.Errorf("searching by words found %d documents, want 1", len(hits))
 				}
 			}
 			searchWords()
-			doomed := accepted[len(accepted)/2:]
-			for batch := range slices.Chunk(doomed, 1000) {
-				a.ok(t, deleteMany, object{"document_ids": times(len(batch), func(i int) string { return batch[i].ID })})
+			unwanted := accepted[len(accepted)/2:]
+			for batch := range slices.Chunk(unwanted, 1000) {
+				ids := generate(len(batch), func(i int) string { return batch[i].ID })
+				a.ok(t, deleteMany, object{"document_ids": ids})
 			}
 			searchWords()
-			for batch := range slices.Chunk(doomed[:len(doomed)/2], c.batch) {
+			for batch := range slices.Chunk(unwanted[:len(unwanted)/2], c.batch) {
 				a.ok(t, putBatch, batch)
 			}
 			a.ok(t, deleteMany, object{"all": true})
@@ -103,26 +107,26 @@ func TestWhatFillsMemoryLoadsAgainWithinTheLimit(t *testing.T) {
 func TestTenantsThatDoNotFitTogetherAreAllServed(t *testing.T) {
 	t.Parallel()
 	s := startSmall(t, 1536)
-	nth := s.weighty
-	tenants := times(3, func(i int) caller { return s.as(fmt.Sprint("t", i)) })
-	held := times(len(tenants), func(i int) []document { return tenants[i].fill(t, "memory_full", 64, nth) })
+	nth := largeDocuments(s)
+	tenants := generate(3, func(i int) caller { return s.as(fmt.Sprint("t", i)) })
+	held := generate(len(tenants), func(i int) []document { return tenants[i].fill(t, "memory_full", 64, nth) })
 	visit := func(worker int) error {
 		c, own := tenants[worker%len(tenants)], held[worker%len(tenants)]
-		r, err := c.insist(count, object{})
+		r, err := c.retry(count, object{})
 		if err != nil || r.Count != len(own) {
 			return fmt.Errorf("%s has %d documents (%w), want %d", c.tenant, r.Count, err, len(own))
 		}
-		return c.finds(own[worker])
+		return c.checkNearest(own[worker])
 	}
 	for i := range 2 * len(tenants) {
 		must(t, visit(i))
 	}
-	together(t, 3*len(tenants), visit)
+	inParallel(t, 3*len(tenants), visit)
 	for i, c := range tenants {
-		c.ok(t, deleteMany, object{"document_ids": times(200, func(j int) string { return held[i][j].ID })})
+		c.ok(t, deleteMany, object{"document_ids": generate(200, func(j int) string { return held[i][j].ID })})
 	}
-	together(t, 3*len(tenants), func(worker int) error {
-		_, err := tenants[worker%len(tenants)].insist(putOne, nth(-1-worker))
+	inParallel(t, 3*len(tenants), func(worker int) error {
+		_, err := tenants[worker%len(tenants)].retry(putOne, nth(-1-worker))
 		return err
 	})
 	killWithinLimit(t, s)
@@ -132,38 +136,42 @@ func TestLargeBodiesAndRepliesStayWithinTheLimit(t *testing.T) {
 	t.Parallel()
 	s := startSmall(t, 1536)
 	a := s.as("a")
-	long := times(300, func(i int) document {
+	long := generate(300, func(i int) document {
 		return s.document(fmt.Sprint("long", i), strings.Repeat("many words ", 5900), object{"long": true})
 	})
 	for batch := range slices.Chunk(long, 10) {
 		a.ok(t, putBatch, batch)
 	}
-	a.fill(t, "memory_full", 64, s.weighty)
-	whole, zeros, wide := []string{"text", "vector"}, make([]int, 30000), json.RawMessage(encode(manyKeys("", 200000)))
+	a.fill(t, "memory_full", 64, largeDocuments(s))
+	whole := []string{"text", "vector"}
+	zeros := make([]int, 30000)
+	withZeros := generate(20, func(i int) document { return s.document(fmt.Sprint(i), "", object{"zeros": zeros}) })
+	wide := json.RawMessage(encode(manyKeys("", 200000)))
 	requests := []request{
 		{putOne, encode(object{"id": "wide", "text": "", "vector": long[0].Vector, "metadata": wide})},
 		{patch, encode(object{"all": true, "set": wide})},
 		{putBatch, encode(long)},
 		{putBatch, encode(long[:20])},
-		{putBatch, encode(times(20, func(i int) document { return s.document(fmt.Sprint(i), "", object{"zeros": zeros}) }))},
+		{putBatch, encode(withZeros)},
 		{putOne, encode(object{"id": "wide", "text": "", "vector": make([]int, 1<<20)})},
 		{count, encode(object{"document_ids": make([]string, 1<<20)})},
 		{count, encode(object{"filter": object{"n": object{"$in": zeros}}})},
 		{patch, encode(object{"filter": object{"long": true}, "set": object{"seen": true}})},
 		{list, encode(object{"limit": 1000, "include": whole})},
 		{list, encode(object{"limit": 1000, "include": whole, "filter": object{"long": true}})},
-		{fetch, encode(object{"document_ids": times(len(long), func(i int) string { return long[i].ID })})},
+		{fetch, encode(object{"document_ids": generate(len(long), func(i int) string { return long[i].ID })})},
 		{query, encode(object{"query_vector": long[0].Vector, "top_k": 40, "filter": object{"long": true}})},
 		{search, encode(object{"query": "words", "top_k": 40, "include": []string{"text"}})},
 	}
-	together(t, 3*len(requests), func(worker int) error {
+	inParallel(t, 3*len(requests), func(worker int) error {
 		request := requests[worker%len(requests)]
-		r, err := a.insist(request.route, request.body)
-		if r.Code == "memory_full" || r.Status == http.StatusRequestEntityTooLarge || r.Status == http.StatusUnprocessableEntity {
+		r, err := a.retry(request.route, request.body)
+		isTooLarge := r.Status == http.StatusRequestEntityTooLarge || r.Status == http.StatusUnprocessableEntity
+		if r.Code == "memory_full" || isTooLarge {
 			return nil
 		}
 		return err
 	})
-	must(t, a.finds(long[0]))
+	must(t, a.checkNearest(long[0]))
 	killWithinLimit(t, s)
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 )
 
-func (c caller) vectorReads(t *testing.T) (reads int) {
+func vectorReads(t *testing.T, c caller) (reads int) {
 	t.Helper()
 	_, line, _ := bytes.Cut(c.ok(t, "GET /metrics", nil).Body, []byte("\nwarm_vector_reads_total "))
 	_, err := fmt.Sscan(string(line), &reads)
@@ -18,8 +18,8 @@ func (c caller) vectorReads(t *testing.T) (reads int) {
 	return reads
 }
 
-func (c caller) load(t *testing.T, count int) []document {
-	documents := times(count, func(i int) document { return c.document(fmt.Sprint(i), "", object{}) })
+func putDocuments(t *testing.T, c caller, count int) []document {
+	documents := generate(count, func(i int) document { return c.document(fmt.Sprint(i), "", object{}) })
 	for batch := range slices.Chunk(documents, 64) {
 		c.ok(t, putBatch, batch)
 	}
@@ -29,10 +29,11 @@ func (c caller) load(t *testing.T, count int) []document {
 func TestOnlyAnExactSearchReadsEveryVector(t *testing.T) {
 	t.Parallel()
 	// The cache has room for under half of them.
-	const held, leastMemory = 4000, "--memory-limit-bytes=50331648"
+	const held = 4000
+	const leastMemory = "--memory-limit-bytes=50331648"
 	s := start(t, 1536, leastMemory)
 	a := s.as("a")
-	wanted := a.load(t, held)[held-1]
+	wanted := putDocuments(t, a, held)[held-1]
 	for flag, isExact := range map[string]map[any]bool{
 		"auto":  {nil: false, "auto": false, "exact": true},
 		"exact": {nil: true, "auto": false, "exact": true},
@@ -41,10 +42,12 @@ func TestOnlyAnExactSearchReadsEveryVector(t *testing.T) {
 		s.flags = []string{leastMemory, "--query-index=" + flag}
 		s.start(t)
 		for index, want := range isExact {
-			before := a.vectorReads(t)
+			before := vectorReads(t, a)
 			found := a.ok(t, query, object{"query_vector": wanted.Vector, "top_k": 1, "index": index}).Matches
-			if reads := a.vectorReads(t) - before; found[0].ID != wanted.ID || (want && reads < held/2) || (!want && reads > 100) {
-				t.Errorf("index %v under --query-index=%s found %s by reading %d vectors", index, flag, found[0].ID, reads)
+			reads := vectorReads(t, a) - before
+			if found[0].ID != wanted.ID || (want && reads < held/2) || (!want && reads > 100) {
+				t.Errorf("index %v under --query-index=%s found %s by reading %d vectors",
+					index, flag, found[0].ID, reads)
 			}
 		}
 	}
@@ -54,7 +57,7 @@ func TestCodesAreRightAfterAKill(t *testing.T) {
 	t.Parallel()
 	s := start(t, 64)
 	a := s.as("a")
-	documents := a.load(t, 3000)
+	documents := putDocuments(t, a, 3000)
 	codes := filepath.Join(filepath.Dir(s.storePath("a")), "codes")
 	restart := func() {
 		must(t, s.Stop(syscall.SIGTERM))
@@ -68,7 +71,7 @@ func TestCodesAreRightAfterAKill(t *testing.T) {
 	a.ok(t, putOne, added)
 	s.kill()
 	s.start(t)
-	must(t, a.finds(added))
+	must(t, a.checkNearest(added))
 
 	// An older engine would leave the file there, and so might a restore.
 	restart()
@@ -79,9 +82,9 @@ func TestCodesAreRightAfterAKill(t *testing.T) {
 	s.kill()
 	must(t, os.WriteFile(codes, outdated, 0o600))
 	s.start(t)
-	must(t, a.finds(replaced))
-	must(t, a.finds(documents[2999]))
-	if a.finds(documents[2600]) == nil {
+	must(t, a.checkNearest(replaced))
+	must(t, a.checkNearest(documents[2999]))
+	if a.checkNearest(documents[2600]) == nil {
 		t.Error("a deleted document was found")
 	}
 	eventually(t, func() error {
@@ -90,5 +93,5 @@ func TestCodesAreRightAfterAKill(t *testing.T) {
 		}
 		return nil
 	})
-	s.loggedNoError(t)
+	s.expectNoErrorLogged(t)
 }

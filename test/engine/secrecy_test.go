@@ -18,10 +18,11 @@ import (
 func everyRequest(s *server, word string) []request {
 	d := s.document(word, word, object{word: word})
 	own, ids := object{word: word}, []string{word}
+	pastQuota := generate(5, func(i int) document { return s.document(fmt.Sprint(word, i), word, own) })
 	requests := []request{
 		{putOne, d},
 		{putBatch, []document{d}},
-		{putBatch, times(5, func(i int) document { return s.document(fmt.Sprint(word, i), word, own) })}, // past the quota
+		{putBatch, pastQuota},
 		{putOne, object{"id": word, "text": word, "vector": []int{1}}},
 		{putOne, s.document("hms:"+word, word, own)},
 		{putOne, s.document(word, strings.Repeat(word, 20000), own)},
@@ -41,22 +42,28 @@ func everyRequest(s *server, word string) []request {
 		{deleteOne + word, nil},
 		{putOne, d},
 	}
-	for _, route := range []string{putOne, putBatch, write, patch, deleteMany, list, fetch, count, aggregate, query, search} {
-		for _, body := range []string{`{"W": W`, `{"W": "W", "W": 1}`, `"W"`, `{"filter": "W", "vector": "W"}`, strings.Repeat(`{"W":`, 200)} {
+	badBodies := []string{
+		`{"W": W`, `{"W": "W", "W": 1}`, `"W"`, `{"filter": "W", "vector": "W"}`, strings.Repeat(`{"W":`, 200),
+	}
+	for _, route := range []string{
+		putOne, putBatch, write, patch, deleteMany, list, fetch, count, aggregate, query, search,
+	} {
+		for _, body := range badBodies {
 			requests = append(requests, request{route, []byte(strings.ReplaceAll(body, "W", word))})
 		}
 	}
 	for _, route := range []string{
-		"GET /api/v1/documents?after=W", "GET /api/v1/documents?limit=W", "GET /api/v1/documents/W", "GET /api/v1/documents/W/chunks/0",
-		"GET /W", "W /api/v1/documents", "POST /api/v1/memory/W", "GET /api/v1/stats", "GET /api/v1/info", "POST /api/v1/index/maintain",
-		"GET /api/v1/admin/tenants", "POST /api/v1/admin/keys/reload", "POST /api/v1/admin/tls/reload", "GET /metrics", "GET /readyz?W",
+		"GET /api/v1/documents?after=W", "GET /api/v1/documents?limit=W", "GET /api/v1/documents/W",
+		"GET /api/v1/documents/W/chunks/0", "GET /W", "W /api/v1/documents", "POST /api/v1/memory/W",
+		"GET /api/v1/stats", "GET /api/v1/info", "POST /api/v1/index/maintain", "GET /api/v1/admin/tenants",
+		"POST /api/v1/admin/keys/reload", "POST /api/v1/admin/tls/reload", "GET /metrics", "GET /readyz?W",
 	} {
 		requests = append(requests, request{strings.ReplaceAll(route, "W", word), nil})
 	}
 	return requests
 }
 
-func hides(t *testing.T, hidden []string, where, content string) {
+func expectNoSecret(t *testing.T, hidden []string, where, content string) {
 	t.Helper()
 	for line := range strings.Lines(content) {
 		if slices.ContainsFunc(hidden, func(text string) bool { return strings.Contains(line, text) }) {
@@ -67,10 +74,14 @@ func hides(t *testing.T, hidden []string, where, content string) {
 
 func TestKeysAndMemoryReachNoLogMetricOrOtherTenant(t *testing.T) {
 	t.Parallel()
-	tokens := map[string]string{"owner": auth.NewToken("owner"), "other": auth.NewToken("other"), "unknown": auth.NewToken("owner")}
+	tokens := map[string]string{
+		"owner": auth.NewToken("owner"), "other": auth.NewToken("other"), "unknown": auth.NewToken("owner"),
+	}
 	var keys auth.File
 	for _, id := range []string{"owner", "other"} {
-		keys.Keys = append(keys.Keys, auth.Key{ID: id, Hash: auth.Hash(tokens[id]), Tenants: []string{id}, Scopes: []auth.Scope{auth.Admin}})
+		keys.Keys = append(keys.Keys, auth.Key{
+			ID: id, Hash: auth.Hash(tokens[id]), Tenants: []string{id}, Scopes: []auth.Scope{auth.Admin},
+		})
 	}
 	keysPath := filepath.Join(t.TempDir(), "keys.json")
 	must(t, os.WriteFile(keysPath, encode(keys), 0o600))
@@ -79,36 +90,39 @@ func TestKeysAndMemoryReachNoLogMetricOrOtherTenant(t *testing.T) {
 	for _, token := range tokens {
 		hidden = append(hidden, token[strings.Index(token, ".")+1:])
 	}
+	owner, other := caller{s, "owner", tokens["owner"]}, caller{s, "other", tokens["other"]}
+	wrongKey, unknownKey := caller{s, "owner", tokens["other"]}, caller{s, "owner", tokens["unknown"]}
 	statuses := map[int]bool{}
 	exercise := func() {
-		for _, c := range []caller{{s, "owner", tokens["owner"]}, s.as("owner"), {s, "owner", tokens["other"]}, {s, "owner", tokens["unknown"]}} {
+		for _, c := range []caller{owner, s.as("owner"), wrongKey, unknownKey} {
 			for _, request := range everyRequest(s, secret) {
 				r, _ := c.send(request.route, request.body)
 				statuses[r.Status] = true
 				_, _ = c.send(request.route, request.body, wire.IdempotencyKeyHeader, secret)
 			}
 		}
-		for _, c := range []caller{{s, "other", tokens["other"]}, {s, "owner", tokens["other"]}, {s, "owner", tokens["unknown"]}} {
+		for _, c := range []caller{other, wrongKey, unknownKey} {
 			for _, request := range everyRequest(s, "plain") {
 				r, _ := c.send(request.route, request.body)
-				hides(t, hidden, "the reply to "+request.route, fmt.Sprint(r.Header, string(r.Body)))
+				expectNoSecret(t, hidden, "the reply to "+request.route, fmt.Sprint(r.Header, string(r.Body)))
 			}
 		}
-		if metrics := (caller{s, "other", tokens["other"]}).ok(t, "GET /metrics", nil).Body; bytes.Contains(metrics, []byte("owner")) {
+		if metrics := other.ok(t, "GET /metrics", nil).Body; bytes.Contains(metrics, []byte("owner")) {
 			t.Errorf("another tenant's metrics name the owner:\n%s", metrics)
 		}
 		for _, route := range []string{"GET /metrics", "GET /readyz"} {
-			hides(t, hidden, route, string(s.as("owner").ok(t, route, nil).Body))
+			expectNoSecret(t, hidden, route, string(s.as("owner").ok(t, route, nil).Body))
 		}
 		must(t, s.Stop(syscall.SIGTERM))
-		hides(t, hidden, "the log", s.Log(t))
+		expectNoSecret(t, hidden, "the log", s.Log(t))
 	}
 	exercise()
 
 	// Errors about a damaged record, or a token pasted in place of its hash, are logged whole.
 	store, err := os.ReadFile(s.storePath("owner"))
 	must(t, err)
-	must(t, os.WriteFile(s.storePath("owner"), bytes.ReplaceAll(store, []byte(`"}`+secret), []byte(`"]`+secret)), 0o600))
+	damaged := bytes.ReplaceAll(store, []byte(`"}`+secret), []byte(`"]`+secret))
+	must(t, os.WriteFile(s.storePath("owner"), damaged, 0o600))
 	s.start(t)
 	keys.Keys[0].Hash = tokens["owner"]
 	must(t, os.WriteFile(keysPath, encode(keys), 0o600))

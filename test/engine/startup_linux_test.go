@@ -16,7 +16,7 @@ func TestASlowLoadFailsNoProbeAndGivesNoPartialResult(t *testing.T) {
 	t.Parallel()
 	s := start(t, 16)
 	slow, other := s.as("slow"), s.as("other")
-	documents := times(5000, func(i int) document { return s.document(fmt.Sprint(i), "", object{}) })
+	documents := generate(5000, func(i int) document { return s.document(fmt.Sprint(i), "", object{}) })
 	for batch := range slices.Chunk(documents, 1000) {
 		slow.ok(t, putBatch, batch)
 	}
@@ -32,13 +32,14 @@ func TestASlowLoadFailsNoProbeAndGivesNoPartialResult(t *testing.T) {
 	s.start(t)
 	answers := make(chan error, 1000)
 	ask := func() {
-		if r, err := slow.send(count, object{}); r.Status != http.StatusServiceUnavailable && r.Count != len(documents) {
+		r, err := slow.send(count, object{})
+		if r.Status != http.StatusServiceUnavailable && r.Count != len(documents) {
 			answers <- errors.Join(err, fmt.Errorf("counted %d of %d documents", r.Count, len(documents)))
 			return
 		}
 		answers <- nil
 	}
-	look := func() { answers <- slow.finds(documents[len(documents)-1]) }
+	look := func() { answers <- slow.checkNearest(documents[len(documents)-1]) }
 	go look()
 	eventually(t, func() error {
 		if lease, err := unix.FcntlInt(store.Fd(), unix.F_GETLEASE, 0); err != nil || lease == unix.F_WRLCK {
@@ -56,7 +57,7 @@ func TestASlowLoadFailsNoProbeAndGivesNoPartialResult(t *testing.T) {
 		go look()
 		other.ok(t, "GET /healthz", nil)
 		other.ok(t, "GET /readyz", nil)
-		must(t, other.finds(documents[0]))
+		must(t, other.checkNearest(documents[0]))
 	}
 	for range 1 + 2*rounds {
 		must(t, <-answers)

@@ -3,7 +3,10 @@ package enginetest
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,7 +24,8 @@ var binary string
 
 // Main builds warm-server, calls run, and returns its exit code. It is for TestMain.
 func Main(run func() int) int {
-	if binary = os.Getenv(binaryVariable); binary != "" {
+	binary = os.Getenv(binaryVariable)
+	if binary != "" {
 		return run()
 	}
 	directory, err := os.MkdirTemp("", "enginetest")
@@ -49,7 +53,8 @@ func Command(t testing.TB, env []string, args ...string) *exec.Cmd {
 // It is killed when the test ends.
 func Program(t testing.TB, env []string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), binary, args...)
-	cmd.Env, cmd.Dir = append([]string{}, env...), t.TempDir()
+	cmd.Env = append([]string{}, env...) // never nil, which would pass on the test's own variables
+	cmd.Dir = t.TempDir()
 	return cmd
 }
 
@@ -122,6 +127,35 @@ func (e *Engine) AwaitLog(t testing.TB, text string) {
 		}
 		return nil
 	})
+}
+
+// client keeps a connection for each of many concurrent callers.
+var client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
+
+// Reply is a whole response.
+type Reply struct {
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+// Send makes a request in plain HTTP. The route is like "POST /api/v1/query", and headers are names and values in turn.
+func (e *Engine) Send(route string, body []byte, headers ...string) (Reply, error) {
+	method, path, _ := strings.Cut(route, " ")
+	request, err := http.NewRequest(method, "http://"+e.Address+path, bytes.NewReader(body))
+	if err != nil {
+		return Reply{}, err
+	}
+	for i := 0; i+1 < len(headers); i += 2 {
+		request.Header.Add(headers[i], headers[i+1])
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return Reply{}, err
+	}
+	defer response.Body.Close()
+	content, err := io.ReadAll(response.Body)
+	return Reply{Status: response.StatusCode, Header: response.Header, Body: content}, err
 }
 
 // Must ends the test on an error.

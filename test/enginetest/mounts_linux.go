@@ -34,7 +34,8 @@ func InPrivateMounts(t *testing.T, rest func()) {
 	t.Logf("\n%s", output)
 	if cmd.Process == nil {
 		t.Fatalf("this test needs root, or unprivileged user namespaces: %v", err)
-	} else if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
+	}
+	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
 		t.Fatalf("the test did not pass in its own process: %v", err)
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 	superuser      = "postgres"
 )
 
-// Durability is left as it comes.
+// These settings leave fsync and synchronous commits on, as in production.
 const settings = `
 listen_addresses = '127.0.0.1'
 unix_socket_directories = ''
@@ -39,19 +41,21 @@ type installation struct {
 // template is the data directory that every primary starts from.
 func (in *installation) template() string { return filepath.Join(in.scratch, "template") }
 
-func (in *installation) prepare(source string) (err error) {
-	if in.programs, err = findPrograms(source); err != nil {
+func (in *installation) prepare() (err error) {
+	in.programs, err = enginetest.Tool("postgres")
+	if err != nil {
 		return err
 	}
 	parent := os.TempDir()
-	if os.Geteuid() == 0 && !openToAll(parent) {
+	if os.Geteuid() == 0 && !anyoneCanEnter(parent) {
 		parent = "/tmp"
 	}
-	if in.scratch, err = os.MkdirTemp(parent, "postgrestest"); err != nil {
+	in.scratch, err = os.MkdirTemp(parent, "postgrestest")
+	if err != nil {
 		return err
 	}
 	if os.Geteuid() == 0 {
-		if err := in.handToNobody(); err != nil {
+		if err := in.runAsNobody(); err != nil {
 			return err
 		}
 	}
@@ -60,18 +64,8 @@ func (in *installation) prepare(source string) (err error) {
 
 func (in *installation) remove() { _ = os.RemoveAll(in.scratch) }
 
-func findPrograms(source string) (string, error) {
-	module := exec.Command("go", "env", "GOMOD")
-	module.Dir = source
-	file, err := output(module)
-	if err != nil {
-		return "", err
-	}
-	return output(exec.Command(filepath.Join(filepath.Dir(file), "hack", "tool"), "postgres"))
-}
-
-// handToNobody is for root, as whom PostgreSQL will not run.
-func (in *installation) handToNobody() error {
+// runAsNobody makes the user nobody run the servers, because PostgreSQL refuses to run as root.
+func (in *installation) runAsNobody() error {
 	nobody, err := user.Lookup("nobody")
 	if err != nil {
 		return err
@@ -85,12 +79,12 @@ func (in *installation) handToNobody() error {
 	return os.Chown(in.scratch, uid, gid)
 }
 
-// openToAll reports whether any account can enter a directory.
-func openToAll(directory string) bool {
+// anyoneCanEnter reports whether any account can enter a directory.
+func anyoneCanEnter(directory string) bool {
 	const othersMayEnter fs.FileMode = 0o001
 	info, err := os.Stat(directory)
 	parent := filepath.Dir(directory)
-	return err == nil && info.Mode()&othersMayEnter != 0 && (parent == directory || openToAll(parent))
+	return err == nil && info.Mode()&othersMayEnter != 0 && (parent == directory || anyoneCanEnter(parent))
 }
 
 func (in *installation) initialize() error {
@@ -99,7 +93,8 @@ func (in *installation) initialize() error {
 		return err
 	}
 	// Small segments of the log make the directory quick to copy.
-	_, err := output(in.program("initdb", "--pgdata", in.template(), "--username", superuser, "--pwfile", passwordFile,
+	_, err := enginetest.Output(in.program("initdb",
+		"--pgdata", in.template(), "--username", superuser, "--pwfile", passwordFile,
 		"--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync", "--wal-segsize=1"))
 	if err != nil {
 		return err
@@ -113,8 +108,9 @@ func (in *installation) initialize() error {
 		return err
 	}
 	single := in.program("postgres", "--single", "-F", "-D", in.template(), "-c", "exit_on_error=on", "postgres")
-	single.Stdin = strings.NewReader(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s'\nCREATE DATABASE %s OWNER %[1]s\n", role, Password, database))
-	_, err = output(single)
+	const statements = "CREATE ROLE %s LOGIN PASSWORD '%s'\nCREATE DATABASE %s OWNER %[1]s\n"
+	single.Stdin = strings.NewReader(fmt.Sprintf(statements, role, Password, database))
+	_, err = enginetest.Output(single)
 	return err
 }
 
@@ -122,7 +118,7 @@ func (in *installation) initialize() error {
 func (in *installation) newPath() string { return filepath.Join(in.scratch, rand.Text()) }
 
 func (in *installation) copy(from, to string) error {
-	_, err := output(in.command("cp", "-pR", from, to))
+	_, err := enginetest.Output(in.command("cp", "-pR", from, to))
 	return err
 }
 
@@ -132,16 +128,8 @@ func (in *installation) program(name string, args ...string) *exec.Cmd {
 
 func (in *installation) command(path string, args ...string) *exec.Cmd {
 	cmd := exec.Command(path, args...)
-	cmd.Dir, cmd.Env = in.scratch, []string{"LC_ALL=C", "PGPASSWORD=" + superuserPassword}
+	cmd.Dir = in.scratch
+	cmd.Env = []string{"LC_ALL=C", "PGPASSWORD=" + superuserPassword}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: in.account}
 	return cmd
-}
-
-func output(cmd *exec.Cmd) (string, error) {
-	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); err != nil {
-		return "", fmt.Errorf("%s: %w\n%s%s", cmd, err, &stdout, &stderr)
-	}
-	return strings.TrimSpace(stdout.String()), nil
 }

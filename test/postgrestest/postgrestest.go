@@ -3,11 +3,11 @@ package postgrestest
 
 import (
 	"crypto/rand"
-	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
+
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 // Password is that of the role in every URL. It is made anew for each test binary.
@@ -21,17 +21,12 @@ var (
 // Main calls run, removes what the tests left, and returns run's exit code. It is for TestMain.
 // Nothing is started until a test asks for a server.
 func Main(run func() int) int {
-	source, err := os.Getwd()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
 	var (
 		installed installation
 		server    *Server
 	)
 	defer installed.remove()
-	install = sync.OnceValues(func() (*installation, error) { return &installed, installed.prepare(source) })
+	install = sync.OnceValues(func() (*installation, error) { return &installed, installed.prepare() })
 	shared = sync.OnceValues(func() (_ *Server, err error) {
 		server, err = startPrimary()
 		return server, err
@@ -49,7 +44,7 @@ func URL(t testing.TB) string {
 	t.Helper()
 	needMain(t)
 	server, err := shared()
-	must(t, err)
+	enginetest.Must(t, err)
 	return server.URL()
 }
 
@@ -60,12 +55,5 @@ func needMain(t testing.TB) {
 	t.Helper()
 	if install == nil {
 		t.Fatal("TestMain does not call postgrestest.Main")
-	}
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 func TestMain(m *testing.M) { os.Exit(Main(m.Run)) }
@@ -14,14 +16,15 @@ func TestMain(m *testing.M) { os.Exit(Main(m.Run)) }
 func ask(t *testing.T, url, query string) (value string) {
 	t.Helper()
 	connection, err := pgx.Connect(t.Context(), url)
-	must(t, err)
+	enginetest.Must(t, err)
 	defer connection.Close(t.Context())
-	must(t, connection.QueryRow(t.Context(), query).Scan(&value))
+	enginetest.Must(t, connection.QueryRow(t.Context(), query).Scan(&value))
 	return value
 }
 
 func TestTheRoleIsOrdinaryAndNeedsItsPassword(t *testing.T) {
-	const query = "SELECT concat_ws(' ', current_setting('is_superuser'), current_setting('fsync'), has_database_privilege('warm', 'CREATE'))"
+	const query = "SELECT concat_ws(' ', current_setting('is_superuser'), current_setting('fsync'), " +
+		"has_database_privilege('warm', 'CREATE'))"
 	if got := ask(t, URL(t), query); got != "off on t" {
 		t.Errorf("superuser, fsync, may create schemas: %s", got)
 	}

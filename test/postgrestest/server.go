@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 // A Server is one PostgreSQL server, which keeps its port across restarts.
@@ -32,7 +34,7 @@ func Start(t testing.TB) *Server {
 	t.Helper()
 	needMain(t)
 	s, err := startPrimary()
-	must(t, err)
+	enginetest.Must(t, err)
 	t.Cleanup(s.remove)
 	return s
 }
@@ -62,7 +64,7 @@ func (s *Server) Kill() { s.end(syscall.SIGQUIT) }
 func (s *Server) Restart(t testing.TB) {
 	t.Helper()
 	s.Stop()
-	must(t, s.start())
+	enginetest.Must(t, s.start())
 }
 
 // Exec runs a statement in the database as the superuser.
@@ -71,7 +73,7 @@ func (s *Server) Exec(t testing.TB, statement string) {
 	connection := s.connect(t)
 	defer connection.Close(context.Background())
 	_, err := connection.Exec(context.Background(), statement)
-	must(t, err)
+	enginetest.Must(t, err)
 }
 
 // Holds returns the boolean that a query gives, run in the database as the superuser.
@@ -79,7 +81,7 @@ func (s *Server) Holds(t testing.TB, query string) (holds bool) {
 	t.Helper()
 	connection := s.connect(t)
 	defer connection.Close(context.Background())
-	must(t, connection.QueryRow(context.Background(), query).Scan(&holds))
+	enginetest.Must(t, connection.QueryRow(context.Background(), query).Scan(&holds))
 	return holds
 }
 
@@ -89,6 +91,60 @@ func (s *Server) Await(t testing.TB, query string) {
 	if err := await(func() (bool, error) { return s.Holds(t, query), nil }); err != nil {
 		t.Fatalf("%s: %v\n%s", query, err, s.Log())
 	}
+}
+
+// StartStandby starts a synchronous standby: from now on the server confirms only commits that both have.
+func (s *Server) StartStandby(t testing.TB) *Server {
+	t.Helper()
+	standby := &Server{in: s.in, data: s.baseBackup(t, "--write-recovery-conf")}
+	t.Cleanup(standby.remove)
+	enginetest.Must(t, standby.startOnFreePort())
+	s.Exec(t, "ALTER SYSTEM SET synchronous_standby_names = '*'")
+	s.Exec(t, "SELECT pg_reload_conf()")
+	s.AwaitStandby(t)
+	return standby
+}
+
+// AwaitStandby waits until the server's synchronous standby has caught up with it.
+func (s *Server) AwaitStandby(t testing.TB) {
+	t.Helper()
+	s.Await(t, "SELECT count(*) > 0 FROM pg_stat_replication WHERE state = 'streaming' AND sync_state = 'sync'")
+}
+
+// Promote makes a standby a primary, which has no standby of its own.
+func (s *Server) Promote(t testing.TB) {
+	t.Helper()
+	s.Await(t, "SELECT pg_promote()")
+}
+
+// A Backup is a copy of all a server's data.
+type Backup struct{ directory string }
+
+// Backup copies the data of a running server.
+func (s *Server) Backup(t testing.TB) Backup {
+	t.Helper()
+	backup := Backup{s.baseBackup(t)}
+	t.Cleanup(func() { _ = os.RemoveAll(backup.directory) })
+	return backup
+}
+
+// Restore kills the server, and starts it again as it was at the backup.
+func (s *Server) Restore(t testing.TB, backup Backup) {
+	t.Helper()
+	s.remove()
+	enginetest.Must(t, s.in.copy(backup.directory, s.data))
+	enginetest.Must(t, s.start())
+}
+
+func (s *Server) baseBackup(t testing.TB, options ...string) string {
+	t.Helper()
+	directory := s.in.newPath()
+	source := "postgres://" + superuser + "@" + s.Address()
+	options = append(options,
+		"--dbname", source, "--pgdata", directory, "--checkpoint=fast", "--no-sync", "--no-manifest")
+	_, err := enginetest.Output(s.in.program("pg_basebackup", options...))
+	enginetest.Must(t, err)
+	return directory
 }
 
 // Log returns what the server has logged.
@@ -103,7 +159,7 @@ func (s *Server) connect(t testing.TB) *pgx.Conn {
 	t.Helper()
 	url := fmt.Sprintf("postgres://%s:%s@%s/%s", superuser, superuserPassword, s.Address(), database)
 	connection, err := pgx.Connect(context.Background(), url)
-	must(t, err)
+	enginetest.Must(t, err)
 	return connection
 }
 
@@ -121,10 +177,12 @@ func startPrimary() (*Server, error) {
 
 // The ports lie below those that the kernel hands out, so that none is taken while its server is down.
 func (s *Server) startOnFreePort() (err error) {
-	const lowest, count, attempts = 20000, 10000, 10
+	const lowest, count = 20000, 10000
+	const attempts = 10
 	for range attempts {
 		s.port = lowest + rand.IntN(count)
-		if err = s.start(); err == nil || !strings.Contains(err.Error(), "could not bind") {
+		err = s.start()
+		if err == nil || !strings.Contains(err.Error(), "could not bind") {
 			break
 		}
 	}
@@ -139,11 +197,11 @@ func (s *Server) start() error {
 	defer log.Close()
 	cmd := s.in.program("postgres", "-D", s.data, "-p", strconv.Itoa(s.port))
 	cmd.Stderr = log
-	endWithParent(cmd.SysProcAttr)
+	enginetest.EndWithParent(cmd.SysProcAttr, syscall.SIGQUIT)
 	started, ended := make(chan error), make(chan struct{})
 	go func() {
 		defer close(ended)
-		// The parent whose end counts is the thread.
+		// The kernel sends that signal when the starting thread ends, so keep the thread until the server has ended.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		started <- cmd.Start()

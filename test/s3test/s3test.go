@@ -72,8 +72,7 @@ func (f *Folder) Endpoint() string { return "http://" + f.Address }
 // Put writes an object.
 func (f *Folder) Put(key string, content []byte) {
 	f.t.Helper()
-	_, err := f.client.Client.PutObject(f.t.Context(), Bucket, f.Prefix+key, bytes.NewReader(content), int64(len(content)), minio.PutObjectOptions{})
-	enginetest.Must(f.t, err)
+	enginetest.Must(f.t, put(f.t.Context(), f.client, f.Prefix+key, content))
 }
 
 // Get reads an object.
@@ -89,7 +88,8 @@ func (f *Folder) Get(key string) []byte {
 // Keys lists all objects.
 func (f *Folder) Keys() (keys []string) {
 	f.t.Helper()
-	for object := range f.client.ListObjectsIter(f.t.Context(), Bucket, minio.ListObjectsOptions{Prefix: f.Prefix, Recursive: true}) {
+	options := minio.ListObjectsOptions{Prefix: f.Prefix, Recursive: true}
+	for object := range f.client.ListObjectsIter(f.t.Context(), Bucket, options) {
 		enginetest.Must(f.t, object.Err)
 		keys = append(keys, strings.TrimPrefix(object.Key, f.Prefix))
 	}
@@ -112,10 +112,15 @@ func connect(address string) (*minio.Core, error) {
 
 // tryWriting succeeds once the server has a volume, which is some time after it listens.
 func tryWriting(ctx context.Context, client *minio.Core) error {
-	const content = "content"
 	made := client.MakeBucket(ctx, Bucket, minio.MakeBucketOptions{})
-	if _, err := client.Client.PutObject(ctx, Bucket, "probe", strings.NewReader(content), int64(len(content)), minio.PutObjectOptions{}); err != nil {
+	if err := put(ctx, client, "probe", []byte("content")); err != nil {
 		return fmt.Errorf("write to SeaweedFS: %w", errors.Join(made, err))
 	}
 	return nil
+}
+
+func put(ctx context.Context, client *minio.Core, key string, content []byte) error {
+	size := int64(len(content))
+	_, err := client.Client.PutObject(ctx, Bucket, key, bytes.NewReader(content), size, minio.PutObjectOptions{})
+	return err
 }

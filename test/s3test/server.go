@@ -8,15 +8,19 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"syscall"
 	"time"
 
 	"github.com/minio/minio-go/v7"
+
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 const identities = `{"identities": [
-	{"name": "writer", "credentials": [{"accessKey": %[1]q, "secretKey": %[3]q}], "actions": ["Admin", "Read", "List", "Write"]},
-	{"name": "reader", "credentials": [{"accessKey": %[2]q, "secretKey": %[3]q}], "actions": ["Read", "List"]}
+	{"name": "writer", "credentials": [{"accessKey": %[1]q, "secretKey": %[3]q}],
+		"actions": ["Admin", "Read", "List", "Write"]},
+	{"name": "reader", "credentials": [{"accessKey": %[2]q, "secretKey": %[3]q}],
+		"actions": ["Read", "List"]}
 ]}`
 
 type server struct {
@@ -29,13 +33,14 @@ type server struct {
 }
 
 func (s *server) start(ctx context.Context) error {
-	program, err := findProgram()
+	program, err := enginetest.Tool("seaweedfs")
 	if err != nil {
 		return err
 	}
 	// Another process may take a port between its choice and its use.
 	for range 3 {
-		if err = s.launch(ctx, program); err == nil || ctx.Err() != nil {
+		err = s.launch(ctx, program)
+		if err == nil || ctx.Err() != nil {
 			return err
 		}
 		s.stop()
@@ -43,22 +48,13 @@ func (s *server) start(ctx context.Context) error {
 	return err
 }
 
-func findProgram() (string, error) {
-	module, err := exec.Command("go", "env", "GOMOD").Output()
-	if err != nil {
-		return "", err
-	}
-	tool := exec.Command(filepath.Join(filepath.Dir(string(module)), "hack", "tool"), "seaweedfs")
-	tool.Stderr = os.Stderr
-	path, err := tool.Output()
-	return strings.TrimSpace(string(path)), err
-}
-
 func (s *server) launch(ctx context.Context, program string) (err error) {
-	if s.directory, err = os.MkdirTemp("", "s3test"); err != nil {
+	s.directory, err = os.MkdirTemp("", "s3test")
+	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(s.directory, "s3.json"), fmt.Appendf(nil, identities, AccessKeyID, ReadOnlyKeyID, SecretAccessKey), 0o600); err != nil {
+	config := fmt.Appendf(nil, identities, AccessKeyID, ReadOnlyKeyID, SecretAccessKey)
+	if err := os.WriteFile(filepath.Join(s.directory, "s3.json"), config, 0o600); err != nil {
 		return err
 	}
 	ports, err := s.choosePorts()
@@ -71,16 +67,20 @@ func (s *server) launch(ctx context.Context, program string) (err error) {
 	}
 	defer log.Close()
 	cmd := exec.Command(program, append([]string{
-		"-logtostderr", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none",
-		"-volume.minFreeSpace=0", "-filer.localSocket=filer.sock",
+		"-logtostderr", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
+		"-master.telemetry=false", "-master.peers=none", "-volume.minFreeSpace=0", "-filer.localSocket=filer.sock",
 		"-s3", "-s3.config=s3.json", "-s3.iam=false", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock",
 	}, ports...)...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = s.directory, []string{"HOME=" + s.directory, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}, log, log
-	endWithParent(cmd)
+	cmd.Dir = s.directory
+	cmd.Env = []string{"HOME=" + s.directory, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{}
+	enginetest.EndWithParent(cmd.SysProcAttr, syscall.SIGKILL)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	s.cmd, s.ended = cmd, make(chan struct{})
+	s.cmd = cmd
+	s.ended = make(chan struct{})
 	go func() {
 		defer close(s.ended)
 		_ = cmd.Wait() // it only ever ends by a failure or a kill
