@@ -25,8 +25,9 @@ tool = path=$$(hack/tool $(1)); "$$path"
 # One word for the shell, whatever quotes it holds.
 quote = '$(subst ','\'',$(1))'
 
-# Without bytecode, every process that a test starts would compile CrewAI again.
-pytest = env -u PYTHONDONTWRITEBYTECODE $(1)/bin/pytest
+# macOS allows 256 open files by default, and a run keeps its servers until it ends. Without bytecode, every process
+# that a test starts would compile CrewAI again.
+pytest = $(if $(filter Darwin,$(shell uname)),ulimit -Sn 4096; )env -u PYTHONDONTWRITEBYTECODE $(1)/bin/pytest
 PYTEST_LOCKED = $(call pytest,.venv) $(PYTHON_TESTS)
 PYTEST_NEWEST = $(call pytest,.venv-newest) -p no:cacheprovider $(PYTHON_TESTS) $(LOCKED_ONLY:%=--ignore=%)
 
