@@ -1,113 +1,86 @@
 package httpapi
 
 import (
-	"cmp"
-	_ "embed"
+	"context"
 	"errors"
 	"net/http"
-
-	"github.com/go-json-experiment/json/jsontext"
+	"slices"
 
 	"crewmemory.dev/warm-operator/engine/auth"
-	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/reload"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-// OpenAPI describes the API.
-//
-//go:embed openapi.json
-var OpenAPI []byte
-
-func (*call) openAPI() (any, error) { return jsontext.Value(OpenAPI), nil }
-
-func (*call) health() (any, error) { return wire.Health{Status: "ok"}, nil }
-
-func (c *call) readiness() (any, error) {
-	if reason := c.notReady.Load(); reason != nil {
-		return nil, problem(http.StatusServiceUnavailable, "not_ready", "%v", *reason)
-	}
-	return wire.Health{Status: "ready"}, nil
+// listOwnTenants lists the tenants that have a store, among those that the caller's key is for.
+func listOwnTenants(ctx context.Context, tenants *registry.Registry, who caller) (any, error) {
+	ids, err := tenants.Tenants(ctx)
+	ids = slices.DeleteFunc(ids, func(id string) bool { return !who.key.Reaches(id) })
+	return wire.TenantList{Tenants: ids}, err
 }
 
-func (c *call) info() (any, error) {
-	info := wire.Info{
-		InputDim: c.Dimension, MaxTopK: c.MaxTopK, EmbeddingModel: c.Model, EmbeddingRevision: c.Revision, Tenant: c.tenantID,
-		Capabilities: wire.Capabilities(),
-		Limits: wire.Limits{
-			Batch: c.MaxBatch, Page: wire.MaxPage, DocumentIDs: wire.MaxIDs,
-			IDBytes: record.MaxIDBytes, TextBytes: record.MaxTextBytes, MetadataBytes: record.MaxMetadataBytes,
-			BodyBytes: c.MaxBodyBytes, ItemBytes: int(min(wire.MaxItemBytes, c.throttles.requests.Largest())),
-			RequestBytes: wire.MaxRequestBytes, Nesting: wire.MaxNesting,
-			FilterBytes: filter.MaxBytes, FilterConditions: filter.MaxConditions, InValues: filter.MaxInValues,
-		},
-	}
-	for _, scope := range []auth.Scope{auth.Read, auth.Write, auth.Admin} {
-		if c.key.Grants(scope) {
-			info.Scopes = append(info.Scopes, string(scope))
-		}
-	}
-	if c.key.Grants(auth.Admin) && c.key.ReachesAll() {
-		info.KeysDigest = c.Keys.Digest()
-	}
-	return info, nil
+func listTenants(ctx context.Context, tenants *registry.Registry, _ caller) (any, error) {
+	ids, err := tenants.Tenants(ctx)
+	return wire.Tenants{Tenants: ids, Open: len(tenants.Status().Open)}, err
 }
 
-func (c *call) reloadKeys() (any, error) {
-	err := reloadNow(c.KeysFile, "--keys-file")
-	return wire.KeysReloaded{Keys: c.Keys.Len()}, err
-}
-
-func (c *call) reloadCertificate() (any, error) {
-	return wire.CertificateReloaded{Reloaded: true}, reloadNow(c.Certificate, "--tls-cert")
-}
-
-func reloadNow(files *reload.Watcher, flag string) error {
-	if files == nil {
-		return problem(http.StatusConflict, "conflict", "the server has no %s", flag)
-	} else if err := files.Reload(); err != nil {
-		return invalid("the last good version stays in force: %v", err)
-	}
-	return nil
-}
-
-func (c *call) listTenants() (any, error) {
-	if err := c.onceReady(); err != nil {
+// listUsage reports a store that cannot be read in that tenant's entry. It fails only if the database is unavailable.
+func listUsage(ctx context.Context, tenants *registry.Registry, _ caller) (any, error) {
+	ids, err := tenants.Tenants(ctx)
+	if err != nil {
 		return nil, err
 	}
-	tenants, err := c.registry.Tenants(c.Context())
-	return wire.Tenants{Tenants: tenants, Open: len(c.registry.Status().Open)}, err
-}
-
-func (c *call) usage() (any, error) {
-	if err := c.onceReady(); err != nil {
-		return nil, err
-	}
-	ids, err := c.registry.Tenants(c.Context())
-	reply := wire.Usage{Tenants: make(map[string]wire.TenantUsage, len(ids))}
+	all := wire.Usage{Tenants: make(map[string]wire.TenantUsage, len(ids))}
 	for _, id := range ids {
-		held, refusal := c.registry.Usage(c.Context(), id)
+		usage, refusal := tenants.Usage(ctx, id)
 		if errors.Is(refusal, record.ErrUnavailable) {
 			return nil, refusal
 		}
-		described := wire.TenantUsage{Records: held.Records, Bytes: held.Bytes}
-		if refusal = cmp.Or(refusal, c.registry.Refusal(id)); refusal != nil {
-			described.Refusal = refusal.Error()
+		if refusal == nil {
+			refusal = tenants.Refusal(id)
 		}
-		reply.Tenants[id] = described
+		entry := wire.TenantUsage{Records: usage.Records, Bytes: usage.Bytes}
+		if refusal != nil {
+			entry.Refusal = refusal.Error()
+		}
+		all.Tenants[id] = entry
 	}
-	return reply, err
+	return all, nil
 }
 
-func (c *call) deleteTenant() (any, error) {
-	existed, err := c.registry.Erase(c.tenantID)
+func eraseTenant(_ context.Context, tenants *registry.Registry, who caller) (any, error) {
+	existed, err := tenants.Erase(who.tenantID)
 	if err == nil && !existed {
-		return nil, c.hasNoStore()
+		return nil, problem.NoStore(who.tenantID)
 	}
 	return wire.DeletedOne{Deleted: true}, err
 }
 
-func (c *call) hasNoStore() error {
-	return problem(http.StatusNotFound, "not_found", "tenant %s has no store", c.tenantID)
+// A reloader answers the requests to read the keys file or the certificate now. A watcher is nil if there is no file.
+type reloader struct {
+	keys                  *auth.Keyring
+	keysFile, certificate *reload.Watcher
+}
+
+func (r reloader) reloadKeys(caller) (any, error) {
+	if err := reloadNow(r.keysFile, "--keys-file"); err != nil {
+		return nil, err
+	}
+	return wire.KeysReloaded{Keys: r.keys.Len()}, nil
+}
+
+func (r reloader) reloadCertificate(caller) (any, error) {
+	return wire.CertificateReloaded{Reloaded: true}, reloadNow(r.certificate, "--tls-cert")
+}
+
+func reloadNow(watcher *reload.Watcher, flag string) error {
+	if watcher == nil {
+		return problem.New(http.StatusConflict, "conflict", "the server has no %s", flag)
+	}
+	if err := watcher.Reload(); err != nil {
+		return problem.Invalid("the last good version stays in force: %v", err)
+	}
+	return nil
 }

@@ -107,7 +107,7 @@ func TestTheUseOfAKeyThatWillExpireShowsInTheMetrics(t *testing.T) {
 	})
 	content, err := json.Marshal(file)
 	enginetest.Must(t, err)
-	enginetest.Must(t, a.server.Keys.Load(content))
+	enginetest.Must(t, a.keys.Load(content))
 	isShownTo := func(token string) bool {
 		return strings.Contains(a.as(token).send("GET /metrics", "").Body.String(), series)
 	}
@@ -129,7 +129,7 @@ func TestASlowWriteByARevokedKeyDoesNotBringAnErasedTenantBack(t *testing.T) {
 	var slowWrite sync.WaitGroup
 	slowWrite.Go(func() { a.server.ServeHTTP(reply, request) })
 	_, _ = io.WriteString(sender, `[{"id": "late", `)
-	enginetest.Must(t, a.server.Keys.Load([]byte(`{"keys": []}`)))
+	enginetest.Must(t, a.keys.Load([]byte(`{"keys": []}`)))
 	a.as("master").gives("DELETE /api/v1/admin/tenants/acme", "", `{"deleted":true}`)
 	_, _ = io.WriteString(sender, `"vector": [1, 0]}]`)
 	enginetest.Must(t, sender.Close())

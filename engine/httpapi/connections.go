@@ -8,58 +8,57 @@ import (
 	"time"
 )
 
-// quietEnough is how long a connection must have had no request before it is closed for another.
+// minIdleTime is how long a connection must have had no request before it is closed for another.
 // Any sooner, and its client may be about to use it.
-const quietEnough = 2 * time.Second
+const minIdleTime = 2 * time.Second
 
-// connections bounds how many are open. A newcomer at the limit waits while others make way,
+// connections bounds how many connections are open. At the limit, a new one waits while idle ones are closed,
 // so that clients' idle pools cannot shut out a probe.
 type connections struct {
+	// slots holds one element for each open connection.
 	slots chan struct{}
-	// isAwaited makes replies close their connections.
-	isAwaited atomic.Bool
+	// hasWaiter means that a new connection is waiting for a slot. Replies then close their connections.
+	hasWaiter atomic.Bool
 
-	mu         sync.Mutex
-	quietSince map[net.Conn]time.Time
+	// mu guards idleSince. No other lock is taken under it.
+	mu        sync.Mutex
+	idleSince map[net.Conn]time.Time
 }
 
 func newConnections(limit int) *connections {
-	return &connections{slots: make(chan struct{}, limit), quietSince: map[net.Conn]time.Time{}}
+	return &connections{slots: make(chan struct{}, limit), idleSince: map[net.Conn]time.Time{}}
 }
 
-// Limit makes server keep to the plan's number of connections, if it serves the returned listener.
-func (s *Server) Limit(server *http.Server, listener net.Listener) net.Listener {
-	server.ConnState = s.connections.track
-	return &limitedListener{Listener: listener, connections: s.connections}
-}
+func (c *connections) count() int { return len(c.slots) }
 
 func (c *connections) track(conn net.Conn, state http.ConnState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.quietSince, conn)
+	delete(c.idleSince, conn)
 	switch state {
 	case http.StateNew, http.StateIdle:
-		c.quietSince[conn] = time.Now()
+		c.idleSince[conn] = time.Now()
 	case http.StateClosed, http.StateHijacked:
 		<-c.slots
 	}
 }
 
-func (c *connections) closeQuiet() {
+func (c *connections) closeIdle() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for conn, since := range c.quietSince {
-		if time.Since(since) >= quietEnough {
-			delete(c.quietSince, conn)
-			go conn.Close() // TLS says goodbye, which can block
+	for conn, since := range c.idleSince {
+		if time.Since(since) >= minIdleTime {
+			delete(c.idleSince, conn)
+			go conn.Close() // closing a TLS connection writes to it, which can block
 		}
 	}
 }
 
+// A limitedListener returns a connection only once it has a slot.
 type limitedListener struct {
 	net.Listener
-	*connections
-	isClosed atomic.Bool
+	connections *connections
+	isClosed    atomic.Bool
 }
 
 func (l *limitedListener) Accept() (net.Conn, error) {
@@ -67,16 +66,17 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer l.isAwaited.Store(false)
+	c := l.connections
+	defer c.hasWaiter.Store(false)
 	for !l.isClosed.Load() {
-		if len(l.slots) == cap(l.slots) {
-			l.isAwaited.Store(true)
-			l.closeQuiet()
+		if len(c.slots) == cap(c.slots) {
+			c.hasWaiter.Store(true)
+			c.closeIdle()
 		}
 		select {
-		case l.slots <- struct{}{}:
+		case c.slots <- struct{}{}:
 			return conn, nil
-		case <-time.After(quietEnough / 20):
+		case <-time.After(minIdleTime / 20):
 		}
 	}
 	_ = conn.Close()

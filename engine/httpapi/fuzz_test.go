@@ -51,7 +51,10 @@ var fuzzSeeds = []struct{ path, body string }{
 
 // FuzzRequest sends any body to any route of the API. The name goes in the path, or else is a cursor.
 func FuzzRequest(f *testing.F) {
-	choices := slices.DeleteFunc(slices.Clone(routes), func(r route) bool { return !strings.HasPrefix(r.path, "/api/") })
+	// One server is far faster than one for each input, so each input leaves it as it was.
+	a := newAPI(f)
+	isOutsideAPI := func(r route) bool { return !strings.HasPrefix(r.path, "/api/") }
+	choices := slices.DeleteFunc(slices.Clone(a.server.routes), isOutsideAPI)
 	for i, r := range choices {
 		f.Add(uint8(i), "a", "")
 		f.Add(uint8(i), "1", "")
@@ -61,8 +64,7 @@ func FuzzRequest(f *testing.F) {
 			}
 		}
 	}
-	// One server is far faster than one for each input, so each input leaves it as it was.
-	a, wildcard := newAPI(f), regexp.MustCompile(`\{\w+\}`)
+	wildcard := regexp.MustCompile(`\{\w+\}`)
 	reset := func() string {
 		a.send("POST /api/v1/documents/write", `{"delete":{"all":true},"put":[
 			{"id":"a","text":"red fox","metadata":{"n":1,"tags":["x",1],"at":"2026-03-01"},"vector":[1,0]},

@@ -39,6 +39,8 @@ func TestMain(m *testing.M) { os.Exit(bothstores.Main(m.Run)) }
 type api struct {
 	t       testing.TB
 	server  *Server
+	keys    *auth.Keyring
+	tenants *registry.Registry
 	dataDir string
 	header  http.Header
 }
@@ -70,12 +72,12 @@ func newAPI(t testing.TB, changes ...func(*Config)) api {
 	for _, change := range changes {
 		change(&config)
 	}
-	a := api{t: t, dataDir: t.TempDir(), server: New(config)}
-	tenants := registry.New(bothstores.Backend(t, a.dataDir, config.Log), registry.Config{
+	a := api{t: t, dataDir: t.TempDir(), server: New(config), keys: keys}
+	a.tenants = registry.New(bothstores.Backend(t, a.dataDir, config.Log), registry.Config{
 		Space: store.Space{Dimension: config.Dimension}, Memory: config.Memory.Tenants, MaxOpen: 64, Log: config.Log,
 	})
-	t.Cleanup(tenants.Close)
-	a.server.Serve(tenants)
+	t.Cleanup(a.tenants.Close)
+	a.server.Serve(a.tenants)
 	return a.as(acmeKey)
 }
 
@@ -127,7 +129,7 @@ func TestQueryFiltersBeforeRankingAndBreaksTiesByID(t *testing.T) {
 	a.gives(query, `{"query_vector": [1, 0], "document_ids": ["far"], "filter": {"n": 1}}`, `{"matches":[]}`)
 }
 
-func TestAQueryGoesOnAfterAPlace(t *testing.T) {
+func TestAQueryGoesOnAfterItsCursor(t *testing.T) {
 	a := newAPI(t)
 	a.gives(batch, `[{"id": "c", "vector": [3, 4]}, {"id": "a", "vector": [3, 4]}, {"id": "d", "vector": [1, 0]}, {"id": "b", "vector": [0, 1]}]`, `{"added":4}`)
 	// As a float64, 0.6 is below the float32 that it stands for.
@@ -235,7 +237,7 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	a.gives(batch, `[{"id": "a", "vector": [1, 0], "text": "acme's"}]`, `{"added":1}`)
 	a.as(otherKey).gives(batch, `[{"id": "a", "vector": [1, 0], "text": "other's"}]`, `{"added":1}`)
 	a.as(otherKey).gives("DELETE /api/v1/documents/a", "", `{"deleted":true}`)
-	for _, r := range routes {
+	for _, r := range a.server.routes {
 		route := r.method + " " + strings.NewReplacer("{id}", "a", "{index}", "0", "{note}", "1", "{tenant}", "acme").Replace(r.path)
 		if r.scope == public {
 			continue
@@ -260,7 +262,7 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 		`"document_ids":1000,"id_bytes":256,"text_bytes":1048576,"metadata_bytes":65536,"body_bytes":33554432,"item_bytes":8388608,` +
 		`"request_bytes":4194304,"nesting":128,"filter_bytes":1048576,"filter_conditions":1024,"in_values":1024}`
 	a.gives("GET /api/v1/info", "", info+`,"tenant":"acme","scopes":["read","write","admin"]}`)
-	a.as("master").gives("GET /api/v1/info", "", info+`,"tenant":"default","scopes":["read","write","admin"],"keys_digest":"`+a.server.Keys.Digest()+`"}`)
+	a.as("master").gives("GET /api/v1/info", "", info+`,"tenant":"default","scopes":["read","write","admin"],"keys_digest":"`+a.keys.Digest()+`"}`)
 }
 
 func TestOpenAPIDescribesEveryRoute(t *testing.T) {
@@ -270,14 +272,15 @@ func TestOpenAPIDescribesEveryRoute(t *testing.T) {
 			Schemas map[string]struct{ Properties map[string]any }
 		}
 	}
-	enginetest.Must(t, json.Unmarshal(newAPI(t).as("").send("GET /openapi.json", "").Body.Bytes(), &document))
+	a := newAPI(t)
+	enginetest.Must(t, json.Unmarshal(a.as("").send("GET /openapi.json", "").Body.Bytes(), &document))
 	var described, served []string
 	for path, methods := range document.Paths {
 		for method := range methods {
 			described = append(described, strings.ToUpper(method)+" "+path)
 		}
 	}
-	for _, r := range routes {
+	for _, r := range a.server.routes {
 		if r.path != wire.MCPPath { // MCP has its own specification
 			served = append(served, r.method+" "+r.path)
 		}

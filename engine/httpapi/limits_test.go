@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
@@ -41,22 +42,22 @@ func (w refusedWriter) WriteHeader(status int) {
 }
 
 func TestABodyPastALimitIsRefusedBeforeItIsRead(t *testing.T) {
-	const item = wire.MaxItemBytes + 2*readStep
+	const item = wire.MaxItemBytes + 2*input.ReadStep
 	for _, c := range []struct {
 		path, start, unit string
 		status            int
 		limit             string
 		mostRead          int
 	}{
-		{"documents/batch", `[`, `{"id":"a","vector":[1,0]},`, 422, "1 to 1000", 3 * readStep},
-		{"documents/batch", `[`, `{"id":"a","vector":[1]},`, 422, "takes 2", 2 * readStep},
+		{"documents/batch", `[`, `{"id":"a","vector":[1,0]},`, 422, "1 to 1000", 3 * input.ReadStep},
+		{"documents/batch", `[`, `{"id":"a","vector":[1]},`, 422, "takes 2", 2 * input.ReadStep},
 		{"documents/batch", `[{"text":"`, `x`, 413, "8388608", item},
 		{"documents/batch", `[{"vector":[`, `0,`, 413, "8388608", item},
-		{"documents/batch", `[{"metadata":`, `{"a":`, 400, "limit of 128", 2 * readStep},
+		{"documents/batch", `[{"metadata":`, `{"a":`, 400, "limit of 128", 2 * input.ReadStep},
 		{"documents/batch", `[`, `{"id":"a","vector":[1,0],"text":"` + strings.Repeat("x", 60000) + `"},`, 413, "33554432", 33 << 20},
-		{"documents/delete", `{"document_ids":[`, `"a",`, 422, "document_ids has more than the limit of 1000", 2 * readStep},
-		{"documents", `{"metadata":{"a":[`, `{"b":1},`, 413, "32768 object members", 10 * readStep},
-		{"query", `{"ignored":[`, `{},`, 413, "4194304", wire.MaxRequestBytes + 2*readStep},
+		{"documents/delete", `{"document_ids":[`, `"a",`, 422, "document_ids has more than the limit of 1000", 2 * input.ReadStep},
+		{"documents", `{"metadata":{"a":[`, `{"b":1},`, 413, "32768 object members", 10 * input.ReadStep},
+		{"query", `{"ignored":[`, `{},`, 413, "4194304", wire.MaxRequestBytes + 2*input.ReadStep},
 	} {
 		a, source := newAPI(t), &endless{unit: c.unit}
 		reply := refusedWriter{httptest.NewRecorder(), &io.LimitedReader{R: source, N: 1 << 30}}
@@ -115,7 +116,7 @@ func (a api) setQuota(quota auth.Quota) {
 	file.Quotas = map[string]auth.Quota{"acme": quota}
 	content, err := json.Marshal(file)
 	enginetest.Must(a.t, err)
-	enginetest.Must(a.t, a.server.Keys.Load(content))
+	enginetest.Must(a.t, a.keys.Load(content))
 }
 
 func TestQuotasFollowTheKeysFile(t *testing.T) {

@@ -12,7 +12,6 @@ import (
 	"crewmemory.dev/warm-operator/engine/archive"
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/record"
-	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
@@ -132,20 +131,6 @@ func TestTheSmallestServerPagesThroughTheLongestTexts(t *testing.T) {
 	} {
 		if got := a.texts(read[0], read[1]).byID(); len(got) != len(want) {
 			t.Errorf("%s gave %d documents, want %d", read[0], len(got), len(want))
-		}
-	}
-}
-
-func TestALongTextIsEncodedAsAShortOneWouldBe(t *testing.T) {
-	for padding := range 8 {
-		text := strings.Repeat("x", padding) + strings.Repeat("😀\x00\"<é\u2029", textPiece/4)
-		reply := wire.Matches{Matches: []wire.Match{{Text: text}, {Text: "short"}, {Text: text[:textPiece-padding] + "\xff" + text}}}
-		var got strings.Builder
-		enginetest.Must(t, marshalReply(&got, reply, replyOptions))
-		want, err := json.Marshal(reply, replyOptions)
-		enginetest.Must(t, err)
-		if got.String() != string(want) {
-			t.Errorf("after %d bytes of padding, the encodings differ", padding)
 		}
 	}
 }

@@ -9,102 +9,80 @@ import (
 	"net/http"
 	"runtime/debug"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/httpapi/input"
+	"crewmemory.dev/warm-operator/engine/httpapi/problem"
+	"crewmemory.dev/warm-operator/engine/httpapi/reply"
+	"crewmemory.dev/warm-operator/engine/mcp"
 	"crewmemory.dev/warm-operator/engine/notes"
-	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-const (
-	// maxMessageBytes is twice the largest note, with every byte escaped.
-	maxMessageBytes = 1 << 20
-	// messageExpansion is high because the SDK reads a body twice, and copies it as it decodes each layer.
-	messageExpansion = 16
-)
-
-// forTools leaves the scope and the rate to each call of a tool. A client shakes hands before
-// every call, and understands a tool's error better than HTTP's.
-func (c *call) forTools() error {
-	if !c.key.Grants(auth.Read) && !c.key.Grants(auth.Write) {
-		return lacksScope(auth.Read)
-	}
-	// MCP requires this check of every server.
-	if new(http.CrossOriginProtection).Check(c.Request) != nil {
-		return problem(http.StatusForbidden, "forbidden", "a web page of another origin may not use /mcp")
-	}
-	return c.enterTenant()
-}
-
-func (c *call) mcp() (any, error) {
-	if err := c.openBodyUpTo(min(c.MaxBodyBytes, maxMessageBytes), messageExpansion); err != nil {
-		return nil, err
-	}
-	message, err := io.ReadAll(&c.body)
-	if err != nil {
-		return nil, err
-	}
-	return &exchange{call: c, message: message}, checkMessage(message)
-}
-
-// checkMessage refuses what would take more memory than was lent: a batch, whose calls
-// would run together, or a great many values, which the SDK decodes at many times their size.
-func checkMessage(message []byte) error {
-	// Bad text in the arguments is left for the tool to refuse.
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(message), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
-	if decoder.PeekKind() != '{' {
-		return invalidJSON("the body must be one JSON-RPC message, and not a batch")
-	}
-	for range wire.MaxMembers {
-		if _, err := decoder.ReadToken(); err == io.EOF { //nolint:errorlint // a wrapped one is a message that was cut short
-			return nil
-		} else if err != nil {
-			return decodingProblem(err)
+// mcpEndpoint leaves the checks of scope and rate to each call of a tool. A client shakes hands before every
+// call, which must not use up its rate, and it understands a tool's error better than an HTTP status.
+func mcpEndpoint(gate *tenantGate, tools mcp.Handler) endpoint {
+	return gate.endpoint(tenantForMCP, func(x exchange, a *admission) reply.Outcome {
+		ctx := x.request.Context()
+		message, err := input.ReadMessage(ctx, a.request.Body)
+		if err != nil {
+			return x.reply.SendError(err)
 		}
-	}
-	return tooLarge("the message has more than the limit of %d JSON tokens", wire.MaxMembers)
+		request := x.request.WithContext(ctx)
+		request.Body = io.NopCloser(bytes.NewReader(message))
+		header := x.reply.Header()
+		caller := &toolCaller{
+			ctx:       ctx,
+			requestID: x.reply.RequestID(),
+			key:       x.caller.key,
+			notes:     a.request.Notes(),
+			checkRate: func() error { return a.checkRate(header) },
+		}
+		// Serve returns only once the tool has, even if the client has gone. So the admission outlasts the tool.
+		outcome := x.reply.Delegate(func(w http.ResponseWriter) { tools.Serve(w, request, caller) })
+		outcome.Code = caller.errorCode
+		outcome.Cause = caller.errorCause
+		return outcome
+	})
 }
 
-// An exchange is an MCP message that has been read, and how its answer went.
-type exchange struct {
-	call    *call
-	message []byte
-	outcome outcome
+// A toolCaller is the mcp.Caller of one request. It reaches only the notes of the request's tenant.
+type toolCaller struct {
+	ctx       context.Context
+	requestID string
+	key       auth.Key
+	notes     notes.Service
+	checkRate func() error
+
+	// A tool's error is sent with status 200, so the log and the metrics get it from here.
+	errorCode  string
+	errorCause error
 }
 
-// answer returns only once the tool has, even if the client has gone, so the call's loans outlast it.
-func (e *exchange) answer() outcome {
-	request := e.call.WithContext(e.call.Context())
-	request.Body, e.outcome.status = io.NopCloser(bytes.NewReader(e.message)), http.StatusOK
-	e.call.tools.Serve(statusRecorder{e.call.response, &e.outcome.status}, request, e)
-	return e.outcome
-}
+func (c *toolCaller) Grants(scope auth.Scope) bool { return c.key.Grants(scope) }
 
-func (e *exchange) Grants(scope auth.Scope) bool { return e.call.key.Grants(scope) }
-
-func (e *exchange) UseNotes(scope auth.Scope, work func(context.Context, notes.Service) error) error {
-	c := e.call
-	err := recovered(func() error {
-		if !e.Grants(scope) {
-			return lacksScope(scope)
-		} else if err := c.checkRate(); err != nil {
+func (c *toolCaller) UseNotes(scope auth.Scope, work func(context.Context, notes.Service) error) error {
+	err := catchPanic(func() error {
+		if err := checkScope(c.key, scope); err != nil {
 			return err
 		}
-		return work(c.Context(), c.book())
+		if err := c.checkRate(); err != nil {
+			return err
+		}
+		return work(c.ctx, c.notes)
 	})
 	if err == nil {
 		return nil
 	}
-	p, isLogged := problemOf(err)
-	if e.outcome.code = p.Code; isLogged {
-		e.outcome.cause = err
-		return fmt.Errorf("%s (request %s)", p.Detail, c.id)
+	p, cause := problem.From(err)
+	c.errorCode = p.Code
+	c.errorCause = cause
+	if cause != nil {
+		return fmt.Errorf("%s (request %s)", p.Detail, c.requestID)
 	}
 	return errors.New(p.Detail)
 }
 
-// recovered is for the SDK's goroutines, where a panic would end the server and not just its request.
-func recovered(work func() error) (err error) {
+// catchPanic is for the SDK's goroutines, where a panic would end the server and not just its request.
+func catchPanic(work func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
@@ -112,15 +90,3 @@ func recovered(work func() error) (err error) {
 	}()
 	return work()
 }
-
-type statusRecorder struct {
-	http.ResponseWriter
-	status *int
-}
-
-func (r statusRecorder) WriteHeader(status int) {
-	*r.status = status
-	r.ResponseWriter.WriteHeader(status)
-}
-
-func (r statusRecorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/notes"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
@@ -124,7 +125,7 @@ func TestTheLogHasHowMCPWentAndNothingOfANote(t *testing.T) {
 		`warm_http_requests_total{method="POST",route="/mcp",status="400"} 2`,
 		`warm_http_requests_total{method="POST",route="/mcp",status="415"} 1`)
 	// The tenants log from goroutines of their own.
-	a.server.tenants.Load().Close()
+	a.tenants.Close()
 
 	var got []string
 	for line := range strings.Lines(log.String()) {
@@ -151,13 +152,13 @@ func TestAMessageIsBoundedAboveTheLargestNote(t *testing.T) {
 	metadata := `{"a":[` + strings.Repeat("[],", notes.MaxMetadataBytes/3-4) + `[]]}`
 	largest := `{"project": "p", "title": "t", "text": "` + strings.Repeat(`\u0061`, record.MaxNoteTextBytes) + `", "metadata": ` + metadata + `}`
 	a.toolGives("save_memory", largest, "Saved memory #1: t. Project: p.")
-	a.refuses(postMCP, toolCall("search", `{"query": "`+strings.Repeat("a", maxMessageBytes)+`"}`), 413, "payload_too_large", "1048576 bytes")
+	a.refuses(postMCP, toolCall("search", `{"query": "`+strings.Repeat("a", input.MaxMessageBytes)+`"}`), 413, "payload_too_large", "1048576 bytes")
 	a.refuses(postMCP, toolCall("search", `{"a": [`+strings.Repeat("1,", wire.MaxMembers)+`1]}`), 413, "payload_too_large", "32768 JSON tokens")
 	a.refuses(postMCP, strings.TrimSuffix(ping, "}"), 400, "invalid_json", "")
 }
 
 func TestAToolsPanicIsAnError(t *testing.T) {
-	if err := recovered(func() error { panic("broken") }); err == nil || !strings.HasPrefix(err.Error(), "panic: broken") {
+	if err := catchPanic(func() error { panic("broken") }); err == nil || !strings.HasPrefix(err.Error(), "panic: broken") {
 		t.Errorf("got %v", err)
 	}
 }

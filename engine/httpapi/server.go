@@ -1,197 +1,125 @@
-// Package httpapi serves the HTTP API that openapi.json describes, and MCP behind the same keys. It holds no storage logic.
+// Package httpapi serves the HTTP API that openapi.json describes, and MCP behind the same keys.
+//
+// A request passes these steps, in the order that WARM's protocol gives. The first to fail decides the reply.
+//
+//  1. authenticate.go finds the request's key. Public routes skip this.
+//  2. router.go refuses an unknown path or method. routes.go is the table of routes.
+//  3. authorize.go checks the key's scope, and then its tenant.
+//  4. gate.go checks that the server is ready and the tenant is within its rate, and builds a tenantapi.Request.
+//  5. The handler reads the body with package input, and returns a value or an error.
+//  6. Package reply sends that, and requestlog.go and metrics.go record how the request ended.
+//
+// No handler is given the Server. Those of a tenant's routes are in package tenantapi, and reach only that tenant.
+// The others are in admin.go, info.go, readiness.go and scrape.go, and hold just what each needs.
 package httpapi
 
 import (
-	"crypto/rand"
-	"encoding/hex"
-	"errors"
-	"log/slog"
+	"net"
 	"net/http"
-	"regexp"
-	"strings"
-	"sync/atomic"
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/auth"
-	"crewmemory.dev/warm-operator/engine/budget"
-	"crewmemory.dev/warm-operator/engine/mcp"
+	"crewmemory.dev/warm-operator/engine/httpapi/input"
+	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/registry"
-	"crewmemory.dev/warm-operator/engine/reload"
-	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-// Config is a server's settings. Only the watchers may be nil.
-type Config struct {
-	Dimension       int
-	Model, Revision string
-	MaxTopK         int
-	MaxBatch        int
-	MaxBodyBytes    int64
-	// IsExactByDefault is for queries that name no index.
-	IsExactByDefault bool
-	// BodyTimeout is for receiving a body, and QueueTimeout for waiting until there is memory for it.
-	BodyTimeout, QueueTimeout time.Duration
-	// IdempotencyTTL is how long an Idempotency-Key is remembered.
-	IdempotencyTTL time.Duration
-	Memory         budget.Plan
-
-	Keys *auth.Keyring
-	// NoAuth lets in every request that does not come from a web page.
-	NoAuth        bool
-	PublicMetrics bool
-	// Quota applies where the keys file gives none. RateBurst is 0 for one second's worth.
-	Quota     auth.Quota
-	RateBurst int
-
-	KeysFile, Certificate *reload.Watcher
-	Log                   *slog.Logger
-}
-
 // Server is an http.Handler. Until Serve is called it is alive, but not ready.
 type Server struct {
-	Config
-	tenants atomic.Pointer[registry.Registry]
-	// notReady says why /readyz fails, and is nil while it passes.
-	notReady    atomic.Pointer[error]
-	isStopping  atomic.Bool
-	throttles   *throttles
-	connections *connections
-	metrics     *metrics
-	tools       mcp.Handler
+	routes        router
+	authenticator authenticator
+	readiness     *readiness
+	connections   *connections
+	metrics       *metrics
+	log           requestLog
+	bodyTimeout   time.Duration
+	replyPolicy   reply.Policy
 }
 
 // New returns a server.
 func New(config Config) *Server {
-	s := &Server{Config: config, throttles: newThrottles(config.Memory, config.QueueTimeout), connections: newConnections(config.Memory.Connections)}
-	s.metrics, s.tools = newMetrics(s), mcp.NewHandler()
-	s.SetNotReady(errors.New("starting"))
-	return s
+	readiness := newReadiness()
+	connections := newConnections(config.Memory.Connections)
+	metrics := newMetrics(config, readiness, connections)
+	return &Server{
+		routes:        newRoutes(config, readiness, metrics),
+		authenticator: newAuthenticator(config),
+		readiness:     readiness,
+		connections:   connections,
+		metrics:       metrics,
+		log:           requestLog{config.Log},
+		bodyTimeout:   config.BodyTimeout,
+		replyPolicy: reply.Policy{
+			Timeout:     2 * config.BodyTimeout,
+			ShouldClose: func() bool { return connections.hasWaiter.Load() || readiness.isStopping.Load() },
+		},
+	}
 }
 
 // Serve makes the server ready, with these tenants.
-func (s *Server) Serve(tenants *registry.Registry) {
-	s.tenants.Store(tenants)
-	s.notReady.Store(nil)
-}
+func (s *Server) Serve(tenants *registry.Registry) { s.readiness.setReady(tenants) }
 
 // SetNotReady makes /readyz fail with this reason.
-func (s *Server) SetNotReady(reason error) { s.notReady.Store(&reason) }
+func (s *Server) SetNotReady(reason error) { s.readiness.setNotReady(reason) }
 
-// Stop makes /readyz fail, and replies close their connections, so that clients move to another replica between requests.
-func (s *Server) Stop() {
-	s.SetNotReady(errors.New("stopping"))
-	s.isStopping.Store(true)
+// Stop makes /readyz fail and replies close their connections, so that clients move to another replica.
+func (s *Server) Stop() { s.readiness.stop() }
+
+// Limit makes server keep to the plan's number of connections, if it serves the returned listener.
+func (s *Server) Limit(server *http.Server, listener net.Listener) net.Listener {
+	server.ConnState = s.connections.track
+	return &limitedListener{Listener: listener, connections: s.connections}
 }
-
-// A call is a request, and what its checks have found so far.
-type call struct {
-	*http.Request
-	*Server
-	response http.ResponseWriter
-	id       string
-	route    *route
-	key      auth.Key
-	registry *registry.Registry
-
-	tenantID string
-	tenant   tenant.Tenant
-	quota    auth.Quota
-	throttle *throttle
-	body     body
-	// isAborted means that a reply failed after its status had gone.
-	isAborted bool
-	// releases give back, once the reply has gone, what the call has borrowed.
-	releases []func()
-}
-
-var requestIDPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := &call{Request: r, Server: s, response: w, id: r.Header.Get(wire.RequestIDHeader)}
-	if !requestIDPattern.MatchString(c.id) {
-		random := make([]byte, 8)
-		rand.Read(random)
-		c.id = hex.EncodeToString(random)
-	}
-	w.Header().Set(wire.RequestIDHeader, c.id)
+	w.Header().Set(wire.RequestIDHeader, requestID(r))
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	c.startBodyClock()
-	if c.answer(); c.isAborted {
-		panic(http.ErrAbortHandler) // a proper end would pass for success
+	body := input.NewStream(w, r, s.bodyTimeout)
+	outcome := s.answer(r, body, reply.NewWriter(w, r, body, s.replyPolicy))
+	if outcome.IsAborted {
+		panic(http.ErrAbortHandler) // this cuts the connection, since a proper end would look like success
 	}
-	c.discardBody()
+	body.Drain()
 }
 
-func (c *call) answer() {
+// answer checks the request, runs its route's endpoint, and records how it ended.
+func (s *Server) answer(r *http.Request, body *input.Stream, w *reply.Writer) (outcome reply.Outcome) {
 	start := time.Now()
-	c.metrics.inFlight.Inc()
-	defer func() {
-		c.metrics.inFlight.Dec()
-		for _, release := range c.releases {
-			release()
-		}
-	}()
-	reply, err := c.dispatch()
-	outcome := c.send(reply, err)
-	c.report(outcome, time.Since(start))
+	s.metrics.inFlight.Inc()
+	defer s.metrics.inFlight.Dec()
+
+	route, allowed := s.routes.find(r)
+	who, err := s.checkAccess(r, route, allowed, w.Header())
+	if err != nil {
+		outcome = w.SendError(err)
+	} else {
+		outcome = route.endpoint.serve(exchange{request: r, scope: route.scope, caller: who, body: body, reply: w})
+	}
+
+	entry := newLogEntry(w.RequestID(), r.Method, route, who)
+	elapsed := time.Since(start)
+	s.metrics.observe(entry.route, entry.method, outcome, elapsed)
+	s.log.write(r.Context(), entry, outcome, elapsed)
+	return outcome
 }
 
-// dispatch checks, in the protocol's order: credentials, route, scope, tenant, rate.
-func (c *call) dispatch() (_ any, err error) {
-	var allowed []string
-	if c.route, allowed = findRoute(c.Request); c.route != nil && c.isPublic(c.route) {
-		c.key = auth.Master()
-		return c.route.handle(c)
+// checkAccess checks the key, the route, the scope and the tenant, in that order. The route is nil if none matched.
+// With an error it still returns what it has found out about the caller, for the log.
+func (s *Server) checkAccess(r *http.Request, route *route, allowed []string, header http.Header) (caller, error) {
+	if route != nil && s.authenticator.isPublic(route.scope) {
+		return caller{key: auth.Master()}, nil
 	}
-	switch c.key, err = c.authenticate(); {
-	case err != nil:
-		return nil, err
-	case c.route == nil && allowed == nil:
-		return nil, problem(http.StatusNotFound, "not_found", "no such route; see /openapi.json")
-	case c.route == nil:
-		c.response.Header().Set("Allow", strings.Join(allowed, ", "))
-		return nil, problem(http.StatusMethodNotAllowed, "method_not_allowed", "this route takes %s", strings.Join(allowed, ", "))
-	case c.route.scope != anyScope && !c.key.Grants(c.route.scope):
-		return nil, lacksScope(c.route.scope)
+	key, err := s.authenticator.authenticate(r)
+	if err != nil {
+		return caller{}, err
 	}
-	if c.route.prepare != nil {
-		if err := c.route.prepare(c); err != nil {
-			return nil, err
-		}
+	if route == nil {
+		return caller{key: key}, noRoute(allowed, header)
 	}
-	return c.route.handle(c)
-}
-
-// report names the route and not the path, which can hold a document's id.
-func (c *call) report(o outcome, elapsed time.Duration) {
-	path, level := "unmatched", slog.LevelInfo
-	if c.route != nil {
-		path = c.route.path
+	if err := checkScope(key, route.scope); err != nil {
+		return caller{key: key}, err
 	}
-	method := knownMethod(c.Method)
-	c.metrics.observe(path, method, o, elapsed)
-	attributes := []slog.Attr{
-		slog.String("request_id", c.id), slog.String("method", method), slog.String("route", path),
-		slog.Int("status", o.status), slog.Float64("duration_ms", float64(elapsed.Microseconds())/1000),
-	}
-	for _, known := range []slog.Attr{slog.String("tenant", c.tenantID), slog.String("key_id", c.key.ID), slog.String("code", o.code)} {
-		if known.Value.String() != "" {
-			attributes = append(attributes, known)
-		}
-	}
-	if o.cause != nil {
-		level, attributes = slog.LevelError, append(attributes, slog.Any("error", o.cause))
-	} else if c.route != nil && (c.route.scope == public || c.route.scope == auth.Metrics) && (o.code == "" || o.code == "not_ready") {
-		level = slog.LevelDebug
-	}
-	c.Log.LogAttrs(c.Context(), level, "request", attributes...)
-}
-
-func knownMethod(method string) string {
-	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions:
-		return method
-	}
-	return "other"
+	tenantID, err := route.endpoint.authorize(key, r)
+	return caller{key: key, tenantID: tenantID}, err
 }

@@ -147,7 +147,7 @@ func TestARefusedImportLeavesTheTenantAsItWas(t *testing.T) {
 	} {
 		a.refuses(importOver, file, 422, "invalid_request", cause)
 	}
-	a.server.Quota = auth.Quota{Records: 199}
+	a.setQuota(auth.Quota{Records: 199})
 	a.refuses(importOver, large, 429, "quota_exceeded", "199")
 	a.gives(listReplaced, "", `{"replaced":[]}`)
 	if after := a.everything(); after != before {
@@ -207,14 +207,14 @@ func TestAnExportIsOfOneMomentWhileTheTenantServes(t *testing.T) {
 func TestATransferEndsWithItsKey(t *testing.T) {
 	a, large := newAPI(t), largeFile(t)
 	master := a.as("master", "acme")
-	revoke := func() { enginetest.Must(t, a.server.Keys.Load([]byte(`{"keys": []}`))) }
+	revoke := func() { enginetest.Must(t, a.keys.Load([]byte(`{"keys": []}`))) }
 	a.swaps(importNew, large)
 	if _, err := a.exportWhile(t, revoke); err == nil || !strings.Contains(err.Error(), "unauthorized") {
 		t.Errorf("the export gave %v", err)
 	}
 
 	keys, err := json.Marshal(keysFile())
-	enginetest.Must(t, errors.Join(err, a.server.Keys.Load(keys)))
+	enginetest.Must(t, errors.Join(err, a.keys.Load(keys)))
 	upload, sender := io.Pipe()
 	go func() {
 		_, _ = io.WriteString(sender, large[:2<<20])

@@ -12,10 +12,10 @@ import (
 // Query asks for the selected documents nearest to a vector.
 type Query struct {
 	Selection
-	QueryVector Vector  `json:"query_vector"`
-	TopK        *int    `json:"top_k,omitzero"`
-	Index       *string `json:"index,omitzero"`
-	After       *Place  `json:"after,omitzero"`
+	QueryVector Vector       `json:"query_vector"`
+	TopK        *int         `json:"top_k,omitzero"`
+	Index       *string      `json:"index,omitzero"`
+	After       *QueryCursor `json:"after,omitzero"`
 	// AllowPartial lets the reply end early if its matches would not fit in the server's memory.
 	AllowPartial bool `json:"allow_partial,omitzero"`
 	// EF tunes WARM's graph, and Text is for its local models.
@@ -23,8 +23,8 @@ type Query struct {
 	Text *string `json:"query,omitzero"`
 }
 
-// Place is where a Match ranks. A Query that has one considers only what ranks after it.
-type Place struct {
+// QueryCursor is where a Match ranks. A Query that has one considers only what ranks after it.
+type QueryCursor struct {
 	Score *Score  `json:"score"`
 	ID    *string `json:"id"`
 }
@@ -79,8 +79,8 @@ type Hits struct {
 	Hits []Hit `json:"hits"`
 }
 
-// Shape says what a Listed has besides its id and metadata.
-type Shape struct {
+// Projection says what a Listed has besides its id and metadata.
+type Projection struct {
 	// Include may hold "text" and "vector".
 	Include []string `json:"include,omitzero"`
 	// VectorEncoding is "array", the default, or "base64".
@@ -98,7 +98,7 @@ type Listed struct {
 // Fetch asks for documents by id. With no Include, they come whole.
 type Fetch struct {
 	DocumentIDs []string `json:"document_ids"`
-	Shape
+	Projection
 }
 
 // Fetched is the reply to a Fetch. Both lists are in the order of its ids.
@@ -116,7 +116,7 @@ type Sort struct {
 // Listing asks for a page of the selected documents, in id order unless it has a Sort.
 type Listing struct {
 	Selection
-	Shape
+	Projection
 	Sort *Sort `json:"sort,omitzero"`
 	// After is the NextCursor of the page before.
 	After  string `json:"after,omitzero"`

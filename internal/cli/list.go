@@ -59,7 +59,7 @@ func (p *plugin) list(ctx context.Context, tenant string, selected selection, li
 // newest returns up to limit of the selected records, and counts them all.
 func (c *connection) newest(ctx context.Context, where wire.Selection, limit int) (records []record, total int, err error) {
 	for page, err := range c.Pages(ctx, wire.Listing{
-		Selection: where, Shape: wire.Shape{Include: []string{"text"}},
+		Selection: where, Projection: wire.Projection{Include: []string{"text"}},
 		Sort: &wire.Sort{Key: new(createdAtKey), Order: new("desc")}, Limit: new(min(limit, wire.MaxPage)),
 	}) {
 		if err != nil {

@@ -1,4 +1,4 @@
-package httpapi
+package reply
 
 import (
 	"bytes"
@@ -14,19 +14,21 @@ import (
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-// textPiece is the longest text that the encoder is given. It holds a string whole, at up to six times
-// its size, for as long as the client takes to read it, and a reply's loan does not cover that.
+// textPiece is the longest text that the encoder is given. The encoder holds a string whole, at up to six times
+// its size, for as long as the client takes to read it. A reply's memory reservation does not cover that.
 const textPiece = 16 << 10
 
-func marshalReply(to io.Writer, reply any, options json.Options) error {
+func marshal(to io.Writer, reply any, options json.Options) error {
 	if !hasLongText(reply) {
 		return json.MarshalWrite(to, reply, options)
 	}
 	w := &longTextWriter{to: to, placeholder: []byte(`"` + rand.Text() + `"`)}
 	others, _ := json.GetOption(options, json.WithMarshalers)
-	return json.MarshalWrite(w, reply, options, json.WithMarshalers(json.JoinMarshalers(json.MarshalToFunc(w.holdBack), others)))
+	marshalers := json.JoinMarshalers(json.MarshalToFunc(w.writePlaceholder), others)
+	return json.MarshalWrite(w, reply, options, json.WithMarshalers(marshalers))
 }
 
+// hasLongText must know every reply that can hold a document's text.
 func hasLongText(reply any) bool {
 	isLong := func(text *string) bool { return text != nil && len(*text) > textPiece }
 	hasLong := func(document wire.Listed) bool { return isLong(document.Text) }
@@ -43,20 +45,21 @@ func hasLongText(reply any) bool {
 	return false
 }
 
-// A longTextWriter gives the encoder a placeholder for each long string, and writes the string in its place, a piece
-// at a time. The placeholder is random, so no stored value has it, and the encoder never splits a token between writes.
+// A longTextWriter gives the encoder a placeholder for each long string. When the placeholder comes out of the encoder,
+// it writes the string in its place, a piece at a time. It can always find the placeholder: that is random, so no
+// stored value has it, and the encoder never splits a token between writes.
 type longTextWriter struct {
 	to          io.Writer
 	placeholder []byte
-	waiting     []string
+	pending     []string
 	quoted      []byte
 }
 
-func (w *longTextWriter) holdBack(encoder *jsontext.Encoder, text string) error {
+func (w *longTextWriter) writePlaceholder(encoder *jsontext.Encoder, text string) error {
 	if len(text) <= textPiece {
 		return errors.ErrUnsupported
 	}
-	w.waiting = append(w.waiting, text)
+	w.pending = append(w.pending, text)
 	return encoder.WriteValue(w.placeholder)
 }
 
@@ -65,13 +68,15 @@ func (w *longTextWriter) Write(encoded []byte) (int, error) {
 		before, after, found := bytes.Cut(rest, w.placeholder)
 		if _, err := w.to.Write(before); err != nil {
 			return 0, err
-		} else if !found {
+		}
+		if !found {
 			return len(encoded), nil
 		}
-		if err := w.writeText(w.waiting[0]); err != nil {
+		if err := w.writeText(w.pending[0]); err != nil {
 			return 0, err
 		}
-		rest, w.waiting = after, w.waiting[1:]
+		w.pending = w.pending[1:]
+		rest = after
 	}
 }
 
@@ -81,7 +86,8 @@ func (w *longTextWriter) writeText(text string) error {
 		for end < len(text) && !utf8.RuneStart(text[end]) {
 			end++
 		}
-		w.quoted, _ = jsontext.AppendQuote(w.quoted[:0], text[start:end]) // it replaces invalid UTF-8, as the encoder does
+		// AppendQuote replaces invalid UTF-8, as the encoder does.
+		w.quoted, _ = jsontext.AppendQuote(w.quoted[:0], text[start:end])
 		piece := w.quoted
 		if start > 0 {
 			piece = piece[1:]

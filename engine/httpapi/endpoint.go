@@ -1,0 +1,55 @@
+package httpapi
+
+import (
+	"context"
+	"net/http"
+
+	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/httpapi/input"
+	"crewmemory.dev/warm-operator/engine/httpapi/reply"
+	"crewmemory.dev/warm-operator/engine/registry"
+)
+
+// An endpoint connects a handler to HTTP. The functions that make one decide what the handler is given:
+// plain and withRegistry here, and the methods of tenantGate.
+type endpoint struct {
+	// authorize runs after the check of the scope, and serve only if it passes.
+	authorize authorizer
+	serve     func(exchange) reply.Outcome
+}
+
+// A caller is the sender of a request.
+type caller struct {
+	key auth.Key
+	// tenantID is empty unless the route is for one tenant, and the key is for that tenant.
+	tenantID string
+}
+
+// An exchange is an authorised request, and the means to answer it.
+type exchange struct {
+	request *http.Request
+	// scope is the route's.
+	scope  auth.Scope
+	caller caller
+	body   *input.Stream
+	reply  *reply.Writer
+}
+
+// plain makes an endpoint whose handler is told only who is calling.
+func plain(authorize authorizer, handle func(caller) (any, error)) endpoint {
+	return endpoint{authorize, func(x exchange) reply.Outcome { return x.reply.Send(handle(x.caller)) }}
+}
+
+// A registryHandler can reach every tenant, so it must itself keep to those of the caller's key.
+type registryHandler func(ctx context.Context, tenants *registry.Registry, who caller) (any, error)
+
+// withRegistry makes an endpoint that answers 503 until the server has its storage.
+func withRegistry(readiness *readiness, authorize authorizer, handle registryHandler) endpoint {
+	return endpoint{authorize, func(x exchange) reply.Outcome {
+		tenants, err := readiness.registry()
+		if err != nil {
+			return x.reply.SendError(err)
+		}
+		return x.reply.Send(handle(x.request.Context(), tenants, x.caller))
+	}}
+}

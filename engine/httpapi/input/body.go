@@ -1,0 +1,173 @@
+package input
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+
+	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/httpapi/problem"
+	"crewmemory.dev/warm-operator/engine/httpapi/throttle"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+// How many times its size a body can take once it is decoded.
+const (
+	documentExpansion = 3
+	requestExpansion  = 8
+)
+
+// Limits are the bounds on a body that the server's flags set. Package wire has the fixed ones.
+type Limits struct {
+	MaxBytes  int64
+	MaxBatch  int
+	Dimension int
+}
+
+// Body reads one request's body under its tenant's memory budget. It can be read once, and reserves nothing until then.
+type Body struct {
+	stream   *Stream
+	limits   Limits
+	throttle *throttle.Tenant
+	isWrite  bool
+
+	reader limitedReader
+	memory *budget.Reservation
+	// inFlight is the size that the tenant's BodyLimiter has admitted, if it was asked.
+	inFlight int64
+}
+
+// NewBody returns the body of a request that writes, or of one that reads. The caller must call Release.
+func NewBody(stream *Stream, limits Limits, tenant *throttle.Tenant, isWrite bool) *Body {
+	return &Body{stream: stream, limits: limits, throttle: tenant, isWrite: isWrite}
+}
+
+// Release gives back what reading the body has reserved. Call it once the reply has been sent.
+func (b *Body) Release() {
+	if b.memory != nil {
+		b.memory.Release()
+	}
+	if b.inFlight > 0 {
+		b.limiter().Release(b.inFlight)
+	}
+}
+
+// ReadAll returns a body that holds no documents, without decoding it.
+func (b *Body) ReadAll(ctx context.Context) ([]byte, error) {
+	if err := b.open(ctx, b.limits.MaxBytes, requestExpansion); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(&b.reader)
+}
+
+// Upload returns the body with no limit on its size, for a caller that holds only a part at a time.
+// Each read first calls reauthorize.
+func (b *Body) Upload(reauthorize func() error) io.Reader {
+	return upload{stream: b.stream, reauthorize: reauthorize}
+}
+
+// Digest identifies a request that has an Idempotency-Key, by its method, its path and as much of the body as was read.
+// Stores keep it, so its form must not change.
+func (b *Body) Digest() []byte {
+	request := b.stream.request
+	identity := fmt.Appendf(nil, "%s %q ", request.Method, request.URL.Path)
+	if b.reader.digest != nil {
+		identity = b.reader.digest.Sum(identity)
+	}
+	sum := sha256.Sum256(identity)
+	return sum[:]
+}
+
+// open waits until there is memory for the body, which takes expansion times its size once it is decoded.
+func (b *Body) open(ctx context.Context, maxBytes, expansion int64) error {
+	request := b.stream.request
+	if request.ContentLength > maxBytes {
+		return bodyTooLarge(maxBytes)
+	}
+	b.memory = b.throttle.RequestMemory.Reservation()
+	b.reader = limitedReader{source: request.Body, stream: b.stream, maxBytes: maxBytes, checkItem: checkRequestSize}
+	if request.Header.Get(wire.IdempotencyKeyHeader) != "" {
+		b.reader.digest = sha256.New()
+	}
+	if request.ContentLength > smallBody {
+		return b.admitLarge(ctx, request.ContentLength, expansion)
+	}
+
+	// A small body is read before anything is reserved, so that a stalled client holds nothing that others need.
+	// A body of unknown length starts in the same way.
+	b.stream.isStarted = true
+	head := bytes.NewBuffer(make([]byte, 0, max(request.ContentLength, 0)+bytes.MinRead))
+	if _, err := head.ReadFrom(io.LimitReader(request.Body, smallBody+1)); err != nil {
+		return readProblem(err)
+	}
+	if head.Len() > smallBody {
+		b.reader.source = io.MultiReader(head, request.Body)
+		return b.admitLarge(ctx, maxBytes, expansion)
+	}
+	b.reader.source = head
+	b.stream.isExhausted = true
+	return b.memory.Estimate(ctx, expansion*int64(head.Len()))
+}
+
+// admitLarge waits for the tenant's turn to send a large body, and then for memory.
+func (b *Body) admitLarge(ctx context.Context, size, expansion int64) error {
+	if err := b.limiter().Acquire(ctx, size); err != nil {
+		return err
+	}
+	b.inFlight = size
+	if err := b.memory.Estimate(ctx, expansion*size); err != nil {
+		return err
+	}
+	b.stream.isStarted = true
+	b.stream.resetDeadline() // the wait does not count against the client
+	return nil
+}
+
+func (b *Body) limiter() throttle.BodyLimiter {
+	if b.isWrite {
+		return b.throttle.WriteBodies
+	}
+	return b.throttle.ReadBodies
+}
+
+// openDocuments is open for a body that is a document, or holds some.
+func (b *Body) openDocuments(ctx context.Context) error {
+	if err := b.open(ctx, b.limits.MaxBytes, documentExpansion); err != nil {
+		return err
+	}
+	b.reader.checkItem = func(bytes int64) error { return b.coverDocument(ctx, bytes) }
+	return nil
+}
+
+// coverDocument reserves memory for the JSON of one document, since the decoder holds a text whole, with its escapes.
+func (b *Body) coverDocument(ctx context.Context, bytes int64) error {
+	if bytes > wire.MaxItemBytes {
+		const detail = "a document is over the limit of %d bytes of JSON; its text may have %d bytes"
+		return problem.TooLarge(detail, wire.MaxItemBytes, record.MaxTextBytes)
+	}
+	if largest := b.memory.Largest(); bytes > largest {
+		return problem.TooLarge("this server's memory limit allows %d bytes of JSON for one document; "+
+			"send less text or fewer escapes, or raise the limit", largest)
+	}
+	return b.memory.Cover(ctx, bytes)
+}
+
+// coverBatch reserves memory for all the documents that have been decoded so far.
+func (b *Body) coverBatch(ctx context.Context, bytes int64) error {
+	if largest := b.memory.Largest(); bytes > largest {
+		const detail = "this server's memory limit allows %d bytes of documents in a batch; send smaller ones"
+		return problem.TooLarge(detail, largest)
+	}
+	return b.memory.Cover(ctx, bytes)
+}
+
+func checkRequestSize(bytes int64) error {
+	if bytes > wire.MaxRequestBytes {
+		const detail = "a request without documents is over the limit of %d bytes of JSON"
+		return problem.TooLarge(detail, wire.MaxRequestBytes)
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+package tenantapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"crewmemory.dev/warm-operator/engine/archive"
+	"crewmemory.dev/warm-operator/engine/httpapi/input"
+	"crewmemory.dev/warm-operator/engine/httpapi/problem"
+	"crewmemory.dev/warm-operator/engine/httpapi/reply"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/tenant"
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+// Export streams one version of the tenant as a file. It stops if the request's key is revoked meanwhile.
+func Export(ctx context.Context, r *Request, to *reply.Download) error {
+	var file *archive.Writer
+	begin := func(storeID string, usage tenant.Usage) (err error) {
+		space := r.Settings.Space
+		to.SetContentType(archive.MediaType)
+		file, err = archive.NewWriter(to, archive.Header{
+			Tenant: r.TenantID, StoreID: storeID, Created: time.Now().UTC(),
+			Dimension: space.Dimension, Model: space.Model, Revision: space.Revision,
+			Records: usage.Records, Bytes: usage.Bytes,
+		})
+		return err
+	}
+	write := func(next record.Record) error {
+		if err := r.Reauthorize(); err != nil {
+			return err
+		}
+		return file.Write(next)
+	}
+	err := r.Tenant.Export(ctx, begin, write)
+	if err == nil {
+		return file.Finish()
+	}
+	if errors.Is(err, tenant.ErrNoStore) {
+		err = problem.NoStore(r.TenantID)
+	}
+	if file != nil {
+		// The status has been sent, so the cause goes at the end of the file.
+		p, _ := problem.From(err)
+		_ = file.Fail(p.Error()) // this fails only if the client has gone
+	}
+	return err
+}
+
+// Import gives the tenant all of an exported file, or none of it.
+func Import(ctx context.Context, r *Request) (any, error) {
+	replace, err := parseReplace(r.Params)
+	if err != nil {
+		return nil, err
+	}
+	file, err := archive.NewReader(r.Body.Upload(r.Reauthorize))
+	if err != nil {
+		return nil, err
+	}
+	space := tenant.Space{Dimension: file.Header.Dimension, Model: file.Header.Model, Revision: file.Header.Revision}
+	if space != r.Settings.Space {
+		const detail = "the file was made for %.600s, but this server runs with %s"
+		return nil, problem.Invalid(detail, space, r.Settings.Space)
+	}
+	swap, err := r.Tenant.Import(ctx, file.Next, r.storageQuota(), replace)
+	if errors.Is(err, record.ErrNotEmpty) {
+		return nil, fmt.Errorf("%w; pass replace=true to replace it, which can be undone for a day", err)
+	}
+	return importedOf(swap), err
+}
+
+func parseReplace(params input.Params) (bool, error) {
+	query, err := params.Query()
+	if err != nil || !query.Has("replace") {
+		return false, err
+	}
+	replace, err := parseChoice("replace", new(query.Get("replace")), "false", "true")
+	return replace == "true", err
+}
+
+// ListReplaced lists the stores that imports have replaced, and that can still be restored.
+func ListReplaced(ctx context.Context, r *Request) (any, error) {
+	stores, err := r.Tenant.Replaced(ctx)
+	var list wire.ReplacedStores
+	for _, replaced := range stores {
+		list.Replaced = append(list.Replaced, replacedStoreOf(replaced))
+	}
+	return list, err
+}
+
+// RestoreReplaced undoes an import.
+func RestoreReplaced(ctx context.Context, r *Request) (any, error) {
+	swap, err := r.Tenant.Restore(ctx, r.Params.Path("store"))
+	if errors.Is(err, tenant.ErrNoStore) {
+		return nil, noSuchReplacedStore()
+	}
+	return importedOf(swap), err
+}
+
+// DiscardReplaced erases a replaced store before it expires.
+func DiscardReplaced(ctx context.Context, r *Request) (any, error) {
+	err := r.Tenant.Discard(ctx, r.Params.Path("store"))
+	if errors.Is(err, tenant.ErrNoStore) {
+		return nil, noSuchReplacedStore()
+	}
+	return wire.DeletedOne{Deleted: true}, err
+}
+
+func noSuchReplacedStore() error {
+	return problem.NotFound("the tenant keeps no such replaced store; each is kept for a day")
+}
+
+func importedOf(swap tenant.Swap) wire.Imported {
+	imported := wire.Imported{Store: swap.ID, Records: swap.Records, Bytes: swap.Bytes}
+	if swap.Replaced != nil {
+		imported.Replaced = new(replacedStoreOf(*swap.Replaced))
+	}
+	return imported
+}
+
+func replacedStoreOf(r tenant.Replaced) wire.ReplacedStore {
+	return wire.ReplacedStore{
+		Store: r.ID, Records: r.Records, Bytes: r.Bytes,
+		ReplacedAt: r.At.UTC(), ExpiresAt: r.At.Add(tenant.KeepReplaced).UTC(),
+	}
+}
