@@ -29,6 +29,12 @@ linters:
             - {pkg: sigs.k8s.io, desc: the engine knows nothing of Kubernetes}
             - {pkg: crewmemory.dev/warm-operator/api, desc: the engine knows nothing of Kubernetes}
             - {pkg: crewmemory.dev/warm-operator/controllers, desc: the engine knows nothing of Kubernetes}
+        tenant-handlers:
+          files: ["**/engine/httpapi/tenantapi/**"]
+          deny:
+            - {pkg: crewmemory.dev/warm-operator/engine/registry, desc: a handler reaches only its own tenant}
+            - {pkg: crewmemory.dev/warm-operator/engine/store, desc: a handler reaches only its own tenant}
+            - {pkg: crewmemory.dev/warm-operator/engine/auth, desc: a handler runs after the keys have been checked}
     gocognit:
       min-complexity: 25
     gosec:

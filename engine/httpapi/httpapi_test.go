@@ -258,11 +258,30 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	for _, reader := range []api{a.as(readKey), a.as("master", "acme")} {
 		reader.gives(query, `{"query_vector": [1, 0]}`, `{"matches":[{"id":"a","text":"acme's","metadata":{},"score":1}]}`)
 	}
-	const info = `{"input_dim":2,"max_top_k":5,"embedding_model":"m","embedding_revision":"r","limits":{"batch":1000,"page":1000,` +
-		`"document_ids":1000,"id_bytes":256,"text_bytes":1048576,"metadata_bytes":65536,"body_bytes":33554432,"item_bytes":8388608,` +
-		`"request_bytes":4194304,"nesting":128,"filter_bytes":1048576,"filter_conditions":1024,"in_values":1024}`
-	a.gives("GET /api/v1/info", "", info+`,"tenant":"acme","scopes":["read","write","admin"]}`)
-	a.as("master").gives("GET /api/v1/info", "", info+`,"tenant":"default","scopes":["read","write","admin"],"keys_digest":"`+a.keys.Digest()+`"}`)
+}
+
+func TestInfoDescribesTheServerAndShowsTheKeysDigestOnlyToAnAdminOfAll(t *testing.T) {
+	capabilities, err := json.Marshal(wire.Capabilities())
+	enginetest.Must(t, err)
+	common := `{"input_dim":2,"max_top_k":5,"embedding_model":"m","embedding_revision":"r",` +
+		`"limits":{"batch":1000,"page":1000,"document_ids":1000,"id_bytes":256,"text_bytes":1048576,` +
+		`"metadata_bytes":65536,"body_bytes":33554432,"item_bytes":8388608,"request_bytes":4194304,"nesting":128,` +
+		`"filter_bytes":1048576,"filter_conditions":1024,"in_values":1024},"capabilities":` + string(capabilities)
+	a := newAPI(t)
+	a.gives("GET /api/v1/info", "", common+`,"tenant":"acme","scopes":["read","write","admin"]}`)
+	a.as("master").gives("GET /api/v1/info", "",
+		common+`,"tenant":"default","scopes":["read","write","admin"],"keys_digest":"`+a.keys.Digest()+`"}`)
+}
+
+func TestInfoListsTheCapabilitiesToEveryKey(t *testing.T) {
+	a := newAPI(t)
+	for _, key := range []string{readKey, writeKey, metricsKey} {
+		var info wire.Info
+		enginetest.Must(t, json.Unmarshal([]byte(a.as(key).body("GET /api/v1/info", "")), &info))
+		if !slices.Equal(info.Capabilities, wire.Capabilities()) {
+			t.Errorf("%s: got %q", auth.TokenID(key), info.Capabilities)
+		}
+	}
 }
 
 func TestOpenAPIDescribesEveryRoute(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 // A router finds a request's route. http.ServeMux would not do, because it redirects ids such as "..".
 type router []route
 
-// find returns the request's route and sets its path values. If there is none, it returns the methods that the path has.
+// find returns the request's route and sets its path values. If there is none, it returns the path's methods.
 func (routes router) find(r *http.Request) (found *route, allowed []string) {
 	const maxSegments = 8
 	// EscapedPath alone would turn %2F back into a slash in a path that is not fully escaped.

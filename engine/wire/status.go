@@ -1,6 +1,6 @@
 package wire
 
-// VectorIndex describes the search index in WARM's terms. There is never a graph to go stale.
+// VectorIndex describes the search index in WARM's terms. This server has no graph, so it is always current.
 type VectorIndex struct {
 	Rows               int  `json:"rows"`
 	Graph              bool `json:"graph"`
@@ -60,8 +60,8 @@ type Info struct {
 	EmbeddingModel    string `json:"embedding_model"`
 	EmbeddingRevision string `json:"embedding_revision"`
 	Limits            Limits `json:"limits"`
-	// Capabilities is nil if the server is version 0.2.0, so ask Has.
-	Capabilities []Capability `json:"capabilities"`
+	// Capabilities is nil if the server is version 0.2.0, which has some all the same. Use Has to ask for one.
+	Capabilities []Capability `json:"capabilities,omitzero"`
 	// Tenant is the one that the request resolves to, whether or not it has a store.
 	Tenant string `json:"tenant"`
 	// Scopes lists which of read, write and admin the request's key has for that tenant.
