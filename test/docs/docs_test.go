@@ -100,6 +100,29 @@ func TestEveryReasonIsExplained(t *testing.T) {
 	}
 }
 
+// A guide that outgrows the limit holds two tasks, or rare cases that belong in the reference.
+func TestEveryGuideIsShort(t *testing.T) {
+	const maxWords = 800
+	guides := read(t, ".md", "docs/guides")
+	if len(guides) == 0 {
+		t.Fatal("there are no guides")
+	}
+	for path, guide := range guides {
+		if words := len(strings.Fields(guide)); words > maxWords {
+			t.Errorf("%s has %d words, and the limit is %d", path, words, maxWords)
+		}
+	}
+}
+
+func TestTheReadmeLinksToEveryPage(t *testing.T) {
+	readme := pages(t)["README.md"]
+	for path := range read(t, ".md", "docs") {
+		if !strings.Contains(readme, "]("+path+")") {
+			t.Errorf("README.md has no link to %s", path)
+		}
+	}
+}
+
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
 	all := pages(t)
 	for path, page := range all {
