@@ -70,10 +70,10 @@ class HandoffFlow(Flow[Handoff]):
         }
         reply = await self._call("save_memory", text=state.note, metadata=metadata)
         # Replies quote the note, so here and below only their start is believed.
-        receipt = re.match(r"(?:Saved memory|Memory already saved as) #([0-9]+)[:.] ", reply)
-        if not receipt:
+        saved = re.match(r"(?:Saved memory|Memory already saved as) #([0-9]+)[:.] ", reply)
+        if not saved:
             raise RuntimeError("save_memory did not confirm an id")
-        state.saved_id = int(receipt[1])
+        state.saved_id = int(saved[1])
         return state.saved_id
 
     @listen(save)

@@ -1,5 +1,6 @@
 """`warm-crewai check`, against a real server."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -111,6 +112,18 @@ def test_the_command_reads_a_mount_and_makes_no_local_store(server, owner, tmp_p
     assert not crews.local_stores(home)
 
 
+def test_a_server_that_lists_no_rights_or_capabilities_passes_with_a_note(check, server, owner, proxy):
+    info = server.request("GET", "info", owner.tenant_id).json()
+    del info["scopes"], info["capabilities"]  # as in release 0.2.0
+    proxy.watch((200, {}, json.dumps(info).encode()))
+
+    report = check(**NAMED, WARM_URL=proxy.before(owner).url, WARM_CA_CERT=None)
+
+    assert report.having("note") == ["TLS", "key"]
+    assert report.details["key"] == f"tenant {owner.tenant_id}; this server is too old to tell its rights"
+    assert report.having("ok") == ["CrewAI", "Secret", "server", "quota", "embedder"]
+
+
 def test_it_stores_nothing_and_leaves_crewai_as_it_was(check, server, owner):
     def state():
         stats = server.request("GET", "stats", owner.tenant_id).json()
@@ -146,7 +159,7 @@ def test_a_bad_value_is_called_by_its_name_in_the_secret(check, name, value, par
     assert check(**{name: value}).failure(part).startswith(name)
 
 
-def test_a_server_that_is_away_fails_and_the_rest_is_skipped(check):
+def test_a_server_that_is_unavailable_fails_and_the_rest_is_skipped(check):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         url = f"https://127.0.0.1:{unanswered.getsockname()[1]}"

@@ -196,7 +196,7 @@ def test_a_checkpoint_holds_nothing_of_a_tenant_that_was_restored_before_it(serv
 
     def serve_both():
         with use(other):
-            path = RuntimeState(root=[agent(role="Stranger", llm=HOSTED_LLM, memory=True)]).checkpoint(
+            path = RuntimeState(root=[agent(role="Outsider", llm=HOSTED_LLM, memory=True)]).checkpoint(
                 str(tmp_path)
             )
             Agent.from_checkpoint(CheckpointConfig(restore_from=path))
@@ -207,7 +207,7 @@ def test_a_checkpoint_holds_nothing_of_a_tenant_that_was_restored_before_it(serv
         return ours
 
     text = contextvars.copy_context().run(serve_both).read_text()
-    assert (home.tenant_id in text, other.tenant_id in text, "Stranger" in text) == (True, False, False)
+    assert (home.tenant_id in text, other.tenant_id in text, "Outsider" in text) == (True, False, False)
 
 
 def test_a_checkpoint_holds_no_mask_key(home, kind, tmp_path):
@@ -223,7 +223,7 @@ def test_a_checkpoint_that_uses_no_storage_resumes_in_any_tenant(server, home, o
     assert len(openai.llm.task_prompts) == 1
 
 
-def test_c13_copies_and_a_restored_crew_all_write_to_one_tenant(home, tmp_path):
+def test_copies_and_a_restored_crew_all_write_to_one_tenant(home, tmp_path):
     install(home)
     keeper, plain = agent(role="Keeper", llm=HOSTED_LLM, memory=True), agent(llm=HOSTED_LLM)
     tasks = [

@@ -58,10 +58,10 @@ def test_the_loop_runs_on_while_a_call_waits_and_keeps_its_own_threads(
     assert waits == [True]
 
 
-def test_a_blocking_embedder_runs_off_the_loop(plane):
+def test_a_blocking_embedder_runs_off_the_loop(server_2d):
     threads = []
     config = replace(
-        plane.new_tenant(), embedder=lambda _: threads.append(threading.current_thread()) or [EAST]
+        server_2d.new_tenant(), embedder=lambda _: threads.append(threading.current_thread()) or [EAST]
     )
     asyncio.run(WarmMemoryStorage(config).asave([record("a", embedding=None)]))
     assert found(WarmMemoryStorage(config)) == ["a"]
@@ -86,9 +86,9 @@ def test_async_calls_take_every_filter(storage):
     assert storage.get_record("match") is None
 
 
-def test_an_async_failure_is_raised_and_logged_once(plane, caplog):
+def test_an_async_failure_is_raised_and_logged_once(server_2d, caplog):
     with pytest.raises(WarmError, match="certificate verify failed") as raised:
-        asyncio.run(WarmMemoryStorage(replace(plane.config, ca_cert=None)).asearch(EAST))
+        asyncio.run(WarmMemoryStorage(replace(server_2d.config, ca_cert=None)).asearch(EAST))
     assert logged(caplog) == [("ERROR", str(raised.value))]
 
 
@@ -126,8 +126,8 @@ def test_threads_and_successive_loops_share_a_storage_even_as_it_is_closed(stora
 
 
 @pytest.mark.parametrize("over_tls", [False, True])
-def test_a_forked_child_leaves_its_parents_connection_alone(proxied, proxy, plane, over_tls):
-    config = replace(proxied.config, url=plane.config.url) if over_tls else proxied.config
+def test_a_forked_child_leaves_its_parents_connection_alone(proxied, proxy, server_2d, over_tls):
+    config = replace(proxied.config, url=server_2d.config.url) if over_tls else proxied.config
     # With no retries, a reply that the other process took is an error.
     storage = WarmMemoryStorage(replace(config, retry_for=0))
 
@@ -153,8 +153,8 @@ def test_a_forked_child_leaves_its_parents_connection_alone(proxied, proxy, plan
         assert (ports[0], len(set(ports))) == (ports[-1], 2)
 
 
-def test_storages_share_a_connection_but_not_a_key(proxy, plane):
-    a, b = (WarmMemoryStorage(proxy.before(plane.with_own_key())) for _ in range(2))
+def test_storages_share_a_connection_but_not_a_key(proxy, server_2d):
+    a, b = (WarmMemoryStorage(proxy.before(server_2d.with_own_key())) for _ in range(2))
     a.save([record("a")])
     assert (found(a), found(b)) == (["a"], [])
     assert len({request.client_port for request in proxy.requests}) == 1
@@ -187,11 +187,11 @@ def fail(storage):
         fail,
     ],
 )
-def test_a_dropped_storage_leaks_no_socket(proxy, plane, caplog, work):
+def test_a_dropped_storage_leaks_no_socket(proxy, server_2d, caplog, work):
     gc.collect()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ResourceWarning)
-        work(WarmMemoryStorage(proxy.before(plane.new_tenant())))
+        work(WarmMemoryStorage(proxy.before(server_2d.new_tenant())))
         complaints = [each.getMessage() for each in caplog.records if each.name == "asyncio"]
         # A log record holds its error, whose traceback holds the storage.
         for each in caplog.records:

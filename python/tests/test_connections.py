@@ -34,9 +34,9 @@ def no_pause(monkeypatch):
 
 
 @pytest.mark.parametrize("call", [search, asearch])
-def test_a_connection_is_kept_until_it_has_been_idle_too_long(proxy, plane, monkeypatch, call):
+def test_a_connection_is_kept_until_it_has_been_idle_too_long(proxy, server_2d, monkeypatch, call):
     monkeypatch.setattr("warm_crewai._client.connections.MAX_IDLE_SECONDS", 1)
-    storage = WarmMemoryStorage(proxy.before(plane.new_tenant()))
+    storage = WarmMemoryStorage(proxy.before(server_2d.new_tenant()))
     for seconds in 0, 0, 2.1:
         time.sleep(seconds)
         asyncio.run(call(storage))
@@ -113,8 +113,8 @@ def test_a_reply_in_chunks_is_read_whole(storage):
     assert [len(hit.content) for hit, _ in storage.search(EAST)] == [60000] * 3
 
 
-def test_a_path_in_the_url_is_kept(proxy, plane):
-    config = proxy.before(plane.new_tenant())
+def test_a_path_in_the_url_is_kept(proxy, server_2d):
+    config = proxy.before(server_2d.new_tenant())
     proxy.watch((200, {}, b'{"count": 7}'))
     assert WarmMemoryStorage(replace(config, url=f"{config.url}/my warm/")).count() == 7
     assert proxy.routes == ["/my%20warm/api/v1/documents/aggregate"]
@@ -123,8 +123,8 @@ def test_a_path_in_the_url_is_kept(proxy, plane):
 
 @pytest.mark.parametrize("variable", ["http_proxy", "all_proxy"])
 @pytest.mark.parametrize(("no_proxy", "is_proxied"), [("", True), (".svc", True), (".svc,127.0.0.1", False)])
-def test_the_proxy_variables_choose_the_way(proxy, plane, monkeypatch, variable, no_proxy, is_proxied):
-    config = proxy.before(plane.new_tenant())
+def test_the_proxy_variables_choose_the_way(proxy, server_2d, monkeypatch, variable, no_proxy, is_proxied):
+    config = proxy.before(server_2d.new_tenant())
     monkeypatch.setenv(variable, config.url)
     monkeypatch.setenv("no_proxy", no_proxy)
     proxy.watch((200, {}, b'{"count": 7}'))

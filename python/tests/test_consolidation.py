@@ -58,12 +58,12 @@ def test_a_merge_deletes_updates_and_saves(storage):
     }
 
 
-def test_a_merge_that_would_pass_the_record_quota_changes_nothing(plane, storage):
+def test_a_merge_that_would_pass_the_record_quota_changes_nothing(server_2d, storage):
     vectors = {"x": [1.0, 0.3], "y": [1.0, -0.3]}
     memory = memory_of(
         storage, replace_all, record("old"), embedder=lambda texts: [vectors[t] for t in texts]
     )
-    plane.set_quota(storage.config, records=1)
+    server_2d.set_quota(storage.config, records=1)
     memory.remember_many(["x", "y"], **FILED)
     with pytest.raises(MemoryNotSaved, match=r"2 memories were not saved.*quota"):
         memory.drain_writes()
@@ -79,9 +79,9 @@ def test_a_merge_that_would_pass_the_record_quota_changes_nothing(plane, storage
         pytest.param(planned(update={"b": "c"}, insert=True), id="update and save"),
     ],
 )
-def test_a_merge_that_would_pass_the_byte_quota_changes_nothing(plane, storage, plan):
+def test_a_merge_that_would_pass_the_byte_quota_changes_nothing(server_2d, storage, plan):
     memory = memory_of(storage, lambda _: plan, record("a"), record("b"))
-    plane.set_quota(storage.config, bytes=2000)
+    server_2d.set_quota(storage.config, bytes=2000)
     with pytest.raises(WarmError, match="quota") as refusal:
         memory.remember("long " * 1000, **FILED)
     assert refusal.value.code == "quota_exceeded"
@@ -90,9 +90,9 @@ def test_a_merge_that_would_pass_the_byte_quota_changes_nothing(plane, storage, 
 
 
 @pytest.mark.parametrize("quota", [{"records": 2}, {"records": 1}, {"bytes": 600}], ids=str)
-def test_a_merge_at_a_full_quota_succeeds_if_its_net_change_fits(plane, storage, quota):
+def test_a_merge_at_a_full_quota_succeeds_if_its_net_change_fits(server_2d, storage, quota):
     memory = memory_of(storage, replace_all, record("a" * 150), record("b" * 150))
-    plane.set_quota(storage.config, **quota)
+    server_2d.set_quota(storage.config, **quota)
     with pytest.raises(WarmError, match="quota"):
         storage.save([record("new")])
     memory.remember("new", **FILED)
@@ -123,14 +123,14 @@ def test_a_merge_on_a_full_disk_changes_nothing(start_server):
 
 
 @pytest.mark.parametrize("origin", ["built", "unpickled"])
-def test_a_process_that_never_called_install_merges_in_one_write_too(plane, storage, monkeypatch, origin):
+def test_a_process_that_never_called_install_merges_in_one_write_too(server_2d, storage, monkeypatch, origin):
     pickled = pickle.dumps(storage)
-    for name, value in plane.secret(storage.config).items():
+    for name, value in server_2d.secret(storage.config).items():
         monkeypatch.setenv(name, value)
     uninstall()
     first = WarmMemoryStorage() if origin == "built" else pickle.loads(pickled)
     memory = memory_of(first, replace_all, record("old"))
-    plane.set_quota(storage.config, bytes=2000)
+    server_2d.set_quota(storage.config, bytes=2000)
     with pytest.raises(WarmError, match="quota"):
         memory.remember("long " * 1000, **FILED)
     assert memories(storage.config) == ["old"]
@@ -238,8 +238,8 @@ def test_storage_calls_from_inside_the_llm_pass_as_they_are(storage):
     assert memories(storage.config) == ["old+new"]
 
 
-def test_another_storage_merges_as_it_always_did(plane, tmp_path):
-    install(plane.new_tenant())
+def test_another_storage_merges_as_it_always_did(server_2d, tmp_path):
+    install(server_2d.new_tenant())
     local = Memory(storage=str(tmp_path))._storage
     memory_of(local, merge_all, record("a"), record("b", (1, 0.1))).remember("new", **FILED)
     assert [each.content for each in local.list_records()] == ["a+b+new"]

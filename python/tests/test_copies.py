@@ -14,8 +14,8 @@ MASK_KEY = "the-mask-key"
 
 
 @pytest.fixture
-def config(plane):
-    return replace(plane.with_own_key(), collection="c", zero_trust_key=MASK_KEY)
+def config(server_2d):
+    return replace(server_2d.with_own_key(), collection="c", zero_trust_key=MASK_KEY)
 
 
 @pytest.fixture
@@ -31,13 +31,13 @@ def set_variables(monkeypatch, secret):
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
-def test_a_copy_keeps_its_tenant_and_keys_wherever_it_is_made(storage, plane, duplicate):
-    with warm_crewai.use(plane.with_own_key()):
-        twin = duplicate(storage)
+def test_a_copy_keeps_its_tenant_and_keys_wherever_it_is_made(storage, server_2d, duplicate):
+    with warm_crewai.use(server_2d.with_own_key()):
+        copied = duplicate(storage)
         storage.close()
-        twin.save([record("b")])
-    assert twin.config == duplicate(storage.config) == storage.config
-    assert found(twin) == found(storage) == ["a", "b"]
+        copied.save([record("b")])
+    assert copied.config == duplicate(storage.config) == storage.config
+    assert found(copied) == found(storage) == ["a", "b"]
 
 
 @pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
@@ -65,25 +65,27 @@ def test_a_copy_of_a_loaded_pickle_keeps_the_keys_that_it_took(storage, config):
 
 
 @pytest.mark.parametrize("load", [lambda s: s, lambda s: WarmMemoryStorage(s.config)])
-def test_a_pickle_raises_until_its_tenant_is_installed(storage, config, plane, load):
+def test_a_pickle_raises_until_its_tenant_is_installed(storage, config, server_2d, load):
     loaded = load(pickle.loads(pickle.dumps(storage)))
     with pytest.raises(WarmError, match=f"holds no api_key or zero_trust_key.*{config.tenant_id}"):
         loaded.count()
-    warm_crewai.install(replace(plane.with_own_key(config), collection=None, url=f"{config.url}/"))
+    warm_crewai.install(replace(server_2d.with_own_key(config), collection=None, url=f"{config.url}/"))
     assert found(loaded) == ["a"]
 
 
-def test_a_pickle_takes_its_key_from_the_environment(plane, monkeypatch):
-    storage = WarmMemoryStorage(plane.with_own_key())
+def test_a_pickle_takes_its_key_from_the_environment(server_2d, monkeypatch):
+    storage = WarmMemoryStorage(server_2d.with_own_key())
     storage.save([record("a")])
-    set_variables(monkeypatch, plane.secret(storage.config))
+    set_variables(monkeypatch, server_2d.secret(storage.config))
     assert found(pickle.loads(pickle.dumps(storage))) == ["a"]
 
 
 @pytest.mark.parametrize(
     "elsewhere",
     [
-        pytest.param(lambda c, plane, _: replace(plane.new_tenant(), zero_trust_key=MASK_KEY), id="tenant"),
+        pytest.param(
+            lambda c, server_2d, _: replace(server_2d.new_tenant(), zero_trust_key=MASK_KEY), id="tenant"
+        ),
         pytest.param(
             lambda c, _, server: replace(server.config, tenant_id=c.tenant_id, zero_trust_key=MASK_KEY),
             id="url",
@@ -91,19 +93,19 @@ def test_a_pickle_takes_its_key_from_the_environment(plane, monkeypatch):
         pytest.param(lambda c, *_: replace(c, zero_trust_key=None, collection="plain"), id="no mask key"),
     ],
 )
-def test_a_pickle_takes_no_keys_that_are_for_somewhere_else(storage, config, plane, server, elsewhere):
+def test_a_pickle_takes_no_keys_that_are_for_somewhere_else(storage, config, server_2d, server, elsewhere):
     with (
-        warm_crewai.use(elsewhere(config, plane, server)),
+        warm_crewai.use(elsewhere(config, server_2d, server)),
         pytest.raises(WarmError, match="a pickle holds no"),
     ):
         pickle.loads(pickle.dumps(storage)).save([record("b")])
     assert found(storage) == ["a"]
 
 
-def test_a_pickle_stays_in_the_tenant_that_only_its_key_named(plane, monkeypatch):
-    ours, theirs = plane.with_own_key(), plane.with_own_key()
+def test_a_pickle_stays_in_the_tenant_that_only_its_key_named(server_2d, monkeypatch):
+    ours, theirs = server_2d.with_own_key(), server_2d.with_own_key()
     pickled = pickle.dumps(WarmMemoryStorage(replace(ours, tenant_id=None)))
-    set_variables(monkeypatch, plane.secret(theirs) | {"WARM_TENANT_ID": ""})
+    set_variables(monkeypatch, server_2d.secret(theirs) | {"WARM_TENANT_ID": ""})
     with pytest.raises(WarmError) as raised:
         pickle.loads(pickled).save([record("stray")])
     assert raised.value.code == "tenant_forbidden"

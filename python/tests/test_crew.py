@@ -47,9 +47,7 @@ def seed(scope="/"):
     ],
 )
 @pytest.mark.parametrize("async_execution", [False, True])
-def test_c10_a_crews_prompt_holds_its_memory_and_knowledge_and_its_result_is_saved(
-    tenant, run, async_execution
-):
+def test_a_crews_prompt_holds_its_memory_and_knowledge_and_its_result_is_saved(tenant, run, async_execution):
     install(tenant)
     seed("/crew/crew")
     handbook = "Deploys go out with release notes."
@@ -119,7 +117,7 @@ def test_a_flow_remembers_and_recalls(tenant):
     assert [record.scope for record in WarmMemoryStorage(tenant).list_records()] == ["/flow/learning"]
 
 
-def test_c1_a_memory_outlives_its_process_and_its_server(server, tmp_path):
+def test_a_memory_outlives_its_process_and_its_server(server, tmp_path):
     config = naming(server.new_tenant())
     script = """
 import crewai, crews, warm_crewai
@@ -134,7 +132,7 @@ result = crewai.Memory().remember("deploys are on Friday", **crews.FILED).id
     assert (match.record.id, match.record.content) == (saved_id, "deploys are on Friday")
 
 
-def test_c9_a_crew_with_memory_knowledge_and_no_embedder_works_on_one_server(start_server, openai):
+def test_a_crew_with_memory_knowledge_and_no_embedder_works_on_one_server(start_server, openai):
     install(config := start_server(3072).new_tenant())
     team = crew(LESSON, QUESTION, memory=True, knowledge_sources=sources())
     team.kickoff()
@@ -148,7 +146,7 @@ def test_c9_a_crew_with_memory_knowledge_and_no_embedder_works_on_one_server(sta
 @pytest.mark.parametrize(
     ("kind", "left"), [("memory", ([], [POLICY])), ("knowledge", ([FACT], [])), ("all", ([], []))]
 )
-def test_c16_a_reset_spares_the_crew_of_another_collection(tenant, kind, left):
+def test_a_reset_spares_the_crew_of_another_collection(tenant, kind, left):
     teams = {}
     for name, fact, policy in ("a", FACT, POLICY), ("ab", "Ants dig.", "Bees hum."):
         with use(replace(tenant, collection=name)):

@@ -134,12 +134,14 @@ def broken(texts):
     ("embedder", "message"),
     [
         pytest.param(None, "gives 3072 dimensions, but the server takes 2", id="never hashing"),
-        pytest.param(offline.WordEmbedder(), "gives 384 dimensions, but the server takes 2", id="misfit"),
+        pytest.param(
+            offline.WordEmbedder(), "gives 384 dimensions, but the server takes 2", id="wrong dimension"
+        ),
         pytest.param(broken, "the embedder failed with ConnectionError: the model is away", id="broken"),
     ],
 )
-def test_an_embedder_that_cannot_work_raises_before_any_llm_call(plane, openai, start, embedder, message):
-    install(config := replace(plane.new_tenant(), embedder=embedder))
+def test_an_embedder_that_cannot_work_raises_before_any_llm_call(server_2d, openai, start, embedder, message):
+    install(config := replace(server_2d.new_tenant(), embedder=embedder))
     with pytest.raises(WarmError, match=message):
         STARTS[start](model := llm())
     assert (model.prompts, openai.llm.task_prompts, documents(config)) == ([], [], [])
@@ -165,7 +167,7 @@ def test_an_embedder_that_cannot_work_raises_before_any_llm_call(plane, openai, 
 @pytest.mark.parametrize(
     ("spec", "message"),
     [(hosted("wide"), "gives 768 dimensions, but the server takes 384"), (hosted("retired"), "is retired")],
-    ids=["misfit", "broken"],
+    ids=["wrong dimension", "broken"],
 )
 def test_a_given_embedder_that_cannot_work_is_not_swapped_for_one_that_can(tenant, build, spec, message):
     install(tenant)
@@ -207,8 +209,8 @@ class Custom(Memory):
     pass
 
 
-def test_a_subclass_defined_before_install_is_checked_too(plane):
-    install(plane.new_tenant())
+def test_a_subclass_defined_before_install_is_checked_too(server_2d):
+    install(server_2d.new_tenant())
     with pytest.raises(WarmError, match="gives 384 dimensions"):
         Custom(embedder=offline.WordEmbedder()).remember(FACT)
 

@@ -8,7 +8,7 @@ from warm_crewai import WarmMemoryStorage
 FACT = "Deploys go out on Friday."
 
 
-def test_c1_c10_the_examples_prompt_has_an_earlier_runs_memory_and_the_knowledge(server, tmp_path):
+def test_the_examples_prompt_has_an_earlier_runs_memory_and_the_knowledge(server, tmp_path):
     tenant = server.with_own_key()
     (mount := tmp_path / "secret").mkdir()
     for name, value in server.secret(tenant).items():

@@ -115,10 +115,10 @@ def test_delete_agrees_with_python(storage, seed):
     storage.save(records := some_records(random))
     for _ in range(50):
         filters = some_filters(random, records)
-        doomed = select(records, **filters)
-        assert storage.delete(**filters) == len(doomed), filters
+        selected = select(records, **filters)
+        assert storage.delete(**filters) == len(selected), filters
         # Had any other record gone, putting these back would leave the total short.
-        storage.save(doomed)
+        storage.save(selected)
         assert storage.count() == len(records), filters
 
 
@@ -199,7 +199,7 @@ def test_a_filter_may_list_thousands_of_ids_and_categories(storage):
         ({"categories": []}, set()),
     ],
 )
-def test_c6_delete_needs_every_condition(storage, conditions, deleted):
+def test_delete_needs_every_condition(storage, conditions, deleted):
     old = {"created_at": NOON - timedelta(2), "categories": ["c"]}
     records = [record("old", scope="/a", **old), record("root", **old), record("sibling", scope="/ab", **old)]
     storage.save([*records, record("new", scope="/a")])

@@ -209,7 +209,7 @@ def test_a_stalled_save_is_sent_once(desk, tap):
     assert tap.tools == ["save_memory"]
 
 
-def test_a_receipt_within_other_text_is_not_believed(desk, proxy, tap):
+def test_a_note_id_within_other_text_is_not_believed(desk, proxy, tap):
     proxy.watch(answer("Not stored: Saved memory #1: x. Project: p."))
     assert desk.fails(tap.config, *ARGUMENTS) == "save_memory did not confirm an id"
     assert tap.tools == []

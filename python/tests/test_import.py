@@ -48,8 +48,8 @@ def local(tmp_path):
 
 
 @pytest.fixture
-def tenant(plane, monkeypatch):
-    return bind(plane, monkeypatch)
+def tenant(server_2d, monkeypatch):
+    return bind(server_2d, monkeypatch)
 
 
 def bind(server, monkeypatch):
@@ -166,9 +166,9 @@ def test_a_repeat_adds_what_is_missing_and_keeps_the_servers_edits(local, tenant
     assert stored(tenant) == by_id([edited, *records[1:], own, later])
 
 
-def test_an_interrupted_run_is_finished_by_the_next(local, plane, tenant, command, tmp_path):
+def test_an_interrupted_run_is_finished_by_the_next(local, server_2d, tenant, command, tmp_path):
     local.save(records := numbered(2000))
-    plane.set_quota(tenant, requests_per_second=1)  # so that the bar can be watched
+    server_2d.set_quota(tenant, requests_per_second=1)  # so that the bar can be watched
     screen, terminal = pty.openpty()
     with subprocess.Popen(
         [Path(sys.executable).with_name("warm-crewai"), "import-lancedb", tmp_path],
@@ -194,20 +194,20 @@ def test_an_interrupted_run_is_finished_by_the_next(local, plane, tenant, comman
     assert process.returncode == 130
     assert b"Traceback" not in shown
 
-    plane.set_quota(tenant)
+    server_2d.set_quota(tenant)
     arrived = len(stored(tenant))
     assert 200 <= arrived < 2000
     assert command().out == summary(2000 - arrived, present=arrived)
     assert stored(tenant) == by_id(records)
 
 
-def test_a_quota_stops_the_run_until_it_is_raised(local, plane, tenant, command):
+def test_a_quota_stops_the_run_until_it_is_raised(local, server_2d, tenant, command):
     local.save(records := numbered(MANY))
-    plane.set_quota(tenant, records=250)
+    server_2d.set_quota(tenant, records=250)
     assert "have the tenant's quota raised" in command(status=1).err
     arrived = len(stored(tenant))
     assert 0 < arrived <= 250
-    plane.set_quota(tenant)
+    server_2d.set_quota(tenant)
     assert command().out == summary(MANY - arrived, present=arrived)
     assert stored(tenant) == by_id(records)
 

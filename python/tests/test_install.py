@@ -30,13 +30,20 @@ both_ways = pytest.mark.parametrize("check", [install, enter])
         ({"input_dim": 3}, "input_dim is 3, but the server has 2; .+"),
     ],
 )
-def test_a_failed_check_names_the_remedy(plane, check, change, message):
+def test_a_failed_check_names_the_remedy(server_2d, check, change, message):
     with pytest.raises(WarmError, match=message):
-        check(replace(plane.with_own_key(), **change))
+        check(replace(server_2d.with_own_key(), **change))
 
 
 @both_ways
-def test_a_server_that_is_away_is_named(start_server, check):
+def test_a_server_that_is_too_old_is_refused_with_the_remedy(server_2d, proxy, check):
+    proxy.watch((200, {}, b'{"input_dim": 2, "max_top_k": 100}'))
+    with pytest.raises(WarmError, match=r"older than this package; set the CrewMemory's spec\.image"):
+        check(proxy.before(server_2d.new_tenant()))
+
+
+@both_ways
+def test_a_server_that_is_unavailable_is_named(start_server, check):
     server = start_server(2)
     server.kill()
     with pytest.raises(WarmError, match=f"cannot reach warm-server at {server.config.url}.*check the url"):
@@ -51,9 +58,9 @@ def test_a_changed_mask_key_is_refused_at_once(tenant, check):
         check(tenant)
 
 
-def test_code_that_carries_on_after_a_failed_use_does_not_get_the_local_disk(plane):
+def test_code_that_carries_on_after_a_failed_use_does_not_get_the_local_disk(server_2d):
     with pytest.raises(WarmError):
-        enter(replace(plane.config, api_key="wrong"))
+        enter(replace(server_2d.config, api_key="wrong"))
     with pytest.raises(WarmError, match="there is no tenant here"):
         Memory()
 
@@ -82,15 +89,15 @@ def test_knowledge_that_cannot_be_saved_raises_before_any_work(server, tenant, o
     assert member.llm.prompts == []
 
 
-def test_what_uses_no_storage_needs_no_embedder(plane, openai):
-    install(plane.new_tenant())
+def test_what_uses_no_storage_needs_no_embedder(server_2d, openai):
+    install(server_2d.new_tenant())
     assert crew().kickoff().raw == "Done."
     assert isinstance(Learning(tracing=False).memory._storage, WarmMemoryStorage)
     assert openai.embedded == []
 
 
-def test_a_memory_that_names_a_path_keeps_it_and_its_own_dimension(plane, tmp_path):
-    install(config := plane.new_tenant())
+def test_a_memory_that_names_a_path_keeps_it_and_its_own_dimension(server_2d, tmp_path):
+    install(config := server_2d.new_tenant())
     memory = Memory(storage=str(tmp_path), embedder=offline.WordEmbedder(), llm=llm())
     crew(memory=memory).copy().kickoff()
     assert [record.content for record in memory.list_records()] == [FACT]
@@ -98,8 +105,8 @@ def test_a_memory_that_names_a_path_keeps_it_and_its_own_dimension(plane, tmp_pa
     assert documents(config) == []
 
 
-def test_storages_that_the_user_built_keep_their_tenant_and_dimension(plane, tenant):
-    install(installed := plane.new_tenant())
+def test_storages_that_the_user_built_keep_their_tenant_and_dimension(server_2d, tenant):
+    install(installed := server_2d.new_tenant())
     memory = Memory(storage=WarmMemoryStorage(tenant), embedder=tenant.embedder, llm=llm())
     knowledge = Knowledge(collection_name="handbook", sources=sources(), storage=WarmKnowledgeStorage(tenant))
     knowledge.add_sources()

@@ -84,9 +84,11 @@ def test_knowledge_is_added_queried_and_reset(config, is_async):
         ({"score_threshold": 0, "limit": 1}, [1]),
     ],
 )
-def test_a_score_is_half_of_one_plus_the_cosine(plane, options, scores):
+def test_a_score_is_half_of_one_plus_the_cosine(server_2d, options, scores):
     vectors = {"same": [2, 0], "near": [3, 4], "across": [0, 1], "opposite": [-1, 0]}
-    storage = embedding_with(lambda texts: [vectors.get(text, [1, 0]) for text in texts], plane.new_tenant())
+    storage = embedding_with(
+        lambda texts: [vectors.get(text, [1, 0]) for text in texts], server_2d.new_tenant()
+    )
     storage.save(list(vectors))
     results = storage.search(["query"], **options)
     assert [each["content"] for each in results] == list(vectors)[: len(scores)]
@@ -161,7 +163,7 @@ def test_chunks_of_different_embedders_are_never_ranked_together(config, caplog)
     assert "1 chunks of another embedder are left out" in caplog.text
 
 
-def test_c11_fifty_chunks_are_embedded_once_in_three_kickoffs_and_a_new_process(server, openai, tmp_path):
+def test_fifty_chunks_are_embedded_once_in_three_kickoffs_and_a_new_process(server, openai, tmp_path):
     texts = [f"Rule {number:02}. " for number in range(50)]
     options = {"text": "".join(texts), "chunk_size": len(texts[0]), "chunk_overlap": 0}
     install(config := naming(server.new_tenant()))

@@ -42,7 +42,7 @@ def add(storage, *given):
 
 @pytest.mark.parametrize("kind", ["file", "named", "unnamed"])
 @pytest.mark.parametrize("is_async", [False, True])
-def test_c12_only_the_new_fact_is_found_and_other_sources_stay(knowledge, files, kind, is_async):
+def test_only_the_new_fact_is_found_and_other_sources_stay(knowledge, files, kind, is_async):
     make = {
         "file": lambda text: files(owners=text),
         "named": lambda text: named("owners", text),

@@ -37,8 +37,8 @@ METADATA = {
 
 
 @pytest.fixture(params=[None, "crew"])
-def storage(request, plane):
-    return WarmMemoryStorage(replace(plane.new_tenant(), collection=request.param))
+def storage(request, server_2d):
+    return WarmMemoryStorage(replace(server_2d.new_tenant(), collection=request.param))
 
 
 def document(storage, vector=RECORD.embedding, **changes):
@@ -53,9 +53,9 @@ def document(storage, vector=RECORD.embedding, **changes):
     }
 
 
-def test_a_saved_record_has_warms_layout(storage, plane):
+def test_a_saved_record_has_warms_layout(storage, server_2d):
     storage.save([RECORD.model_copy(update={"scope": "ops//deploy/"})])
-    reply = plane.post("documents/list", {"include": ["text", "vector"]}, storage.config.tenant_id)
+    reply = server_2d.post("documents/list", {"include": ["text", "vector"]}, storage.config.tenant_id)
     assert reply["documents"] == [document(storage)]
 
 
@@ -74,8 +74,8 @@ def test_a_saved_record_has_warms_layout(storage, plane):
         ),
     ],
 )
-def test_a_record_of_warm_or_of_release_0_1_0_is_ours(storage, plane, changes, fields):
-    plane.post("documents/batch", [document(storage, **changes)], storage.config.tenant_id)
+def test_a_record_of_warm_or_of_release_0_1_0_is_ours(storage, server_2d, changes, fields):
+    server_2d.post("documents/batch", [document(storage, **changes)], storage.config.tenant_id)
     expected = RECORD.model_copy(update=fields)
     assert vars(storage.get_record("a")) == vars(expected)
     hits = found(storage, scope_prefix="/ops", categories=["runbook"], metadata_filter={"dates": ["Friday"]})
@@ -85,23 +85,23 @@ def test_a_record_of_warm_or_of_release_0_1_0_is_ours(storage, plane, changes, f
     assert [vars(each) for each in storage.list_records()] == [vars(expected) | {"content": "new"}]
 
 
-def test_warms_times_with_a_zone_are_ordered_as_instants(storage, plane):
+def test_warms_times_with_a_zone_are_ordered_as_instants(storage, server_2d):
     times = {
         "early": "2030-01-01T12:00:00+05:30",
         "middle": "2030-01-01T07:00:00",
         "late": "2030-01-01T01:00:00-08:00",
     }
     documents = [document(storage, _warm_id=name, crew_created_at=time) for name, time in times.items()]
-    plane.post("documents/batch", documents, storage.config.tenant_id)
+    server_2d.post("documents/batch", documents, storage.config.tenant_id)
     assert [each.id for each in storage.list_records()] == ["late", "middle", "early"]
     assert storage.delete(older_than=datetime(2030, 1, 1, 7)) == 1
     assert storage.get_record("early") is None
 
 
-def test_documents_that_are_not_memories_are_neither_seen_nor_deleted(storage, plane):
+def test_documents_that_are_not_memories_are_neither_seen_nor_deleted(storage, server_2d):
     chunk = {"_warm_id": "chunk", "_warm_collection": storage.config.collection or ""}
     documents = [
         {"id": str(i), "text": "t", "vector": EAST, "metadata": each} for i, each in enumerate([{}, chunk])
     ]
-    plane.post("documents/batch", documents, storage.config.tenant_id)
+    server_2d.post("documents/batch", documents, storage.config.tenant_id)
     assert (found(storage), storage.list_records(), storage.count(), storage.delete()) == ([], [], 0, 0)

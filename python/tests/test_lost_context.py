@@ -1,4 +1,4 @@
-"""Work whose tenant is in doubt raises, and nothing of one tenant stays on an object for the next."""
+"""Work whose tenant is unclear raises, and nothing of one tenant stays on an object for the next."""
 
 import asyncio
 import contextvars

@@ -109,7 +109,7 @@ def own_server(start_server):
     return server
 
 
-def test_a_server_that_is_away_raises_before_a_run_or_after_it(own_server):
+def test_a_server_that_is_unavailable_raises_before_a_run_or_after_it(own_server):
     with pytest.raises(MemoryNotSaved, match="cannot reach") as raised:
         RUNS["kickoff"](answering_after(own_server.kill))
     assert (raised.value.output.raw, [each.content for each in raised.value.records]) == ("Done.", [FACT])

@@ -89,7 +89,7 @@ def test_deep_recall_searches_what_and_where_the_llm_proposes(memory, tenant):
     assert texts(memory_of(tenant, proposing("/office", "lunch")).recall(LONG_QUERY)) == [LUNCH]
 
 
-def test_c5_a_chat_recalls_nothing_of_another_even_when_the_llm_proposes_the_root(tenant):
+def test_a_chat_recalls_nothing_of_another_even_when_the_llm_proposes_the_root(tenant):
     model = proposing("/", "secret")
     ours, theirs = (memory_of(replace(tenant, collection=name), model) for name in ("thread-a", "thread-ab"))
     ours.remember("Our secret is blue.", **FILED)

@@ -21,9 +21,9 @@ SUMMARY = ScopeInfo(
 
 
 @pytest.fixture(scope="module")
-def full_tenant(plane):
+def full_tenant(server_2d):
     """Each record has its own scope and category. They rank in id order, in runs of 70 that tie."""
-    config = plane.new_tenant()
+    config = server_2d.new_tenant()
     fields = [
         {
             "scope": f"/s/{each}",

@@ -59,7 +59,7 @@ def test_a_write_whose_reply_is_lost_before_the_database_crashes_takes_effect_on
     assert (found(storage), found(other), logged(caplog)) == (["later"], ["later"], [])
 
 
-def test_a_database_that_stays_away_is_named(replicas, database):
+def test_a_database_that_stays_unavailable_is_named(replicas, database):
     storage = WarmMemoryStorage(replace(replicas[0].new_tenant(), retry_for=0))
     storage.save([record("a")])
     database.crash()
@@ -117,12 +117,12 @@ def test_a_crew_recalls_on_one_replica_what_it_learned_on_another(start_server, 
 
 
 def test_notes_moved_to_postgres_keep_their_numbers_and_later_ones_work_in_every_tool(
-    connect, plane, owner, replicas
+    connect, server_2d, owner, replicas
 ):
-    old = connect(plane, owner).save("Before the move.")
+    old = connect(server_2d, owner).save("Before the move.")
     target = replicas[0].with_own_key(on(replicas[0], owner))
     replicas[1].request(
-        "POST", "import", owner.tenant_id, content=plane.request("GET", "export", owner.tenant_id).content
+        "POST", "import", owner.tenant_id, content=server_2d.request("GET", "export", owner.tenant_id).content
     )
 
     notes = connect(replicas[0], target)

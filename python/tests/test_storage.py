@@ -58,8 +58,8 @@ def test_every_field_round_trips(storage, fields):
 
 
 @pytest.mark.parametrize("collection", [None, "c"])
-def test_any_string_is_an_id(plane, collection):
-    storage = WarmMemoryStorage(replace(plane.new_tenant(), collection=collection))
+def test_any_string_is_an_id(server_2d, collection):
+    storage = WarmMemoryStorage(replace(server_2d.new_tenant(), collection=collection))
     ids = [
         "",
         " ",
@@ -103,15 +103,15 @@ def test_an_empty_store_answers_everything(storage):
     assert storage.get_scope_info("/a") == ScopeInfo(path="/a")
 
 
-def test_c2_one_client_finds_at_once_what_another_saves(storage):
+def test_one_client_finds_at_once_what_another_saves(storage):
     other = WarmMemoryStorage(storage.config)
     for i in range(100):
         storage.save([saved := record(str(i), i / 20)])
         assert other.search(saved.embedding, limit=1)[0][0].id == saved.id
 
 
-def test_c4_tenants_stay_isolated(plane):
-    a, b = (WarmMemoryStorage(plane.with_own_key()) for _ in range(2))
+def test_tenants_stay_isolated(server_2d):
+    a, b = (WarmMemoryStorage(server_2d.with_own_key()) for _ in range(2))
     a.save([record("same", content="of a")])
     b.save([record("same", content="of b")])
     assert [hit.content for hit, _ in a.search(EAST, "/")] == ["of a"]
@@ -134,13 +134,13 @@ def test_collections_of_a_tenant_do_not_touch_each_other(storage):
     assert [[vars(each) for each in other.list_records()] for other in others] == [[vars(record("x"))]] * 2
 
 
-def test_c7_pages_list_each_record_once_and_newest_first(storage):
+def test_pages_list_each_record_once_and_newest_first(storage):
     storage.save([record(str(i), created_at=NOON + timedelta(milliseconds=500 * i)) for i in range(1, 501)])
     pages = [storage.list_records(limit=50, offset=offset) for offset in range(0, 550, 50)]
     assert [each.id for page in pages for each in page] == [str(i) for i in range(500, 0, -1)]
 
 
-def test_c8_a_time_with_a_zone_comes_back_as_naive_utc(storage):
+def test_a_time_with_a_zone_comes_back_as_naive_utc(storage):
     aware = datetime(2020, 1, 1, 12, tzinfo=INDIA)
     storage.save([record("a", created_at=aware, last_accessed=aware)])
     read = storage.get_record("a")
@@ -153,7 +153,7 @@ def test_c8_a_time_with_a_zone_comes_back_as_naive_utc(storage):
     assert storage.delete(older_than=aware + timedelta(microseconds=1)) == 1
 
 
-def test_c9_a_wrong_dimension_names_both_and_loses_nothing(start_server, caplog):
+def test_a_wrong_dimension_names_both_and_loses_nothing(start_server, caplog):
     storage = WarmMemoryStorage(start_server(1536).new_tenant())
     wide, narrow = [1.0] * 1536, [1.0] * 768
     storage.save([kept := record("kept", embedding=wide)])
@@ -215,8 +215,8 @@ def test_order_and_scores_are_those_of_crewais_default_store(server, tmp_path):
     ("scale", "scores"),
     [("crewai", [1, 0.962, 0.833, 0.5, 0.333, 0.2]), ("warm", [1, 0.833, 0.691, 0.5, 0.414, 0.333])],
 )
-def test_scores_are_on_the_chosen_scale_and_min_score_is_inclusive(plane, scale, scores):
-    storage = WarmMemoryStorage(replace(plane.new_tenant(), score=scale))
+def test_scores_are_on_the_chosen_scale_and_min_score_is_inclusive(server_2d, scale, scores):
+    storage = WarmMemoryStorage(replace(server_2d.new_tenant(), score=scale))
     storage.save([record(str(cosine), np.arccos(cosine)) for cosine in [1, 0.98, 0.9, 0.5, 0, -1]])
     hits = storage.search([7.0, 0.0])
     assert [score for _, score in hits] == pytest.approx(scores, abs=1e-3)
@@ -244,8 +244,8 @@ def test_update_of_an_unknown_id_warns_and_adds_nothing(storage, caplog):
     assert logged(caplog) == [("WARNING", "there is no record 'absent' to update")]
 
 
-def test_update_does_not_bring_back_a_record_deleted_meanwhile(proxied, proxy, plane, caplog):
-    other = WarmMemoryStorage(replace(proxied.config, url=plane.config.url))
+def test_update_does_not_bring_back_a_record_deleted_meanwhile(proxied, proxy, server_2d, caplog):
+    other = WarmMemoryStorage(replace(proxied.config, url=server_2d.config.url))
     other.save([record("a")])
     proxy.watch(None, other.reset)
     proxied.update(record("a", content="new"))
@@ -265,9 +265,9 @@ def test_touch_records_sets_last_accessed_and_nothing_else(storage):
     assert [vars(each) | {"last_accessed": NOON} for each in read] == [vars(each) for each in records]
 
 
-def test_touch_records_does_nothing_with_a_read_only_key(storage, plane, caplog):
+def test_touch_records_does_nothing_with_a_read_only_key(storage, server_2d, caplog):
     storage.save([record("a")])
-    reader = WarmMemoryStorage(plane.with_own_key(storage.config, ["read"]))
+    reader = WarmMemoryStorage(server_2d.with_own_key(storage.config, ["read"]))
     reader.touch_records(["a"])
     assert (reader.get_record("a").last_accessed, logged(caplog)) == (NOON, [])
 
@@ -280,9 +280,11 @@ def test_a_record_with_no_vector_stays_out_of_search_until_it_gets_one(storage):
     assert found(storage) == ["a"]
 
 
-def test_the_configs_embedder_fills_in_only_missing_vectors(plane):
+def test_the_configs_embedder_fills_in_only_missing_vectors(server_2d):
     calls = []
-    config = replace(plane.new_tenant(), embedder=lambda texts: calls.append(texts) or [NORTH] * len(texts))
+    config = replace(
+        server_2d.new_tenant(), embedder=lambda texts: calls.append(texts) or [NORTH] * len(texts)
+    )
     storage = WarmMemoryStorage(config)
     records = [record("blank", content=" \n", embedding=None), record("none", embedding=None), record("own")]
     storage.save(records)
@@ -304,8 +306,8 @@ def test_the_configs_embedder_fills_in_only_missing_vectors(plane):
         (lambda texts: texts, "list of numbers"),
     ],
 )
-def test_a_failing_embedder_stops_the_save_without_quoting_the_text(plane, caplog, embedder, cause):
-    storage = WarmMemoryStorage(replace(plane.new_tenant(), embedder=embedder))
+def test_a_failing_embedder_stops_the_save_without_quoting_the_text(server_2d, caplog, embedder, cause):
+    storage = WarmMemoryStorage(replace(server_2d.new_tenant(), embedder=embedder))
     with pytest.raises(WarmError, match=cause) as raised:
         storage.save([record("good"), record("a", content="confidential", embedding=None)])
     assert logged(caplog) == [("ERROR", str(raised.value))]

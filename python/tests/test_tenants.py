@@ -261,28 +261,28 @@ def test_a_paused_flow_resumes_in_its_tenant(tenants, tmp_path):
 def test_one_tenants_agent_or_memory_in_anothers_crew_raises(tenants, place):
     home, away = tenants
     with use(home):
-        stranger = agent(memory=True)
+        foreign_agent = agent(memory=True)
     options = {
-        "agents": {"agents": [stranger]},
-        "task": {"tasks": [task(agent=stranger)]},
-        "manager": {"manager_agent": stranger, "process": "hierarchical"},
-        "memory": {"memory": stranger.memory},
+        "agents": {"agents": [foreign_agent]},
+        "task": {"tasks": [task(agent=foreign_agent)]},
+        "manager": {"manager_agent": foreign_agent, "process": "hierarchical"},
+        "memory": {"memory": foreign_agent.memory},
     }[place]
     local = agent()
     with use(away), pytest.raises(WarmError, match=f"belongs to warm://{home.tenant_id}.*{away.tenant_id}"):
         Crew(**{"agents": [local], "tasks": [task(agent=local)], "memory": True} | options, tracing=False)
 
 
-def test_a_stranger_who_joins_a_crew_later_raises_at_kickoff(tenants):
+def test_another_tenants_agent_that_joins_a_crew_later_raises_at_kickoff(tenants):
     home, away = tenants
     with use(home):
-        stranger = agent(memory=True)
+        foreign_agent = agent(memory=True)
     with use(away):
         team = crew(memory=True)
-        team.tasks[0].agent = stranger
+        team.tasks[0].agent = foreign_agent
         with pytest.raises(WarmError, match="belongs to"):
             team.kickoff()
-    assert (stranger.llm.prompts, documents(home), documents(away)) == ([], [], [])
+    assert (foreign_agent.llm.prompts, documents(home), documents(away)) == ([], [], [])
 
 
 def test_an_agent_that_serves_two_tenants_in_turn_shows_neither_the_others_memory(tenants):

@@ -80,10 +80,10 @@ DAMAGED = b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
         pytest.param(lambda pem: DAMAGED + trustme.CA().cert_pem.bytes() + pem, id="bundle"),
     ],
 )
-def test_a_ca_file_is_read_as_go_reads_it(plane, tmp_path, saved):
-    for name, value in plane.secret(plane.with_own_key()).items():
+def test_a_ca_file_is_read_as_go_reads_it(server_2d, tmp_path, saved):
+    for name, value in server_2d.secret(server_2d.with_own_key()).items():
         (tmp_path / name).write_text(value)
-    (tmp_path / "WARM_CA_CERT").write_bytes(saved(plane.config.ca_cert.encode()))
+    (tmp_path / "WARM_CA_CERT").write_bytes(saved(server_2d.config.ca_cert.encode()))
     assert WarmMemoryStorage(WarmConfig.from_mount(tmp_path)).count() == 0
 
 

@@ -61,8 +61,8 @@ def test_a_passing_failure_is_retried_quietly(proxied, proxy, pauses, caplog, fa
 @pytest.mark.parametrize(
     "save", [WarmMemoryStorage.save, lambda storage, records: asyncio.run(storage.asave(records))]
 )
-def test_c14_a_save_whose_reply_is_lost_takes_effect_once(proxied, proxy, plane, save):
-    other = WarmMemoryStorage(replace(proxied.config, url=plane.config.url))
+def test_a_save_whose_reply_is_lost_takes_effect_once(proxied, proxy, server_2d, save):
+    other = WarmMemoryStorage(replace(proxied.config, url=server_2d.config.url))
     proxy.watch("drop reply", lambda: other.update(record("a", content="changed since")))
     save(proxied, [record("a")])
     first, second = proxy.sent("Idempotency-Key")
@@ -71,10 +71,10 @@ def test_c14_a_save_whose_reply_is_lost_takes_effect_once(proxied, proxy, plane,
 
 
 @pytest.mark.parametrize("delete", [WarmMemoryStorage.delete, lambda storage: asyncio.run(storage.adelete())])
-def test_c14_a_delete_whose_reply_is_lost_gives_its_count_and_spares_later_records(
-    proxied, proxy, plane, delete
+def test_a_delete_whose_reply_is_lost_gives_its_count_and_spares_later_records(
+    proxied, proxy, server_2d, delete
 ):
-    other = WarmMemoryStorage(replace(proxied.config, url=plane.config.url))
+    other = WarmMemoryStorage(replace(proxied.config, url=server_2d.config.url))
     other.save([record("a"), record("b")])
     proxy.watch("drop reply", lambda: other.save([record("later")]))
     assert delete(proxied) == 2
@@ -110,8 +110,8 @@ def test_a_save_waits_out_a_restart(start_server, monkeypatch):
     assert found(storage) == ["before", "during"]
 
 
-def test_the_servers_rate_limit_is_waited_out(proxied, proxy, plane):
-    plane.set_quota(proxied.config, requests_per_second=2)
+def test_the_servers_rate_limit_is_waited_out(proxied, proxy, server_2d):
+    server_2d.set_quota(proxied.config, requests_per_second=2)
     while 429 not in proxy.statuses:
         proxied.save([record(str(len(proxy.requests)))])
     assert proxy.statuses.count(200) == proxied.count()
@@ -137,7 +137,7 @@ def test_retries_back_off_and_end_at_the_deadline(
     assert len(pauses) <= seconds + 5
 
 
-def test_a_server_that_stays_away_is_named_with_the_remedy(start_server, pauses, failure_of):
+def test_a_server_that_stays_unavailable_is_named_with_the_remedy(start_server, pauses, failure_of):
     (server := start_server(2)).kill()
     pauses.clear()
     error = failure_of(server.new_tenant())
@@ -166,8 +166,8 @@ def over_quota(server):
         (lambda s: replace(s.config, url=f"http://{s.address}"), 400, None, "HTTPS.*check the url"),
     ],
 )
-def test_what_cannot_succeed_fails_at_once(plane, pauses, failure_of, configure, status, code, remedy):
-    error = failure_of(configure(plane))
+def test_what_cannot_succeed_fails_at_once(server_2d, pauses, failure_of, configure, status, code, remedy):
+    error = failure_of(configure(server_2d))
     assert (error.status, error.code, pauses) == (status, code, [])
     with pytest.raises(WarmError, match=remedy):
         raise error
@@ -225,14 +225,14 @@ def mount(tmp_path):
     return mount
 
 
-def test_a_mounted_key_is_read_again_after_each_401(plane, proxy, mount, caplog):
-    config = proxy.before(plane.with_own_key())
-    storage = WarmMemoryStorage(replace(mount(plane.secret(config)), collection="c", retry_for=0))
+def test_a_mounted_key_is_read_again_after_each_401(server_2d, proxy, mount, caplog):
+    config = proxy.before(server_2d.with_own_key())
+    storage = WarmMemoryStorage(replace(mount(server_2d.secret(config)), collection="c", retry_for=0))
     storage.save([record("0")])
     for i in "12":
-        old, config = config, plane.with_own_key(config)
-        mount(plane.secret(config))
-        plane.revoke(old)
+        old, config = config, server_2d.with_own_key(config)
+        mount(server_2d.secret(config))
+        server_2d.revoke(old)
         proxy.watch()
         storage.save([record(i)])
         assert proxy.sent("Authorization") == [f"Bearer {each.api_key}" for each in [old, config]]
@@ -240,35 +240,35 @@ def test_a_mounted_key_is_read_again_after_each_401(plane, proxy, mount, caplog)
     assert logged(caplog) == []
 
 
-def test_a_refused_key_that_is_still_mounted_is_tried_once(plane, proxy, mount, failure_of):
-    config = mount(plane.secret(proxy.before(plane.with_own_key())))
-    plane.revoke(config)
+def test_a_refused_key_that_is_still_mounted_is_tried_once(server_2d, proxy, mount, failure_of):
+    config = mount(server_2d.secret(proxy.before(server_2d.with_own_key())))
+    server_2d.revoke(config)
     assert failure_of(config).code == "unauthorized"
     assert proxy.statuses == [401]
 
 
-def test_a_refused_key_is_reported_as_such_when_its_mount_has_gone(plane, mount, tmp_path, failure_of):
-    config = mount(plane.secret(plane.with_own_key()))
-    plane.revoke(config)
+def test_a_refused_key_is_reported_as_such_when_its_mount_has_gone(server_2d, mount, tmp_path, failure_of):
+    config = mount(server_2d.secret(server_2d.with_own_key()))
+    server_2d.revoke(config)
     shutil.rmtree(tmp_path)
     assert failure_of(config).code == "unauthorized"
 
 
-def test_a_key_put_in_place_of_a_mounted_one_does_not_fall_back_to_it(plane, mount, failure_of):
-    config = mount(plane.secret(plane.with_own_key()))
+def test_a_key_put_in_place_of_a_mounted_one_does_not_fall_back_to_it(server_2d, mount, failure_of):
+    config = mount(server_2d.secret(server_2d.with_own_key()))
     assert failure_of(replace(config, api_key="warm_x.not-the-key")).code == "unauthorized"
 
 
-def test_a_key_that_is_read_again_keeps_the_tenant_that_another_call_has_learned(plane, proxy, mount):
+def test_a_key_that_is_read_again_keeps_the_tenant_that_another_call_has_learned(server_2d, proxy, mount):
     def mounted(config):
-        return mount({k: v for k, v in plane.secret(config).items() if k != "WARM_TENANT_ID"})
+        return mount({k: v for k, v in server_2d.secret(config).items() if k != "WARM_TENANT_ID"})
 
     def meanwhile():
         assert storage.input_dim == 2
         mounted(theirs)
-        plane.revoke(ours)
+        server_2d.revoke(ours)
 
-    ours, theirs = proxy.before(plane.with_own_key()), proxy.before(plane.with_own_key())
+    ours, theirs = proxy.before(server_2d.with_own_key()), proxy.before(server_2d.with_own_key())
     storage = WarmMemoryStorage(mounted(ours))
     proxy.watch(meanwhile)
     with pytest.raises(WarmError) as raised:
@@ -277,25 +277,27 @@ def test_a_key_that_is_read_again_keeps_the_tenant_that_another_call_has_learned
 
 
 @pytest.mark.parametrize("left_out", [None, "WARM_TENANT_ID"])
-def test_a_mount_that_now_holds_another_tenant_is_not_followed(plane, mount, left_out):
-    ours, theirs = plane.with_own_key(), plane.with_own_key()
+def test_a_mount_that_now_holds_another_tenant_is_not_followed(server_2d, mount, left_out):
+    ours, theirs = server_2d.with_own_key(), server_2d.with_own_key()
     first, second = (
-        {k: v for k, v in plane.secret(each).items() if k != left_out} for each in [ours, theirs]
+        {k: v for k, v in server_2d.secret(each).items() if k != left_out} for each in [ours, theirs]
     )
     storage = WarmMemoryStorage(mount(first))
     storage.save([record("before")])
     mount(second)
-    plane.revoke(ours)
+    server_2d.revoke(ours)
     with pytest.raises(WarmError) as raised:
         storage.save([record("after")])
     assert raised.value.status in (401, 403)
     assert WarmMemoryStorage(theirs).count() == 0
 
 
-def test_a_key_mounted_for_another_server_is_not_sent_to_this_one(plane, server, proxy, mount, failure_of):
-    config = mount(plane.secret(proxy.before(plane.with_own_key())))
+def test_a_key_mounted_for_another_server_is_not_sent_to_this_one(
+    server_2d, server, proxy, mount, failure_of
+):
+    config = mount(server_2d.secret(proxy.before(server_2d.with_own_key())))
     mount(server.secret(server.with_own_key(replace(server.config, tenant_id=config.tenant_id))))
-    plane.revoke(config)
+    server_2d.revoke(config)
     assert failure_of(config).code == "unauthorized"
     assert proxy.sent("Authorization") == [f"Bearer {config.api_key}"]
 

@@ -1,4 +1,4 @@
-"""A receipt means stored, and a retry never duplicates, whatever the network, server or disk does."""
+"""An acknowledged note is stored, and a retry never duplicates, whatever the network, server or disk does."""
 
 import asyncio
 import re
@@ -9,7 +9,7 @@ import pytest
 from crewai.mcp import MCPClient
 from crewai.mcp.exceptions import MCPConnectionError
 
-from mcp_clients import PROJECT, REPEAT, TOOLS, only, receipt, stored
+from mcp_clients import PROJECT, REPEAT, TOOLS, note_id, only, stored
 
 DRAFT = {"text": "Text", "project": PROJECT}
 SAVED = "Saved memory #{}: Text. Project: website."
@@ -38,13 +38,13 @@ def stall():
     [({"sourceFingerprint": "f"}, "Memory already saved as #{}. Project: website."), (None, SAVED + REPEAT)],
     ids=["fingerprint", "none"],
 )
-def test_c14_a_save_resent_after_its_reply_was_lost_is_one_note(
-    clients, transport, connect, plane, owner, proxy, metadata, repeat
+def test_a_save_resent_after_its_reply_was_lost_is_one_note(
+    clients, transport, connect, server_2d, owner, proxy, metadata, repeat
 ):
     config, draft = proxy.before(owner), DRAFT | {"metadata": metadata}
 
     async def save():
-        async with MCPClient(clients.transport(transport, plane, config), max_retries=1) as client:
+        async with MCPClient(clients.transport(transport, server_2d, config), max_retries=1) as client:
             await client.list_tools()
             proxy.watch("drop reply")
             return await client.call_tool_result("save_memory", draft)
@@ -60,14 +60,14 @@ def test_c14_a_save_resent_after_its_reply_was_lost_is_one_note(
             asyncio.run(save())
     [number] = stored(owner)
 
-    assert connect(plane, config).ok("save_memory", **draft) == repeat.format(number)
+    assert connect(server_2d, config).ok("save_memory", **draft) == repeat.format(number)
     assert stored(owner) == {number: "Text"}
 
 
-def test_c14_crewais_own_retry_overtakes_a_slow_save_and_both_are_one_note(
-    connect, plane, owner, proxy, stall
+def test_crewais_own_retry_overtakes_a_slow_save_and_both_are_one_note(
+    connect, server_2d, owner, proxy, stall
 ):
-    session = connect(plane, proxy.before(owner), max_retries=3, execution_timeout=1)
+    session = connect(server_2d, proxy.before(owner), max_retries=3, execution_timeout=1)
     proxy.watch(stall)
     number = session.save(**DRAFT)
     session.close()
@@ -77,8 +77,8 @@ def test_c14_crewais_own_retry_overtakes_a_slow_save_and_both_are_one_note(
     assert stored(owner) == {number: "Text"}
 
 
-def test_a_slow_save_is_sent_once_and_holds_up_no_other_call(connect, plane, owner, proxy, stall):
-    session = connect(plane, proxy.before(owner))
+def test_a_slow_save_is_sent_once_and_holds_up_no_other_call(connect, server_2d, owner, proxy, stall):
+    session = connect(server_2d, proxy.before(owner))
     proxy.watch(stall)
     saving = session.begin("save_memory", **DRAFT)
     assert stall.arrived.wait(60)
@@ -91,8 +91,8 @@ def test_a_slow_save_is_sent_once_and_holds_up_no_other_call(connect, plane, own
     assert proxy.routes == ["/mcp", "/mcp"]
 
 
-def test_a_save_that_outlasts_the_clients_patience_is_sent_once(connect, plane, owner, proxy, stall):
-    session = connect(plane, proxy.before(owner), execution_timeout=1)
+def test_a_save_that_outlasts_the_clients_patience_is_sent_once(connect, server_2d, owner, proxy, stall):
+    session = connect(server_2d, proxy.before(owner), execution_timeout=1)
     proxy.watch(stall)
     with pytest.raises(ConnectionError, match=r"^Operation timed out after 1 seconds$"):
         session.save(**DRAFT)
@@ -104,20 +104,22 @@ def test_a_save_that_outlasts_the_clients_patience_is_sent_once(connect, plane, 
     assert list(stored(owner).values()) == ["Text"]
 
 
-def test_c17_every_receipt_outlasts_a_kill(connect, mortal):
-    session, receipted = connect(mortal, owner := mortal.with_own_key()), {}
+def test_every_acknowledged_note_outlasts_a_kill(connect, own_server):
+    owner = own_server.with_own_key()
+    session, acknowledged = connect(own_server, owner), {}
     for size in [1, 10, 1, 10]:
-        texts = [f"n{len(receipted) + i}" for i in range(size)]
+        texts = [f"n{len(acknowledged) + i}" for i in range(size)]
         replies = session.save_together({"text": text} for text in texts)
-        mortal.kill()
-        mortal.start()
-        receipted |= {receipt(reply): text for (reply, _), text in zip(replies, texts, strict=True)}
-        assert stored(owner) == receipted
-    assert len(receipted) == 22
-    for number, text in receipted.items():
+        own_server.kill()
+        own_server.start()
+        acknowledged |= {note_id(reply): text for (reply, _), text in zip(replies, texts, strict=True)}
+        assert stored(owner) == acknowledged
+    assert len(acknowledged) == 22
+    for number, text in acknowledged.items():
         assert session.search(text) == [number]
         assert session.ok("get_observations", ids=[number]) == only(number, text)
-    assert sorted(path.name for path in mortal.directory.iterdir()) == ["keys.json", "my notes", "tls.pem"]
+    files = sorted(path.name for path in own_server.directory.iterdir())
+    assert files == ["keys.json", "my notes", "tls.pem"]
 
 
 def restart_with_file_size_limit(server, limit):
@@ -137,54 +139,54 @@ def restart_with_file_size_limit(server, limit):
     server.command = command
 
 
-def test_c17_on_a_failing_disk_only_the_stored_notes_get_receipts(connect, mortal):
+def test_on_a_failing_disk_only_the_stored_notes_are_acknowledged(connect, own_server):
     # The notes need four times as much.
-    restart_with_file_size_limit(mortal, 400_000)
-    session = connect(mortal, owner := mortal.with_own_key())
+    restart_with_file_size_limit(own_server, 400_000)
+    session = connect(own_server, owner := own_server.with_own_key())
     first = session.save("Before the fault.")
     texts = [f"n{i} {'x' * 50_000}" for i in range(32)]
     replies = [session.call("save_memory", text=text, project=PROJECT) for text in texts[:16]]
     replies += session.save_together({"text": text} for text in texts[16:])
     outcomes = list(zip(replies, texts, strict=True))
-    receipted = {receipt(reply.content): text for reply, text in outcomes if not reply.is_error}
+    acknowledged = {note_id(reply.content): text for reply, text in outcomes if not reply.is_error}
     causes = {re.sub(r"request [\w-]+", "request ID", reply.content) for reply in replies if reply.is_error}
 
     assert causes == {"internal error; the server's log has the cause under this request ID (request ID)"}
-    assert texts[0] in receipted.values()
-    assert stored(owner) == {first: "Before the fault."} | receipted
-    mortal.kill()
-    mortal.start()
-    assert stored(owner) == {first: "Before the fault."} | receipted
-    for number, text in receipted.items():
+    assert texts[0] in acknowledged.values()
+    assert stored(owner) == {first: "Before the fault."} | acknowledged
+    own_server.kill()
+    own_server.start()
+    assert stored(owner) == {first: "Before the fault."} | acknowledged
+    for number, text in acknowledged.items():
         assert session.ok("get_observations", ids=[number]) == only(number, text, text[:60] + "...")
     again = {session.save(text): text for text in texts}
-    assert receipted.items() < again.items()
+    assert acknowledged.items() < again.items()
     assert stored(owner) == {first: "Before the fault."} | again
 
 
 @pytest.mark.parametrize("transport", ["stdio"])
-def test_the_relay_starts_without_the_server_and_works_once_it_is_back(connect, mortal):
-    owner = mortal.with_own_key()
-    mortal.kill()
-    session = connect(mortal, owner)
+def test_the_relay_starts_without_the_server_and_works_once_it_is_back(connect, own_server):
+    owner = own_server.with_own_key()
+    own_server.kill()
+    session = connect(own_server, owner)
     cause = f"cannot reach warm-server at {owner.url}: connect: connection refused"
     assert session.tools == TOOLS
     assert session.error("save_memory", **DRAFT) == cause
 
-    mortal.start()
+    own_server.start()
     assert stored(owner) == {}
     number = session.save(**DRAFT)
-    mortal.kill()
+    own_server.kill()
     assert session.error("get_observations", ids=[number]) == cause
-    mortal.start()
+    own_server.start()
     assert session.ok("get_observations", ids=[number]) == only(number, "Text")
 
 
 @pytest.mark.parametrize("transport", ["http"])
-def test_over_http_a_stopped_server_fails_the_connection(connect, mortal):
-    owner = mortal.with_own_key()
-    mortal.kill()
+def test_over_http_a_stopped_server_fails_the_connection(connect, own_server):
+    owner = own_server.with_own_key()
+    own_server.kill()
     with pytest.raises(MCPConnectionError, match=r"^Failed to connect to MCP server"):
-        connect(mortal, owner)
-    mortal.start()
-    assert connect(mortal, owner).search() == []
+        connect(own_server, owner)
+    own_server.start()
+    assert connect(own_server, owner).search() == []

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from mcp_clients import CAUTION, PROJECT, api, headings, only, receipt, rows, whole
+from mcp_clients import CAUTION, PROJECT, api, headings, note_id, only, rows, whole
 
 pytestmark = pytest.mark.both_stores
 
@@ -38,8 +38,8 @@ def test_the_tables_have_claude_mems_layout(notes, owner):
         assert notes.ok(tool, query="monday") == 'No results found matching "monday"'
 
 
-def test_a_note_is_searchable_as_soon_as_its_receipt_is_back(notes, connect, plane, owner):
-    reader = connect(plane, owner)
+def test_a_note_is_searchable_as_soon_as_its_save_returns(notes, connect, server_2d, owner):
+    reader = connect(server_2d, owner)
     for i in range(10):
         number = notes.save(f"Ticket t{i}")
         assert reader.search(f"t{i}") == [number]
@@ -123,7 +123,7 @@ def test_dates_are_inclusive_and_a_date_alone_is_its_whole_day(notes, owner):
 
 def test_notes_saved_at_once_keep_one_order_in_every_timeline(notes):
     # Which of them share a millisecond is chance, so the order must be that of the ids, whatever the times.
-    order = sorted(receipt(text) for text, _ in notes.save_together({"text": f"N{i}"} for i in range(30)))
+    order = sorted(note_id(text) for text, _ in notes.save_together({"text": f"N{i}"} for i in range(30)))
     assert len(set(order)) == 30
     for at, number in enumerate(order):
         around = notes.ok("timeline", anchor=number, depth_before=2, depth_after=1)

@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from mcp_clients import NO_NOTES, PROJECT, REPEAT, TOOLS, api, only, receipt, rows, stored
+from mcp_clients import NO_NOTES, PROJECT, REPEAT, TOOLS, api, note_id, only, rows, stored
 
 pytestmark = pytest.mark.both_stores
 
@@ -47,7 +47,7 @@ def already(number):
 
 
 @pytest.mark.parametrize("project", ["crewai-demo", "café, 東京"])
-def test_the_four_calls_of_claude_mems_example(clients, transport, plane, owner, tmp_path, project):
+def test_the_four_calls_of_claude_mems_example(clients, transport, server_2d, owner, tmp_path, project):
     (data := tmp_path / "claude-mem").mkdir()
     env = {name: os.environ[name] for name in FORWARDED if name in os.environ} | {
         "CLAUDE_MEM_DATA_DIR": str(data),
@@ -55,12 +55,12 @@ def test_the_four_calls_of_claude_mems_example(clients, transport, plane, owner,
         "CLAUDE_MEM_WORKER_AUTOSTART": "false",
     }
     limits = dict.fromkeys(["connect_timeout", "execution_timeout", "discovery_timeout"], 10)
-    session = clients.open(clients.transport(transport, plane, owner, env), **limits)
+    session = clients.open(clients.transport(transport, server_2d, owner, env), **limits)
     assert session.tools == TOOLS
     other = session.save("Not ours.", "another", title="Another project's title")
 
     saved = session.ok("save_memory", **handoff(project))
-    number = receipt(saved)
+    number = note_id(saved)
     listed = index(session, project)
     around = session.ok("timeline", anchor=number, depth_before=1, depth_after=1, **scope(project))
     details = session.ok("get_observations", ids=[number], **scope(project))
@@ -75,16 +75,16 @@ def test_the_four_calls_of_claude_mems_example(clients, transport, plane, owner,
     assert list(data.iterdir()) == []
 
 
-def test_twenty_saves_at_once_get_one_id_which_outlasts_a_restart_and_newer_notes(connect, mortal):
-    session = connect(mortal, owner := mortal.with_own_key())
+def test_twenty_saves_at_once_get_one_id_which_outlasts_a_restart_and_newer_notes(connect, own_server):
+    session = connect(own_server, owner := own_server.with_own_key())
     drafts = [handoff() for _ in range(20)]
     replies = session.save_together(drafts)
     [number] = stored(owner)
     new = (f"Saved memory #{number}: {TITLE}. Project: {PROJECT}.", False)
     assert sorted(replies) == [(already(number), False)] * 19 + [new]
 
-    mortal.kill()
-    mortal.start()
+    own_server.kill()
+    own_server.start()
     assert session.ok("save_memory", **handoff()) == already(number)
     newer = [session.save(f"Newer {i}") for i in range(25)]
     assert session.ok("save_memory", **handoff()) == already(number)
@@ -92,7 +92,7 @@ def test_twenty_saves_at_once_get_one_id_which_outlasts_a_restart_and_newer_note
     assert api(owner, f"notes/{number}")["metadata"] == drafts[replies.index(new)]["metadata"]
 
 
-def test_a_repeat_after_25_newer_notes_keeps_its_receipt_its_place_and_its_provenance(notes, owner):
+def test_a_repeat_after_25_newer_notes_keeps_its_id_its_place_and_its_provenance(notes, owner):
     number = notes.save(**(first := handoff()))
     before = api(owner, f"notes/{number}")
     newer = [notes.save(f"Newer {i}") for i in range(25)]
@@ -131,7 +131,7 @@ def test_with_no_fingerprint_project_title_and_text_make_a_repeat(notes, owner):
 def test_the_title_defaults_to_the_first_60_characters(notes):
     for text, title in [("é" * 60, "é" * 60), ("é" * 61, "é" * 60 + "...")]:
         saved = notes.ok("save_memory", text=text, project=PROJECT)
-        assert saved == f"Saved memory #{receipt(saved)}: {title}. Project: {PROJECT}."
+        assert saved == f"Saved memory #{note_id(saved)}: {title}. Project: {PROJECT}."
 
 
 def test_blank_text_or_project_is_refused_but_an_empty_query_is_not(notes, owner):
@@ -153,8 +153,8 @@ def test_a_save_beyond_a_limit_is_refused_whole(notes, owner):
     assert stored(owner) == {}
 
 
-def test_a_full_quota_rejects_a_new_note_and_still_confirms_an_old_one(notes, plane, owner):
-    plane.set_quota(owner, records=1)
+def test_a_full_quota_rejects_a_new_note_and_still_confirms_an_old_one(notes, server_2d, owner):
+    server_2d.set_quota(owner, records=1)
     number = notes.save(**handoff())
     cause = notes.error("save_memory", text="One too many.", project=PROJECT)
     assert cause == "quota exceeded: the tenant would hold 2 records; its limit is 1"
@@ -162,9 +162,9 @@ def test_a_full_quota_rejects_a_new_note_and_still_confirms_an_old_one(notes, pl
     assert stored(owner) == {number: NOTE}
 
 
-def test_a_read_only_key_is_not_offered_save_memory_and_cannot_call_it(notes, connect, plane, owner):
+def test_a_read_only_key_is_not_offered_save_memory_and_cannot_call_it(notes, connect, server_2d, owner):
     number = notes.save("Kept.")
-    reader = connect(plane, plane.with_own_key(owner, scopes=["read"]))
+    reader = connect(server_2d, server_2d.with_own_key(owner, scopes=["read"]))
     assert reader.tools == ["get_observations", "search", "timeline"]
     assert reader.error("save_memory", text="Refused.", project=PROJECT) == "this key lacks the write scope"
     assert reader.ok("get_observations", ids=[number]) == only(number, "Kept.")

@@ -21,23 +21,23 @@ BAD_KEY = (
 
 
 @pytest.mark.parametrize("way", ["variables", "--binding-dir", "WARM_BINDING_DIR"])
-def test_the_relay_finds_the_secret(clients, plane, owner, way):
-    mount, other = str(clients.mount(plane.secret(owner))), plane.with_own_key()
+def test_the_relay_finds_the_secret(clients, server_2d, owner, way):
+    mount, other = str(clients.mount(server_2d.secret(owner))), server_2d.with_own_key()
     transport = {
-        "variables": relay(plane, env=plane.secret(owner)),
-        "--binding-dir": relay(plane, way, mount, env=plane.secret(other)),
-        "WARM_BINDING_DIR": relay(plane, env=plane.secret(other) | {way: mount}),
+        "variables": relay(server_2d, env=server_2d.secret(owner)),
+        "--binding-dir": relay(server_2d, way, mount, env=server_2d.secret(other)),
+        "WARM_BINDING_DIR": relay(server_2d, env=server_2d.secret(other) | {way: mount}),
     }[way]
     number = clients.open(transport).save("Text")
     assert (stored(owner), stored(other)) == ({number: "Text"}, {})
 
 
-def test_the_relay_picks_up_a_key_that_is_replaced_in_the_mount(clients, plane, owner):
-    mount = clients.mount(plane.secret(owner))
-    session = clients.open(relay(plane, "--binding-dir", str(mount)))
+def test_the_relay_picks_up_a_key_that_is_replaced_in_the_mount(clients, server_2d, owner):
+    mount = clients.mount(server_2d.secret(owner))
+    session = clients.open(relay(server_2d, "--binding-dir", str(mount)))
     before = session.save("Before")
-    renewed = plane.with_own_key(owner)
-    plane.revoke(owner)
+    renewed = server_2d.with_own_key(owner)
+    server_2d.revoke(owner)
     assert session.error("save_memory", text="Between", project=PROJECT) == BAD_KEY
     (mount / "WARM_API_KEY").write_text(renewed.api_key)
     after = session.save("After")
@@ -45,10 +45,10 @@ def test_the_relay_picks_up_a_key_that_is_replaced_in_the_mount(clients, plane, 
 
 
 @pytest.mark.parametrize("transport", ["http"])
-def test_over_http_a_revoked_key_fails_the_connection(connect, plane, owner):
-    plane.revoke(owner)
+def test_over_http_a_revoked_key_fails_the_connection(connect, server_2d, owner):
+    server_2d.revoke(owner)
     with pytest.raises(MCPAuthenticationError):
-        connect(plane, owner)
+        connect(server_2d, owner)
 
 
 async def wait_in_this_task(awaitable, timeout):
@@ -57,11 +57,11 @@ async def wait_in_this_task(awaitable, timeout):
 
 
 @pytest.fixture
-def mcp_server(clients, transport, plane, owner, monkeypatch):
+def mcp_server(clients, transport, server_2d, owner, monkeypatch):
     if transport == "stdio":
         # By its bare name, since CrewAI builds the tools' names from the command.
-        mount = clients.mount(plane.secret(owner))
-        env = {"PATH": str(plane.command[0].parent), "WARM_BINDING_DIR": str(mount)}
+        mount = clients.mount(server_2d.secret(owner))
+        env = {"PATH": str(server_2d.command[0].parent), "WARM_BINDING_DIR": str(mount)}
         return MCPServerStdio(command="warm-server", args=["mcp"], env=env)
     if sys.version_info < (3, 12):
         # There CrewAI opens a connection in one task and closes it in another, and so fails an

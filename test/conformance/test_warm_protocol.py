@@ -47,8 +47,8 @@ def connect():
 
 
 @pytest.fixture
-def warm(connect, plane):
-    return connect(plane)
+def warm(connect, server_2d):
+    return connect(server_2d)
 
 
 def ok(response):
@@ -431,8 +431,8 @@ def post_with_http_client(server, headers, body):
     ],
 )
 def test_a_client_that_is_still_sending_gets_its_error(
-    plane, post, chunked, head, mebibytes, headers, expected
+    server_2d, post, chunked, head, mebibytes, headers, expected
 ):
     parts = [head, *[b" " * MIB] * mebibytes]
     body = iter(parts) if chunked else b"".join(parts)
-    assert post(plane, {**headers_for(plane), **headers}, body) == expected
+    assert post(server_2d, {**headers_for(server_2d), **headers}, body) == expected

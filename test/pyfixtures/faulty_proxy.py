@@ -128,9 +128,9 @@ def proxy():
 
 
 @pytest.fixture
-def proxied(proxy, plane):
+def proxied(proxy, server_2d):
     """A storage behind the proxy that is past its first checks, so a call makes only its own requests."""
-    storage = WarmMemoryStorage(proxy.before(plane.new_tenant()))
+    storage = WarmMemoryStorage(proxy.before(server_2d.new_tenant()))
     storage.save([record("first")])
     # A reset would make the next save check the mask again.
     storage.delete(record_ids=["first"])

@@ -53,30 +53,30 @@ def start_server(tmp_path_factory):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("both_stores") and "plane" in metafunc.fixturenames:
-        metafunc.parametrize("plane", ["embedded", "postgres"], indirect=True, scope="function")
+    if metafunc.definition.get_closest_marker("both_stores") and "server_2d" in metafunc.fixturenames:
+        metafunc.parametrize("server_2d", ["embedded", "postgres"], indirect=True, scope="function")
 
 
 @pytest.fixture(scope="session")
-def plane(request):
+def server_2d(request):
     """A server of two dimensions, where cosines can be worked out by eye."""
-    return request.getfixturevalue(f"{getattr(request, 'param', 'embedded')}_plane")
+    return request.getfixturevalue(f"{getattr(request, 'param', 'embedded')}_server_2d")
 
 
 @pytest.fixture(scope="session")
-def embedded_plane(start_server):
+def embedded_server_2d(start_server):
     return start_server(2)
 
 
 @pytest.fixture(scope="session")
-def postgres_plane(start_server):
+def postgres_server_2d(start_server):
     with running_database() as database:
         yield start_server(2, *database.new_schema())
 
 
 @pytest.fixture
-def storage(plane):
-    storage = WarmMemoryStorage(plane.new_tenant())
+def storage(server_2d):
+    storage = WarmMemoryStorage(server_2d.new_tenant())
     yield storage
     storage.close()
 

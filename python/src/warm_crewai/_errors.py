@@ -90,7 +90,7 @@ def reported(error: WarmError) -> WarmError:
 
 
 @contextmanager
-def surfacing(unless: tuple[type[WarmError], ...] = ()) -> Iterator[None]:
+def raising_reported_errors(unless: tuple[type[WarmError], ...] = ()) -> Iterator[None]:
     """Raise the first error reported in the block, even if CrewAI swallowed it or wrapped it in another."""
     failures: list[WarmError] = []
     try:

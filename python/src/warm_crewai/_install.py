@@ -8,8 +8,8 @@ from dataclasses import replace
 from warm_crewai._client.config import WarmConfig
 from warm_crewai._client.steps import Steps, arun, run
 from warm_crewai._client.tenant import Tenant, forget_tenants, note_use, serving, set_default, with_keys
-from warm_crewai._crewai.checkpoints import apart_from_other_tenants
-from warm_crewai._crewai.hooks import check_fit, hook_crewai, unhook_crewai
+from warm_crewai._crewai.checkpoints import isolating_checkpoints
+from warm_crewai._crewai.hooks import check_compatibility, hook_crewai, unhook_crewai
 from warm_crewai._crewai.local import move_refused_storage, refuse_local_storage
 from warm_crewai._errors import WarmError
 from warm_crewai._storage.memory import MemoryStore
@@ -24,7 +24,7 @@ def install(config: WarmConfig | None = None) -> None:
     Without a config it reads the tenant's Secret, as `WarmConfig.from_env` does. It raises
     `WarmError` unless CrewAI fits, and the server answers, accepts the key and has the expected dimension.
     """
-    check_fit()
+    check_compatibility()
     try:
         tenant = run(verified(MemoryStore(with_keys(config or WarmConfig.from_env())), is_default=True))
     except WarmError:
@@ -75,7 +75,7 @@ class Block:
         self._exits = ExitStack()
         # First, so that code which carries on after a failed check gets neither the disk nor another tenant.
         note_use(self._config)
-        check_fit()
+        check_compatibility()
         hook_crewai()
         return MemoryStore(with_keys(self._config))
 
@@ -84,7 +84,7 @@ class Block:
         # Held until the end, so that the block's storages use the connection of the check.
         self._exits.callback(store.close)
         self._exits.enter_context(serving(tenant))
-        self._exits.enter_context(apart_from_other_tenants(tenant.address))
+        self._exits.enter_context(isolating_checkpoints(tenant.address))
 
 
 def verified(store: MemoryStore, is_default: bool = False) -> Steps[Tenant]:

@@ -13,7 +13,7 @@ import crewai
 from warm_crewai._client.config import SECRET_FIELDS, WarmConfig
 from warm_crewai._client.server import Server
 from warm_crewai._client.steps import run
-from warm_crewai._crewai.hooks import check_fit
+from warm_crewai._crewai.hooks import check_compatibility
 from warm_crewai._errors import DimensionError, WarmError
 from warm_crewai._install import CHECK_SECONDS
 from warm_crewai._storage.default_embedder import default_embedder
@@ -21,7 +21,7 @@ from warm_crewai._storage.embedder import Embedder
 from warm_crewai._storage.memory import MemoryStore
 
 OK, NOTE, FAILED, SKIPPED = "ok", "note", "FAILED", "skipped"
-_OF_THE_TENANT = "server", "TLS", "key", "quota", "embedder"
+_TENANT_PARTS = "server", "TLS", "key", "quota", "embedder"
 _KEY_REFUSALS = "unauthorized", "forbidden", "tenant_forbidden", "invalid_tenant"
 # The package's errors name the fields of a WarmConfig, and the reader has a Secret.
 _FIELDS = re.compile(r"(?<![\w/.'-])(url|api_key|tenant_id|ca_cert|input_dim)(?![\w/'-])")
@@ -35,32 +35,32 @@ class Finding(NamedTuple):
 
 def findings(collection: str | None) -> Iterator[Finding]:
     """One for each part. A part that rests on a failed one is skipped."""
-    left, failed = list(_OF_THE_TENANT), ""
-    yield _tried("CrewAI", _crewai)
-    for finding in _of_the_tenant(collection):
+    left, failed = list(_TENANT_PARTS), ""
+    yield _run_check("CrewAI", _crewai)
+    for finding in _check_tenant(collection):
         yield finding
         left = [each for each in left if each != finding.part]
         failed = finding.part if finding.verdict == FAILED else failed
     yield from (Finding(part, SKIPPED, f"needs the {failed} check to pass") for part in left)
 
 
-def _of_the_tenant(collection: str | None) -> Iterator[Finding]:
+def _check_tenant(collection: str | None) -> Iterator[Finding]:
     try:
         config = replace(WarmConfig.from_env(), collection=collection, retry_for=CHECK_SECONDS)
     except WarmError as error:
-        yield Finding("Secret", FAILED, _in_secrets_terms(error))
+        yield Finding("Secret", FAILED, _with_variable_names(error))
         return
     directory = os.environ.get("WARM_BINDING_DIR")
     yield Finding("Secret", OK, f"the files in {directory}" if directory else "the WARM_* variables")
     store = MemoryStore(config)
     try:
-        for finding in _of_the_server(config, store):
+        for finding in _check_server(config, store):
             yield finding._replace(detail=_without_keys(finding.detail, config))
     finally:
         store.close()
 
 
-def _of_the_server(config: WarmConfig, store: MemoryStore) -> Iterator[Finding]:
+def _check_server(config: WarmConfig, store: MemoryStore) -> Iterator[Finding]:
     try:
         server = run(store.documents.server(max_wait=CHECK_SECONDS))
     except WarmError as error:
@@ -68,11 +68,12 @@ def _of_the_server(config: WarmConfig, store: MemoryStore) -> Iterator[Finding]:
         return
     yield Finding("server", OK, f"{config.url}, {server.dimension} dimensions")
     yield _tls(config)
-    yield (key := _key(server))
+    key = _key(server)
+    yield key
     if key.verdict == FAILED:
         return
-    yield _tried("quota", lambda: _quota(store, server))
-    yield _tried("embedder", lambda: _embedder(store, server))
+    yield _run_check("quota", lambda: _quota(store, server))
+    yield _run_check("embedder", lambda: _embedder(store, server))
 
 
 def _without_keys(text: str, config: WarmConfig) -> str:
@@ -82,11 +83,11 @@ def _without_keys(text: str, config: WarmConfig) -> str:
     return text
 
 
-def _in_secrets_terms(error: WarmError) -> str:
+def _with_variable_names(error: WarmError) -> str:
     return _FIELDS.sub(lambda field: f"WARM_{field[0].upper()}", str(error))
 
 
-def _tried(part: str, check: Callable[[], tuple[str, str]]) -> Finding:
+def _run_check(part: str, check: Callable[[], tuple[str, str]]) -> Finding:
     try:
         return Finding(part, *check())
     except WarmError as error:
@@ -94,12 +95,12 @@ def _tried(part: str, check: Callable[[], tuple[str, str]]) -> Finding:
 
 
 def _crewai() -> tuple[str, str]:
-    check_fit()
+    check_compatibility()
     return OK, f"{crewai.__version__}, which this warm-crewai fits"
 
 
 def _not_connected(config: WarmConfig, error: WarmError) -> Iterator[Finding]:
-    cause = _in_secrets_terms(error)
+    cause = _with_variable_names(error)
     if error.code in _KEY_REFUSALS:
         yield from (Finding("server", OK, config.url), _tls(config), Finding("key", FAILED, cause))
     elif "ca_cert" in str(error):
@@ -133,8 +134,8 @@ def _key(server: Server) -> Finding:
 
 def _quota(store: MemoryStore, server: Server) -> tuple[str, str]:
     stats: Any = run(store.documents.stats())
-    quota = stats.get("quota") or {}
-    used = {"records": stats["documents"] + stats.get("notes", 0), "bytes": stats["usedBytes"]}
+    quota = stats["quota"]
+    used = {"records": stats["documents"] + stats["notes"], "bytes": stats["usedBytes"]}
     parts = [
         f"{unit}: {n:,}" + (f" of {quota[unit]:,}" if quota.get(unit) else "") for unit, n in used.items()
     ]
@@ -160,8 +161,8 @@ def _embedder(store: MemoryStore, server: Server) -> tuple[str, str]:
         run(MemoryStore(config, server).models.mark_for(Embedder(default_embedder(config)), None))
     except WarmError as error:
         if is_named and isinstance(error, DimensionError):
-            misfit = f"{name} gives {error.new_dim} dimensions, but the server takes {error.stored_dim}"
-            return FAILED, f"{misfit}; name the model that the CrewMemory was made for"
+            mismatch = f"{name} gives {error.new_dim} dimensions, but the server takes {error.stored_dim}"
+            return FAILED, f"{mismatch}; name the model that the CrewMemory was made for"
         if is_named:
             return FAILED, f"{name}: {error}"
         return NOTE, own if isinstance(error, DimensionError) else f"{own}, or make {name} work: {error}"

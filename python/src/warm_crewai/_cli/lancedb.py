@@ -80,7 +80,8 @@ class LocalMemory:
         yield (progress := Progress())
         for batch in self._batches(self._table.schema.names):
             rows = [row for row in batch if self._last_rows.get(row["id"]) == row["_rowid"]]
-            present = {each.id for each in run(storage.documents.outlines({}, [row["id"] for row in rows]))}
+            ids = [row["id"] for row in rows]
+            present = {each.id for each in run(storage.documents.list_metadata({}, ids))}
             progress.present += len(present)
             _save(storage, [row for row in rows if row["id"] not in present], progress)
             yield progress

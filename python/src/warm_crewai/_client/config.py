@@ -47,7 +47,7 @@ class WarmConfig:
     timeout: float = 30.0
     """Seconds to wait for one reply."""
     retry_for: float = 60.0
-    """Seconds to keep trying while the server is away, as when its pod restarts."""
+    """Seconds to keep trying while the server is unavailable, as when its pod restarts."""
     ca_cert: str | None = field(default=None, repr=False)
     """The CA to trust in place of the system's, as PEM text."""
     score: Literal["crewai", "warm"] = "crewai"

@@ -1,4 +1,4 @@
-"""Remembers since when a tenant has been away, so that each call does not wait for it anew."""
+"""Remembers when a tenant's outage began, so that each call does not wait out the whole of it again."""
 
 from __future__ import annotations
 

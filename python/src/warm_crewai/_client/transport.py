@@ -24,8 +24,8 @@ from warm_crewai._errors import WarmError
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 2.0
-# A mesh or an ingress answers 502 and 504 while the pod behind it is away.
-_AWAY_STATUSES = {408, 502, 503, 504}
+# A mesh or an ingress answers 502 and 504 while the pod behind it is unavailable.
+_UNAVAILABLE_STATUSES = {408, 502, 503, 504}
 _REMEDIES = {
     "unauthorized": "use the key that is now in the tenant's Secret",
     "tenant_forbidden": "take the key and the tenant id from the same Secret",
@@ -116,7 +116,7 @@ class Transport:
             if may_be_stale and was_dropped:
                 may_be_stale = False
                 continue
-            if failure.status is None or failure.status in _AWAY_STATUSES:
+            if failure.status is None or failure.status in _UNAVAILABLE_STATUSES:
                 outages.note_failure(place, attempted, failure.status)
                 deadline = min(own_deadline, outages.began(place) + config.retry_for)
             else:

@@ -16,7 +16,7 @@ from crewai.agents.cache.cache_handler import CacheHandler
 from crewai.memory.memory_scope import MemoryScope, MemorySlice
 
 from warm_crewai._client.tenant import current, require_tenant
-from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.knowledge import copying, reload_changed_files, setting_knowledge
 from warm_crewai._crewai.owners import (
     agents_of,

@@ -99,7 +99,7 @@ class Binding:
         must_raise = self.store.config.on_lost_save == "raise"
         try:
             if not run(self.usable_store().documents.server()).is_read_only and will_save:
-                run(self.store.documents.check_room())
+                run(self.store.documents.check_writable())
         except WarmError as error:
             if must_raise and will_save:
                 raise MemoryNotSaved(error) from error

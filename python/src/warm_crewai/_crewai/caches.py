@@ -8,7 +8,7 @@ from crewai import Crew
 from crewai.agents.cache.cache_handler import CacheHandler
 
 from warm_crewai._client.tenant import current
-from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.owners import tenants_of
 from warm_crewai._crewai.patching import Method, Patch
 

@@ -20,7 +20,7 @@ from crewai.state.event_record import EventRecord
 from crewai.state.runtime import RuntimeState
 
 from warm_crewai._client.tenant import require_tenant
-from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.owners import memory_of, tenants_of, view_of
 from warm_crewai._crewai.patching import Method, Patch
 
@@ -32,7 +32,7 @@ _VIEWS = "views"
 
 
 @contextmanager
-def apart_from_other_tenants(address: str) -> Iterator[None]:
+def isolating_checkpoints(address: str) -> Iterator[None]:
     """CrewAI keeps a restored or running crew in the context, and adds it to the next crew's checkpoints."""
     state = crewai_event_bus.runtime_state
     if state is None or all(mark["name"] == address for mark in _marks(state)):

@@ -16,7 +16,7 @@ from crewai.memory.types import MemoryRecord
 
 from warm_crewai._context import setting
 from warm_crewai._crewai.scoped import Hits, Scoped, marked
-from warm_crewai._storage.memory import MemoryStore, holding
+from warm_crewai._storage.memory import MemoryStore, collecting_writes
 from warm_crewai._storage.writer import Change
 
 SEARCH_STEP = "parallel_find_similar"
@@ -64,15 +64,15 @@ class Consolidating(Scoped):
     def delete(self, record_ids: list[str]) -> int:
         if not (shown := [each for each in record_ids if each in self.change.shown]):
             return 0
-        with holding(self.change):
+        with collecting_writes(self.change):
             return self._store.delete(record_ids=shown)
 
     def update(self, record: MemoryRecord) -> None:
-        with holding(self.change):
+        with collecting_writes(self.change):
             self._store.update(record)
 
     def save(self, records: list[MemoryRecord]) -> None:
-        with holding(self.change):
+        with collecting_writes(self.change):
             self._store.save(records)
 
     def mark_vectors(self, mark: str | None) -> None:
@@ -81,7 +81,7 @@ class Consolidating(Scoped):
 
 
 def is_unguarded_search() -> bool:
-    """Whether consolidation is searching for a Memory whose storage hides ours, and so was lent nothing."""
+    """Whether consolidation is searching for a Memory whose storage wraps ours, and so is unguarded."""
     return current_flow_method_name.get() == SEARCH_STEP and not _is_guarded.get()
 
 

@@ -12,14 +12,14 @@ from crewai.memory.utils import sanitize_scope_name
 from warm_crewai._client.steps import run
 from warm_crewai._client.tenant import current, pinned, require_tenant
 from warm_crewai._crewai.adoption import give_to_crew, root_scope_of
+from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.event_loop import is_on_a_loop
-from warm_crewai._crewai.fit import Expected
 from warm_crewai._crewai.knowledge import copying, reload_changed_files, setting_knowledge, sources_owner
 from warm_crewai._crewai.memory import binding_of
 from warm_crewai._crewai.owners import agents_of, keep_in, knowledge_of, members_of, memory_of, tenants_of
 from warm_crewai._crewai.patching import Method, Patch, around, private_state
 from warm_crewai._crewai.runs import Run, acting_for, within
-from warm_crewai._errors import EmbedderError, surfacing
+from warm_crewai._errors import EmbedderError, raising_reported_errors
 from warm_crewai._storage.embedder import sharing_embedders
 
 _FORMER_ROOT = "_warm_former_root"
@@ -47,7 +47,7 @@ def _building(init: Method) -> Method:
     def build(crew: Crew, /, *args: Any, **fields: Any) -> None:
         with acting_for(crew, is_building=True), sharing_embedders():
             # The crew may be built only to be reset, which needs no embedder. It is tried again at kickoff.
-            with surfacing(unless=(EmbedderError,)):
+            with raising_reported_errors(unless=(EmbedderError,)):
                 init(crew, *args, **fields)
             for agent in members_of(crew)[1:]:
                 reload_changed_files(agent.knowledge_sources)

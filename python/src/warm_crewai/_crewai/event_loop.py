@@ -36,13 +36,13 @@ def is_on_a_loop() -> bool:
     return True
 
 
-def letting_others_run() -> AbstractContextManager[None]:
+def yielding_to_loop() -> AbstractContextManager[None]:
     """For CrewAI's own calls alone. A user's callback may hold a lock, which the next task would wait for."""
     return setting(_may_yield, True)
 
 
 def without_blocking(work: Callable[[], T]) -> T:
-    """Under `bridged` and `letting_others_run`, other tasks run meanwhile. Elsewhere it is a plain call."""
+    """Under `bridged` and `yielding_to_loop`, other tasks run meanwhile. Elsewhere it is a plain call."""
     return _wait_for(in_thread(work)) if _may_yield.get() and isinstance(getcurrent(), _Bridge) else work()
 
 

@@ -10,8 +10,8 @@ from crewai import Flow
 from crewai.memory.utils import sanitize_scope_name
 
 from warm_crewai._client.steps import in_thread
+from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.crews import in_own_tenant
-from warm_crewai._crewai.fit import Expected
 from warm_crewai._crewai.kickoff import REASON, running
 from warm_crewai._crewai.memory import binding_of
 from warm_crewai._crewai.owners import memory_of

@@ -9,8 +9,8 @@ from crewai.knowledge.storage import factory as knowledge_factory
 from crewai.memory.storage import factory as memory_factory
 
 from warm_crewai._crewai import adoption, agents, caches, checkpoints, crews, flows, kickoff, knowledge, local
+from warm_crewai._crewai.compatibility import require_compatible
 from warm_crewai._crewai.factories import MemoryFactory, knowledge_storage
-from warm_crewai._crewai.fit import require_fit
 from warm_crewai._crewai.patching import Patch, apply, undo_all
 
 _MODULES = agents, caches, checkpoints, crews, flows, kickoff, knowledge
@@ -24,8 +24,8 @@ def patches() -> list[Patch]:
     return [*adoption.patches(), *(patch for module in _MODULES for patch in module.PATCHES)]
 
 
-def check_fit() -> None:
-    require_fit(patches(), [each for module in (adoption, *_MODULES) for each in module.EXPECTED])
+def check_compatibility() -> None:
+    require_compatible(patches(), [each for module in (adoption, *_MODULES) for each in module.EXPECTED])
 
 
 def hook_crewai() -> None:

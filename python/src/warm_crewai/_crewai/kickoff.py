@@ -16,9 +16,9 @@ from crewai.lite_agent import LiteAgent
 
 from warm_crewai._client.steps import in_thread
 from warm_crewai._crewai import agents
+from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.crews import in_own_tenant
-from warm_crewai._crewai.event_loop import bridged, is_on_a_loop, letting_others_run
-from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.event_loop import bridged, is_on_a_loop, yielding_to_loop
 from warm_crewai._crewai.patching import Method, Patch, around
 from warm_crewai._crewai.preparation import prepare
 from warm_crewai._crewai.runs import Run, acting_for, active_crew, hiding_run, within
@@ -126,7 +126,7 @@ def _streams(owner: object) -> bool:
 
 REASON = "CrewAI hides a failed save or search"
 _BLOCKS = "an async kickoff calls this on the event loop, and it waits for the storage"
-_waiting = around(lambda _: letting_others_run())
+_waiting = around(lambda _: yielding_to_loop())
 PATCHES = [
     Patch(Crew, "kickoff", _blocking, REASON),
     Patch(Crew, "replay", _blocking, REASON),

@@ -12,11 +12,11 @@ from crewai import Agent, Crew, Knowledge
 from crewai.knowledge.source.base_knowledge_source import BaseKnowledgeSource
 
 from warm_crewai._context import setting
-from warm_crewai._crewai.event_loop import is_on_a_loop, letting_others_run, without_blocking
-from warm_crewai._crewai.fit import Expected
+from warm_crewai._crewai.compatibility import Expected
+from warm_crewai._crewai.event_loop import is_on_a_loop, without_blocking, yielding_to_loop
 from warm_crewai._crewai.patching import Method, Patch, after, private_state
 from warm_crewai._crewai.runs import active_crew, is_building_crew
-from warm_crewai._errors import surfacing
+from warm_crewai._errors import raising_reported_errors
 from warm_crewai._storage.documents import digest
 from warm_crewai._storage.knowledge import GivenSources, KnowledgeStore, owner_named
 from warm_crewai._storage.sources import reload_files
@@ -35,7 +35,7 @@ def copying(original: Crew | Agent) -> AbstractContextManager[None]:
 
 @contextmanager
 def setting_knowledge(agent: Agent) -> Iterator[None]:
-    with setting(_agent, agent), surfacing(), letting_others_run():
+    with setting(_agent, agent), raising_reported_errors(), yielding_to_loop():
         yield
 
 

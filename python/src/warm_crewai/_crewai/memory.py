@@ -1,7 +1,7 @@
 """The subclass that a Memory gets when its storage is ours.
 
-CrewAI's recall, saving and update still do the work. For each call they are lent a storage that
-holds them to the Memory's scope, and an embedder that has been checked.
+CrewAI's recall, saving and update still do the work. For each call they are given a storage that
+limits them to the Memory's scope, and an embedder that has been checked.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ from warm_crewai._client.encoding import repaired, well_formed
 from warm_crewai._client.steps import in_thread, run
 from warm_crewai._context import setting
 from warm_crewai._crewai.binding import Binding, is_misconfiguration
+from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.consolidation import SEARCH_STEP, Consolidating
 from warm_crewai._crewai.event_loop import is_on_a_loop, without_blocking
-from warm_crewai._crewai.fit import Expected
 from warm_crewai._crewai.patching import change_class, mixed, private_state
 from warm_crewai._crewai.runs import Run, current_run, hiding_run
 from warm_crewai._crewai.saving import Saving, cause_of
@@ -52,13 +52,13 @@ EXPECTED = [
 ]
 
 
-class _Lent(NamedTuple):
+class _Override(NamedTuple):
     memory: Memory
     storage: Any
     are_queries: bool
 
 
-_lent: ContextVar[_Lent | None] = ContextVar("warm_crewai_lent", default=None)
+_override: ContextVar[_Override | None] = ContextVar("warm_crewai_override", default=None)
 # The run that is told of a loss. CrewAI copies the context to the thread of a save.
 _run_to_notify: ContextVar[Run | None] = ContextVar("warm_crewai_run_to_notify", default=None)
 
@@ -71,8 +71,10 @@ class WarmMemory(Memory):
 
     @property  # type: ignore[misc]
     def _storage(self) -> Any:
-        lent = _lent.get()
-        return lent.storage if lent and lent.memory is self else require_binding(self).usable_store()
+        override = _override.get()
+        if override and override.memory is self:
+            return override.storage
+        return require_binding(self).usable_store()
 
     @_storage.setter
     def _storage(self, storage: Any) -> None:
@@ -81,8 +83,8 @@ class WarmMemory(Memory):
 
     @property
     def _embedder(self) -> Any:
-        lent = _lent.get()
-        are_queries = bool(lent and lent.memory is self and lent.are_queries)
+        override = _override.get()
+        are_queries = bool(override and override.memory is self and override.are_queries)
         return require_binding(self).embedding_function(self, are_queries)
 
     def recall(self, query: str, scope: str | None = None, *args: Any, **kwargs: Any) -> list[MemoryMatch]:
@@ -94,7 +96,7 @@ class WarmMemory(Memory):
                 binding.store_for(self, scope), searched, None if scope else binding.former_root
             )
             binding.mark(self)
-            with _lending(self, storage, are_queries=True):
+            with _with_storage(self, storage, are_queries=True):
                 matches = recall(*repaired([query, scope, *args]), **repaired(kwargs))
             if storage.failure:
                 raise storage.failure
@@ -144,7 +146,7 @@ class WarmMemory(Memory):
             options["root_scope"] = layout.kept_within(self.root_scope, options["root_scope"])
 
         def plan(storage: Consolidating, some: list[str]) -> list[MemoryRecord]:
-            with _lending(self, storage):
+            with _with_storage(self, storage):
                 return encode_batch(some, **options)
 
         store = binding.store_for(self, layout.joined(options["root_scope"], options["scope"]))
@@ -168,11 +170,11 @@ class WarmMemory(Memory):
         run(binding.store.documents.server())  # so that `read_only` is known
         if scope is not None and self.root_scope:
             scope = layout.kept_within(self.root_scope, scope)
-        with _lending(self, storage):
+        with _with_storage(self, storage):
             return super().update(record_id, content and well_formed(content), scope, *args, **kwargs)
 
     def reset(self, scope: str | None = None) -> None:
-        with _lending(self, require_binding(self).store_for(self, scope)):
+        with _with_storage(self, require_binding(self).store_for(self, scope)):
             super().reset(scope)
 
     def reset_all(self) -> None:
@@ -185,11 +187,11 @@ class WarmMemory(Memory):
             # CrewAI also waits here as it unwinds from Ctrl-C, before that reaches the run.
             run.note_error(sys.exc_info()[1])
         without_blocking(super().drain_writes)
-        if (binding := binding_of(self)) and not run and not _lent.get():
+        if (binding := binding_of(self)) and not run and not _override.get():
             binding.unsaved.checked(None)
 
     def close(self) -> None:
-        with _lending(self, self._storage):
+        with _with_storage(self, self._storage):
             super().close()
         self._storage.close()
         self.drain_writes()
@@ -255,8 +257,8 @@ def _subclass_of(base: type) -> type[WarmMemory]:
     return subclass
 
 
-def _lending(memory: Memory, storage: Any, are_queries: bool = False) -> AbstractContextManager[None]:
-    return setting(_lent, _Lent(memory, storage, are_queries))
+def _with_storage(memory: Memory, storage: Any, are_queries: bool = False) -> AbstractContextManager[None]:
+    return setting(_override, _Override(memory, storage, are_queries))
 
 
 def _has_read_only_key(binding: Binding) -> bool:

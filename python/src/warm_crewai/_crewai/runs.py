@@ -69,7 +69,7 @@ class Run:
 
     def checked(self, output: T) -> T:
         """Raise for what was lost, unless the outer run can: a crew would swallow an error of its tool."""
-        if self.hand_over():
+        if self.pass_to_outer_run():
             if self.outer and self.outer.outputs is not None:
                 self.outer.outputs.append(output)
         elif lost := [self._lost.pop(0) for _ in range(len(self._lost))]:
@@ -80,7 +80,7 @@ class Run:
             raise MemoryNotRead(self._failed_reads[0], output)
         return output
 
-    def hand_over(self) -> bool:
+    def pass_to_outer_run(self) -> bool:
         if self.outer is None or self.outer.is_over:
             return False
         self.outer._lost += self._lost
@@ -111,7 +111,7 @@ def within(run: Run) -> Iterator[None]:
             yield
         except BaseException as error:
             run.note_error(error)
-            run.hand_over()
+            run.pass_to_outer_run()
             raise
         finally:
             run.is_over = True

@@ -11,8 +11,8 @@ from typing import Any
 from crewai.memory.memory_scope import MemoryScope, MemorySlice
 from crewai.memory.types import MemoryMatch, MemoryRecord, ScopeInfo
 
+from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.consolidation import within_categories
-from warm_crewai._crewai.fit import Expected
 from warm_crewai._crewai.memory import WarmMemory
 from warm_crewai._crewai.patching import Patch, after, change_class, mixed
 from warm_crewai._errors import WarmError

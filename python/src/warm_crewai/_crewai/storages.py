@@ -11,8 +11,8 @@ from crewai.rag.types import SearchResult
 from warm_crewai._client.config import WarmConfig
 from warm_crewai._client.tenant import current_or_env
 from warm_crewai._crewai import adoption, knowledge
+from warm_crewai._crewai.compatibility import Expected, require_compatible
 from warm_crewai._crewai.consolidation import is_unguarded_search
-from warm_crewai._crewai.fit import Expected, require_fit
 from warm_crewai._crewai.patching import Patch, apply
 from warm_crewai._crewai.runs import current_run
 from warm_crewai._crewai.scoped import Hits
@@ -49,15 +49,15 @@ class WarmKnowledgeStorage(KnowledgeStore):
         super().__setstate__(state)
 
     def search(self, *args: Any, **kwargs: Any) -> list[SearchResult]:
-        with self._telling_the_run():
+        with self._noting_failed_reads():
             return super().search(*args, **kwargs)
 
     async def asearch(self, *args: Any, **kwargs: Any) -> list[SearchResult]:
-        with self._telling_the_run():
+        with self._noting_failed_reads():
             return await super().asearch(*args, **kwargs)
 
     @contextmanager
-    def _telling_the_run(self) -> Iterator[None]:
+    def _noting_failed_reads(self) -> Iterator[None]:
         try:
             yield
         except WarmError as error:
@@ -67,5 +67,5 @@ class WarmKnowledgeStorage(KnowledgeStore):
 
 
 def _patch(patches: list[Patch], expected: list[Expected]) -> None:
-    require_fit(patches, expected)
+    require_compatible(patches, expected)
     apply(patches)

@@ -20,7 +20,7 @@ from warm_crewai._storage import claims
 from warm_crewai._storage.claims import Claim, Metadata
 from warm_crewai._storage.collection import Collection
 from warm_crewai._storage.documents import EMBEDDER, Document, digest
-from warm_crewai._storage.embedder import Embedder, alike, embedder_for
+from warm_crewai._storage.embedder import Embedder, embedder_for, of_same_model
 from warm_crewai._storage.filters import Filter, all_of, among, any_of, equal_to, groups, has
 from warm_crewai._storage.hashing import HashingEmbedder
 from warm_crewai._storage.layout import NOT_MEMORIES
@@ -51,8 +51,8 @@ class Chunks:
             return
         yield from self.documents.check_mask()
         fingerprint = yield from self.fingerprint()
-        stored = {each.id: each.metadata for each in (yield from self.documents.outlines({}, ids))}
-        ours = alike({each[EMBEDDER] for each in stored.values() if EMBEDDER in each}, fingerprint)
+        stored = {each.id: each.metadata for each in (yield from self.documents.list_metadata({}, ids))}
+        ours = of_same_model({each[EMBEDDER] for each in stored.values() if EMBEDDER in each}, fingerprint)
         ours.append(fingerprint)
         wanted = dict(stored)
         for source, claim, values in claimed:
@@ -72,8 +72,8 @@ class Chunks:
         """Give our embedder's vectors to those of the selected chunks that have another's."""
         marks = (yield from self.documents.summarise(where, [EMBEDDER])).values[EMBEDDER]
         fingerprint = yield from self.fingerprint()
-        if foreign := sorted(marks.keys() - alike(marks, fingerprint)):
-            listed = yield from self.documents.outlines(all_of(where, among(EMBEDDER, foreign)))
+        if foreign := sorted(marks.keys() - of_same_model(marks, fingerprint)):
+            listed = yield from self.documents.list_metadata(all_of(where, among(EMBEDDER, foreign)))
             for group in groups([each.id for each in listed], _GROUP_SIZE):
                 chunks = yield from self.documents.fetch({}, group)
                 source = Source(UNNAMED, "", {each.id: each.text for each in chunks})
@@ -87,7 +87,11 @@ class Chunks:
         """
         changed = ((chunk, change(chunk)) for chunk in chunks)
         return self._amend(
-            [(chunk.id, chunk.metadata, claims.settled(new)) for chunk, new in changed if new is not None]
+            [
+                (chunk.id, chunk.metadata, claims.with_derived_keys(new))
+                for chunk, new in changed
+                if new is not None
+            ]
         )
 
     def embed_query(self, query: str) -> Steps[list[float]]:
@@ -151,7 +155,7 @@ class Chunks:
         fingerprint = yield from self.fingerprint()
         summary = yield from self.documents.summarise(has(claims.OUTDATED, False), [EMBEDDER])
         marked = summary.values[EMBEDDER]
-        ours = alike(marked, fingerprint)
+        ours = of_same_model(marked, fingerprint)
         where, comparable = among(EMBEDDER, ours), sum(marked[each] for each in ours)
         # WARM's adapter does not name the embedder.
         if unmarked := summary.count - sum(marked.values()):
@@ -194,6 +198,6 @@ def _claimed(metadata: Metadata, claim: Claim, values: Metadata, given: list[Met
     if others.keys() == {claim} and (any(given) or values[claim.key] != claims.SAVED):
         metadata = {key: value for key, value in metadata.items() if not key.startswith(USER_PREFIX)}
     if claim not in others:
-        metadata = claims.without_idlest_owners(metadata)
+        metadata = claims.without_least_recent_owners(metadata)
     own = {f"{USER_PREFIX}{key}": value for each in given for key, value in each.items()}
-    return claims.settled(metadata | own | values) or {}
+    return claims.with_derived_keys(metadata | own | values) or {}

@@ -60,15 +60,15 @@ def without(metadata: Metadata, *claims: Claim) -> Metadata:
     return {key: value for key, value in metadata.items() if key not in keys}
 
 
-def without_idlest_owners(metadata: Metadata) -> Metadata:
+def without_least_recent_owners(metadata: Metadata) -> Metadata:
     """Crews may be named after a ticket, and their claims on a common source would fill its metadata."""
     claims = claims_in(metadata)
     owners = sorted({each.owner for each in claims} - {""}, key=lambda each: metadata.get(used_key(each), ""))
-    idlest = owners[: 1 - _MAX_OWNERS]
-    return without(metadata, *(each for each in claims if each.owner in idlest))
+    least_recent = owners[: 1 - _MAX_OWNERS]
+    return without(metadata, *(each for each in claims if each.owner in least_recent))
 
 
-def settled(metadata: Metadata) -> Metadata | None:
+def with_derived_keys(metadata: Metadata) -> Metadata | None:
     """Bring the keys that follow from the claims up to date. None means that the chunk has no claim left."""
     claims = claims_in(metadata)
     if not claims:

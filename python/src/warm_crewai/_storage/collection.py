@@ -105,7 +105,7 @@ class Collection:
         """The size and quota of the whole tenant."""
         return self._transport.get("stats")
 
-    def check_room(self) -> Steps[None]:
+    def check_writable(self) -> Steps[None]:
         """Raise if the server would refuse one more document."""
         if refused := (yield from self.stats()).get("writes_refused"):
             is_quota = refused["code"] == "quota_exceeded"
@@ -130,7 +130,7 @@ class Collection:
             {key: (reply["min_max"][key]["min"], reply["min_max"][key]["max"]) for key in extents},
         )
 
-    def outlines(self, where: Filter, ids: Sequence[str] | None = None) -> Steps[list[Document]]:
+    def list_metadata(self, where: Filter, ids: Sequence[str] | None = None) -> Steps[list[Document]]:
         """List documents without their text and vectors."""
         return [received(each) for each in (yield from self._list_all(where, ids))]
 

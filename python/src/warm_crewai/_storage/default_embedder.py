@@ -37,7 +37,7 @@ def default_embedder(config: WarmConfig) -> Any:
             # A model with one size may refuse the setting, even when it names that size.
             choices.insert(0, settings | {size: config.input_dim})
         return Alternatives({"provider": provider, "config": each} for each in choices)
-    # Known without a call, so the error names the misfit and not a missing OpenAI key.
+    # Known without a call, so the error names the mismatch and not a missing OpenAI key.
     default = OpenAIProvider()
     if default.model_name == _CREWAIS_MODEL and config.input_dim:
         dimension = default.dimensions or _CREWAIS_DIMENSION

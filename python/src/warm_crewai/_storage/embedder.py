@@ -138,7 +138,7 @@ def embedder_for(spec: Any) -> Embedder:
     return embedder
 
 
-def alike(fingerprints: Iterable[str], ours: str) -> list[str]:
+def of_same_model(fingerprints: Iterable[str], ours: str) -> list[str]:
     """Those of the fingerprints that the same model made."""
     sketch = _sketch(ours)
     return [

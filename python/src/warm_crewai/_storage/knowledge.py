@@ -270,4 +270,4 @@ class KnowledgeStore(BaseKnowledgeStorage):
             return claims.without(chunk.metadata, *stale) if stale else None
 
         self._note_replaced(synced, now, drop_others)
-        return (yield from self._chunks.amend((yield from self._chunks.documents.outlines({})), release))
+        return (yield from self._chunks.amend((yield from self._chunks.documents.list_metadata({})), release))

@@ -31,12 +31,12 @@ _SCALES: dict[str, Callable[[float], float]] = {
     "crewai": lambda cosine: 1 / (3 - 2 * cosine),
     "warm": lambda cosine: 1 / (1 + math.sqrt(2 - 2 * cosine)),
 }
-_held: ContextVar[Change | None] = ContextVar("warm_crewai_held", default=None)
+_collecting: ContextVar[Change | None] = ContextVar("warm_crewai_collecting", default=None)
 
 
-def holding(change: Change) -> AbstractContextManager[None]:
+def collecting_writes(change: Change) -> AbstractContextManager[None]:
     """Add the writes of a block to a change. They still pass through a user's subclass or wrapper."""
-    return setting(_held, change)
+    return setting(_collecting, change)
 
 
 class MemoryStore:
@@ -75,7 +75,7 @@ class MemoryStore:
 
         One with no embedding gets it from `config.embedder`, or without that stays out of search.
         """
-        if change := _held.get():
+        if change := _collecting.get():
             change.saves += records
         else:
             run(self.writer.apply(Change(saves=records)))
@@ -88,7 +88,7 @@ class MemoryStore:
 
         The vector stays while the text does. New text needs its embedding, or `config.embedder`.
         """
-        if change := _held.get():
+        if change := _collecting.get():
             change.updates.append(record)
         elif not run(self.writer.apply(Change(updates=[record]))):
             log.warning("there is no record %r to update", record.id)
@@ -102,7 +102,7 @@ class MemoryStore:
         if self.config.embedder is None and not self.config.embedder_model:
             raise WarmError("reembed needs the new model in WarmConfig(embedder=...), or named in the Secret")
         embedder = Embedder(default_embedder(replace(self.config, input_dim=self.input_dim)))
-        ids = [each.id for each in run(self.documents.outlines(layout.selecting(scope_prefix)))]
+        ids = [each.id for each in run(self.documents.list_metadata(layout.selecting(scope_prefix)))]
         if not ids:
             log.warning("there is no memory in %r to embed again", scope_prefix or "/")
         return sum(run(self.writer.reembed(embedder, group)) for group in groups(ids, 256))
@@ -145,7 +145,7 @@ class MemoryStore:
         metadata_filter: dict[str, Any] | None = None,
     ) -> int:
         """Delete the records that meet every condition. An empty list of ids or categories meets none."""
-        if (change := _held.get()) and record_ids:
+        if (change := _collecting.get()) and record_ids:
             change.deletes += record_ids
             return len(record_ids)
         return run(self._delete(scope_prefix, categories, record_ids, older_than, metadata_filter))
@@ -198,15 +198,15 @@ class MemoryStore:
         )
 
     def list_scopes(self, parent: str = "/") -> list[str]:
-        return layout.children(parent, self._tally(parent, layout.SCOPE))
+        return layout.children(parent, self._value_counts(parent, layout.SCOPE))
 
     def list_categories(self, scope_prefix: str | None = None) -> dict[str, int]:
-        return self._tally(scope_prefix, layout.CATEGORIES)
+        return self._value_counts(scope_prefix, layout.CATEGORIES)
 
     def count(self, scope_prefix: str | None = None) -> int:
         return run(self.documents.summarise(layout.selecting(scope_prefix))).count
 
-    def _tally(self, scope: str | None, key: str) -> dict[str, int]:
+    def _value_counts(self, scope: str | None, key: str) -> dict[str, int]:
         return run(self.documents.summarise(layout.selecting(scope), [key])).values[key]
 
     def _search(

@@ -9,7 +9,7 @@ from warm_crewai._errors import EmbedderError, WarmError
 from warm_crewai._storage import layout
 from warm_crewai._storage.collection import Collection
 from warm_crewai._storage.documents import EMBEDDER
-from warm_crewai._storage.embedder import SAME_MODEL_COSINE, Embedder, alike
+from warm_crewai._storage.embedder import SAME_MODEL_COSINE, Embedder, of_same_model
 from warm_crewai._storage.filters import Filter, all_of, has
 
 # How long a check holds. Another client may empty a scope, and fill it with another model.
@@ -59,7 +59,7 @@ class ModelCheck:
         where, place = all_of(layout.selecting(scope), layout.SEARCHABLE), f"{scope} of {self._address}"
         summary = yield from self._documents.summarise(where, [EMBEDDER])
         marked = summary.values[EMBEDDER]
-        ours = alike(marked, fingerprint)
+        ours = of_same_model(marked, fingerprint)
         foreign = sum(count for mark, count in marked.items() if mark not in ours)
         # Releases before 0.3.0, WARM's adapter, an import and a caller with its own vectors leave no mark.
         unmarked = summary.count - sum(marked.values())
@@ -86,7 +86,7 @@ class ModelCheck:
         if self.has_seen_own_vectors and not self._is_strict:
             return True
         least = SAME_MODEL_COSINE if self._is_strict else _RELATED_COSINE
-        if not alike([_sampled.get((place, count, least), "")], fingerprint):
+        if not of_same_model([_sampled.get((place, count, least), "")], fingerprint):
             yield from self._documents.check_mask()
             unmarked = all_of(where, has(EMBEDDER, False))
             if (yield from self._documents.was_embedded_by(embedder, unmarked, least)) is False:

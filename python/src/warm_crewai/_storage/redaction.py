@@ -38,7 +38,7 @@ def redacted(message: str, texts: Iterable[str], settings: object) -> str:
 def _without_quotes_of(text: str, message: str) -> str:
     spaced = f" {' '.join(_WORD.findall(text))} "
     words = _WORD.findall(message)
-    quoted = {i for i, word in enumerate(words) if _is_telling(word, spaced)}
+    quoted = {i for i, word in enumerate(words) if _is_identifying(word, spaced)}
     for start in range(len(words) - _QUOTED_RUN + 1):
         if " ".join(words[start : start + _QUOTED_RUN]) in spaced:
             quoted.update(range(start, start + _QUOTED_RUN))
@@ -46,7 +46,7 @@ def _without_quotes_of(text: str, message: str) -> str:
     return _WORD.sub(lambda word: _HIDDEN if next(hidden) else word[0], message)
 
 
-def _is_telling(word: str, spaced: str) -> bool:
+def _is_identifying(word: str, spaced: str) -> bool:
     """A name, a number or a rare word gives something away even alone, or cut short."""
     is_common = word.isascii() and word.isalpha() and word.islower() and len(word) < 12
     return not is_common and (f" {word} " in spaced or (len(word) > 3 and word in spaced))

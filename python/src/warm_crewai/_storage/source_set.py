@@ -18,7 +18,7 @@ from warm_crewai._storage import claims
 from warm_crewai._storage.chunks import USER_PREFIX, Chunks
 from warm_crewai._storage.claims import ANONYMOUS, PREVIOUS, UNVERSIONED, Claim, Metadata
 from warm_crewai._storage.documents import EMBEDDER, ID, Document
-from warm_crewai._storage.embedder import alike
+from warm_crewai._storage.embedder import of_same_model
 from warm_crewai._storage.filters import Filter, all_of, among, any_of, equal_to, groups, has
 from warm_crewai._storage.sources import UNNAMED, Source
 
@@ -120,7 +120,7 @@ class SourceSet:
         if has_named_owner:
             named.append(Claim(UNNAMED, self._owner))
         listed = yield from self._claimed_by([*named, direct])
-        own = yield from self._chunks.documents.outlines({}, list(self._metadata))
+        own = yield from self._chunks.documents.list_metadata({}, list(self._metadata))
         ours = [each for claim in self.sources for each in _with_ownerless(claim)]
 
         def release(chunk: Document) -> Metadata:
@@ -148,7 +148,7 @@ class SourceSet:
         count, marks = 0, set()
         for selection in self._selections(by_claims):
             summary = yield from self._chunks.documents.summarise(all_of(selection, where or {}), [EMBEDDER])
-            ours = alike(summary.values[EMBEDDER], fingerprint)
+            ours = of_same_model(summary.values[EMBEDDER], fingerprint)
             count += sum(summary.values[EMBEDDER][each] for each in ours)
             marks.update(ours)
         if count != len(self._metadata):
@@ -191,7 +191,7 @@ class SourceSet:
         used, long_ago = claims.used_key(self._owner), _day(-_UNUSED_DAYS)
         listed = yield from self._claimed_by(list(tracked))
         if self._owner:
-            listed += yield from self._chunks.documents.outlines({used: {"$lt": long_ago}})
+            listed += yield from self._chunks.documents.list_metadata({used: {"$lt": long_ago}})
         edited = {
             claim.label for chunk in listed for claim, value in lost(chunk).items() if value != PREVIOUS
         }
@@ -219,7 +219,9 @@ class SourceSet:
     def _claimed_by(self, wanted: Sequence[Claim]) -> Steps[list[Document]]:
         listed = []
         for group in groups(wanted, _CLAIMS_IN_ONE_FILTER):
-            listed += yield from self._chunks.documents.outlines(any_of(*(has(claim.key) for claim in group)))
+            listed += yield from self._chunks.documents.list_metadata(
+                any_of(*(has(claim.key) for claim in group))
+            )
         return listed
 
 

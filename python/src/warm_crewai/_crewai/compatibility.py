@@ -1,7 +1,7 @@
 """Checks that CrewAI is still as the patches and subclasses expect.
 
-One that no longer fits would not fail. It would be passed by, and a private record would be merged
-into a public one. So any doubt is a refusal.
+A patch that no longer fits would not fail. CrewAI would bypass it, and a private record could be
+merged into a public one. So every mismatch raises.
 """
 
 from __future__ import annotations
@@ -32,10 +32,10 @@ class Expected:
     """Attributes that the method must read, since that is where our code steps in."""
 
 
-def require_fit(patches: Iterable[Patch], expected: Iterable[Expected]) -> None:
-    misfits = [_misfit(Expected(each.owner, each.name), each.is_async) for each in patches]
-    misfits += [_misfit(each, None) for each in expected]
-    if causes := list(dict.fromkeys(filter(None, misfits))):
+def require_compatible(patches: Iterable[Patch], expected: Iterable[Expected]) -> None:
+    mismatches = [_mismatch(Expected(each.owner, each.name), each.is_async) for each in patches]
+    mismatches += [_mismatch(each, None) for each in expected]
+    if causes := list(dict.fromkeys(filter(None, mismatches))):
         raise WarmError(
             f"warm-crewai does not fit CrewAI {crewai.__version__}: {'; '.join(causes)}. "
             "Upgrade warm-crewai, or go back to an earlier CrewAI",
@@ -43,7 +43,7 @@ def require_fit(patches: Iterable[Patch], expected: Iterable[Expected]) -> None:
         )
 
 
-def _misfit(expected: Expected, is_async: bool | None) -> str | None:
+def _mismatch(expected: Expected, is_async: bool | None) -> str | None:
     owner, name = expected.owner, expected.name
     member = next((vars(each)[name] for each in owner.__mro__ if name in vars(each)), _MISSING)
     if member is _MISSING:
@@ -52,13 +52,13 @@ def _misfit(expected: Expected, is_async: bool | None) -> str | None:
     elif is_async is None and expected.parameters is None and not expected.uses:
         cause = "is missing" if member is None else None
     else:
-        cause = _misfit_of_method(member, expected, is_async)
+        cause = _method_mismatch(member, expected, is_async)
     return cause and f"{owner.__name__}.{name} {cause}"
 
 
 # `use` checks at every request of a service.
 @lru_cache(maxsize=256)
-def _misfit_of_method(member: Any, expected: Expected, is_async: bool | None) -> str | None:
+def _method_mismatch(member: Any, expected: Expected, is_async: bool | None) -> str | None:
     function = inspect.unwrap(getattr(member, "__func__", member))
     if not inspect.isfunction(function):
         return "is not a method"
