@@ -1,4 +1,7 @@
-// Package budget divides the server's memory between tenants, requests and replies.
+// Package budget accounts for the server's memory.
+//
+// A Plan divides it between open tenants, requests and replies. A Tracker accounts for the tenants' part.
+// Each of the other two is a Pool, in which every tenant has an Account and every request a Reservation.
 package budget
 
 // Plan is a division of memory. What it leaves is for the program itself and for garbage.

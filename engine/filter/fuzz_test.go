@@ -232,7 +232,7 @@ func FuzzEquivalence(f *testing.F) {
 		if x.Put(record.Record{Key: record.Key{Kind: record.Document, ID: "a"}, Metadata: []byte(`{"":` + stored + `}`)}) != nil {
 			return // it is nested too deeply
 		}
-		if got, want := len(x.Selected(index.Selection{Filter: parsed})) == 1, enginetest.Equivalent(plainJSON(stored), plainJSON(operand)); got != want {
+		if got, want := len(x.Documents().Selected(index.Selection{Filter: parsed})) == 1, enginetest.Equivalent(plainJSON(stored), plainJSON(operand)); got != want {
 			t.Errorf("%s is equivalent to %s: got %v, want %v", stored, operand, got, want)
 		}
 	})

@@ -6,27 +6,11 @@ import (
 	"crewmemory.dev/warm-operator/engine/filter"
 )
 
-// Footprint is an upper estimate of the heap that the index holds. It depends on the records'
-// history only through the gaps among their codes, so it also bounds what loading them again will take.
-func (x *Index) Footprint() int64 {
-	return x.footprint + x.census.footprint(x.Len()) + x.vectors.Footprint(x.vectors.Slots()) + x.notes.footprint
-}
-
-// IsHollow reports whether most of the index's tables, which never shrink, stand empty.
-// Footprint leaves most of that out, so a hollow index should be built again.
-func (x *Index) IsHollow() bool {
-	return size(x.free) > max(3*x.Len(), 1<<14) || len(x.terms.free) > max(3*x.terms.used(), 1<<17)
-}
-
 // The constants cover each thing's struct and its share of the lists, maps and bitmaps
 // around it. A test holds them to the measured heap.
 const sortedItemFootprint = 7
 
 func rowFootprint(packedBytes int) int64 { return 42 + 2*sortedItemFootprint + allocation(packedBytes) }
-
-func (r *noteRow) footprint() int64 {
-	return 128 + allocation(len(r.ID)) + allocation(len(r.project)) + allocation(len(r.source))
-}
 
 func fieldFootprint(key string) int64 { return 304 + allocation(len(key)) }
 
@@ -35,27 +19,27 @@ func termFootprint(value filter.Value) int64 {
 }
 
 // A bitmap has a container for each span of slots, which is an array of two bytes a slot, with
-// room to double, until that would outgrow a bit for every slot. So each span pays for only
-// so many of a set's slots, and a value that all rows have costs next to nothing.
+// room to double, until that would outgrow a bit for every slot. So in each span only the first
+// countedPerSpan slots of a set cost memory, and a value that all rows have costs next to nothing.
 const (
 	spanSlots        = 1 << 16
 	postingFootprint = 4
-	paidPerSpan      = 2560
+	countedPerSpan      = 2560
 )
 
-// A census gives the footprint of all postings.
-type census struct {
-	// byTier counts the postings that are among the first paidPerSpan of their set, among the next, and so on.
+// postingCosts keeps the footprint of all postings.
+type postingCosts struct {
+	// byTier counts the postings that are among the first countedPerSpan of their set, among the next, and so on.
 	byTier     []int64
 	surcharges int64
 }
 
 // count adds or, with a change of -1, takes away the nth posting of some set.
-func (c *census) count(nth int, change int64) {
+func (c *postingCosts) count(nth int, change int64) {
 	if nth == 1 {
-		return // its term or field pays for it
+		return // the footprint of its term or field includes it
 	}
-	tier := (nth - 1) / paidPerSpan
+	tier := (nth - 1) / countedPerSpan
 	if tier == len(c.byTier) {
 		c.byTier = append(c.byTier, 0)
 	}
@@ -63,15 +47,16 @@ func (c *census) count(nth int, change int64) {
 	c.surcharges += change * surcharge(nth)
 }
 
-func (c *census) footprint(rows int) int64 {
-	footprint, spans := c.surcharges, (rows+spanSlots-1)/spanSlots
+func (c *postingCosts) footprint(rows int) int64 {
+	footprint := c.surcharges
+	spans := (rows + spanSlots - 1) / spanSlots
 	for _, count := range c.byTier[:min(spans, len(c.byTier))] {
 		footprint += count * postingFootprint
 	}
 	return footprint
 }
 
-// surcharge is what the nth posting of a set pays towards its struct and list, and then its bitmap.
+// surcharge is the share of the nth posting of a set in the set's struct and list, and later in its bitmap.
 func surcharge(nth int) int64 {
 	switch {
 	case nth == 2:

@@ -5,27 +5,17 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// Growth is the most that putting these documents can add to the Footprint. It does not look at their vectors.
-func (x *Index) Growth(documents []record.Record) int64 {
-	f := forecast{Index: x, rowCount: x.Len(), added: map[setName]int{}}
-	for _, document := range documents {
-		f.addDocument(document)
-	}
-	slots := x.vectors.Slots()
-	f.growth += x.vectors.Footprint(max(slots, f.rowCount)) - x.vectors.Footprint(slots)
-	// More rows may take another span, which pays for more of the postings that there are.
-	return f.growth + x.census.footprint(f.rowCount) - x.census.footprint(x.Len())
-}
-
 // NoteGrowth is the most that putting a note can add to the Footprint.
 func NoteGrowth(note record.Record) int64 {
 	row, _ := noteRowOf(note) // Put reports bad metadata
 	return row.footprint()
 }
 
-// A forecast adds up what documents bring, and takes off nothing for what they replace.
+// A forecast adds up the memory that documents would add, and takes off nothing for what they replace.
 type forecast struct {
-	*Index
+	rows *rowTable
+	metadata *metadataIndex
+
 	growth   int64
 	rowCount int
 	// added counts the postings that small sets gain, since the cost of the next depends on it.
@@ -44,7 +34,7 @@ type setName struct {
 
 func (f *forecast) addDocument(document record.Record) {
 	fields, _ := filter.ParseFields(document.Metadata) // Put reports bad metadata
-	slot, replaces := f.find(document.ID)
+	slot, replaces := f.rows.slotOfID(document.ID)
 	add := func(name setName, set postings, firstCost int64) {
 		if !replaces || !set.contains(slot) {
 			f.addToSet(name, set.len, firstCost)
@@ -52,14 +42,16 @@ func (f *forecast) addDocument(document record.Record) {
 	}
 	packedBytes := len(document.ID)
 	for _, member := range fields {
-		known := f.fields[member.Key]
+		known := f.metadata.fields[member.Key]
 		if known == nil {
 			known = &field{}
 		}
 		add(setName{key: member.Key}, known.present, fieldFootprint(member.Key))
-		add(setName{member.Key, member.Value, false}, f.postingsOfValue(&known.values, member.Value), termFootprint(member.Value))
+		withValue := f.metadata.postingsOfValue(&known.values, member.Value)
+		add(setName{member.Key, member.Value, false}, withValue, termFootprint(member.Value))
 		for _, element := range member.Elements {
-			add(setName{member.Key, element, true}, f.postingsOfValue(&known.elements, element), termFootprint(element))
+			withElement := f.metadata.postingsOfValue(&known.elements, element)
+			add(setName{member.Key, element, true}, withElement, termFootprint(element))
 		}
 		packedBytes += termIDBytes * (1 + len(member.Elements))
 	}

@@ -59,7 +59,7 @@ func TestFilters(t *testing.T) {
 		`{"at": {"$lte": "2026-03-01"}}`: false, `{"at": {"$gte": "2026-03", "$lt": "2026-04"}}`: true,
 		`{"a.b": {"$gt": "2026-03-01"}}`: false, `{"a.b": {"$gt": "dot"}}`: true, `{"int": {"$lt": "a"}}`: false,
 	} {
-		if got := len(x.Selected(where(t, source))) == 1; got != want {
+		if got := len(x.Documents().Selected(where(t, source))) == 1; got != want {
 			t.Errorf("%s: got %v, want %v", source, got, want)
 		}
 	}
@@ -81,7 +81,7 @@ func TestEquivalence(t *testing.T) {
 	enginetest.Must(t, x.Put(document(0, 1, `{}`)))
 	for i, group := range groups {
 		for value := range strings.FieldsSeq(group) {
-			added := document(x.Len(), 1, `{"k":`+value+`}`)
+			added := document(x.Documents().Len(), 1, `{"k":`+value+`}`)
 			enginetest.Must(t, x.Put(added))
 			ids[i] = append(ids[i], added.ID)
 		}
@@ -93,7 +93,7 @@ func TestEquivalence(t *testing.T) {
 				selection := where(t, `{"k": {"$equiv": `+operand+`}}`)
 				selection.IDs = few
 				var got []string
-				for _, ref := range x.Selected(selection) {
+				for _, ref := range x.Documents().Selected(selection) {
 					got = append(got, ref.ID)
 				}
 				if slices.Sort(got); !slices.Equal(got, ids[i]) {
@@ -119,7 +119,7 @@ func TestPagesThroughManyTiesAreInIDOrder(t *testing.T) {
 			}
 		}
 		listing := index.Listing{Selection: where(t, `{"odd": true}`), Sort: &index.Sort{Key: "n", Descending: descending}, Limit: 7}
-		for page, _ := x.List(listing); len(page) > 0; page, _ = x.List(listing) {
+		for page, _ := x.Documents().List(listing); len(page) > 0; page, _ = x.Documents().List(listing) {
 			for _, entry := range page {
 				got, listing.After = append(got, entry.ID), entry.Position()
 			}
@@ -132,11 +132,11 @@ func TestPagesThroughManyTiesAreInIDOrder(t *testing.T) {
 
 func TestGrowthCountsOnlyWhatIsNew(t *testing.T) {
 	x, batch := newIndex(), []record.Record{document(0, 8, crewMetadata(0)), document(1, 8, crewMetadata(1))}
-	growth := x.Growth(batch)
+	growth := x.Documents().Growth(batch)
 	for _, added := range batch {
 		enginetest.Must(t, x.Put(added))
 	}
-	if again := x.Growth(batch); growth != x.Footprint() || again != 0 {
+	if again := x.Documents().Growth(batch); growth != x.Footprint() || again != 0 {
 		t.Errorf("growth was %d and then %d, for a footprint of %d", growth, again, x.Footprint())
 	}
 }
@@ -176,7 +176,7 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 		before, x, growth := enginetest.HeapBytes(), index.New(cache), int64(0)
 		for i := range shape.count {
 			added := document(i, shape.dimension, shape.metadata(i))
-			growth += x.Growth([]record.Record{added})
+			growth += x.Documents().Growth([]record.Record{added})
 			enginetest.Must(t, x.Put(added))
 		}
 		if heap := enginetest.HeapBytes() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() > growth || growth > x.Footprint()*21/20 {
@@ -231,12 +231,12 @@ func BenchmarkMetadata(b *testing.B) {
 			name string
 			run  func()
 		}{
-			{"filter by id", func() { x.Selected(one) }},
-			{"count where keys exist", func() { x.Summarise(present, nil, nil) }},
-			{"count what a search selects", func() { x.Summarise(search, nil, nil) }},
-			{"count", func() { x.Summarise(crew, nil, nil) }},
-			{"scopes and categories", func() { x.Summarise(crew, []string{"crew_scope", "crew_categories"}, []string{"crew_created_at"}) }},
-			{"newest 200", func() { x.List(newest) }},
+			{"filter by id", func() { x.Documents().Selected(one) }},
+			{"count where keys exist", func() { x.Documents().Summarise(present, nil, nil) }},
+			{"count what a search selects", func() { x.Documents().Summarise(search, nil, nil) }},
+			{"count", func() { x.Documents().Summarise(crew, nil, nil) }},
+			{"scopes and categories", func() { x.Documents().Summarise(crew, []string{"crew_scope", "crew_categories"}, []string{"crew_created_at"}) }},
+			{"newest 200", func() { x.Documents().List(newest) }},
 		} {
 			b.Run(fmt.Sprintf("%s/%d", call.name, count), func(b *testing.B) {
 				for b.Loop() {

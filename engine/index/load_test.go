@@ -48,7 +48,7 @@ func TestACrewRecordIsSmall(t *testing.T) {
 	x := load(t, records)
 	heap := enginetest.HeapBytes() - before
 	t.Logf("a record takes %d bytes, and has a footprint of %d", heap/count, x.Footprint()/int64(len(records)))
-	if heap > x.Footprint() || x.Footprint() > budget*count || x.Growth(records[:10]) != 0 {
+	if heap > x.Footprint() || x.Footprint() > budget*count || x.Documents().Growth(records[:10]) != 0 {
 		t.Errorf("the heap grew by %d, with footprint %d", heap, x.Footprint())
 	}
 }
@@ -57,7 +57,7 @@ func TestGrowthCoversTheRowThatWidensEveryBitmap(t *testing.T) {
 	x := newIndex()
 	for i := range 1<<16 + 2 {
 		added := document(i, 0, `{"a":true}`)
-		limit := x.Footprint() + x.Growth([]record.Record{added})
+		limit := x.Footprint() + x.Documents().Growth([]record.Record{added})
 		if err := x.Put(added); err != nil || x.Footprint() > limit {
 			t.Fatalf("row %d took the footprint to %d, past %d: %v", i, x.Footprint(), limit, err)
 		}
@@ -72,7 +72,7 @@ func TestFootprintForgetsHistoryAndKeepsWithinGrowth(t *testing.T) {
 			metadata := fmt.Sprintf(`{"k%d":[%d,%d],"n":%d}`, random.IntN(6), random.IntN(3), random.IntN(200), random.IntN(500))
 			batch[i] = document(random.IntN(600), 2, metadata)
 		}
-		limit := x.Footprint() + x.Growth(batch)
+		limit := x.Footprint() + x.Documents().Growth(batch)
 		for _, added := range batch {
 			enginetest.Must(t, x.Put(added))
 			held[int(added.Number)] = added
@@ -114,7 +114,7 @@ func BenchmarkLoad(b *testing.B) {
 				_, _ = index.Parse(r)
 			}
 		}},
-		{"growth", 1000, func() { loaded.Growth(records[:1000]) }},
+		{"growth", 1000, func() { loaded.Documents().Growth(records[:1000]) }},
 		{"put", len(records), func() { load(b, records) }},
 	} {
 		b.Run(step.name, func(b *testing.B) {

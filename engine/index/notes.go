@@ -17,7 +17,6 @@ type Notes struct {
 	rows []noteRow
 	// gaps counts the rows of removed notes, which keep only their number until a sweep.
 	gaps      int
-	removals  int64
 	footprint int64
 }
 
@@ -28,6 +27,10 @@ type noteRow struct {
 }
 
 func (r *noteRow) isGap() bool { return r.ID == "" }
+
+func (r *noteRow) footprint() int64 {
+	return 128 + allocation(len(r.ID)) + allocation(len(r.project)) + allocation(len(r.source))
+}
 
 // NoteSelection picks the notes that pass all of its fields. The zero value picks every note.
 type NoteSelection struct {
@@ -70,13 +73,24 @@ type NoteWindow struct {
 // Len is the number of notes.
 func (n *Notes) Len() int { return len(n.rows) - n.gaps }
 
-// Removals counts the notes that have ever been removed.
-func (n *Notes) Removals() int64 { return n.removals }
+// All yields every note, in order of number.
+func (n *Notes) All() iter.Seq2[int64, Ref] {
+	return func(yield func(int64, Ref) bool) {
+		for i := range n.rows {
+			if r := &n.rows[i]; !r.isGap() && !yield(r.number, r.Ref) {
+				return
+			}
+		}
+	}
+}
 
-// Has reports whether there is a note with this number.
-func (n *Notes) Has(number int64) bool {
+// ByNumber returns the note with this number.
+func (n *Notes) ByNumber(number int64) (Ref, bool) {
 	at, found := n.find(number)
-	return found && !n.rows[at].isGap()
+	if !found || n.rows[at].isGap() {
+		return Ref{}, false
+	}
+	return n.rows[at].Ref, true
 }
 
 // find returns where a number is, or would be.
@@ -112,25 +126,32 @@ func noteRowOf(r record.Record) (noteRow, error) {
 	}, err
 }
 
-func (n *Notes) remove(number int64) {
+// remove reports whether there was a note with this number.
+func (n *Notes) remove(number int64) bool {
 	at, found := n.find(number)
 	if !found || n.rows[at].isGap() {
-		return
+		return false
 	}
 	n.footprint -= n.rows[at].footprint()
 	n.rows[at] = noteRow{number: number}
-	n.removals++
-	if n.gaps++; n.gaps > n.Len()/4 {
-		n.rows, n.gaps = slices.Clone(slices.DeleteFunc(n.rows, func(r noteRow) bool { return r.isGap() })), 0
+	n.gaps++
+	if n.gaps > n.Len()/4 {
+		n.rows = slices.Clone(slices.DeleteFunc(n.rows, func(r noteRow) bool { return r.isGap() }))
+		n.gaps = 0
 	}
+	return true
 }
 
-func (s NoteSelection) test() func(*noteRow) bool {
-	projects, numbers := slices.Sorted(slices.Values(s.Projects)), slices.Sorted(slices.Values(s.Numbers))
+func (s NoteSelection) predicate() func(*noteRow) bool {
+	projects := slices.Sorted(slices.Values(s.Projects))
+	numbers := slices.Sorted(slices.Values(s.Numbers))
 	return func(r *noteRow) bool {
-		return !r.isGap() && (s.Numbers == nil || holds(numbers, r.number)) && (s.Projects == nil || holds(projects, r.project)) &&
+		return !r.isGap() &&
+			(s.Numbers == nil || holds(numbers, r.number)) &&
+			(s.Projects == nil || holds(projects, r.project)) &&
 			(s.Source == "" || s.Source == r.source) &&
-			(s.From == nil || r.savedAt >= s.From.UnixMilli()) && (s.Until == nil || r.savedAt < s.Until.UnixMilli())
+			(s.From == nil || r.savedAt >= s.From.UnixMilli()) &&
+			(s.Until == nil || r.savedAt < s.Until.UnixMilli())
 	}
 }
 
@@ -142,20 +163,11 @@ func holds[T cmp.Ordered](sorted []T, value T) bool {
 	return found
 }
 
-// Following returns up to limit notes whose numbers are above this one, and the last of those numbers.
-func (n *Notes) Following(number int64, limit int) (refs []Ref, last int64) {
-	at, _ := n.find(number + 1)
-	for last = number; at < len(n.rows) && len(refs) < limit; at++ {
-		if r := &n.rows[at]; !r.isGap() {
-			refs, last = append(refs, r.Ref), r.number
-		}
-	}
-	return refs, last
-}
-
 // List returns a page, and the number of selected notes on all pages.
 func (n *Notes) List(listing NoteListing) (page []Ref, total int) {
-	rows, isSelected, skip := n.rowsFor(listing.Numbers), listing.test(), listing.Offset
+	rows := n.rowsFor(listing.Numbers)
+	isSelected := listing.predicate()
+	skip := listing.Offset
 	for i := range rows {
 		if listing.Order != OldestFirst {
 			i = len(rows) - 1 - i
@@ -164,7 +176,8 @@ func (n *Notes) List(listing NoteListing) (page []Ref, total int) {
 		if !isSelected(r) {
 			continue
 		}
-		switch total++; {
+		total++
+		switch {
 		case r.number <= listing.After:
 		case skip > 0:
 			skip--
@@ -175,7 +188,7 @@ func (n *Notes) List(listing NoteListing) (page []Ref, total int) {
 	return page, total
 }
 
-// rowsFor spares a read by number the scan of every note.
+// rowsFor returns the rows to scan, which for a read by number are only those with the numbers.
 func (n *Notes) rowsFor(numbers []int64) (rows []noteRow) {
 	if numbers == nil {
 		return n.rows
@@ -202,12 +215,17 @@ func (n *Notes) Rank(scores iter.Seq2[int64, float64], listing NoteListing) (pag
 		}
 		return cmp.Compare(b.number, a.number)
 	})
-	isSelected, at, found := listing.test(), 0, false
+	isSelected := listing.predicate()
+	var at int
 	for number, score := range scores {
-		if at, found = n.findNear(at, number); found && isSelected(&n.rows[at]) {
-			if total++; number > listing.After {
-				first.Offer(scored{&n.rows[at], score})
-			}
+		var found bool
+		at, found = n.findNear(at, number)
+		if !found || !isSelected(&n.rows[at]) {
+			continue
+		}
+		total++
+		if number > listing.After {
+			first.Offer(scored{&n.rows[at], score})
 		}
 	}
 	ranked := first.Sorted()
@@ -220,19 +238,21 @@ func (n *Notes) Rank(scores iter.Seq2[int64, float64], listing NoteListing) (pag
 // Around returns a window, oldest first, and how many of its notes come before its middle.
 // It is empty if its anchor is not among the selected notes.
 func (n *Notes) Around(window NoteWindow) (refs []Ref, before int) {
-	isSelected := window.test()
+	isSelected := window.predicate()
 	middle, found := n.find(window.Anchor)
-	if window.At != nil {
-		for middle = 0; middle < len(n.rows) && (!isSelected(&n.rows[middle]) || n.rows[middle].savedAt < window.At.UnixMilli()); {
-			middle++
-		}
-	} else if window.After++; !found || !isSelected(&n.rows[middle]) {
+	switch {
+	case window.At != nil:
+		middle = n.firstSince(*window.At, isSelected)
+	case found && isSelected(&n.rows[middle]):
+		window.After++ // for the anchor itself
+	default:
 		return nil, 0
 	}
 	walk := func(from, step, count int) {
 		for at := from; 0 <= at && at < len(n.rows) && count > 0; at += step {
 			if r := &n.rows[at]; isSelected(r) {
-				refs, count = append(refs, r.Ref), count-1
+				refs = append(refs, r.Ref)
+				count--
 			}
 		}
 	}
@@ -241,4 +261,14 @@ func (n *Notes) Around(window NoteWindow) (refs []Ref, before int) {
 	before = len(refs)
 	walk(middle, 1, window.After)
 	return refs, before
+}
+
+// firstSince returns the first selected row that was saved at or after a time, or the number of rows.
+func (n *Notes) firstSince(since time.Time, isSelected func(*noteRow) bool) int {
+	for at := range n.rows {
+		if r := &n.rows[at]; isSelected(r) && r.savedAt >= since.UnixMilli() {
+			return at
+		}
+	}
+	return len(n.rows)
 }

@@ -2,7 +2,6 @@ package index
 
 import (
 	"cmp"
-	"iter"
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -44,31 +43,34 @@ type Entry struct {
 // Position is where the entry stands.
 func (e Entry) Position() Position { return Position{Rank: e.Rank, ID: e.ID} }
 
-// List returns a page, and the number of selected documents on all pages.
-func (x *Index) List(listing Listing) (page []Entry, total int) {
-	selected := x.selected(listing.Selection)
-	total = size(selected)
-	if listing.Offset >= total {
-		return nil, total
-	}
-	p := pager{Index: x, selected: selected, after: listing.After, wanted: listing.Offset + listing.Limit}
-	if listing.Sort != nil {
-		p.field, p.descending = x.fields[listing.Sort.Key], listing.Sort.Descending
-	}
-	first := topk.New(p.wanted, func(a, b Entry) int { return p.compare(a.Position(), b.Position()) })
-	p.visitCandidates(first.Offer)
-	page = first.Sorted()
-	return page[min(listing.Offset, len(page)):], total
-}
-
-// A pager finds the first wanted entries that follow a position.
+// A pager finds one page of the selected rows, without sorting them all.
 type pager struct {
-	*Index
-	selected   *roaring.Bitmap
+	rows     *rowTable
+	metadata *metadataIndex
+	selected *roaring.Bitmap
+
+	// field is the one that is sorted by, or nil for id order.
 	field      *field
 	descending bool
 	after      Position
-	wanted     int
+	// wanted counts the entries that are skipped too.
+	wanted int
+}
+
+func (p *pager) page(listing Listing) []Entry {
+	if listing.Offset >= size(p.selected) {
+		return nil
+	}
+	p.after = listing.After
+	p.wanted = listing.Offset + listing.Limit
+	if listing.Sort != nil {
+		p.field = p.metadata.fields[listing.Sort.Key]
+		p.descending = listing.Sort.Descending
+	}
+	first := topk.New(p.wanted, func(a, b Entry) int { return p.compare(a.Position(), b.Position()) })
+	p.visitCandidates(first.Offer)
+	entries := first.Sorted()
+	return entries[min(listing.Offset, len(entries)):]
 }
 
 func (p *pager) compare(a, b Position) int {
@@ -85,7 +87,7 @@ func (p *pager) compare(a, b Position) int {
 func (p *pager) entry(r *row) Entry {
 	entry := Entry{Ref: r.ref()}
 	if p.field != nil {
-		if value, ordered := p.valueIn(r, p.field); ordered {
+		if value, ordered := p.metadata.valueIn(r, p.field); ordered {
 			entry.Rank = value.Rank()
 		}
 	}
@@ -101,8 +103,8 @@ func (p *pager) visitCandidates(visit func(Entry)) {
 			visit(entry)
 		}
 	}
-	if isSparse(p.selected, p.Len()) {
-		for r := range p.rowsIn(p.selected) {
+	if isSparse(p.selected, p.rows.len()) {
+		for r := range p.rows.in(p.selected) {
 			offer(p.entry(r))
 		}
 		return
@@ -118,13 +120,13 @@ func (p *pager) walkRanked(offer func(Entry), hasEnough func() bool) {
 		return
 	}
 	var rank filter.Value
-	for t := range p.walk(p.field, p.after.Rank, p.descending) {
+	for t := range p.metadata.walk(p.field, p.after.Rank, p.descending) {
 		if t.value.Rank() != rank && hasEnough() {
 			return
 		}
 		rank = t.value.Rank()
-		ties := p.postingsOf(t)
-		if p.isCrowded(ties) {
+		ties := p.metadata.postingsOf(t)
+		if p.hasManyTies(ties) {
 			p.walkTies(ties, rank, offer)
 			continue
 		}
@@ -136,17 +138,21 @@ func (p *pager) walkRanked(offer func(Entry), hasEnough func() bool) {
 	}
 }
 
-// isCrowded reports whether a walk in id order meets enough of a term's rows sooner than visiting them all would.
-func (p *pager) isCrowded(ties postings) bool {
-	return ties.many != nil && ties.len > p.wanted && float64(p.wanted)*float64(p.Len()) < float64(ties.countIn(p.selected))*float64(ties.len)
+// hasManyTies reports whether a walk in id order meets enough of a term's rows sooner than visiting them all would.
+func (p *pager) hasManyTies(ties postings) bool {
+	if ties.many == nil || ties.len <= p.wanted {
+		return false
+	}
+	return float64(p.wanted)*float64(p.rows.len()) < float64(ties.countIn(p.selected))*float64(ties.len)
 }
 
 func (p *pager) walkTies(ties postings, rank filter.Value, offer func(Entry)) {
 	left := p.wanted + 1 // the first may be the position itself
-	for slot := range p.slotsFrom(p.firstID(rank)) {
+	for slot := range p.rows.slotsFrom(p.firstID(rank)) {
 		if ties.contains(slot) && p.selected.Contains(slot) {
 			offer(Entry{Ref: p.rows.at(slot).ref(), Rank: rank})
-			if left--; left == 0 {
+			left--
+			if left == 0 {
 				return
 			}
 		}
@@ -154,7 +160,7 @@ func (p *pager) walkTies(ties postings, rank filter.Value, offer func(Entry)) {
 }
 
 func (p *pager) walkUnranked(offer func(Entry), hasEnough func() bool) {
-	for slot := range p.slotsFrom(p.firstID("")) {
+	for slot := range p.rows.slotsFrom(p.firstID("")) {
 		if hasEnough() {
 			return
 		}
@@ -172,16 +178,4 @@ func (p *pager) firstID(rank filter.Value) string {
 		return p.after.ID
 	}
 	return ""
-}
-
-// walk yields a field's ordered values, from a rank or, if that is empty, from the first.
-func (x *Index) walk(f *field, from filter.Value, descending bool) iter.Seq[*term] {
-	switch {
-	case !descending:
-		return x.ascend(&f.values, from, filter.FirstUnordered)
-	case from == "":
-		return x.descend(&f.values, filter.FirstUnordered)
-	}
-	// The rank may come from a client, so it is not parsed. This is above all that have it.
-	return x.descend(&f.values, min(from+"\xff", filter.FirstUnordered))
 }

@@ -21,13 +21,17 @@ type Parsed struct {
 
 // Parse does the part of Put that needs no index, and so no lock.
 func Parse(r record.Record) (Parsed, error) {
-	p := Parsed{Key: r.Key, Number: r.Number, Version: r.Version, size: r.Size(), textSize: len(r.Text), vector: r.Vector}
+	p := Parsed{
+		Key: r.Key, Number: r.Number, Version: r.Version,
+		size: r.Size(), textSize: len(r.Text), vector: r.Vector,
+	}
 	var err error
 	if r.Kind == record.Note {
 		p.note, err = noteRowOf(r)
 		return p, err
 	}
-	if p.fields, err = filter.ParseFields(r.Metadata); err != nil {
+	p.fields, err = filter.ParseFields(r.Metadata)
+	if err != nil {
 		return p, fmt.Errorf("%w: the metadata of record %d is not a JSON object", record.ErrDamaged, r.Number)
 	}
 	return p, nil

@@ -19,7 +19,8 @@ type postings struct {
 
 // add takes a slot that is not in the set.
 func (p *postings) add(slot uint32) {
-	if p.len++; len(p.few) == maxFew {
+	p.len++
+	if len(p.few) == maxFew {
 		p.few, p.many = nil, roaring.BitmapOf(p.few...)
 	}
 	if p.many != nil {
@@ -31,9 +32,13 @@ func (p *postings) add(slot uint32) {
 
 // remove takes a slot that is in the set.
 func (p *postings) remove(slot uint32) {
-	if p.len--; p.many == nil {
+	p.len--
+	if p.many == nil {
 		p.few = trimmed(slices.DeleteFunc(p.few, func(s uint32) bool { return s == slot }))
-	} else if p.many.Remove(slot); p.len < maxFew/2 {
+		return
+	}
+	p.many.Remove(slot)
+	if p.len < maxFew/2 {
 		p.few, p.many = p.many.ToArray(), nil
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"math"
 	"strings"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/topk"
 )
@@ -33,30 +35,20 @@ func compareHits(a, b Hit) int {
 	return strings.Compare(a.ID, b.ID)
 }
 
-// Search is a query under way. It needs the index to itself, like any reader, only while it advances.
+// Search is a query under way. It reads the index only when it begins and in Advance, so the
+// index may change while the caller reads the vectors that it asks for.
 type Search struct {
 	ranking
 	vectors *nearest.Search
 	needed  []uint32
 }
 
-// A ranking holds the best hits among the rows that the index had when a search began.
-type ranking struct {
-	index *Index
-	best  *topk.Leaders[Hit]
-	after *Hit
-	// These two are the index's, from that time.
-	changes, newest int64
-	isOvertaken     bool
-}
-
-// SearchBytes is the most memory that a Search takes, but for its hits.
-func (x *Index) SearchBytes() int64 { return nearest.SearchBytes(x.vectors.Slots()) }
-
-// Search begins a query. The result must be closed.
-func (x *Index) Search(query Query) *Search {
-	s := &Search{ranking: ranking{index: x, best: topk.New(query.K, compareHits), after: query.After, changes: x.changes, newest: x.newest}}
-	s.vectors = x.vectors.Search(query.Vector, x.selected(query.Selection).ToDense(), query.IsExact, &s.ranking)
+func newSearch(rows *rowTable, vectors *nearest.Vectors, selected *roaring.Bitmap, query Query) *Search {
+	s := &Search{ranking: ranking{
+		rows: rows, best: topk.New(query.K, compareHits), after: query.After,
+		changes: rows.changes, newest: rows.newest,
+	}}
+	s.vectors = vectors.Search(query.Vector, selected.ToDense(), query.IsExact, &s.ranking)
 	return s
 }
 
@@ -66,11 +58,12 @@ func (s *Search) Advance(vectors [][]float32) (numbers []int64, isCurrent bool) 
 	if !s.areUnchanged(s.needed...) {
 		return nil, false
 	}
-	if s.needed = s.vectors.Advance(vectors); !s.areUnchanged(s.needed...) {
+	s.needed = s.vectors.Advance(vectors)
+	if !s.areUnchanged(s.needed...) {
 		return nil, false
 	}
 	for _, slot := range s.needed {
-		numbers = append(numbers, s.index.rows.at(slot).number)
+		numbers = append(numbers, s.rows.at(slot).number)
 	}
 	return numbers, true
 }
@@ -81,28 +74,40 @@ func (s *Search) Hits() []Hit { return s.best.Sorted() }
 // Close frees the search's memory.
 func (s *Search) Close() { s.vectors.Close() }
 
+// A ranking holds the best hits among the rows that the index had when a search began.
+type ranking struct {
+	rows  *rowTable
+	best  *topk.Heap[Hit]
+	after *Hit
+	// changes and newest are the table's, from that time.
+	changes, newest int64
+	// hasConflict means that the search has met a row that has changed since.
+	hasConflict bool
+}
+
 func (r *ranking) areUnchanged(slots ...uint32) bool {
-	if r.index.changes != r.changes {
+	if r.rows.changes != r.changes {
 		for _, slot := range slots {
-			if found := r.index.rowAt(slot); found == nil || found.version > r.newest {
-				r.isOvertaken = true
+			if found := r.rows.atOrNil(slot); found == nil || found.version > r.newest {
+				r.hasConflict = true
 			}
 		}
 	}
-	return !r.isOvertaken
+	return !r.hasConflict
 }
 
 func (r *ranking) Offer(slot uint32, cosine float32) {
 	// Most fall short, and their rows need not be read from memory.
-	if !r.areUnchanged(slot) || cosine < r.Floor() {
+	if !r.areUnchanged(slot) || cosine < r.Threshold() {
 		return
 	}
-	if hit := (Hit{Ref: r.index.rows.at(slot).ref(), Cosine: cosine}); r.after == nil || compareHits(hit, *r.after) > 0 {
+	hit := Hit{Ref: r.rows.at(slot).ref(), Cosine: cosine}
+	if r.after == nil || compareHits(hit, *r.after) > 0 {
 		r.best.Offer(hit)
 	}
 }
 
-func (r *ranking) Floor() float32 {
+func (r *ranking) Threshold() float32 {
 	if last, isFull := r.best.Last(); isFull {
 		return last.Cosine
 	}

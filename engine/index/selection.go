@@ -14,80 +14,70 @@ type Selection struct {
 	IDs    []string
 }
 
-// Selected returns the selected documents, in no order.
-func (x *Index) Selected(selection Selection) []Ref {
-	selected := x.selected(selection)
-	refs := make([]Ref, 0, size(selected))
-	for r := range x.rowsIn(selected) {
-		refs = append(refs, r.ref())
-	}
-	return refs
+// A selector turns a Selection into a bitmap of slots.
+type selector struct {
+	rows     *rowTable
+	metadata *metadataIndex
 }
 
-// selected returns slots. Like every result of narrow, it may be the index's own bitmap.
-func (x *Index) selected(selection Selection) *roaring.Bitmap {
+// slots may return one of the index's own bitmaps, as may narrow. The caller must not change it.
+func (s selector) slots(selection Selection) *roaring.Bitmap {
 	if selection.IDs == nil {
-		return x.narrow(x.live, selection.Filter)
+		return s.narrow(s.rows.live, selection.Filter)
 	}
 	named := roaring.New()
 	for _, id := range selection.IDs {
-		if slot, found := x.find(id); found {
+		if slot, found := s.rows.slotOfID(id); found {
 			named.Add(slot)
 		}
 	}
-	return x.narrow(named, selection.Filter)
-}
-
-func (x *Index) rowsIn(set *roaring.Bitmap) iter.Seq[*row] {
-	return func(yield func(*row) bool) {
-		set.Iterate(func(slot uint32) bool { return yield(x.rows.at(slot)) })
-	}
+	return s.narrow(named, selection.Filter)
 }
 
 // isSparse reports whether visiting the rows of a set is cheaper than walking a list of this length.
 func isSparse(set *roaring.Bitmap, listLen int) bool { return size(set)*8 < listLen }
 
 // narrow returns the slots of within that match, and leaves within as it is.
-func (x *Index) narrow(within *roaring.Bitmap, condition filter.Filter) *roaring.Bitmap {
+func (s selector) narrow(within *roaring.Bitmap, condition filter.Filter) *roaring.Bitmap {
 	if condition == nil || within.IsEmpty() {
 		return within
 	}
 	switch condition := condition.(type) {
 	case filter.All:
-		return x.narrowByAll(within, condition)
+		return s.narrowByAll(within, condition)
 	case filter.Any:
 		matching := roaring.New()
 		for _, part := range condition {
-			matching.Or(x.narrow(within, part))
+			matching.Or(s.narrow(within, part))
 		}
 		return matching
 	case filter.Not:
-		if excluded := x.narrow(within, condition.Filter); !excluded.IsEmpty() {
+		if excluded := s.narrow(within, condition.Filter); !excluded.IsEmpty() {
 			return roaring.AndNot(within, excluded)
 		}
 		return within
 	case filter.Exists:
-		if f := x.fields[condition.Key]; f != nil {
-			return x.narrowToSets(within, f.present)
+		if f := s.metadata.fields[condition.Key]; f != nil {
+			return s.narrowToSets(within, f.present)
 		}
 	case filter.Equals:
-		return x.narrowToSets(within, x.setsOf(condition.Key, condition.Values, true)...)
+		return s.narrowToSets(within, s.setsOf(condition.Key, condition.Values, true)...)
 	case filter.Is:
-		return x.narrowToSets(within, x.setsOf(condition.Key, condition.Values, false)...)
+		return s.narrowToSets(within, s.setsOf(condition.Key, condition.Values, false)...)
 	case filter.Equivalent:
-		return x.narrowByTest(within, x.fields[condition.Key], condition)
+		return s.narrowByTest(within, s.metadata.fields[condition.Key], condition)
 	case filter.Range:
-		return x.narrowByTest(within, x.fields[condition.Key], condition)
+		return s.narrowByTest(within, s.metadata.fields[condition.Key], condition)
 	}
 	return roaring.New()
 }
 
 // narrowByAll leaves value tests until last, as they alone get cheaper with fewer rows.
-func (x *Index) narrowByAll(within *roaring.Bitmap, all filter.All) *roaring.Bitmap {
+func (s selector) narrowByAll(within *roaring.Bitmap, all filter.All) *roaring.Bitmap {
 	for _, tests := range []bool{false, true} {
 		for _, part := range all {
 			if _, isTest := part.(valueTest); isTest == tests {
-				within = x.narrow(within, part)
+				within = s.narrow(within, part)
 			}
 		}
 	}
@@ -95,18 +85,19 @@ func (x *Index) narrowByAll(within *roaring.Bitmap, all filter.All) *roaring.Bit
 }
 
 // setsOf returns the postings of those of the values that some row has under a key.
-func (x *Index) setsOf(key string, values []filter.Value, inArraysToo bool) (sets []postings) {
-	f := x.fields[key]
+func (s selector) setsOf(key string, values []filter.Value, inArraysToo bool) (sets []postings) {
+	f := s.metadata.fields[key]
 	if f == nil {
 		return nil
 	}
 	add := func(list *sortedList, value filter.Value) {
-		if set := x.postingsOfValue(list, value); set.len > 0 {
+		if set := s.metadata.postingsOfValue(list, value); set.len > 0 {
 			sets = append(sets, set)
 		}
 	}
 	for _, value := range values {
-		if add(&f.values, value); inArraysToo && !value.IsArray() {
+		add(&f.values, value)
+		if inArraysToo && !value.IsArray() {
 			add(&f.elements, value)
 		}
 	}
@@ -115,12 +106,12 @@ func (x *Index) setsOf(key string, values []filter.Value, inArraysToo bool) (set
 
 // narrowToSets returns the slots of within that are in any of the sets. The conditions of a
 // usual search each name one set, often of every row, and for those it copies nothing.
-func (x *Index) narrowToSets(within *roaring.Bitmap, sets ...postings) *roaring.Bitmap {
+func (s selector) narrowToSets(within *roaring.Bitmap, sets ...postings) *roaring.Bitmap {
 	if len(sets) == 1 {
 		switch only := sets[0]; {
-		case only.len == x.Len():
+		case only.len == s.rows.len():
 			return within
-		case only.many != nil && within == x.live:
+		case only.many != nil && within == s.rows.live:
 			return only.many
 		case only.many != nil:
 			return roaring.And(within, only.many)
@@ -140,21 +131,21 @@ type valueTest interface {
 	Spans() iter.Seq2[filter.Value, filter.Value]
 }
 
-func (x *Index) narrowByTest(within *roaring.Bitmap, f *field, wanted valueTest) *roaring.Bitmap {
+func (s selector) narrowByTest(within *roaring.Bitmap, f *field, wanted valueTest) *roaring.Bitmap {
 	matching := roaring.New()
 	switch {
 	case f == nil:
 	case isSparse(within, f.values.len):
 		for slot := range roaring.Values(within) {
-			if value, _ := x.valueIn(x.rows.at(slot), f); value != "" && wanted.Holds(value) {
+			if value, _ := s.metadata.valueIn(s.rows.at(slot), f); value != "" && wanted.Holds(value) {
 				matching.Add(slot)
 			}
 		}
 	default:
 		for from, to := range wanted.Spans() {
-			for t := range x.ascend(&f.values, from, to) {
+			for t := range s.metadata.ascend(&f.values, from, to) {
 				if wanted.Holds(t.value) {
-					x.postingsOf(t).addTo(matching)
+					s.metadata.postingsOf(t).addTo(matching)
 				}
 			}
 		}

@@ -11,25 +11,25 @@ import (
 )
 
 func TestRowsTakeGivenSlotsAndKeepThem(t *testing.T) {
-	x := New(nearest.NewCache(1))
+	d := New(nearest.NewCache(1)).Documents()
 	apply := func(slot uint32, id string, number, version int64) uint32 {
 		parsed, err := Parse(record.Record{Key: record.Key{Kind: record.Document, ID: id}, Number: number, Version: version, Metadata: []byte(`{"a":1}`)})
 		if err != nil {
 			t.Fatal(err)
 		}
 		parsed.size = 99
-		return x.applyAt(slot, &parsed)
+		return d.putWithoutVector(slot, &parsed)
 	}
-	got := []uint32{apply(600, "a", 1, 1), apply(0, "b", 2, 1), apply(x.freeSlot(), "c", 3, 1), apply(x.freeSlot(), "a", 1, 7)}
-	x.encode(0, []float32{1})
-	x.Remove(2)
-	if got, want := append(got, x.freeSlot()), []uint32{600, 0, 1, 600, 0}; !slices.Equal(got, want) {
+	got := []uint32{apply(600, "a", 1, 1), apply(0, "b", 2, 1), apply(d.rows.freeSlot(), "c", 3, 1), apply(d.rows.freeSlot(), "a", 1, 7)}
+	d.vectors.Put(0, []float32{1})
+	d.remove(2)
+	if got, want := append(got, d.rows.freeSlot()), []uint32{600, 0, 1, 600, 0}; !slices.Equal(got, want) {
 		t.Errorf("got slots %v, want %v", got, want)
 	}
-	if r := x.rowAt(600); r.ref() != (Ref{ID: "a", Size: 99}) || r.number != 1 || r.version != 7 {
+	if r := d.rows.atOrNil(600); r.ref() != (Ref{ID: "a", Size: 99}) || r.number != 1 || r.version != 7 {
 		t.Errorf("got %+v", r)
 	}
-	if x.rowAt(0) != nil || x.rowAt(2) != nil || x.rowAt(5000) != nil {
+	if d.rows.atOrNil(0) != nil || d.rows.atOrNil(2) != nil || d.rows.atOrNil(5000) != nil {
 		t.Error("an empty slot has a row")
 	}
 }

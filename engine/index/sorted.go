@@ -60,18 +60,19 @@ func (l *sortedList) search(compare func(item uint32) int) (at place, found bool
 func (l *sortedList) item(at place) uint32 { return l.blocks[at.block][at.offset] }
 
 func (l *sortedList) insert(at place, item uint32) {
-	if l.len++; l.len == 1 {
+	l.len++
+	if l.len == 1 {
 		l.blocks = [][]uint32{{item}}
 		return
 	}
 	block := l.blocks[at.block]
 	if len(block) == cap(block) {
-		block = refitted(block)
+		block = reallocated(block)
 	}
 	block = slices.Insert(block, at.offset, item)
 	if half := len(block) / 2; len(block) > maxBlockLen {
-		l.blocks = slices.Insert(l.blocks, at.block+1, refitted(block[half:]))
-		block = refitted(block[:half])
+		l.blocks = slices.Insert(l.blocks, at.block+1, reallocated(block[half:]))
+		block = reallocated(block[:half])
 	}
 	l.blocks[at.block] = block
 }
@@ -92,7 +93,8 @@ func (l *sortedList) remove(at place) {
 
 // joinIfSmall joins a block and the next.
 func (l *sortedList) joinIfSmall(block int) {
-	if next := block + 1; block >= 0 && next < len(l.blocks) && len(l.blocks[block])+len(l.blocks[next]) <= maxBlockLen/2 {
+	next := block + 1
+	if block >= 0 && next < len(l.blocks) && len(l.blocks[block])+len(l.blocks[next]) <= maxBlockLen/2 {
 		l.blocks[block] = slices.Concat(l.blocks[block], l.blocks[next])
 		l.blocks = slices.Delete(l.blocks, next, next+1)
 	}
@@ -128,15 +130,15 @@ func (l *sortedList) before(at place) iter.Seq[uint32] {
 	}
 }
 
-// refitted copies items with an eighth to spare, where append would double.
-func refitted(items []uint32) []uint32 {
+// reallocated copies items with an eighth to spare, where append would double.
+func reallocated(items []uint32) []uint32 {
 	return append(slices.Grow([]uint32(nil), len(items)+len(items)/8+1), items...)
 }
 
 // trimmed gives back the room that removals have left.
 func trimmed(items []uint32) []uint32 {
 	if cap(items) > len(items)*3/2+4 {
-		return refitted(items)
+		return reallocated(items)
 	}
 	return items
 }

@@ -28,30 +28,27 @@ type Summary struct {
 	Extents map[string]Extent
 }
 
-// Summarise counts the selected documents, the values of valueKeys, and the extents of extentKeys.
-func (x *Index) Summarise(selection Selection, valueKeys, extentKeys []string) Summary {
-	selected := x.selected(selection)
-	summary := Summary{Count: size(selected), Values: map[string][]ValueCount{}, Extents: map[string]Extent{}}
+// A summariser describes the metadata of the selected rows.
+type summariser struct {
+	rows     *rowTable
+	metadata *metadataIndex
+	selected *roaring.Bitmap
+}
+
+func (s summariser) summarise(valueKeys, extentKeys []string) Summary {
+	summary := Summary{Count: size(s.selected), Values: map[string][]ValueCount{}, Extents: map[string]Extent{}}
 	for _, key := range valueKeys {
-		summary.Values[key] = x.countValues(selected, x.fields[key])
+		summary.Values[key] = s.countValues(s.metadata.fields[key])
 	}
 	for _, key := range extentKeys {
-		if extent := x.extent(selected, x.fields[key]); extent.Min != "" {
+		if extent := s.extent(s.metadata.fields[key]); extent.Min != "" {
 			summary.Extents[key] = extent
 		}
 	}
 	return summary
 }
 
-// DistinctValues is the most that Summarise can list for a key.
-func (x *Index) DistinctValues(key string) int {
-	if f := x.fields[key]; f != nil {
-		return f.values.len + f.elements.len
-	}
-	return 0
-}
-
-func (x *Index) countValues(selected *roaring.Bitmap, f *field) []ValueCount {
+func (s summariser) countValues(f *field) []ValueCount {
 	if f == nil {
 		return nil
 	}
@@ -61,28 +58,30 @@ func (x *Index) countValues(selected *roaring.Bitmap, f *field) []ValueCount {
 			counts = append(counts, ValueCount{Value: t.value, Count: count})
 		}
 	}
-	if isSparse(selected, f.values.len+f.elements.len) {
-		for t, count := range x.termsOf(selected, f) {
+	if isSparse(s.selected, f.values.len+f.elements.len) {
+		for t, count := range s.termsOf(f) {
 			add(t, count)
 		}
 	} else {
 		// The arrays themselves are skipped: most differ, even when they have few elements between them.
 		for _, terms := range []iter.Seq[*term]{
-			x.ascend(&f.values, "", filter.FirstArray), x.ascend(&f.values, filter.AboveArrays, ""), x.ascend(&f.elements, "", ""),
+			s.metadata.ascend(&f.values, "", filter.FirstArray),
+			s.metadata.ascend(&f.values, filter.AboveArrays, ""),
+			s.metadata.ascend(&f.elements, "", ""),
 		} {
 			for t := range terms {
-				add(t, x.postingsOf(t).countIn(selected))
+				add(t, s.metadata.postingsOf(t).countIn(s.selected))
 			}
 		}
 	}
 	return merged(counts)
 }
 
-func (x *Index) termsOf(selected *roaring.Bitmap, f *field) map[*term]int {
+func (s summariser) termsOf(f *field) map[*term]int {
 	counts := map[*term]int{}
-	for r := range x.rowsIn(selected) {
+	for r := range s.rows.in(s.selected) {
 		for id := range r.terms() {
-			if t := x.terms.at(id); t.fieldID() == f.id {
+			if t := s.metadata.terms.at(id); t.fieldID() == f.id {
 				counts[t]++
 			}
 		}
@@ -104,24 +103,24 @@ func merged(counts []ValueCount) []ValueCount {
 	return distinct
 }
 
-func (x *Index) extent(selected *roaring.Bitmap, f *field) (extent Extent) {
+func (s summariser) extent(f *field) (extent Extent) {
 	switch {
 	case f == nil:
-	case isSparse(selected, f.values.len):
-		for r := range x.rowsIn(selected) {
-			if value, ordered := x.valueIn(r, f); ordered {
+	case isSparse(s.selected, f.values.len):
+		for r := range s.rows.in(s.selected) {
+			if value, ordered := s.metadata.valueIn(r, f); ordered {
 				extent = Extent{Min: min(cmp.Or(extent.Min, value), value), Max: max(extent.Max, value)}
 			}
 		}
 	default:
-		extent = Extent{Min: x.first(f, selected, false), Max: x.first(f, selected, true)}
+		extent = Extent{Min: s.first(f, false), Max: s.first(f, true)}
 	}
 	return extent
 }
 
-func (x *Index) first(f *field, selected *roaring.Bitmap, descending bool) filter.Value {
-	for t := range x.walk(f, "", descending) {
-		if x.postingsOf(t).countIn(selected) > 0 {
+func (s summariser) first(f *field, descending bool) filter.Value {
+	for t := range s.metadata.walk(f, "", descending) {
+		if s.metadata.postingsOf(t).countIn(s.selected) > 0 {
 			return t.value
 		}
 	}

@@ -38,7 +38,8 @@ func (p *pool[T]) add(item T) (i uint32) {
 
 func (p *pool[T]) remove(i uint32) {
 	var zero T
-	*p.at(i), p.free = zero, append(p.free, i)
+	*p.at(i) = zero
+	p.free = append(p.free, i)
 }
 
 func (p *pool[T]) used() int { return int(p.len) - len(p.free) }

@@ -21,12 +21,12 @@ type Cache struct {
 	hand  int
 }
 
-// A shelf is one tenant's entries, by slot. It is read with no lock, and written under the cache's.
-type shelf struct{ entries []atomic.Pointer[entry] }
+// A cachePart is one tenant's entries, by slot. It is read with no lock, and written under the cache's.
+type cachePart struct{ entries []atomic.Pointer[entry] }
 
 type entry struct {
 	unit    []float32
-	shelf   *shelf
+	part *cachePart
 	slot    uint32
 	wasRead atomic.Bool
 	// at is its place on the clock.
@@ -56,7 +56,7 @@ func (c *Cache) Bytes() int64 {
 	return int64(len(c.clock)) * c.entryBytes
 }
 
-func (s *shelf) get(slot uint32) []float32 {
+func (s *cachePart) get(slot uint32) []float32 {
 	e := s.entries[slot].Load()
 	if e == nil {
 		return nil
@@ -68,7 +68,7 @@ func (s *shelf) get(slot uint32) []float32 {
 }
 
 // put reports whether the vector was taken. Only a hot one pushes out another.
-func (c *Cache) put(s *shelf, slot uint32, unit []float32, isHot bool) bool {
+func (c *Cache) put(s *cachePart, slot uint32, unit []float32, isHot bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if old := s.entries[slot].Load(); old != nil {
@@ -81,7 +81,7 @@ func (c *Cache) put(s *shelf, slot uint32, unit []float32, isHot bool) bool {
 		}
 		c.evict()
 	}
-	e := &entry{unit: unit, shelf: s, slot: slot, at: len(c.clock)}
+	e := &entry{unit: unit, part: s, slot: slot, at: len(c.clock)}
 	e.wasRead.Store(isHot)
 	c.clock = append(c.clock, e)
 	s.entries[slot].Store(e)
@@ -102,27 +102,27 @@ func (c *Cache) remove(e *entry) {
 	if e == nil {
 		return
 	}
-	e.shelf.entries[e.slot].Store(nil)
+	e.part.entries[e.slot].Store(nil)
 	end := len(c.clock) - 1
 	moved := c.clock[end]
 	c.clock[e.at], moved.at = moved, e.at
 	c.clock[end], c.clock = nil, c.clock[:end]
 }
 
-func (c *Cache) drop(s *shelf, slot uint32) {
+func (c *Cache) drop(s *cachePart, slot uint32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.remove(s.entries[slot].Load())
 }
 
-func (c *Cache) extend(s *shelf, slots int) {
+func (c *Cache) extend(s *cachePart, slots int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.entries = append(s.entries, make([]atomic.Pointer[entry], slots-len(s.entries))...)
 }
 
 // empty takes the lock for each entry, so that closing a large tenant holds up no other.
-func (c *Cache) empty(s *shelf) {
+func (c *Cache) empty(s *cachePart) {
 	for slot := range s.entries {
 		if e := s.entries[slot].Load(); e != nil {
 			c.drop(s, e.slot)

@@ -20,7 +20,7 @@ func TestCacheKeepsHotVectorsWithinItsBound(t *testing.T) {
 		t.Fatalf("a search read %d vectors, and its repeat %d", first.read, second.read)
 	}
 	for _, h := range b.search(query, k, 1, false).Sorted() {
-		if b.put(int(h.slot), b.stored[h.slot]); !b.shelf.entries[h.slot].Load().wasRead.Load() {
+		if b.put(int(h.slot), b.stored[h.slot]); !b.cached.entries[h.slot].Load().wasRead.Load() {
 			t.Error("a patch has made a hot vector the first to go")
 		}
 	}

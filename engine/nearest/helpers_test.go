@@ -19,16 +19,16 @@ func compareHits(a, b hit) int {
 
 // A tally is a Ranking that counts what it is offered.
 type tally struct {
-	*topk.Leaders[hit]
+	*topk.Heap[hit]
 	scored, read int
 }
 
 func (r *tally) Offer(slot uint32, cosine float32) {
 	r.scored++
-	r.Leaders.Offer(hit{slot, cosine})
+	r.Heap.Offer(hit{slot, cosine})
 }
 
-func (r *tally) Floor() float32 {
+func (r *tally) Threshold() float32 {
 	if last, isFull := r.Last(); isFull {
 		return last.cosine
 	}
@@ -75,7 +75,7 @@ func (s *set) search(query []float32, k, every int, isExact bool) *tally {
 			selected[slot/64] |= 1 << (slot % 64)
 		}
 	}
-	ranking := &tally{Leaders: topk.New(k, compareHits)}
+	ranking := &tally{Heap: topk.New(k, compareHits)}
 	search := s.Search(query, selected, isExact, ranking)
 	defer search.Close()
 	for needed := search.Advance(nil); len(needed) > 0; {

@@ -13,16 +13,16 @@ import (
 
 var negativeInfinity = float32(math.Inf(-1))
 
-// A queue gives the selected slots in order of ceiling. Few are ever taken, so only its blocks are in order.
+// A queue gives the selected slots in order of upper bound. Few are ever taken, so only its blocks are in order.
 type queue struct {
 	masks    []uint32
-	ceilings []float32
+	upperBounds []float32
 	highest  []float32
 	// blocks is a heap by highest.
 	blocks []rankedBlock
 }
 
-// A rankedBlock is a block's highest ceiling, above its number. As one integer, it is compared with no branch.
+// A rankedBlock is a block's highest upper bound, above its number. As one integer, it is compared with no branch.
 type rankedBlock uint64
 
 func rankBlock(number uint32, highest float32) rankedBlock {
@@ -44,7 +44,7 @@ func resized[T any](buffer []T, length int) []T { return slices.Grow(buffer[:0],
 // newQueue takes the selected slots as a bitmap.
 func newQueue(slots int, selected []uint64) *queue {
 	q, blocks := spareQueues.Get().(*queue), slots/vector.BlockRows
-	q.masks, q.highest, q.ceilings = resized(q.masks, blocks), resized(q.highest, blocks), resized(q.ceilings, slots)
+	q.masks, q.highest, q.upperBounds = resized(q.masks, blocks), resized(q.highest, blocks), resized(q.upperBounds, slots)
 	for block := range q.masks {
 		if q.masks[block] = 0; block/2 < len(selected) {
 			q.masks[block] = uint32(selected[block/2] >> (block % 2 * vector.BlockRows)) //nolint:gosec // half is wanted
@@ -68,7 +68,7 @@ func (q *queue) scan(segments []vector.Codes, query *vector.Query) {
 		for segment := int(next.Add(1)) - 1; segment < len(segments); segment = int(next.Add(1)) - 1 {
 			from, to := firstSlot(segment)/vector.BlockRows, firstSlot(segment+1)/vector.BlockRows
 			if segments[segment].Blocks != nil {
-				segments[segment].Scan(query, q.masks[from:to], q.ceilings[from*vector.BlockRows:], q.highest[from:to])
+				segments[segment].Scan(query, q.masks[from:to], q.upperBounds[from*vector.BlockRows:], q.highest[from:to])
 			}
 			left.Done()
 		}
@@ -111,7 +111,7 @@ func (q *queue) sink(at int) {
 	blocks[at] = sinking
 }
 
-// peek returns the highest ceiling that is left.
+// peek returns the highest upper bound that is left.
 func (q *queue) peek() float32 {
 	if len(q.blocks) == 0 {
 		return negativeInfinity
@@ -122,12 +122,12 @@ func (q *queue) peek() float32 {
 // pop takes the slot that has it.
 func (q *queue) pop() uint32 {
 	block := q.blocks[0].number()
-	ceilings := q.ceilings[block*vector.BlockRows:][:vector.BlockRows]
-	row, highest := slices.Index(ceilings, q.highest[block]), negativeInfinity
-	ceilings[row] = highest
-	for _, ceiling := range ceilings {
-		if ceiling > highest {
-			highest = ceiling
+	upperBounds := q.upperBounds[block*vector.BlockRows:][:vector.BlockRows]
+	row, highest := slices.Index(upperBounds, q.highest[block]), negativeInfinity
+	upperBounds[row] = highest
+	for _, upperBound := range upperBounds {
+		if upperBound > highest {
+			highest = upperBound
 		}
 	}
 	q.highest[block], q.blocks[0] = highest, rankBlock(block, highest)

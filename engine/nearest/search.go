@@ -19,8 +19,8 @@ const (
 // Ranking is the best of the vectors that a search has scored.
 type Ranking interface {
 	Offer(slot uint32, cosine float32)
-	// Floor is the least cosine that could still enter, or -Inf.
-	Floor() float32
+	// Threshold is the least cosine that could still enter, or -Inf.
+	Threshold() float32
 }
 
 // Search is a search under way. Which vectors it scores does not depend on which are in the cache.
@@ -35,15 +35,15 @@ type Search struct {
 	// A zero query has cosine 0 with everything, and needs no vector.
 	isZero bool
 	batch  []candidate
-	// doubt is added to every ceiling once a cosine has been seen above its own. Codes that were
+	// boundSlack is added to every upper bound once a cosine has been seen above its own. Codes that were
 	// of no use would so turn the search into an exact one.
-	doubt    float32
+	boundSlack    float32
 	supplied int
 }
 
 type candidate struct {
 	slot    uint32
-	ceiling float32
+	upperBound float32
 	unit    []float32
 }
 
@@ -87,7 +87,7 @@ func (s *Search) receive(supplied [][]float32) {
 		if c := &s.batch[i]; c.unit == nil {
 			c.unit, supplied = vector.Unit(supplied[0]), supplied[1:]
 			s.supplied++
-			v.cache.put(&v.shelf, c.slot, c.unit, s.supplied <= hotRows)
+			v.cache.put(&v.cached, c.slot, c.unit, s.supplied <= hotRows)
 		}
 	}
 }
@@ -95,13 +95,13 @@ func (s *Search) receive(supplied [][]float32) {
 // score empties the batch, and reports whether vectors after it could still enter the ranking.
 func (s *Search) score() bool {
 	for i, c := range s.batch {
-		if c.ceiling+s.doubt < s.ranking.Floor() {
+		if c.upperBound+s.boundSlack < s.ranking.Threshold() {
 			return false
 		} else if i+1 < len(s.batch) {
 			vector.Prefetch(s.batch[i+1].unit)
 		}
 		cosine := vector.Cosine(s.unit, c.unit)
-		s.doubt = max(s.doubt, 2*(cosine-c.ceiling))
+		s.boundSlack = max(s.boundSlack, 2*(cosine-c.upperBound))
 		s.ranking.Offer(c.slot, cosine)
 	}
 	s.batch = s.batch[:0]
@@ -109,8 +109,8 @@ func (s *Search) score() bool {
 }
 
 func (s *Search) takeBatch() (missing []uint32) {
-	for floor := s.ranking.Floor(); len(s.batch) < cap(s.batch); {
-		c, found := s.next(floor)
+	for threshold := s.ranking.Threshold(); len(s.batch) < cap(s.batch); {
+		c, found := s.next(threshold)
 		if !found {
 			break
 		}
@@ -120,17 +120,17 @@ func (s *Search) takeBatch() (missing []uint32) {
 	for i, c := range s.batch {
 		if s.isZero {
 			s.batch[i].unit = s.unit
-		} else if s.batch[i].unit = s.vectors.shelf.get(c.slot); s.batch[i].unit == nil {
+		} else if s.batch[i].unit = s.vectors.cached.get(c.slot); s.batch[i].unit == nil {
 			missing = append(missing, c.slot)
 		}
 	}
 	return missing
 }
 
-func (s *Search) next(floor float32) (c candidate, found bool) {
+func (s *Search) next(threshold float32) (c candidate, found bool) {
 	q := s.queue
 	if !s.isExact {
-		if c.ceiling = q.peek(); c.ceiling == negativeInfinity || c.ceiling+s.doubt < floor {
+		if c.upperBound = q.peek(); c.upperBound == negativeInfinity || c.upperBound+s.boundSlack < threshold {
 			return c, false
 		}
 		c.slot = q.pop()
@@ -140,7 +140,7 @@ func (s *Search) next(floor float32) (c candidate, found bool) {
 		if mask := q.masks[s.block]; mask != 0 {
 			q.masks[s.block] &= mask - 1
 			slot := uint32(s.block*vector.BlockRows + bits.TrailingZeros32(mask)) //nolint:gosec // slots are 32-bit
-			return candidate{slot: slot, ceiling: float32(math.Inf(1))}, true
+			return candidate{slot: slot, upperBound: float32(math.Inf(1))}, true
 		}
 	}
 	return c, false

@@ -1,6 +1,6 @@
 // Package nearest finds a tenant's nearest vectors while holding few of them. It scans
-// 1-bit codes for a ceiling on each cosine, and then takes true cosines in order of
-// ceiling, until no vector that is left can be among the best.
+// 1-bit codes for an upper bound on each cosine, and then takes true cosines in order of
+// upper bound, until no vector that is left can be among the best.
 //
 // Vectors are known by slot. Any number of searches may run at once, but not during a change.
 package nearest
@@ -39,7 +39,7 @@ func rowsOf(segment int) int { return firstSlot(segment+1) - firstSlot(segment) 
 // Vectors is one tenant's codes, and its part of the Cache.
 type Vectors struct {
 	cache *Cache
-	shelf shelf
+	cached cachePart
 	// segments may have gaps, whose Blocks are nil, while saved codes are being loaded.
 	segments []vector.Codes
 	// recent is the sum of some of the last vectors, rotated, and summed has the first coordinates of each.
@@ -52,7 +52,7 @@ type Vectors struct {
 func New(cache *Cache) *Vectors { return &Vectors{cache: cache, summed: map[[2]float32]bool{}} }
 
 // Close gives back its part of the cache.
-func (v *Vectors) Close() { v.cache.empty(&v.shelf) }
+func (v *Vectors) Close() { v.cache.empty(&v.cached) }
 
 // Put adds or replaces the vector in a slot.
 func (v *Vectors) Put(slot uint32, values []float32) {
@@ -68,7 +68,7 @@ func (v *Vectors) Put(slot uint32, values []float32) {
 	}
 	v.addToRecent()
 	v.segments[segment].Set(row, v.rotated, v.spare)
-	v.cache.put(&v.shelf, slot, unit, false)
+	v.cache.put(&v.cached, slot, unit, false)
 }
 
 // addToRecent counts a vector once, or one that is patched or stored many times would become an axis, and outlast its deletion.
@@ -84,7 +84,7 @@ func (v *Vectors) addToRecent() {
 func (v *Vectors) place(segment int, codes vector.Codes) {
 	if missing := segment + 1 - len(v.segments); missing > 0 {
 		v.segments = append(v.segments, make([]vector.Codes, missing)...)
-		v.cache.extend(&v.shelf, v.Slots())
+		v.cache.extend(&v.cached, v.Slots())
 	}
 	v.segments[segment] = codes
 }
@@ -106,12 +106,12 @@ func (v *Vectors) nextAxis(segment int) []float32 {
 func (v *Vectors) Remove(slot uint32) {
 	segment, row := segmentOf(slot)
 	v.segments[segment].Clear(row)
-	v.cache.drop(&v.shelf, slot)
+	v.cache.drop(&v.cached, slot)
 }
 
 // Warm offers the cache the vector that is in a slot, and reports whether it had room. It may run during searches.
 func (v *Vectors) Warm(slot uint32, values []float32) bool {
-	return v.shelf.entries[slot].Load() != nil || v.cache.put(&v.shelf, slot, vector.Unit(values), false)
+	return v.cached.entries[slot].Load() != nil || v.cache.put(&v.cached, slot, vector.Unit(values), false)
 }
 
 // Dimension is the length of the vectors.

@@ -1,16 +1,145 @@
 // Package registry decides which tenants are open.
+//
+// A tenant is opened by its first request, and its store is made by its first write. It is closed when it
+// has been idle, when too many are open, when another needs its memory, and before its store is swapped
+// or erased. A tenant that is slow or damaged holds up no other.
+//
+// The comment of package tenant gives the order of all locks, including the two here.
 package registry
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/tenant"
 )
 
-// Registry holds the tenants of one server.
-type Registry = tenant.Registry
-
 // Config says what a Registry's tenants hold, and how many may be open.
-type Config = tenant.Config
+type Config struct {
+	Space store.Space
+	// Memory bounds all open tenants together, and so each of them. What they leave is used to cache vectors.
+	Memory int64
+	// MaxOpen is the number of open tenants above which idle ones are closed.
+	MaxOpen int
+	// IdleTimeout closes a tenant that has had no request for this long. Zero means never.
+	IdleTimeout time.Duration
+	// SaveInterval is the least time between two saves of an open tenant's codes. Zero means 30 seconds.
+	SaveInterval time.Duration
+	Log          *slog.Logger
+}
 
-// New returns a registry of the tenants in backend, which must be closed.
-func New(backend store.Backend, config Config) *Registry { return tenant.NewRegistry(backend, config) }
+// Registry holds the tenants of one server. It is safe for concurrent use.
+type Registry struct {
+	resources *tenant.Resources
+	open      *openSet
+	transfers *transferLocks
+	access    tenant.Registry
+}
+
+// access is the part of a registry that a request uses.
+type access struct {
+	*openSet
+	*transferLocks
+}
+
+// New returns a registry of the tenants in backend. The registry must be closed.
+func New(backend store.Backend, config Config) *Registry {
+	cache := nearest.NewCache(config.Space.Dimension)
+	scans := tenant.MaxScans(config.Memory)
+	resources := &tenant.Resources{
+		Backend:      backend,
+		Space:        config.Space,
+		Memory:       budget.NewTracker(config.Memory, cache),
+		Cache:        cache,
+		VectorReads:  new(atomic.Int64),
+		Loads:        semaphore.NewWeighted(scans),
+		SaveInterval: cmp.Or(config.SaveInterval, 30*time.Second),
+		Log:          config.Log,
+	}
+	open := newOpenSet(resources, config.MaxOpen, config.IdleTimeout)
+	transfers := newTransferLocks(scans)
+	return &Registry{resources: resources, open: open, transfers: transfers, access: access{open, transfers}}
+}
+
+// Close refuses new requests, waits for those under way, and closes every store.
+func (r *Registry) Close() {
+	r.transfers.stop()
+	r.open.close()
+	r.transfers.wait()
+}
+
+// Tenant returns one request's access to a tenant, for one goroutine. It opens nothing yet.
+//
+// The reservation is set to cover the records that the request reads, and the caller releases it.
+// Unless authorize is nil, it is asked whether the request may go on each time that it is about to use
+// a store: the tenant may have been erased, here or by another replica, while the request was arriving.
+func (r *Registry) Tenant(id string, reply *budget.Reservation, authorize func() error) tenant.Tenant {
+	return tenant.New(r.access, r.resources, id, reply, authorize)
+}
+
+// Tenants lists those that have a store.
+func (r *Registry) Tenants(ctx context.Context) ([]string, error) {
+	return r.resources.Backend.Tenants(ctx)
+}
+
+// Usage returns what a tenant holds, without loading it.
+func (r *Registry) Usage(ctx context.Context, id string) (store.Usage, error) {
+	return r.resources.Backend.Usage(ctx, id, r.resources.Space)
+}
+
+// Refusal says why a tenant's store was refused when it was last loaded, or returns nil.
+func (r *Registry) Refusal(id string) error { return r.open.refusal(id) }
+
+// Erase deletes a tenant's store, once its requests have ended, and reports whether there was one.
+func (r *Registry) Erase(id string) (bool, error) {
+	ctx := context.Background()
+	if err := r.transfers.lock(ctx, id); err != nil {
+		return false, err
+	}
+	defer r.transfers.unlock(id)
+	err := r.open.WhileClosed(id, func() error { return r.resources.Backend.Delete(ctx, id) })
+	if errors.Is(err, store.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// OpenTenant is the size of an open tenant's index, and the memory that it is charged.
+type OpenTenant struct {
+	Documents int
+	Memory    int64
+}
+
+// Status describes a registry at one moment.
+type Status struct {
+	Open map[string]OpenTenant
+	// MemoryBudget is for all open tenants together.
+	MemoryBudget int64
+	// Evictions counts the tenants that were closed for being idle, or to make room.
+	Evictions int64
+	// CacheBytes is what cached vectors take of the budget.
+	CacheBytes int64
+	// VectorReads counts the vectors that searches have read from stores.
+	VectorReads int64
+}
+
+// Status says which tenants are open.
+func (r *Registry) Status() Status {
+	open, evictions := r.open.status()
+	return Status{
+		Open:         open,
+		MemoryBudget: r.resources.Memory.Limit(),
+		Evictions:    evictions,
+		CacheBytes:   r.resources.Cache.Bytes(),
+		VectorReads:  r.resources.VectorReads.Load(),
+	}
+}

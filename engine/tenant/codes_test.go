@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
 	"crewmemory.dev/warm-operator/engine/tenant"
@@ -27,7 +28,7 @@ const large, unsaved = 2500, 1024
 // A watched backend counts the vectors that loads read, and can act once as a search reads some.
 type watched struct {
 	store.Backend
-	home                        string
+	tenantDir                        string
 	loaded                      atomic.Int64
 	beforeVectors, afterVectors func()
 }
@@ -68,7 +69,7 @@ func (s watchedStore) Vectors(ctx context.Context, numbers []int64, at store.Ver
 	return s.Store.Vectors(ctx, numbers, at)
 }
 
-func (w *watched) codes() string { return filepath.Join(w.home, "codes") }
+func (w *watched) codes() string { return filepath.Join(w.tenantDir, "codes") }
 
 func (w *watched) hasCodes() bool {
 	_, err := os.Stat(w.codes())
@@ -85,21 +86,21 @@ func tenantOf(t *testing.T, seed uint64, count int) (*watched, []record.Record) 
 	directory, err := sqlite.Lock(path, slog.Default())
 	must(t, err)
 	t.Cleanup(func() { must(t, directory.Close()) })
-	w := &watched{Backend: directory, home: filepath.Join(path, "tenants", fmt.Sprintf("%x", "acme"))}
+	w := &watched{Backend: directory, tenantDir: filepath.Join(path, "tenants", fmt.Sprintf("%x", "acme"))}
 	source, documents := rand.New(rand.NewPCG(seed, 1)), make([]record.Record, count)
 	for i := range documents {
 		documents[i] = document(fmt.Sprint(i), i%3, randomVector(source))
 	}
-	s := newServer(t, w, tenant.Config{})
-	must(t, s.put("acme", documents...))
+	s := newServer(t, w, registry.Config{})
+	must(t, s.Put("acme", documents...))
 	s.Close()
 	return w, documents
 }
 
-func (s server) search(query tenant.Query) (ids []string) {
-	s.t.Helper()
-	matches, err := s.tenant("acme").Search(s.t.Context(), query)
-	must(s.t, err)
+func searchIDs(s server, query tenant.Query) (ids []string) {
+	s.T.Helper()
+	matches, err := s.Tenant("acme").Search(s.T.Context(), query)
+	must(s.T, err)
 	for _, match := range matches {
 		ids = append(ids, match.ID)
 	}
@@ -110,11 +111,11 @@ func (s server) search(query tenant.Query) (ids []string) {
 func (w *watched) reopen(t *testing.T, documents []record.Record, wantRead int64) server {
 	t.Helper()
 	w.loaded.Store(-1)
-	s := newServer(t, w, tenant.Config{})
+	s := newServer(t, w, registry.Config{})
 	for i := 0; i < len(documents); i += 97 {
 		query := tenant.Query{Vector: documents[i].Vector, K: 10}
-		got := s.search(query)
-		if query.IsExact = true; got[0] != documents[i].ID || !slices.Equal(got, s.search(query)) {
+		got := searchIDs(s, query)
+		if query.IsExact = true; got[0] != documents[i].ID || !slices.Equal(got, searchIDs(s, query)) {
 			t.Fatalf("searching for %s found %v", documents[i].ID, got)
 		}
 	}
@@ -127,21 +128,21 @@ func (w *watched) reopen(t *testing.T, documents []record.Record, wantRead int64
 func TestSavedCodesSpareALoadItsVectors(t *testing.T) {
 	w, documents := largeTenant(t, 1)
 	s := w.reopen(t, documents, unsaved)
-	fetched, err := s.tenant("acme").Fetch(t.Context(), []string{documents[2000].ID}, tenant.Include{Text: true, Vector: true})
+	fetched, err := s.Tenant("acme").Fetch(t.Context(), []string{documents[2000].ID}, tenant.Include{Text: true, Vector: true})
 	if must(t, err); !slices.Equal(fetched[0].Vector, documents[2000].Vector) {
 		t.Error("the vector is not as it was sent")
 	}
 
 	// Too few changes to save the codes again for.
-	_, err = s.tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{"a":1}`)}, tenant.WriteOptions{})
+	_, err = s.Tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{"a":1}`)}, tenant.WriteOptions{})
 	must(t, err)
 	documents = append(documents, document("new", 0, randomVector(rand.New(rand.NewPCG(9, 9)))))
-	must(t, s.put("acme", documents[large]))
+	must(t, s.Put("acme", documents[large]))
 	s.Close()
 	s = w.reopen(t, documents, unsaved+2)
 
 	documents[97*20].Vector = randomVector(rand.New(rand.NewPCG(8, 8)))
-	must(t, s.put("acme", documents[97*20]))
+	must(t, s.Put("acme", documents[97*20]))
 	if w.hasCodes() {
 		t.Error("the code of a replaced vector is still on the disk")
 	}
@@ -169,7 +170,7 @@ func TestCodesThatAreLostOrWrongAreMadeAgain(t *testing.T) {
 			must(t, os.WriteFile(w.codes(), c.harm(saved), 0o600))
 			s := w.reopen(t, documents, c.wantRead)
 			// Codes are saved only after the store's check, which a write waits for.
-			s.delete("acme", tenant.Selection{IDs: []string{"absent"}})
+			s.Delete("acme", tenant.Selection{IDs: []string{"absent"}})
 			s.Close()
 			w.reopen(t, documents, unsaved)
 		})
@@ -178,8 +179,8 @@ func TestCodesThatAreLostOrWrongAreMadeAgain(t *testing.T) {
 
 func TestCodesAreSavedWhileATenantIsOpen(t *testing.T) {
 	w, documents := largeTenant(t, 1)
-	s := newServer(t, w, tenant.Config{SaveInterval: time.Millisecond})
-	s.delete("acme", tenant.Selection{IDs: []string{documents[large-1].ID}})
+	s := newServer(t, w, registry.Config{SaveInterval: time.Millisecond})
+	s.Delete("acme", tenant.Selection{IDs: []string{documents[large-1].ID}})
 	enginetest.Eventually(t, func() error {
 		_, err := os.Stat(w.codes())
 		return err
@@ -191,16 +192,16 @@ func TestCodesWithManyGapsAreNotKept(t *testing.T) {
 	w, _ := tenantOf(t, 1, 5*unsaved)
 	saved, err := os.ReadFile(w.codes())
 	must(t, err)
-	s := newServer(t, w, tenant.Config{})
-	s.delete("acme", inGroup(t, 0))
-	s.delete("acme", inGroup(t, 1))
+	s := newServer(t, w, registry.Config{})
+	s.Delete("acme", inGroup(t, 0))
+	s.Delete("acme", inGroup(t, 1))
 	if s.Close(); w.hasCodes() {
 		t.Error("codes were saved for a store that is mostly gaps")
 	}
 
 	must(t, os.WriteFile(w.codes(), saved, 0o600))
-	s = newServer(t, w, tenant.Config{})
-	s.delete("acme", tenant.Selection{IDs: []string{"waits for the check"}})
+	s = newServer(t, w, registry.Config{})
+	s.Delete("acme", tenant.Selection{IDs: []string{"waits for the check"}})
 	if s.Close(); w.hasCodes() {
 		t.Error("the codes of deleted records were left")
 	}
@@ -208,8 +209,8 @@ func TestCodesWithManyGapsAreNotKept(t *testing.T) {
 
 func TestAPatchedTenantLoadsInTheMemoryThatItHad(t *testing.T) {
 	w, documents := tenantOf(t, 1, 3*unsaved)
-	s := newServer(t, w, tenant.Config{})
-	_, err := s.tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{}`)}, tenant.WriteOptions{})
+	s := newServer(t, w, registry.Config{})
+	_, err := s.Tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{}`)}, tenant.WriteOptions{})
 	must(t, err)
 	want := s.Status().Open["acme"].Memory
 	s.Close()
@@ -220,17 +221,17 @@ func TestAPatchedTenantLoadsInTheMemoryThatItHad(t *testing.T) {
 
 func TestDamageBehindSavedCodesIsRefusedBeforeAnyWrite(t *testing.T) {
 	w, documents := largeTenant(t, 1)
-	path := filepath.Join(w.home, "store.db")
+	path := filepath.Join(w.tenantDir, "store.db")
 	content, err := os.ReadFile(path)
 	must(t, err)
 	content[bytes.Index(content, record.EncodeVector(documents[2000].Vector))] ^= 1
 	must(t, os.WriteFile(path, content, 0o600))
 
-	s := newServer(t, w, tenant.Config{})
-	if err := s.put("acme", document("new", 0, documents[0].Vector)); !errors.Is(err, record.ErrDamaged) || s.Refusal("acme") == nil {
+	s := newServer(t, w, registry.Config{})
+	if err := s.Put("acme", document("new", 0, documents[0].Vector)); !errors.Is(err, record.ErrDamaged) || s.Refusal("acme") == nil {
 		t.Errorf("a write got %v", err)
 	}
-	if _, err := s.tenant("acme").Count(t.Context(), tenant.Selection{}); !errors.Is(err, record.ErrDamaged) {
+	if _, err := s.Tenant("acme").Count(t.Context(), tenant.Selection{}); !errors.Is(err, record.ErrDamaged) {
 		t.Errorf("a count then got %v", err)
 	}
 	s.Close()
@@ -243,11 +244,11 @@ func TestSearchSeesOneVersionThoughWritesComeBetweenItsReads(t *testing.T) {
 	for name, write := range map[string]func(s server, nearest record.Record){
 		"replaced": func(s server, nearest record.Record) {
 			nearest.Vector = slices.Repeat([]float32{1}, dimension)
-			must(s.t, s.put("acme", nearest))
+			must(s.T, s.Put("acme", nearest))
 		},
 		"deleted, and its slot taken": func(s server, nearest record.Record) {
-			s.delete("acme", tenant.Selection{IDs: []string{nearest.ID}})
-			must(s.t, s.put("acme", document("stranger", 0, slices.Repeat([]float32{1}, dimension))))
+			s.Delete("acme", tenant.Selection{IDs: []string{nearest.ID}})
+			must(s.T, s.Put("acme", document("newcomer", 0, slices.Repeat([]float32{1}, dimension))))
 		},
 	} {
 		for when, hook := range map[string]func(*watched) *func(){
@@ -256,15 +257,15 @@ func TestSearchSeesOneVersionThoughWritesComeBetweenItsReads(t *testing.T) {
 		} {
 			t.Run(name+" "+when+" the read", func(t *testing.T) {
 				w, documents := largeTenant(t, 1)
-				s := newServer(t, w, tenant.Config{})
-				must(t, s.put("acme", documents[0]))
+				s := newServer(t, w, registry.Config{})
+				must(t, s.Put("acme", documents[0]))
 				charge := s.Status().Open["acme"].Memory
 				s.Close()
 
 				// This leaves room for a write, and for few vectors.
-				s = newServer(t, w, tenant.Config{Memory: charge + 8<<10})
+				s = newServer(t, w, registry.Config{Memory: charge + 8<<10})
 				*hook(w) = func() { write(s, documents[2000]) }
-				matches, err := s.tenant("acme").Search(t.Context(), tenant.Query{Vector: documents[2000].Vector, K: 10})
+				matches, err := s.Tenant("acme").Search(t.Context(), tenant.Query{Vector: documents[2000].Vector, K: 10})
 				if must(t, err); *hook(w) != nil || len(matches) != 10 || matches[0].Score > 0.99 {
 					t.Errorf("a vector that has gone was found: %v", matches[0])
 				}
@@ -278,16 +279,16 @@ func TestSearchSeesOneVersionThoughWritesComeBetweenItsReads(t *testing.T) {
 
 func TestPagesOfASearchFollowOneAnother(t *testing.T) {
 	w, documents := largeTenant(t, 1)
-	s := newServer(t, w, tenant.Config{})
+	s := newServer(t, w, registry.Config{})
 	for i := range 300 {
 		documents[8*i].Vector = documents[0].Vector
 	}
-	must(t, s.put("acme", documents...))
+	must(t, s.Put("acme", documents...))
 	query := tenant.Query{Vector: documents[0].Vector, K: 70}
-	want := s.search(tenant.Query{Vector: query.Vector, K: 6 * query.K, IsExact: true})
+	want := searchIDs(s, tenant.Query{Vector: query.Vector, K: 6 * query.K, IsExact: true})
 	var got []string
 	for range 6 {
-		page, err := s.tenant("acme").Search(t.Context(), query)
+		page, err := s.Tenant("acme").Search(t.Context(), query)
 		must(t, err)
 		for _, match := range page {
 			got, query.After = append(got, match.ID), &tenant.Hit{Cosine: match.Score}

@@ -1,175 +1,223 @@
 package tenant
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 
-	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// A writer takes one request's batch from its plan to its commit.
-type writer struct {
-	*resident
-	terms WriteOptions
-	plan  func(*resident) (store.Batch, error)
-	// growth is what the last plan would add to the index, and reserved the memory that is held for that.
-	growth, reserved int64
-	result           Result
+// WriteOptions are the conditions of a write.
+type WriteOptions struct {
+	Quota Quota
+	// Idempotency may be nil.
+	Idempotency *IdempotencyRecord
 }
 
-// write commits the batch that plan makes. If that depends on what is stored, it must run alone.
-func (t Tenant) write(ctx context.Context, terms WriteOptions, alone bool, plan func(*resident) (store.Batch, error)) (result Result, err error) {
-	err = t.use(ctx, func(r *resident) error {
-		if err := r.awaitCheck(ctx); err != nil {
-			return err
-		}
-		w := writer{resident: r, terms: terms, plan: plan}
-		lock, run := r.writes.RLocker(), w.withOthers
-		if alone {
-			lock, run = &r.writes, w.alone
-		}
-		lock.Lock()
-		defer lock.Unlock()
-		defer func() { r.registry.refund(r, forWrites, w.reserved) }()
-		err := run(ctx)
-		result = w.result
-		return err
-	})
-	return result, err
+// A writePlan makes the batch for one request. It may be asked more than once.
+type writePlan struct {
+	makeBatch func(*Open) (store.Batch, error)
+	// isConditional means that the batch depends on what is stored, so no other write may come before its commit.
+	isConditional bool
 }
 
-func (w *writer) withOthers(ctx context.Context) error {
-	batch, err := w.prepare(ctx)
-	if err == nil {
-		err = w.awaitMemory(ctx)
+// A writeOutcome is the answer to a write that has got as far as its commit, or that needed none.
+type writeOutcome struct {
+	result Result
+	// err is the store's. The batch may have taken effect even so, and so it must not be sent again.
+	err error
+	// needsNewPlan means that nothing was written, because the store has appeared since the batch was planned.
+	needsNewPlan bool
+}
+
+// A writeAttempt takes one request's batch from its plan to its commit, on one open tenant.
+// When one of its steps returns an error, nothing has been written.
+type writeAttempt struct {
+	tenant  *Open
+	options WriteOptions
+	plan    writePlan
+	// reserved is the memory that is held for what the batch may add to the index.
+	reserved int64
+}
+
+func (w *writeAttempt) run(ctx context.Context) (outcome writeOutcome, err error) {
+	if err := w.tenant.maintenance.awaitVerified(ctx); err != nil {
+		return writeOutcome{}, err
 	}
-	opened, _ := w.current()
-	return w.finish(ctx, opened, batch, err)
-}
-
-// alone never waits for memory while it holds the store. The tenants that would have to close
-// might be waiting for the database connection that the hold has.
-func (w *writer) alone(ctx context.Context) error {
-	impatient, giveUp := context.WithCancel(ctx)
-	giveUp()
-	for {
-		var lacksMemory bool
-		err := w.holding(ctx, func(hold store.WriteLock) error {
-			batch, err := w.prepare(ctx)
-			if lacksMemory = err == nil && w.reserve(impatient) != nil; lacksMemory {
-				return nil
-			}
-			return w.finish(ctx, hold, batch, err)
+	if w.plan.isConditional {
+		err = w.tenant.withExclusiveWrites(func() error {
+			outcome, err = w.runConditional(ctx)
+			return err
 		})
-		if !lacksMemory {
+	} else {
+		err = w.tenant.withSharedWrites(func() error {
+			outcome, err = w.runUnconditional(ctx)
 			return err
-		} else if err := w.awaitMemory(ctx); err != nil {
-			opened, _ := w.current()
-			return w.replayOr(ctx, opened, err)
+		})
+	}
+	return outcome, err
+}
+
+func (w *writeAttempt) runUnconditional(ctx context.Context) (writeOutcome, error) {
+	defer w.releaseMemory()
+	batch, growth, err := w.prepare(ctx)
+	if err == nil {
+		err = w.awaitMemory(ctx, growth)
+	}
+	switch {
+	case err != nil:
+		return w.replayOr(ctx, nil, err)
+	case !w.tenant.store.exists():
+		return w.createStore(ctx, batch)
+	}
+	return w.commit(ctx, nil, batch)
+}
+
+func (w *writeAttempt) runConditional(ctx context.Context) (writeOutcome, error) {
+	defer w.releaseMemory()
+	// The write never waits for memory while it has the store's lock. The tenants that must close to make
+	// room might be waiting for the database connection that the lock uses. So it unlocks, waits, and plans again.
+	for {
+		var outcome writeOutcome
+		var neededMemory int64
+		err := w.tenant.withStoreLock(ctx, func(lock store.WriteLock) (err error) {
+			outcome, neededMemory, err = w.runLocked(ctx, lock)
+			return err
+		})
+		if neededMemory == 0 {
+			return outcome, err
+		}
+		if err := w.awaitMemory(ctx, neededMemory); err != nil {
+			return w.replayOr(ctx, nil, err)
 		}
 	}
 }
 
-func (w *writer) prepare(ctx context.Context) (store.Batch, error) {
-	batch, err := w.plan(w.resident)
+// runLocked takes a nil lock if there is no store. If the batch needs memory that
+// it cannot have at once, runLocked does nothing, and returns how much.
+func (w *writeAttempt) runLocked(
+	ctx context.Context, lock store.WriteLock,
+) (outcome writeOutcome, neededMemory int64, err error) {
+	batch, growth, err := w.prepare(ctx)
+	switch {
+	case err != nil:
+		outcome, err = w.replayOr(ctx, lock, err)
+	case !w.tryReserve(growth):
+		neededMemory = growth
+	case lock == nil:
+		outcome, err = w.createStore(ctx, batch)
+	default:
+		outcome, err = w.commit(ctx, lock, batch)
+	}
+	return outcome, neededMemory, err
+}
+
+// prepare returns the batch, and the most that it can add to the tenant's memory.
+func (w *writeAttempt) prepare(ctx context.Context) (batch store.Batch, growth int64, err error) {
+	batch, err = w.plan.makeBatch(w.tenant)
 	if err != nil {
-		return batch, err
+		return batch, 0, err
 	}
-	batch.Quota, batch.Idempotency = w.terms.Quota, w.terms.Idempotency
-	w.growth, err = w.growthOf(ctx, batch)
-	return batch, err
+	batch.Quota = w.options.Quota
+	batch.Idempotency = w.options.Idempotency
+	growth, err = w.tenant.growthOf(ctx, batch)
+	return batch, growth, err
 }
 
-// growthOf is the most that a batch can add to the tenant's charge.
-func (r *resident) growthOf(ctx context.Context, batch store.Batch) (growth int64, err error) {
-	written := slices.Clip(batch.Puts)
-	for _, patch := range batch.Patches {
-		written = append(written, record.Record{Key: patch.Key, Metadata: patch.Metadata})
+// tryReserve makes the reservation cover growth, if that needs no wait. A batch that adds
+// nothing to the index, such as a delete, always succeeds.
+func (w *writeAttempt) tryReserve(growth int64) bool {
+	if growth <= w.reserved {
+		return true
 	}
-	opened, _, err := r.view(ctx, func(x *index.Index) { growth = x.Growth(written) })
-	for _, note := range batch.Inserts {
-		growth += index.NoteGrowth(note)
+	// A write that went on to wait for more while it held some could be waiting for itself.
+	w.releaseMemory()
+	if !w.tenant.memory.tryReserve(budget.ForWrites, growth) {
+		return false
 	}
-	if opened == nil && growth > 0 {
-		growth += storeFootprint
-	}
-	return growth, err
+	w.reserved = growth
+	return true
 }
 
-// reserve never refuses or delays a batch that adds nothing to the index, such as a delete.
-func (w *writer) reserve(ctx context.Context) error {
-	if w.growth <= w.reserved {
+// awaitMemory makes the reservation cover growth. If the tenant is full, its keyword indexes give way.
+func (w *writeAttempt) awaitMemory(ctx context.Context, growth int64) error {
+	if w.tryReserve(growth) {
 		return nil
 	}
-	// A write that waited for more while it held some could be waiting for itself.
-	w.registry.refund(w.resident, forWrites, w.reserved)
-	w.reserved = 0
-	err := w.registry.reserve(ctx, w.resident, forWrites, w.growth)
-	if err == nil {
-		w.reserved = w.growth
-	}
-	return err
-}
-
-func (w *writer) awaitMemory(ctx context.Context) error {
-	err := w.reserve(ctx)
+	err := w.tenant.memory.reserve(ctx, budget.ForWrites, growth)
 	if errors.Is(err, record.ErrMemoryFull) {
-		w.dropKeywords(&w.words.keywords)
-		w.dropKeywords(&w.noteWords.keywords)
-		err = w.reserve(ctx)
+		w.tenant.documentKeywords.drop()
+		w.tenant.noteKeywords.drop()
+		err = w.tenant.memory.reserve(ctx, budget.ForWrites, growth)
+	}
+	if err == nil {
+		w.reserved = growth
 	}
 	return err
 }
 
-// finish takes a nil via if there was no store when the batch was planned.
-func (w *writer) finish(ctx context.Context, via store.Committer, batch store.Batch, refusal error) (err error) {
-	if refusal != nil {
-		return w.replayOr(ctx, via, refusal)
-	} else if via == nil {
-		return w.createFor(ctx, batch)
-	}
-	if w.result, err = via.Commit(ctx, batch); err == nil {
-		// The write has taken effect, so it must not fail or start again. The next read meets any error.
-		_ = w.catchUp(context.WithoutCancel(ctx), false)
-	}
-	return err
+func (w *writeAttempt) releaseMemory() {
+	w.tenant.memory.release(budget.ForWrites, w.reserved)
+	w.reserved = 0
 }
 
-// replayOr answers a retry as before, even if the same write would now be refused.
-func (w *writer) replayOr(ctx context.Context, via store.Committer, refusal error) error {
-	if via == nil || w.terms.Idempotency == nil {
-		return refusal
+// commit goes through the lock, unless that is nil.
+func (w *writeAttempt) commit(ctx context.Context, lock store.WriteLock, batch store.Batch) (writeOutcome, error) {
+	outcome, err := w.tenant.store.commit(ctx, lock, batch)
+	if err == nil && outcome.err == nil {
+		// The index grows now, while the memory is reserved. The write has taken effect, so
+		// it must not fail or start again. The next read meets any error.
+		_ = w.tenant.follower.catchUp(context.WithoutCancel(ctx))
 	}
-	opened, _ := w.current()
-	if known, err := opened.Replay(ctx, *w.terms.Idempotency); err != nil || !known.Replayed {
-		return cmp.Or(err, refusal)
-	}
-	// Only a commit waits until the first one has reached the database's standbys. This one leaves no receipt that lasts.
-	result, err := via.Commit(ctx, store.Batch{Idempotency: &IdempotencyRecord{Key: w.terms.Idempotency.Key, Digest: w.terms.Idempotency.Digest}})
-	if w.result = result; err != nil || result.Replayed {
-		return err
-	}
-	return refusal
+	return outcome, err
 }
 
-// createFor makes the store if the batch needs one. The write then starts again, as another replica may have been first.
-func (r *resident) createFor(ctx context.Context, batch store.Batch) error {
-	if opened, _ := r.current(); opened != nil {
-		return errReopen
+// replayOr gives a retry the answer that it had before, even if the same write would now be refused.
+// To any other write it returns the refusal.
+func (w *writeAttempt) replayOr(ctx context.Context, lock store.WriteLock, refusal error) (writeOutcome, error) {
+	idempotency := w.options.Idempotency
+	if idempotency == nil || !w.tenant.store.exists() {
+		return writeOutcome{}, refusal
 	}
-	// A write that is refused should not leave an empty store.
+	known, err := w.tenant.store.replay(ctx, *idempotency)
+	if err != nil {
+		return writeOutcome{}, err
+	}
+	if !known.Replayed {
+		return writeOutcome{}, refusal
+	}
+	// Only a commit waits until the first one has reached the database's standbys.
+	// This one is empty, and its idempotency record has already expired.
+	expired := &IdempotencyRecord{Key: idempotency.Key, Digest: idempotency.Digest}
+	outcome, err := w.tenant.store.commit(ctx, lock, store.Batch{Idempotency: expired})
+	if err != nil || outcome.err != nil || outcome.result.Replayed {
+		return outcome, err
+	}
+	return writeOutcome{}, refusal
+}
+
+// createStore is for a batch that was planned when there was no store. It makes one if the batch needs it.
+func (w *writeAttempt) createStore(ctx context.Context, batch store.Batch) (writeOutcome, error) {
+	if w.tenant.store.exists() {
+		return writeOutcome{needsNewPlan: true}, nil
+	}
+	// A write that is refused, or that stores nothing, should not leave an empty store.
 	added := usageOf(slices.Concat(batch.Puts, batch.Inserts))
-	if err := batch.Quota.Check(store.Usage{}, added); err != nil || (added.Records == 0 && batch.Idempotency == nil) {
-		return err
+	if err := batch.Quota.Check(Usage{}, added); err != nil {
+		return writeOutcome{}, err
 	}
-	return cmp.Or(r.catchUp(ctx, true), errReopen)
+	if added.Records == 0 && batch.Idempotency == nil {
+		return writeOutcome{}, nil
+	}
+	_, err := w.tenant.follower.openStore(ctx, true)
+	return writeOutcome{needsNewPlan: true}, err
 }
 
-func usageOf(puts []record.Record) (usage store.Usage) {
+// usageOf counts only the last record with each key.
+func usageOf(puts []record.Record) (usage Usage) {
 	sizes := map[record.Key]int64{}
 	for _, put := range puts {
 		usage.Bytes += put.Size() - sizes[put.Key]

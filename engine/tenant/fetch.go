@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -12,8 +13,154 @@ import (
 // Include says what fetched records have besides their ids and metadata.
 type Include struct{ Text, Vector bool }
 
-// wholeNotes is for notes, whose size has no vector to take off.
-var wholeNotes = Include{Text: true, Vector: true}
+// A choice is some records of one kind, picked from the index at one version.
+type choice struct {
+	kind    record.Kind
+	refs    []index.Ref
+	version store.Version
+	// hasConflict means that a write changed a record while the choice was being made, which makes it void.
+	hasConflict bool
+}
+
+// A chooser makes a choice. It may be called again, so it must set each of its results every time.
+type chooser func(*Open) (choice, error)
+
+func (c choice) keys() []record.Key {
+	keys := make([]record.Key, len(c.refs))
+	for i, ref := range c.refs {
+		keys[i] = record.Key{Kind: c.kind, ID: ref.ID}
+	}
+	return keys
+}
+
+// fetched is the records of a choice as they were at its version, unless there is a conflict.
+type fetched struct {
+	records []record.Record
+	version store.Version
+	// hasConflict means that a write has changed or removed one of them since.
+	hasConflict bool
+}
+
+// A fetcher reads chosen records from the store, within a request's reservation for its reply.
+type fetcher struct {
+	include     Include
+	reply       *budget.Reservation
+	vectorBytes int64
+	// extraBytes is reserved for each record, for what the caller will add to it.
+	extraBytes int64
+}
+
+func (f fetcher) chooseAndFetch(ctx context.Context, o *Open, choose chooser) (fetched, error) {
+	chosen, err := choose(o)
+	if err != nil {
+		return fetched{}, err
+	}
+	if chosen.hasConflict || len(chosen.refs) == 0 {
+		return fetched{version: chosen.version, hasConflict: chosen.hasConflict}, nil
+	}
+	return f.fetch(ctx, o.store, chosen)
+}
+
+// chooseAndFetchLocked is chooseAndFetch for a caller that has locked out every write.
+func (f fetcher) chooseAndFetchLocked(ctx context.Context, o *Open, choose chooser) ([]record.Record, error) {
+	// A database ends a lock that is held for too long, so a conflict is still possible. Two
+	// at one version are no write's doing: the index has a record that the store has lost.
+	lastVersion := store.Version(-1)
+	for {
+		found, err := f.chooseAndFetch(ctx, o, choose)
+		if err != nil || !found.hasConflict {
+			return found.records, err
+		}
+		if found.version == lastVersion {
+			return nil, fmt.Errorf("%w: records have gone missing", record.ErrDamaged)
+		}
+		lastVersion = found.version
+	}
+}
+
+// fitting returns as many of refs as one reply may hold, and at least the first.
+func (f fetcher) fitting(refs []index.Ref) []index.Ref {
+	cost := f.newCost()
+	for i, ref := range refs {
+		cost.add(ref)
+		if i > 0 && cost.total() > f.reply.Share() {
+			return refs[:i]
+		}
+	}
+	return refs
+}
+
+func (f fetcher) newCost() fetchCost {
+	return fetchCost{include: f.include, vectorBytes: f.vectorBytes, stepBytes: f.reply.Share() / 4}
+}
+
+func (f fetcher) fetch(ctx context.Context, from *storeHandle, chosen choice) (fetched, error) {
+	cost := f.newCost()
+	for _, ref := range chosen.refs {
+		cost.add(ref)
+	}
+	bytes := cost.total() + f.extraBytes*int64(len(chosen.refs))
+	if bytes > f.reply.Largest() {
+		return fetched{}, fmt.Errorf(
+			"%w: these %d records take %d bytes, and this server's memory limit allows %d at once; ask for fewer",
+			record.ErrTooLarge, len(chosen.refs), bytes, f.reply.Largest())
+	}
+	if err := f.reply.Set(ctx, bytes); err != nil {
+		return fetched{}, err
+	}
+	if f.include.Text {
+		return f.fetchAtOnce(ctx, from, chosen)
+	}
+	return f.fetchWithoutText(ctx, from, chosen, cost.step())
+}
+
+// fetchWithoutText reads stepBytes of text at a time, and drops it.
+func (f fetcher) fetchWithoutText(
+	ctx context.Context, from *storeHandle, chosen choice, stepBytes int64,
+) (fetched, error) {
+	records := make([]record.Record, 0, len(chosen.refs))
+	step := chosen
+	for rest := chosen.refs; len(rest) > 0; rest = rest[len(step.refs):] {
+		step.refs = withinText(rest, stepBytes)
+		found, err := f.fetchAtOnce(ctx, from, step)
+		if err != nil || found.hasConflict {
+			return found, err
+		}
+		for _, r := range found.records {
+			r.Text = ""
+			records = append(records, r)
+		}
+	}
+	return fetched{records: records, version: chosen.version}, nil
+}
+
+func (f fetcher) fetchAtOnce(ctx context.Context, from *storeHandle, chosen choice) (fetched, error) {
+	records, err := from.fetch(ctx, chosen.keys(), f.include.Vector)
+	if err != nil {
+		return fetched{}, err
+	}
+	conflict := fetched{version: chosen.version, hasConflict: true}
+	if len(records) < len(chosen.refs) {
+		return conflict, nil
+	}
+	for _, r := range records {
+		if r.Version > chosen.version {
+			return conflict, nil
+		}
+	}
+	return fetched{records: records, version: chosen.version}, nil
+}
+
+// withinText returns the first of refs, and as many more as keep their text within bytes.
+func withinText(refs []index.Ref, bytes int64) []index.Ref {
+	for i, ref := range refs {
+		bytes -= int64(ref.TextSize)
+		if i > 0 && bytes < 0 {
+			return refs[:i]
+		}
+	}
+	return refs
+}
 
 // A fetchCost adds up the memory that fetching some records takes. A store always reads the text,
 // which a record's checksum covers. Text that is not wanted is read a step at a time, and dropped.
@@ -25,19 +172,17 @@ type fetchCost struct {
 	kept, unwantedText, longestUnwanted int64
 }
 
-func (t Tenant) newFetchCost(include Include) fetchCost {
-	return fetchCost{include: include, vectorBytes: 4 * int64(t.registry.config.Space.Dimension), stepBytes: t.reply.Share() / 4}
-}
-
 func (c *fetchCost) add(ref index.Ref) {
 	const overhead = 256
-	size, text := int64(ref.Size), int64(ref.TextSize)
+	size := int64(ref.Size)
 	if !c.include.Vector {
 		size -= c.vectorBytes
 	}
 	if !c.include.Text {
+		text := int64(ref.TextSize)
 		size -= text
-		c.unwantedText, c.longestUnwanted = c.unwantedText+text, max(c.longestUnwanted, text)
+		c.unwantedText += text
+		c.longestUnwanted = max(c.longestUnwanted, text)
 	}
 	c.kept += overhead + max(0, size)
 }
@@ -46,75 +191,3 @@ func (c *fetchCost) add(ref index.Ref) {
 func (c *fetchCost) step() int64 { return min(c.unwantedText, max(c.stepBytes, c.longestUnwanted)) }
 
 func (c *fetchCost) total() int64 { return c.kept + c.step() }
-
-// fitting returns as many of refs as one reply may hold, and at least the first.
-func (t Tenant) fitting(refs []index.Ref, include Include) []index.Ref {
-	cost := t.newFetchCost(include)
-	for i, ref := range refs {
-		if cost.add(ref); i > 0 && cost.total() > t.reply.Share() {
-			return refs[:i]
-		}
-	}
-	return refs
-}
-
-// fetch borrows memory for the records, and extra bytes for each.
-func (t Tenant) fetch(ctx context.Context, chosen choice, include Include, extra int64) ([]record.Record, error) {
-	if len(chosen.refs) == 0 {
-		return nil, nil
-	}
-	cost := t.newFetchCost(include)
-	for _, ref := range chosen.refs {
-		cost.add(ref)
-	}
-	bytes := cost.total() + extra*int64(len(chosen.refs))
-	if bytes > t.reply.Largest() {
-		return nil, fmt.Errorf("%w: these %d records take %d bytes, and this server's memory limit allows %d at once; ask for fewer",
-			record.ErrTooLarge, len(chosen.refs), bytes, t.reply.Largest())
-	}
-	if err := t.reply.Set(ctx, bytes); err != nil {
-		return nil, err
-	}
-	if include.Text {
-		return chosen.fetch(ctx, include.Vector)
-	}
-	records := make([]record.Record, 0, len(chosen.refs))
-	for rest := chosen.refs; len(rest) > 0; rest = rest[len(chosen.refs):] {
-		chosen.refs = withinText(rest, cost.step())
-		found, err := chosen.fetch(ctx, include.Vector)
-		if err != nil {
-			return nil, err
-		}
-		for i := range found {
-			found[i].Text = ""
-		}
-		records = append(records, found...)
-	}
-	return records, nil
-}
-
-// withinText returns the first of refs, and as many more as keep their text within bytes.
-func withinText(refs []index.Ref, bytes int64) []index.Ref {
-	for i, ref := range refs {
-		if bytes -= int64(ref.TextSize); i > 0 && bytes < 0 {
-			return refs[:i]
-		}
-	}
-	return refs
-}
-
-// fetch returns the records as they were when they were chosen, or ErrConflict.
-func (c choice) fetch(ctx context.Context, withVectors bool) ([]record.Record, error) {
-	records, err := c.store.Fetch(ctx, c.keys(), withVectors)
-	if err != nil {
-		return nil, err
-	} else if len(records) < len(c.refs) {
-		return nil, store.ErrConflict
-	}
-	for _, r := range records {
-		if r.Version > c.version {
-			return nil, store.ErrConflict
-		}
-	}
-	return records, nil
-}

@@ -5,65 +5,199 @@ import (
 	"errors"
 	"sync"
 
+	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/keyword"
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// These bound the records, and the text, that are fetched at once for their words, with no loan.
-const (
-	readStep      = 16
-	readStepBytes = 512 << 10
-)
+// maxKeywordPasses bounds an update, which might otherwise never catch up with a busy writer.
+const maxKeywordPasses = 3
 
-// keywords is a keyword index. It is built by the first search of it and catches up only at
-// later ones, so tenants that have none pay nothing, and only a write that needs its memory waits for it.
-type keywords struct {
-	purpose purpose
+// A keywordIndex finds one kind of record by its words. The follower feeds it, through the view's change log.
+//
+// It is built by its first search and updated only by later ones. So a tenant that has no such searches
+// pays nothing, and a write waits for it only when it needs its memory.
+type keywordIndex struct {
+	// running bounds an update. As with a load, the work is kept for the retry of a client that gives up.
+	running  context.Context
+	kind     record.Kind
+	purpose  budget.Purpose
+	memory   memory
+	store *storeHandle
+	view *view
+	follower *follower
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// index is nil until it is built.
 	index *keyword.Index
-	// refusedAt, unless it is 0, is the charge for records at which they left no room for it.
+	// unread holds the records that changed while the last pass was reading them.
+	unread   []int64
+	logLimit int
+	// refusedAt, unless it is 0, is the size of the main index when that last left no room for this one.
 	refusedAt int64
 }
 
-// updateKeywords runs follow, and reports whether the index is then current. If records need
-// its memory it is not, and each search must read the store until some have been deleted.
-func (r *resident) updateKeywords(k *keywords, follow func(context.Context) error) (bool, error) {
-	g := r.registry
-	g.mu.Lock()
-	charge := r.charges[forIndex]
-	g.mu.Unlock()
-	if k.refusedAt > 0 && charge >= k.refusedAt {
-		return false, nil
+// search calls score with an index that has every acknowledged write. score may read the view.
+// The choice that search returns has the version of that index, and no records.
+// If it has a conflict, then writes kept the index from reaching any one version, and score was not called.
+func (k *keywordIndex) search(
+	ctx context.Context, query keyword.Query, score func(*keyword.Index) error,
+) (choice, error) {
+	if err := k.follower.catchUp(ctx); err != nil {
+		return choice{}, err
 	}
-	// As with a load, the work is kept for the retry of a client that gives up.
-	err := follow(g.running)
-	if k.refusedAt = 0; err != nil {
-		k.index = nil
+	if query.IsEmpty() || !k.store.exists() {
+		return choice{kind: k.kind}, score(keyword.New())
 	}
-	r.settleKeywords(k)
-	if errors.Is(err, record.ErrMemoryFull) {
-		k.refusedAt = charge
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// dropKeywords frees the index for the sake of records.
-func (r *resident) dropKeywords(k *keywords) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.index = nil
-	r.settleKeywords(k)
+	chosen, fits, err := k.updateIfItFits()
+	if err == nil && !fits {
+		// Each search must then read every text, for an index of only its own words, which is too small to charge.
+		defer k.clear()
+		forQuery := func() *keyword.Index { return keyword.NewFor(query) }
+		chosen, err = k.update(ctx, forQuery, func(int64) error { return nil })
+	}
+	if err != nil || chosen.hasConflict {
+		return chosen, err
+	}
+	return chosen, score(k.index)
 }
 
-func (r *resident) settleKeywords(k *keywords) {
-	var footprint int64
-	if k.index != nil {
-		footprint = k.index.Footprint()
+// updateIfItFits needs the lock. Records come first: if they leave no room for the
+// index, it is not tried again until some have been deleted.
+func (k *keywordIndex) updateIfItFits() (chosen choice, fits bool, err error) {
+	recordBytes := k.memory.charged(budget.ForIndex)
+	if k.refusedAt > 0 && recordBytes >= k.refusedAt {
+		return choice{}, false, nil
 	}
-	g := r.registry
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.addCharge(r, k.purpose, footprint-r.charges[k.purpose])
+	k.refusedAt = 0
+	chosen, err = k.update(k.running, keyword.New, k.memory.reserveAsItGrows(k.running, k.purpose))
+	if err == nil {
+		k.memory.set(k.purpose, k.index.Footprint()+changeLogFootprint(k.logLimit))
+		return chosen, true, nil
+	}
+	k.clear()
+	if errors.Is(err, record.ErrMemoryFull) {
+		k.refusedAt = recordBytes
+		return choice{}, false, nil
+	}
+	return choice{}, false, err
+}
+
+// update needs the lock. It starts from an empty index if it must. It tells grown of the
+// index's footprint as it rises. After an error the index must be cleared.
+func (k *keywordIndex) update(
+	ctx context.Context, empty func() *keyword.Index, grown func(footprint int64) error,
+) (choice, error) {
+	// A pass brings the index to the view's version, apart from the records that change before it has
+	// read them. The next pass has only the changes of that time to read, so it is much shorter.
+	for pass := 1; ; pass++ {
+		work, err := k.takeWork(ctx)
+		if err != nil {
+			return choice{}, err
+		}
+		if work.isRebuild {
+			k.index = empty()
+		}
+		if err := k.apply(ctx, work, grown); err != nil {
+			return choice{}, err
+		}
+		if len(k.unread) == 0 || pass == maxKeywordPasses {
+			return choice{kind: k.kind, version: work.version, hasConflict: len(k.unread) > 0}, nil
+		}
+		if err := k.follower.catchUp(ctx); err != nil {
+			return choice{}, err
+		}
+	}
+}
+
+// keywordWork is what separates a keyword index from one version of the view.
+type keywordWork struct {
+	version   store.Version
+	isRebuild bool
+	// removed and written are the numbers of records, in order.
+	removed, written []int64
+	longestText      int64
+}
+
+func (k *keywordIndex) takeWork(ctx context.Context) (work keywordWork, err error) {
+	addWritten := func(number int64, ref index.Ref) {
+		work.written = append(work.written, number)
+		work.longestText = max(work.longestText, int64(ref.TextSize))
+	}
+	version, err := k.follower.read(ctx, func(x *index.Index) {
+		records := x.Records(k.kind)
+		k.logLimit = changeLogLimit(records.Len())
+		changed, isComplete := k.view.changeLog(k.kind).restart(k.logLimit, k.unread)
+		if !isComplete {
+			work.isRebuild = true
+			work.written = make([]int64, 0, records.Len())
+			for number, ref := range records.All() {
+				addWritten(number, ref)
+			}
+		}
+		for _, number := range changed {
+			if ref, found := records.ByNumber(number); found {
+				addWritten(number, ref)
+			} else {
+				work.removed = append(work.removed, number)
+			}
+		}
+	})
+	work.version = version
+	return work, err
+}
+
+func (k *keywordIndex) apply(ctx context.Context, work keywordWork, grown func(footprint int64) error) error {
+	for _, number := range work.removed {
+		k.index.Remove(number)
+	}
+	reserved, err := k.reserveForText(ctx, work.longestText)
+	if err != nil {
+		return err
+	}
+	defer k.memory.release(budget.ForLongText, reserved)
+	texts := textReader{kind: k.kind, store: k.store, view: k.view}
+	k.unread, err = texts.read(ctx, work.written, work.version, func(r record.Record, text string) error {
+		if r.Kind == record.Note {
+			r.ID = "" // notes are ranked by number, so their ids would only take memory
+		}
+		return k.index.PutWithin(r.Number, r.ID, text, grown)
+	})
+	return err
+}
+
+// reserveForText reserves memory for reading a text of this length, if that is long, and returns how much.
+func (k *keywordIndex) reserveForText(ctx context.Context, length int64) (int64, error) {
+	bytes := textCopies * length
+	if bytes < growthStep {
+		return 0, nil
+	}
+	err := k.memory.reserve(ctx, budget.ForLongText, bytes)
+	switch {
+	case errors.Is(err, record.ErrMemoryFull):
+		// A full tenant must still be searched. It leaves no room for another, so only one reads in this way.
+		return 0, nil
+	case err != nil:
+		return 0, err
+	}
+	return bytes, nil
+}
+
+// drop frees the index's memory for records.
+func (k *keywordIndex) drop() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.clear()
+}
+
+// clear needs the lock.
+func (k *keywordIndex) clear() {
+	k.index = nil
+	k.unread = nil
+	k.view.peek(func(*index.Index) { k.view.changeLog(k.kind).stop() })
+	k.memory.set(k.purpose, 0)
 }

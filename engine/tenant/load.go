@@ -6,100 +6,119 @@ import (
 	"io"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// load reads no vector whose code has been saved, if it may use those.
-func (r *resident) load(ctx context.Context, mayUseCodes bool) error {
-	g := r.registry
-	opened, err := g.backend.Open(ctx, r.id, g.config.Space, false)
-	if errors.Is(err, store.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := r.loadFrom(ctx, opened, mayUseCodes); err != nil {
-		return errors.Join(err, opened.Close())
-	}
-	return nil
+// A loader builds an index from a snapshot of a store. No one else has the index until it is
+// whole, so the loader needs no lock, and may wait for memory.
+type loader struct {
+	store  *storeHandle
+	memory memory
+	cache  *nearest.Cache
+	turns  *semaphore.Weighted
 }
 
-func (r *resident) loadFrom(ctx context.Context, opened store.Store, mayUseCodes bool) (err error) {
-	g := r.registry
-	if err := g.loads.Acquire(ctx, 1); err != nil {
-		return err
+type loadResult struct {
+	index   *index.Index
+	version store.Version
+	// skippedVectors means that saved codes were used, so that some vectors have not been checked.
+	skippedVectors bool
+	// areCodesStale means that some saved codes are unreadable, or are of no present record.
+	areCodesStale bool
+}
+
+func (l loader) load(ctx context.Context, useSavedCodes bool) (loadResult, error) {
+	if err := l.turns.Acquire(ctx, 1); err != nil {
+		return loadResult{}, err
 	}
-	defer g.loads.Release(1)
-	loaded, reserve := index.New(g.cache), g.reserveAsItGrows(ctx, r, forIndex, 0)
-	defer func() {
-		if err != nil {
-			loaded.Close()
-		}
-	}()
-	loader, grown := loaded.Loader(), func() error { return reserve(storeFootprint + loaded.Footprint()) }
-	if cache := opened.Cache(); cache != nil && mayUseCodes {
-		err := cache.Load(ctx, func(saved io.Reader) error { return loader.Restore(saved, opened.ID(), grown) })
+	defer l.turns.Release(1)
+	x := index.New(l.cache)
+	result, err := l.fill(ctx, x, useSavedCodes)
+	if err != nil {
+		x.Close()
+	}
+	return result, err
+}
+
+func (l loader) fill(ctx context.Context, x *index.Index, useSavedCodes bool) (loadResult, error) {
+	builder := index.NewLoader(x)
+	reserve := l.memory.reserveAsItGrows(ctx, budget.ForIndex)
+	grown := func() error { return reserve(storeFootprint + x.Footprint()) }
+	if cache := l.store.cache(); cache != nil && useSavedCodes {
+		err := cache.Load(ctx, func(saved io.Reader) error { return builder.Restore(saved, l.store.id(), grown) })
 		if err != nil && !errors.Is(err, store.ErrNotExist) {
-			return err
+			return loadResult{}, err
 		}
 	}
-	var hasCode func(record.Record) bool
-	if loader.HasCodes() {
-		hasCode = loader.HasCode
+	var skipVector func(record.Record) bool
+	if builder.HasCodes() {
+		skipVector = builder.HasCode
 	}
-	version, err := snapshotAhead(ctx, opened, hasCode, func(parsed index.Parsed) error {
-		loader.Apply(parsed)
-		return grown()
-	})
-	if err == nil {
-		r.store, r.index, r.version = opened, loaded, version
-		r.upkeep.skippedVectors, r.upkeep.areCodesStale = hasCode != nil, !loader.Finish()
-	}
-	return err
-}
 
-// snapshotAhead is a Snapshot whose reading and parsing run a little ahead of visit, on another core.
-func snapshotAhead(ctx context.Context, from store.Store, skipVector func(record.Record) bool, visit func(index.Parsed) error) (version store.Version, err error) {
-	const batchBytes, perRecord = 128 << 10, 128
-	group, ctx := errgroup.WithContext(ctx)
+	// The snapshot is read and parsed a little ahead of the index, on another core.
+	var version store.Version
+	group, groupCtx := errgroup.WithContext(ctx)
 	batches := make(chan []index.Parsed, 2)
 	group.Go(func() (err error) {
 		defer close(batches)
-		var batch []index.Parsed
-		var bytes int64
-		send := func() error {
-			select {
-			case batches <- batch:
-				batch, bytes = make([]index.Parsed, 0, len(batch)), 0
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-		if version, err = from.Snapshot(ctx, skipVector, func(stored record.Record) error {
-			parsed, err := index.Parse(stored)
-			if batch, bytes = append(batch, parsed), bytes+stored.Size()+perRecord; err == nil && bytes >= batchBytes {
-				return send()
-			}
-			return err
-		}); err != nil {
-			return err
-		}
-		return send()
+		version, err = l.readBatches(groupCtx, skipVector, batches)
+		return err
 	})
 	group.Go(func() error {
 		for batch := range batches {
 			for _, parsed := range batch {
-				if err := visit(parsed); err != nil {
+				builder.Apply(parsed)
+				if err := grown(); err != nil {
 					return err
 				}
 			}
 		}
 		return nil
 	})
-	err = group.Wait()
-	return version, err
+	if err := group.Wait(); err != nil {
+		return loadResult{}, err
+	}
+	usedAllCodes := builder.Finish()
+	return loadResult{index: x, version: version, skippedVectors: skipVector != nil, areCodesStale: !usedAllCodes}, nil
+}
+
+// readBatches sends every record of one version, and returns that version.
+func (l loader) readBatches(
+	ctx context.Context, skipVector func(record.Record) bool, batches chan<- []index.Parsed,
+) (store.Version, error) {
+	const perRecord = 128
+	var batch []index.Parsed
+	var bytes int64
+	send := func() error {
+		select {
+		case batches <- batch:
+			batch = make([]index.Parsed, 0, len(batch))
+			bytes = 0
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	version, err := l.store.snapshot(ctx, skipVector, func(stored record.Record) error {
+		parsed, err := index.Parse(stored)
+		if err != nil {
+			return err
+		}
+		batch = append(batch, parsed)
+		bytes += stored.Size() + perRecord
+		if bytes < batchBytes {
+			return nil
+		}
+		return send()
+	})
+	if err != nil {
+		return 0, err
+	}
+	return version, send()
 }

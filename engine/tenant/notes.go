@@ -38,73 +38,6 @@ type NotePage struct {
 	HasMore bool
 }
 
-func (r *resident) chooseNotes(ctx context.Context, pick func(*index.Notes) []index.Ref) (choice, error) {
-	chosen, err := r.choose(ctx, func(x *index.Index) []index.Ref { return pick(x.Notes()) })
-	chosen.kind = record.Note
-	return chosen, err
-}
-
-// InsertNote stores a note unless one has its id, and returns the number of the one that
-// then does, once that is durable.
-func (t Tenant) InsertNote(ctx context.Context, note record.Record, quota Quota) (number int64, isNew bool, err error) {
-	if err := note.Validate(0); err != nil {
-		return 0, false, err
-	}
-	result, err := t.write(ctx, WriteOptions{Quota: quota}, false, func(*resident) (store.Batch, error) {
-		return store.Batch{Inserts: []record.Record{note}}, nil
-	})
-	if err == nil {
-		return result.Numbers[0], result.Inserted > 0, nil
-	} else if errors.Is(err, record.ErrMemoryFull) {
-		// The index does not know notes by id, so it asked for room that a repeat does not need.
-		if number = t.numberOf(ctx, note.Key); number > 0 {
-			// An empty commit waits until that note has reached the database's standbys.
-			_, err = t.Write(ctx, Change{}, WriteOptions{})
-		}
-	}
-	return number, false, err
-}
-
-// numberOf is 0 if the record cannot be had.
-func (t Tenant) numberOf(ctx context.Context, key record.Key) (number int64) {
-	_ = t.use(ctx, func(r *resident) error {
-		if opened, _ := r.current(); opened != nil {
-			if found, _ := opened.Fetch(ctx, []record.Key{key}, false); len(found) > 0 {
-				number = found[0].Number
-			}
-		}
-		return nil
-	})
-	return number
-}
-
-// ListNotes returns a page, which ends before the listing's limit if no more would fit in
-// memory. Unless words is empty, only the notes that hold one of them count.
-func (t Tenant) ListNotes(ctx context.Context, words string, listing NoteListing) (page NotePage, err error) {
-	limit := listing.Limit
-	listing.Limit++
-	keep := func(refs []index.Ref, total int) []index.Ref {
-		kept := t.fitting(refs[:min(limit, len(refs))], wholeNotes)
-		page.Total, page.HasMore = total, len(kept) < len(refs)
-		return kept
-	}
-	page.Records, err = t.read(ctx, wholeNotes, func(r *resident) (choice, error) {
-		if words == "" {
-			return r.chooseNotes(ctx, func(n *index.Notes) []index.Ref { return keep(n.List(listing)) })
-		}
-		query := keyword.ParseQuery(words)
-		r.noteWords.mu.Lock()
-		defer r.noteWords.mu.Unlock()
-		searched, err := r.noteWordsFor(ctx, query)
-		if err != nil {
-			return choice{}, err
-		}
-		scores := searched.Scores(query)
-		return r.chooseNotes(ctx, func(n *index.Notes) []index.Ref { return keep(n.Rank(scores, listing)) })
-	})
-	return page, err
-}
-
 // Neighbours is the answer to a NoteWindow.
 type Neighbours struct {
 	// Records are oldest first, and Before of them come before the middle.
@@ -113,38 +46,115 @@ type Neighbours struct {
 	IsCut   bool
 }
 
-// NotesAround returns a window, which is cut if it would not fit in memory.
-func (t Tenant) NotesAround(ctx context.Context, window NoteWindow) (found Neighbours, err error) {
-	found.Records, err = t.read(ctx, wholeNotes, func(r *resident) (choice, error) {
-		return r.chooseNotes(ctx, func(n *index.Notes) (refs []index.Ref) {
-			for {
-				if refs, found.Before = n.Around(window); len(t.fitting(refs, wholeNotes)) == len(refs) {
-					return refs
-				}
-				depth := max(window.Before, window.After) / 2
-				window.Before, window.After, found.IsCut = min(window.Before, depth), min(window.After, depth), true
-			}
+// wholeNotes includes the vector, since a note's size has none to take off.
+var wholeNotes = Include{Text: true, Vector: true}
+
+// Notes is the part of a Tenant that stores and reads notes.
+type Notes struct{ request request }
+
+// InsertNote stores a note unless one has its id, and returns the number of the one that
+// then does, once that is durable.
+func (n Notes) InsertNote(ctx context.Context, note record.Record, quota Quota) (number int64, isNew bool, err error) {
+	if err := note.Validate(0); err != nil {
+		return 0, false, err
+	}
+	result, err := n.request.write(ctx, WriteOptions{Quota: quota}, writePlan{
+		makeBatch: func(*Open) (store.Batch, error) { return store.Batch{Inserts: []record.Record{note}}, nil },
+	})
+	if err == nil {
+		return result.Numbers[0], result.Inserted > 0, nil
+	}
+	if !errors.Is(err, record.ErrMemoryFull) {
+		return 0, false, err
+	}
+	// The index does not know notes by id, so the write asked for room that a repeat does not need.
+	number = n.numberOf(ctx, note.Key)
+	if number > 0 {
+		// An empty commit waits until that note has reached the database's standbys.
+		_, err = Writer(n).Write(ctx, Change{}, WriteOptions{})
+	}
+	return number, false, err
+}
+
+// numberOf is 0 if the record cannot be had, for whatever reason.
+func (n Notes) numberOf(ctx context.Context, key record.Key) int64 {
+	var found []record.Record
+	err := n.request.use(ctx, func(o *Open) (err error) {
+		found = nil
+		if o.store.exists() {
+			found, err = o.store.fetch(ctx, []record.Key{key}, false)
+		}
+		return err
+	})
+	if err != nil || len(found) == 0 {
+		return 0
+	}
+	return found[0].Number
+}
+
+// ListNotes returns a page, which ends before the listing's limit if no more would fit in
+// memory. Unless words is empty, only the notes that hold one of them count.
+func (n Notes) ListNotes(ctx context.Context, words string, listing NoteListing) (page NotePage, err error) {
+	limit := listing.Limit
+	listing.Limit++ // one more shows whether there is another page
+	keep := func(refs []index.Ref, total int) []index.Ref {
+		kept := n.request.fetcher(wholeNotes).fitting(refs[:min(limit, len(refs))])
+		page = NotePage{Total: total, HasMore: len(kept) < len(refs)}
+		return kept
+	}
+	if words == "" {
+		page.Records, err = n.request.readPicked(ctx, record.Note, wholeNotes, func(x *index.Index) []index.Ref {
+			return keep(x.Notes().List(listing))
 		})
+		return page, err
+	}
+	query := keyword.ParseQuery(words)
+	page.Records, err = n.request.read(ctx, wholeNotes, func(o *Open) (choice, error) {
+		var refs []index.Ref
+		chosen, err := o.noteKeywords.search(ctx, query, func(keywords *keyword.Index) error {
+			scores := keywords.Scores(query)
+			_, err := o.follower.read(ctx, func(x *index.Index) { refs = keep(x.Notes().Rank(scores, listing)) })
+			return err
+		})
+		chosen.refs = refs
+		return chosen, err
+	})
+	return page, err
+}
+
+// NotesAround returns a window, which is cut if it would not fit in memory.
+func (n Notes) NotesAround(ctx context.Context, window NoteWindow) (found Neighbours, err error) {
+	f := n.request.fetcher(wholeNotes)
+	found.Records, err = n.request.readPicked(ctx, record.Note, wholeNotes, func(x *index.Index) (refs []index.Ref) {
+		for {
+			refs, found.Before = x.Notes().Around(window)
+			if len(f.fitting(refs)) == len(refs) {
+				return refs
+			}
+			depth := max(window.Before, window.After) / 2
+			window.Before = min(window.Before, depth)
+			window.After = min(window.After, depth)
+			found.IsCut = true
+		}
 	})
 	return found, err
 }
 
 // CountNotes returns the number of selected notes.
-func (t Tenant) CountNotes(ctx context.Context, selection NoteSelection) (count int, err error) {
-	err = t.use(ctx, func(r *resident) error {
-		_, _, err := r.view(ctx, func(x *index.Index) { _, count = x.Notes().List(NoteListing{NoteSelection: selection}) })
-		return err
-	})
+func (n Notes) CountNotes(ctx context.Context, selection NoteSelection) (count int, err error) {
+	listing := NoteListing{NoteSelection: selection}
+	err = n.request.query(ctx, func(x *index.Index) { _, count = x.Notes().List(listing) })
 	return count, err
 }
 
 // DeleteNotes deletes all of the selected notes or none.
-func (t Tenant) DeleteNotes(ctx context.Context, selection NoteSelection, terms WriteOptions) (Result, error) {
-	return t.write(ctx, terms, true, func(r *resident) (store.Batch, error) {
-		chosen, err := r.chooseNotes(ctx, func(n *index.Notes) []index.Ref {
-			refs, _ := n.List(NoteListing{NoteSelection: selection, Limit: math.MaxInt})
+func (n Notes) DeleteNotes(ctx context.Context, selection NoteSelection, options WriteOptions) (Result, error) {
+	makeBatch := func(o *Open) (store.Batch, error) {
+		chosen, err := o.choose(ctx, record.Note, func(x *index.Index) []index.Ref {
+			refs, _ := x.Notes().List(NoteListing{NoteSelection: selection, Limit: math.MaxInt})
 			return refs
 		})
 		return store.Batch{Deletes: chosen.keys()}, err
-	})
+	}
+	return n.request.write(ctx, options, writePlan{makeBatch: makeBatch, isConditional: true})
 }

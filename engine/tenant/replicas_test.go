@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/test/enginetest"
@@ -17,7 +18,7 @@ import (
 // A sharedBackend lets a test step in, as a shared database would.
 type sharedBackend struct {
 	store.Backend
-	holds atomic.Int64
+	locks atomic.Int64
 	// onChange runs before each change is visited, and onClose before a store closes.
 	onChange func() error
 	onClose  func()
@@ -28,7 +29,7 @@ type sharedStore struct {
 	backend *sharedBackend
 }
 
-type countedHold struct {
+type countedLock struct {
 	store.WriteLock
 	backend *sharedBackend
 }
@@ -55,13 +56,13 @@ func (s sharedStore) Changes(ctx context.Context, since store.Version, visit fun
 }
 
 func (s sharedStore) Lock(ctx context.Context) (store.WriteLock, error) {
-	s.backend.holds.Add(1)
-	hold, err := s.Store.Lock(ctx)
-	return countedHold{hold, s.backend}, err
+	s.backend.locks.Add(1)
+	lock, err := s.Store.Lock(ctx)
+	return countedLock{lock, s.backend}, err
 }
 
-func (h countedHold) Release() {
-	h.backend.holds.Add(-1)
+func (h countedLock) Release() {
+	h.backend.locks.Add(-1)
 	h.WriteLock.Release()
 }
 
@@ -82,49 +83,49 @@ func bulky(from, count int) (documents []record.Record) {
 	return documents
 }
 
-func TestAConditionalWriteLetsGoOfTheStoreWhileItWaitsForMemory(t *testing.T) {
+func TestAConditionalWriteUnlocksTheStoreWhileItWaitsForMemory(t *testing.T) {
 	backend := newSharedBackend(t)
-	s := newServer(t, backend, tenant.Config{Memory: smallBudget})
-	must(t, s.put("idle", bulky(0, 60)...))
-	must(t, s.put("busy", bulky(0, 1)...))
+	s := newServer(t, backend, registry.Config{Memory: smallBudget})
+	must(t, s.Put("idle", bulky(0, 60)...))
+	must(t, s.Put("busy", bulky(0, 1)...))
 	backend.onClose = func() {
 		enginetest.Eventually(t, func() error {
-			if backend.holds.Load() > 0 {
-				return errors.New("the store is held")
+			if backend.locks.Load() > 0 {
+				return errors.New("the store is locked")
 			}
 			return nil
 		})
 	}
-	_, err := s.tenant("busy").Write(t.Context(), tenant.Change{Required: tenant.Selection{IDs: []string{"0"}}, Puts: bulky(1, 60)}, tenant.WriteOptions{})
+	_, err := s.Tenant("busy").Write(t.Context(), tenant.Change{Required: tenant.Selection{IDs: []string{"0"}}, Puts: bulky(1, 60)}, tenant.WriteOptions{})
 	must(t, err)
-	s.awaitOpen("busy")
+	s.AwaitOpen("busy")
 }
 
 func TestCatchingUpWithAnotherReplicaKeepsToTheBudget(t *testing.T) {
 	backend := newSharedBackend(t)
-	s, other := newServer(t, backend, tenant.Config{Memory: smallBudget}), newServer(t, backend.Backend, tenant.Config{})
-	must(t, s.put("idle", bulky(0, 70)...))
-	must(t, s.put("behind", bulky(0, 1)...))
-	must(t, other.put("behind", bulky(1, 80)...))
+	s, other := newServer(t, backend, registry.Config{Memory: smallBudget}), newServer(t, backend.Backend, registry.Config{})
+	must(t, s.Put("idle", bulky(0, 70)...))
+	must(t, s.Put("behind", bulky(0, 1)...))
+	must(t, other.Put("behind", bulky(1, 80)...))
 	applied := 0
 	backend.onChange = func() error { applied++; return nil }
-	if count, err := s.count("behind"); count != 81 || err != nil || applied > 20 {
+	if count, err := s.Count("behind"); count != 81 || err != nil || applied > 20 {
 		t.Errorf("got %d and %v, after %d changes with no room made for them", count, err, applied)
 	}
-	s.awaitOpen("behind")
+	s.AwaitOpen("behind")
 }
 
 func TestCatchingUpGoesOnAfterAFailureMidway(t *testing.T) {
 	backend := newSharedBackend(t)
-	s, other := newServer(t, backend, tenant.Config{}), newServer(t, backend.Backend, tenant.Config{})
-	must(t, s.put("a", bulky(0, 1)...))
-	must(t, other.put("a", bulky(1, 2)...))
+	s, other := newServer(t, backend, registry.Config{}), newServer(t, backend.Backend, registry.Config{})
+	must(t, s.Put("a", bulky(0, 1)...))
+	must(t, other.Put("a", bulky(1, 2)...))
 	outcomes := []error{nil, record.ErrUnavailable, nil, nil}
 	backend.onChange = func() (err error) { err, outcomes = outcomes[0], outcomes[1:]; return err }
-	if count, err := s.count("a"); err == nil {
+	if count, err := s.Count("a"); err == nil {
 		t.Errorf("got a count of %d", count)
 	}
-	if ids := s.ids("a"); !slices.Equal(ids, []string{"0", "1", "2"}) {
+	if ids := s.IDs("a"); !slices.Equal(ids, []string{"0", "1", "2"}) {
 		t.Errorf("got %v", ids)
 	}
 }

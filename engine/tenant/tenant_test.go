@@ -4,61 +4,35 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
-	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/registry"
+	"crewmemory.dev/warm-operator/engine/registry/registrytest"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
-const dimension = 37
+const dimension = registrytest.Dimension
 
-var must = enginetest.Must
+type server = registrytest.Server
 
-func newBackend(t *testing.T) store.Backend {
-	directory, err := sqlite.Lock(t.TempDir(), slog.Default())
-	must(t, err)
-	t.Cleanup(func() { must(t, directory.Close()) })
-	return directory
-}
-
-// A server is a registry. Several on one backend are like replicas.
-type server struct {
-	*tenant.Registry
-	t *testing.T
-}
-
-func newServer(t *testing.T, backend store.Backend, config tenant.Config) server {
-	config.Space, config.Log = store.Space{Dimension: dimension}, slog.Default()
-	config.Memory, config.MaxOpen = cmp.Or(config.Memory, 1<<30), cmp.Or(config.MaxOpen, 64)
-	s := server{tenant.NewRegistry(backend, config), t}
-	t.Cleanup(s.Close)
-	return s
-}
-
-func (s server) tenant(id string) tenant.Tenant {
-	return s.Tenant(id, budget.NewPool(1<<30, 0).Account().Reservation(), nil)
-}
-
-func (s server) put(id string, documents ...record.Record) error {
-	_, err := s.tenant(id).Write(s.t.Context(), tenant.Change{Puts: documents}, tenant.WriteOptions{})
-	return err
-}
-
-func (s server) delete(id string, selection tenant.Selection) {
-	_, err := s.tenant(id).Write(s.t.Context(), tenant.Change{Delete: &selection}, tenant.WriteOptions{})
-	must(s.t, err)
-}
+var (
+	must       = enginetest.Must
+	newBackend = registrytest.NewBackend
+	newServer  = registrytest.NewServer
+	document   = registrytest.Document
+	heavy      = registrytest.Heavy
+)
 
 func randomVector(source *rand.Rand) []float32 {
 	v := make([]float32, dimension)
@@ -66,15 +40,6 @@ func randomVector(source *rand.Rand) []float32 {
 		v[i] = float32(source.NormFloat64())
 	}
 	return v
-}
-
-func document(id string, group int, vector []float32) record.Record {
-	return record.Record{
-		Key:      record.Key{Kind: record.Document, ID: id},
-		Text:     fmt.Sprint(group),
-		Metadata: fmt.Appendf(nil, `{"group":%d}`, group),
-		Vector:   vector,
-	}
 }
 
 func inGroup(t *testing.T, group int) tenant.Selection {
@@ -95,14 +60,14 @@ func cosine(a, b []float32) float64 {
 func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 	source := rand.New(rand.NewPCG(1, 1))
 	backend := newBackend(t)
-	open := func() server { return newServer(t, backend, tenant.Config{}) }
+	open := func() server { return newServer(t, backend, registry.Config{}) }
 	writer, follower, laggard := open(), open(), open()
 	model := map[string]record.Record{}
 	check := func(reader server) {
 		query, group, k := randomVector(source), source.IntN(3), 1+source.IntN(20)
 		want := slices.DeleteFunc(slices.Collect(maps.Values(model)), func(r record.Record) bool { return r.Text != fmt.Sprint(group) })
 		slices.SortFunc(want, func(a, b record.Record) int { return cmp.Compare(cosine(query, b.Vector), cosine(query, a.Vector)) })
-		got, err := reader.tenant("acme").Search(t.Context(), tenant.Query{Vector: query, K: k, Selection: inGroup(t, group)})
+		got, err := reader.Tenant("acme").Search(t.Context(), tenant.Query{Vector: query, K: k, Selection: inGroup(t, group)})
 		must(t, err)
 		if !slices.EqualFunc(got, want[:min(k, len(want))], func(m tenant.Match, r record.Record) bool {
 			return m.ID == r.ID && m.Text == r.Text && math.Abs(float64(m.Score)-cosine(query, r.Vector)) < 1e-6
@@ -113,11 +78,11 @@ func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 	for step := range 2 * store.KeptVersions {
 		id := fmt.Sprint(source.IntN(60))
 		if source.IntN(4) == 0 {
-			writer.delete("acme", tenant.Selection{IDs: []string{id}})
+			writer.Delete("acme", tenant.Selection{IDs: []string{id}})
 			delete(model, id)
 		} else {
 			model[id] = document(id, source.IntN(3), randomVector(source))
-			must(t, writer.put("acme", model[id]))
+			must(t, writer.Put("acme", model[id]))
 		}
 		check(writer)
 		if step%7 == 0 {
@@ -133,11 +98,11 @@ func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 }
 
 func TestSearchNeverMixesTwoVersionsOfARecord(t *testing.T) {
-	s, vector, first := newServer(t, newBackend(t), tenant.Config{}), randomVector(rand.New(rand.NewPCG(2, 2))), inGroup(t, 0)
+	s, vector, first := newServer(t, newBackend(t), registry.Config{}), randomVector(rand.New(rand.NewPCG(2, 2))), inGroup(t, 0)
 	var group sync.WaitGroup
 	group.Go(func() {
 		for i := range 100 {
-			if err := s.put("acme", document("a", i%2, vector)); err != nil {
+			if err := s.Put("acme", document("a", i%2, vector)); err != nil {
 				t.Error(err)
 			}
 		}
@@ -145,7 +110,7 @@ func TestSearchNeverMixesTwoVersionsOfARecord(t *testing.T) {
 	for range 3 {
 		group.Go(func() {
 			for range 100 {
-				matches, err := s.tenant("acme").Search(t.Context(), tenant.Query{Vector: vector, K: 1, Selection: first})
+				matches, err := s.Tenant("acme").Search(t.Context(), tenant.Query{Vector: vector, K: 1, Selection: first})
 				if err != nil || (len(matches) == 1 && matches[0].Text != "0") {
 					t.Errorf("got %v, %v", matches, err)
 				}
@@ -156,18 +121,18 @@ func TestSearchNeverMixesTwoVersionsOfARecord(t *testing.T) {
 }
 
 func TestConcurrentPatchesLoseNoKey(t *testing.T) {
-	s := newServer(t, newBackend(t), tenant.Config{})
-	must(t, s.put("acme", document("a", 0, make([]float32, dimension))))
+	s := newServer(t, newBackend(t), registry.Config{})
+	must(t, s.Put("acme", document("a", 0, make([]float32, dimension))))
 	var group sync.WaitGroup
 	for i := range 20 {
 		group.Go(func() {
-			if _, err := s.tenant("acme").Patch(t.Context(), tenant.Patch{Set: fmt.Appendf(nil, `{"%d":1}`, i)}, tenant.WriteOptions{}); err != nil {
+			if _, err := s.Tenant("acme").Patch(t.Context(), tenant.Patch{Set: fmt.Appendf(nil, `{"%d":1}`, i)}, tenant.WriteOptions{}); err != nil {
 				t.Error(err)
 			}
 		})
 	}
 	group.Wait()
-	found, err := s.tenant("acme").Fetch(t.Context(), []string{"a"}, tenant.Include{Text: true})
+	found, err := s.Tenant("acme").Fetch(t.Context(), []string{"a"}, tenant.Include{Text: true})
 	must(t, err)
 	if fields, _ := filter.ParseFields(found[0].Metadata); len(fields) != 21 {
 		t.Errorf("got %s", found[0].Metadata)
@@ -175,22 +140,56 @@ func TestConcurrentPatchesLoseNoKey(t *testing.T) {
 }
 
 func TestAWriteThatRequiresADocumentNeverRevivesIt(t *testing.T) {
-	s, a := newServer(t, newBackend(t), tenant.Config{}), document("a", 0, make([]float32, dimension))
+	s, a := newServer(t, newBackend(t), registry.Config{}), document("a", 0, make([]float32, dimension))
 	replacement := tenant.Change{Required: tenant.Selection{IDs: []string{"a"}}, Puts: []record.Record{a}}
 	for round := range 50 {
-		must(t, s.put("acme", a))
+		must(t, s.Put("acme", a))
 		var group sync.WaitGroup
 		for range 3 {
 			group.Go(func() {
-				if _, err := s.tenant("acme").Write(t.Context(), replacement, tenant.WriteOptions{}); err != nil && !errors.Is(err, record.ErrMissing) {
+				if _, err := s.Tenant("acme").Write(t.Context(), replacement, tenant.WriteOptions{}); err != nil && !errors.Is(err, record.ErrMissing) {
 					t.Error(err)
 				}
 			})
 		}
-		s.delete("acme", tenant.Selection{IDs: []string{"a"}})
+		s.Delete("acme", tenant.Selection{IDs: []string{"a"}})
 		group.Wait()
-		if count, err := s.count("acme"); count != 0 || err != nil {
+		if count, err := s.Count("acme"); count != 0 || err != nil {
 			t.Fatalf("round %d leaves %d documents: %v", round, count, err)
 		}
 	}
+}
+
+func TestAFullTenantStillReplaysSearchesAndDeletes(t *testing.T) {
+	s, worded := newServer(t, newBackend(t), registry.Config{Memory: registrytest.SmallMemory}), heavy(-1)
+	for i := range 9000 {
+		worded.Text += fmt.Sprintf(" w%d", i)
+	}
+	first := func(sent record.Record) (tenant.Result, error) {
+		options := tenant.WriteOptions{Idempotency: &tenant.IdempotencyRecord{Key: "k", Digest: []byte("d"), Expires: time.Now().Add(time.Hour)}}
+		return s.Tenant("a").Write(t.Context(), tenant.Change{Puts: []record.Record{sent}}, options)
+	}
+	search := func() {
+		if found, err := s.Tenant("a").SearchWords(t.Context(), "w77", 5, tenant.Selection{}, false); err != nil || len(found) != 1 || found[0].ID != worded.ID {
+			t.Errorf("found %d documents: %v", len(found), err)
+		}
+	}
+	_, err := first(worded)
+	must(t, err)
+	search()
+	if withWords, without := s.Fill("a"), s.Fill("b"); withWords < without-1 {
+		t.Errorf("the keyword index kept records out: %d went in, against %d", withWords, without)
+	}
+	search()
+	// The idempotency record alone decides, so this stands for a retry that no longer fits.
+	if result, err := first(heavy(-2)); !result.Replayed {
+		t.Errorf("the retry got %v", err)
+	}
+	must(t, s.Put("a", heavy(0))) // in place of itself
+	s.Delete("a", tenant.Selection{IDs: slices.DeleteFunc(s.IDs("a"), func(id string) bool { return id == worded.ID })})
+	withoutWords := s.Status().Open["a"].Memory
+	if search(); s.Status().Open["a"].Memory <= withoutWords {
+		t.Error("the keyword index was not built again, though there is room")
+	}
+	must(t, s.Put("a", heavy(0)))
 }

@@ -36,11 +36,11 @@ func encoded(r *Rotation, axis []float32, units [][]float32) Codes {
 
 func rowsOf(c Codes) int { return len(c.Blocks) / BlockBytes(len(c.Axis)) * BlockRows }
 
-func ceilingsOf(codes Codes, q *Query) []float32 {
+func upperBoundsOf(codes Codes, q *Query) []float32 {
 	blocks := rowsOf(codes) / BlockRows
-	ceilings := make([]float32, rowsOf(codes))
-	codes.Scan(q, slices.Repeat([]uint32{math.MaxUint32}, blocks), ceilings, make([]float32, blocks))
-	return ceilings
+	upperBounds := make([]float32, rowsOf(codes))
+	codes.Scan(q, slices.Repeat([]uint32{math.MaxUint32}, blocks), upperBounds, make([]float32, blocks))
+	return upperBounds
 }
 
 func TestRotationKeepsDotProducts(t *testing.T) {
@@ -100,7 +100,7 @@ func TestCodesAreTheSameOnEveryCPU(t *testing.T) {
 	}
 }
 
-func TestCeilingsHoldAndAreTight(t *testing.T) {
+func TestUpperBoundsHoldAndAreTight(t *testing.T) {
 	for name, draw := range map[string]func(*rand.Rand, int) []float32{
 		"isotropic":   func(s *rand.Rand, d int) []float32 { return gaussian(s, d, 0) },
 		"shared mean": func(s *rand.Rand, d int) []float32 { return gaussian(s, d, 3) },
@@ -117,15 +117,15 @@ func TestCeilingsHoldAndAreTight(t *testing.T) {
 			above, room := 0, 0.0
 			for range queries {
 				query := draw(source, dimension)
-				for row, ceiling := range ceilingsOf(codes, NewQuery(r.Apply(query))) {
-					gap := float64(ceiling - Cosine(query, units[row]))
+				for row, upperBound := range upperBoundsOf(codes, NewQuery(r.Apply(query))) {
+					gap := float64(upperBound - Cosine(query, units[row]))
 					if room += gap / queries / float64(len(units)); !(gap >= 0) {
 						above++
 					}
 				}
 			}
 			if above > queries*len(units)/1000 || room > 1.15*standardErrors*standardError {
-				t.Errorf("%s, dimension %d: %d cosines are above their ceilings, which are %.1f errors up", name, dimension, above, room/standardError)
+				t.Errorf("%s, dimension %d: %d cosines are above their upper bounds, which are %.1f errors up", name, dimension, above, room/standardError)
 			}
 		}
 	}
@@ -159,11 +159,11 @@ func BenchmarkScan100000(b *testing.B) {
 		}
 		q, masks := NewQuery(r.Apply(unit)), slices.Repeat([]uint32{math.MaxUint32}, rowsOf(codes)/BlockRows)
 		q.pairTables()
-		ceilings, highest := make([]float32, rowsOf(codes)), make([]float32, len(masks))
+		upperBounds, highest := make([]float32, rowsOf(codes)), make([]float32, len(masks))
 		rotated, spare := make([]float32, dimension), make([]float32, dimension)
 		for name, work := range map[string]func(){
-			"selected": func() { codes.Scan(q, masks, ceilings, highest) },
-			"portable": func() { scanGo(codes.Blocks, q, codes.weights(q), masks, ceilings, highest) },
+			"selected": func() { codes.Scan(q, masks, upperBounds, highest) },
+			"portable": func() { scanGo(codes.Blocks, q, codes.weights(q), masks, upperBounds, highest) },
 			"encode":   func() { r.ApplyInto(rotated, spare, unit); codes.Set(0, rotated, spare) },
 			"query":    func() { NewQuery(r.Apply(Unit(unit))) },
 		} {

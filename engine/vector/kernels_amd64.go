@@ -41,11 +41,11 @@ func split(rest, signs, axis []float32, along float32, lines []byte) {
 	}
 }
 
-func scan(blocks []byte, q *Query, w weights, masks []uint32, ceilings, highest []float32) {
+func scan(blocks []byte, q *Query, w weights, masks []uint32, upperBounds, highest []float32) {
 	if hasAVX2 {
-		scanAVX2(blocks, q.tables, &w, masks, ceilings, highest)
+		scanAVX2(blocks, q.tables, &w, masks, upperBounds, highest)
 	} else {
-		scanGo(blocks, q, w, masks, ceilings, highest)
+		scanGo(blocks, q, w, masks, upperBounds, highest)
 	}
 }
 
@@ -65,4 +65,4 @@ func mixAVX2(to, from []float32, sources []uint32, factors []float32)
 func splitAVX2(rest, signs, axis []float32, along float32, lines []byte)
 
 //go:noescape
-func scanAVX2(blocks, tables []byte, w *weights, masks []uint32, ceilings, highest []float32)
+func scanAVX2(blocks, tables []byte, w *weights, masks []uint32, upperBounds, highest []float32)

@@ -17,6 +17,6 @@ func split(rest, signs, axis []float32, along float32, lines []byte) {
 	splitGo(rest, signs, axis, along, lines)
 }
 
-func scan(blocks []byte, q *Query, w weights, masks []uint32, ceilings, highest []float32) {
-	scanGo(blocks, q, w, masks, ceilings, highest)
+func scan(blocks []byte, q *Query, w weights, masks []uint32, upperBounds, highest []float32) {
+	scanGo(blocks, q, w, masks, upperBounds, highest)
 }

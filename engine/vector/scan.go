@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// standardErrors is how far a ceiling lies above its estimate. The error is close to
-	// normal, so about one cosine in 4,000 is above its ceiling, and then by very little.
+	// standardErrors is how far an upper bound lies above its estimate. The error is close to
+	// normal, so about one cosine in 4,000 is above its upper bound, and then by very little.
 	standardErrors = 3.5
 	// rounding covers float32's error, here and in the cosine.
 	rounding = 1e-5
@@ -76,11 +76,11 @@ func (q *Query) pairTables() {
 // weights is what a kernel multiplies a block's factors by. The assembly knows its layout.
 type weights struct{ step, base, along, across, rounding float32 }
 
-// Scan finds a ceiling for the query's cosine with each row whose bit is set in masks, which
+// Scan finds an upper bound for the query's cosine with each row whose bit is set in masks, which
 // has a word for each block, and the highest in each block. The other rows get -Inf, but for
-// those of a block with none set, which is not read, and whose ceilings are left as they were.
-func (c Codes) Scan(q *Query, masks []uint32, ceilings, highest []float32) {
-	scan(c.Blocks[:len(masks)*BlockBytes(len(q.rotated))], q, c.weights(q), masks, ceilings[:len(masks)*BlockRows], highest[:len(masks)])
+// those of a block with none set, which is not read, and whose upper bounds are left as they were.
+func (c Codes) Scan(q *Query, masks []uint32, upperBounds, highest []float32) {
+	scan(c.Blocks[:len(masks)*BlockBytes(len(q.rotated))], q, c.weights(q), masks, upperBounds[:len(masks)*BlockRows], highest[:len(masks)])
 }
 
 func (c Codes) weights(q *Query) weights {
@@ -89,7 +89,7 @@ func (c Codes) weights(q *Query) weights {
 	return weights{step: q.step, base: q.base, along: along, across: standardErrors * across, rounding: rounding}
 }
 
-func scanGo(blocks []byte, q *Query, w weights, masks []uint32, ceilings, highest []float32) {
+func scanGo(blocks []byte, q *Query, w weights, masks []uint32, upperBounds, highest []float32) {
 	size := BlockBytes(len(q.rotated))
 	for b, mask := range masks {
 		if highest[b] = float32(math.Inf(-1)); mask == 0 {
@@ -98,13 +98,13 @@ func scanGo(blocks []byte, q *Query, w weights, masks []uint32, ceilings, highes
 		block := blocks[b*size:][:size]
 		sums := sumEntries(block, q.pairs)
 		for row := range BlockRows {
-			ceiling := float32(math.Inf(-1))
+			upperBound := float32(math.Inf(-1))
 			if mask>>row&1 != 0 {
 				factor := func(f int) float32 { return math.Float32frombits(binary.LittleEndian.Uint32(factorIn(block, f, row))) }
 				product := float32(float32(sums[column(row)])*w.step) + w.base
-				ceiling = float32(product*factor(scaleFactor)) + float32(w.along*factor(alongFactor)) + float32(w.across*factor(spreadFactor)) + w.rounding
+				upperBound = float32(product*factor(scaleFactor)) + float32(w.along*factor(alongFactor)) + float32(w.across*factor(spreadFactor)) + w.rounding
 			}
-			ceilings[b*BlockRows+row], highest[b] = ceiling, max(highest[b], ceiling)
+			upperBounds[b*BlockRows+row], highest[b] = upperBound, max(highest[b], upperBound)
 		}
 	}
 }

@@ -46,7 +46,7 @@ GLOBL toSign<>(SB), RODATA|NOPTR, $32
 	VPADDD from, lows, lows; \
 	VPADDD Y6, highs, highs
 
-// FINISH turns eight sums into ceilings, and moves on to the mask's next eight bits.
+// FINISH turns eight sums into upper bounds, and moves on to the mask's next eight bits.
 #define FINISH(sums, at) \
 	VCVTDQ2PS sums, sums;                  \
 	VMULPS    Y4, sums, sums;              \
@@ -62,7 +62,7 @@ GLOBL toSign<>(SB), RODATA|NOPTR, $32
 	VPSRLD    $8, Y9, Y9;                  \
 	VMOVUPS   sums, at(R10)
 
-// func scanAVX2(blocks, tables []byte, w *weights, masks []uint32, ceilings, highest []float32)
+// func scanAVX2(blocks, tables []byte, w *weights, masks []uint32, upper bounds, highest []float32)
 //
 // Mirrors scanGo. A line of codes and its two tables both take 32 bytes, so AX indexes both.
 TEXT ·scanAVX2(SB), NOSPLIT, $0-128
@@ -72,7 +72,7 @@ TEXT ·scanAVX2(SB), NOSPLIT, $0-128
 	MOVQ      w+48(FP), BX
 	MOVQ      masks_base+56(FP), R8
 	MOVQ      masks_len+64(FP), R9
-	MOVQ      ceilings_base+80(FP), R10
+	MOVQ      upperBounds_base+80(FP), R10
 	MOVQ      highest_base+104(FP), R11
 	VMOVDQU   toSign<>(SB), Y12
 	VPCMPEQD  Y13, Y13, Y13

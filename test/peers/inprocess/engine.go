@@ -34,7 +34,7 @@ func buildIndex(records []record.Record) (searchFunc, error) {
 		}
 	}
 	return func(query []float32) ([]string, error) {
-		search := built.Search(index.Query{Vector: query, K: top})
+		search := built.Documents().Search(index.Query{Vector: query, K: top})
 		defer search.Close()
 		if needed, _ := search.Advance(nil); len(needed) > 0 {
 			return nil, errors.New("some vectors are not in the cache")

@@ -1,0 +1,155 @@
+package index
+
+import (
+	"iter"
+
+	"crewmemory.dev/warm-operator/engine/nearest"
+	"crewmemory.dev/warm-operator/engine/record"
+)
+
+// Documents is a tenant's documents: a table of rows, and the indexes that know those rows by slot.
+// put and remove keep the indexes in step, and footprint and Growth account for each of them.
+type Documents struct {
+	rows     rowTable
+	metadata metadataIndex
+	vectors  *nearest.Vectors
+
+	// codesMade counts the codes that were made in slots whose codes are saved.
+	codesMade int64
+}
+
+func newDocuments(cache *nearest.Cache) Documents {
+	return Documents{rows: newRowTable(), metadata: newMetadataIndex(), vectors: nearest.New(cache)}
+}
+
+// put adds a document in a slot, which must be free or beyond the last. If the document
+// replaces another, it takes that one's slot instead.
+func (d *Documents) put(slot uint32, p *Parsed) {
+	slot = d.putWithoutVector(slot, p)
+	d.vectors.Put(slot, p.vector)
+	if slot >= nearest.FirstSaved {
+		d.codesMade++
+	}
+}
+
+// putWithoutVector is put for a document whose code is already there, or is not wanted. It returns the slot.
+func (d *Documents) putWithoutVector(slot uint32, p *Parsed) uint32 {
+	slot, replaced := d.rows.claim(slot, p.ID)
+	if !replaced.isEmpty() {
+		d.metadata.remove(slot, &replaced)
+	}
+	var usualTerms [32]uint32 // on the stack
+	terms := d.metadata.add(slot, p.fields, usualTerms[:0])
+	d.rows.fill(slot, newRow(p, terms))
+	return slot
+}
+
+// remove reports whether there was a document with this number.
+func (d *Documents) remove(number int64) bool {
+	slot, found := d.rows.slotOfNumber(number)
+	if !found {
+		return false
+	}
+	d.metadata.remove(slot, d.rows.at(slot))
+	d.vectors.Remove(slot)
+	d.rows.remove(slot)
+	return true
+}
+
+func (d *Documents) footprint() int64 {
+	return d.rows.footprint + d.metadata.footprint(d.Len()) + d.vectors.Footprint(d.vectors.Slots())
+}
+
+// Growth is the most that putting these documents can add to the Footprint. It does not look at their vectors.
+func (d *Documents) Growth(documents []record.Record) int64 {
+	f := forecast{rows: &d.rows, metadata: &d.metadata, rowCount: d.Len(), added: map[setName]int{}}
+	for _, document := range documents {
+		f.addDocument(document)
+	}
+	slots := d.vectors.Slots()
+	forCodes := d.vectors.Footprint(max(slots, f.rowCount)) - d.vectors.Footprint(slots)
+	// More rows may need another span of each bitmap, which raises the cost of the postings that there are.
+	forSpans := d.metadata.footprint(f.rowCount) - d.metadata.footprint(d.Len())
+	return f.growth + forCodes + forSpans
+}
+
+// Len is the number of documents.
+func (d *Documents) Len() int { return d.rows.len() }
+
+// All yields every document, in order of number.
+func (d *Documents) All() iter.Seq2[int64, Ref] {
+	return func(yield func(int64, Ref) bool) {
+		for slot := range d.rows.byNumber.from(place{}) {
+			if r := d.rows.at(slot); !yield(r.number, r.ref()) {
+				return
+			}
+		}
+	}
+}
+
+// ByNumber returns the document with this number.
+func (d *Documents) ByNumber(number int64) (Ref, bool) {
+	if slot, found := d.rows.slotOfNumber(number); found {
+		return d.rows.at(slot).ref(), true
+	}
+	return Ref{}, false
+}
+
+// ByID returns the document with this id. If there is none, the Ref has only the id.
+func (d *Documents) ByID(id string) (Ref, bool) {
+	if slot, found := d.rows.slotOfID(id); found {
+		return d.rows.at(slot).ref(), true
+	}
+	return Ref{ID: id}, false
+}
+
+func (d *Documents) selector() selector { return selector{rows: &d.rows, metadata: &d.metadata} }
+
+// Selected returns the selected documents, in no order.
+func (d *Documents) Selected(selection Selection) []Ref {
+	selected := d.selector().slots(selection)
+	refs := make([]Ref, 0, size(selected))
+	for r := range d.rows.in(selected) {
+		refs = append(refs, r.ref())
+	}
+	return refs
+}
+
+// List returns a page, and the number of selected documents on all pages.
+func (d *Documents) List(listing Listing) (page []Entry, total int) {
+	selected := d.selector().slots(listing.Selection)
+	p := pager{rows: &d.rows, metadata: &d.metadata, selected: selected}
+	return p.page(listing), size(selected)
+}
+
+// Summarise counts the selected documents, the values of valueKeys, and the extents of extentKeys.
+func (d *Documents) Summarise(selection Selection, valueKeys, extentKeys []string) Summary {
+	s := summariser{rows: &d.rows, metadata: &d.metadata, selected: d.selector().slots(selection)}
+	return s.summarise(valueKeys, extentKeys)
+}
+
+// DistinctValues is the most values that Summarise can list for a key.
+func (d *Documents) DistinctValues(key string) int {
+	if f := d.metadata.fields[key]; f != nil {
+		return f.values.len + f.elements.len
+	}
+	return 0
+}
+
+// Search begins a query. The result must be closed.
+func (d *Documents) Search(query Query) *Search {
+	return newSearch(&d.rows, d.vectors, d.selector().slots(query.Selection), query)
+}
+
+// SearchBytes is the most memory that a Search takes, apart from its hits.
+func (d *Documents) SearchBytes() int64 { return nearest.SearchBytes(d.vectors.Slots()) }
+
+// Warm offers the cache a record's vector, if the index has that version, and reports whether
+// there is room for more. It counts as reading the index.
+func (d *Documents) Warm(r record.Record) bool {
+	slot, found := d.rows.slotOfNumber(r.Number)
+	if !found || d.rows.at(slot).version != r.Version {
+		return true
+	}
+	return d.vectors.Warm(slot, r.Vector)
+}

@@ -1,0 +1,189 @@
+package tenant
+
+import (
+	"context"
+	"sync"
+
+	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// These bound the changes that are read before they are applied.
+const (
+	batchChanges = 64
+	batchBytes   = 128 << 10
+)
+
+// A follower brings the view up to the store's version. It is the only reader of the store's changes.
+//
+// It reads and parses changes without the view's lock, and takes that only to apply a batch of them. Most
+// commits fit in one batch, so the view goes from one version to the next in a single step. Larger
+// ones leave the view partial between batches, and a reader then waits here for the last.
+type follower struct {
+	store     *storeHandle
+	view      *view
+	memory    memory
+	lifecycle *lifecycle
+
+	// mu lets one request at a time open the store or read its changes.
+	mu sync.Mutex
+	// footprint is the index's, as it was last charged.
+	footprint int64
+	// batch is empty between calls, and kept so that a save need not allocate one.
+	batch []change
+}
+
+// startFrom gives the view the index that a load has built.
+func (f *follower) startFrom(loaded *index.Index, version store.Version) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.charge(f.view.replace(loaded, version).footprint)
+}
+
+// readLatest calls look on an index that has every acknowledged write, and returns its version.
+// With no store, the index is empty.
+func (f *follower) readLatest(ctx context.Context, look func(*index.Index)) (store.Version, error) {
+	if err := f.catchUp(ctx); err != nil {
+		return 0, err
+	}
+	return f.read(ctx, look)
+}
+
+// read is readLatest for a request that has already caught up.
+func (f *follower) read(ctx context.Context, look func(*index.Index)) (store.Version, error) {
+	// The view is partial while another request applies a large commit, or if that failed midway.
+	for {
+		version, wasRead := f.view.tryRead(look)
+		if wasRead {
+			return version, nil
+		}
+		if err := f.complete(ctx); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// complete waits for the changes that are being applied, and applies them itself if the view is still partial.
+func (f *follower) complete(ctx context.Context) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	version, isPartial := f.view.state()
+	if !isPartial {
+		return nil
+	}
+	return f.follow(ctx, version)
+}
+
+// catchUp applies every write that was acknowledged before the call, on any replica.
+func (f *follower) catchUp(ctx context.Context) error {
+	exists, err := f.openStore(ctx, false)
+	if !exists {
+		return err
+	}
+	before, _ := f.view.state()
+	latest, err := f.store.version(ctx)
+	if err != nil || latest == before {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	version, _ := f.view.state()
+	if version != before && version >= latest {
+		return nil // another request has done it
+	}
+	return f.follow(ctx, version)
+}
+
+// openStore reports whether there is a store. If there was none at the load, another replica may have made it since.
+func (f *follower) openStore(ctx context.Context, create bool) (exists bool, err error) {
+	if f.store.exists() {
+		return true, nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.store.exists() {
+		return true, nil
+	}
+	exists, err = f.store.open(ctx, create)
+	if exists {
+		f.charge(f.footprint)
+	}
+	return exists, err
+}
+
+// follow needs the lock. It may be repeated after a failure, since applying a change twice does no harm.
+func (f *follower) follow(ctx context.Context, since store.Version) error {
+	// Other requests are waiting for these changes too, so this does not stop when its own gives up.
+	size, err := f.applyChanges(context.WithoutCancel(ctx), since)
+	f.charge(size.footprint)
+	switch {
+	case size.isMostlyEmpty:
+		f.lifecycle.owner.BeginClose() // the next load builds a compact index
+	case !f.lifecycle.needsReopen.Load():
+		f.memory.makeRoomIfOver() // nothing was reserved for another replica's writes
+	}
+	return err
+}
+
+// applyChanges returns the size of the index even if it fails.
+func (f *follower) applyChanges(ctx context.Context, since store.Version) (indexSize, error) {
+	defer f.clearBatch()
+	start := f.footprint
+	size := indexSize{footprint: start}
+	var bytes int64
+	version, err := f.store.changes(ctx, since, func(stored store.Change) error {
+		if err := f.addToBatch(stored); err != nil {
+			return err
+		}
+		bytes += stored.Record.Size() - int64(len(stored.Record.Text)) // the batch keeps no text
+		if len(f.batch) < batchChanges && bytes < batchBytes {
+			return nil
+		}
+		size = f.view.applyPart(f.batch)
+		f.clearBatch()
+		bytes = 0
+		return f.checkGrowth(start, size.footprint)
+	})
+	if err != nil {
+		return size, err
+	}
+	return f.view.applyLast(f.batch, version), nil
+}
+
+func (f *follower) addToBatch(stored store.Change) error {
+	if stored.Deleted {
+		f.batch = append(f.batch, change{record: index.Parsed{Number: stored.Record.Number}, isDeleted: true})
+		return nil
+	}
+	parsed, err := index.Parse(stored.Record)
+	if err == nil {
+		f.batch = append(f.batch, change{record: parsed})
+	}
+	return err
+}
+
+func (f *follower) clearBatch() {
+	clear(f.batch)
+	f.batch = f.batch[:0]
+}
+
+// checkGrowth keeps another replica's writes within the budget. Nothing was reserved for them, and the follower
+// must not wait for memory: the writes that hold some are waiting for it, and it has one of the store's
+// connections. So after too many it gives up in favour of a load, which can wait.
+func (f *follower) checkGrowth(start, footprint int64) error {
+	if footprint < f.footprint+growthStep {
+		return nil
+	}
+	f.charge(footprint)
+	if !f.memory.allowsGrowth(footprint - start) {
+		return f.lifecycle.reopen("another replica's writes need more memory")
+	}
+	return nil
+}
+
+// charge needs the lock. It tells the budget what the store and the index now take.
+func (f *follower) charge(footprint int64) {
+	f.footprint = footprint
+	f.memory.set(budget.ForIndex, storeFootprint+footprint)
+}

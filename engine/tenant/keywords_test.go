@@ -1,0 +1,72 @@
+package tenant_test
+
+import (
+	"slices"
+	"testing"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/registry"
+	"crewmemory.dev/warm-operator/engine/tenant"
+)
+
+func withText(id, text string) record.Record {
+	r := document(id, 0, make([]float32, dimension))
+	r.Text = text
+	return r
+}
+
+func note(id, text string) record.Record {
+	return record.Record{Key: record.Key{Kind: record.Note, ID: id}, Text: text, Metadata: []byte(`{"project":"p"}`)}
+}
+
+func searchWords(s server, words string) (ids []string) {
+	s.T.Helper()
+	matches, err := s.Tenant("acme").SearchWords(s.T.Context(), words, 10, tenant.Selection{}, true)
+	must(s.T, err)
+	for _, match := range matches {
+		ids = append(ids, match.ID)
+	}
+	return ids
+}
+
+func TestASearchByWordsSeesOneVersionThoughAWriteComesWhileTextsAreRead(t *testing.T) {
+	for name, change := range map[string]tenant.Change{
+		"replaced": {Puts: []record.Record{withText("a", "hen"), withText("b", "fox")}},
+		"deleted":  {Delete: &tenant.Selection{IDs: []string{"a"}}, Puts: []record.Record{withText("b", "fox")}},
+		"deleted and added again": {
+			Delete: &tenant.Selection{IDs: []string{"a", "b"}},
+			Puts:   []record.Record{withText("a", "hen"), withText("b", "fox")},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			backend := &hookedBackend{Backend: newBackend(t)}
+			s := newServer(t, backend, registry.Config{})
+			must(t, s.Put("acme", withText("a", "fox"), withText("b", "hen"), withText("c", "owl")))
+			backend.onNth(1, "fetch", func() error {
+				_, err := s.Tenant("acme").Write(t.Context(), change, tenant.WriteOptions{})
+				return err
+			})
+			if found := searchWords(s, "fox owl"); !slices.Equal(found, []string{"b", "c"}) {
+				t.Errorf("found %v", found)
+			}
+		})
+	}
+}
+
+func TestASearchByWordsFollowsFewChangesOrMany(t *testing.T) {
+	backend := newBackend(t)
+	s, other := newServer(t, backend, registry.Config{}), newServer(t, backend, registry.Config{})
+	must(t, s.Put("acme", withText("first", "fox")))
+	present := "first"
+	for id, changes := range map[string]int{"few": 3, "more than the log holds": 3000, "none": 0} {
+		if found := searchWords(s, "fox"); !slices.Equal(found, []string{present}) {
+			t.Fatalf("before %q: found %v", id, found)
+		}
+		other.Delete("acme", tenant.Selection{IDs: []string{present}})
+		must(t, other.Put("acme", append(numbered(0, changes), withText(id, "fox"))...))
+		present = id
+	}
+	if found := searchWords(s, "fox"); !slices.Equal(found, []string{present}) {
+		t.Errorf("found %v", found)
+	}
+}

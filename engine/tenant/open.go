@@ -1,0 +1,174 @@
+package tenant
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/nearest"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// Resources is what the tenants of one server share. Its fields do not change.
+type Resources struct {
+	Backend store.Backend
+	Space   store.Space
+	Memory  *budget.Tracker
+	Cache   *nearest.Cache
+	// VectorReads counts the vectors that searches have not found in the cache.
+	VectorReads *atomic.Int64
+	// Loads bounds how many tenants load at once. See MaxScans.
+	Loads *semaphore.Weighted
+	// SaveInterval is the least time between two saves of a tenant's codes.
+	SaveInterval time.Duration
+	Log          *slog.Logger
+}
+
+// Open is a tenant while it is open. Its registry calls Load, then StartMaintenance if that
+// succeeds, and Close after the last request.
+type Open struct {
+	id        string
+	resources *Resources
+	lifecycle *lifecycle
+	memory    memory
+
+	store    *storeHandle
+	view     *view
+	follower *follower
+	// documentKeywords and noteKeywords are built by their first searches.
+	documentKeywords, noteKeywords *keywordIndex
+	maintenance                    *maintenance
+
+	// writes is shared by writes that do not depend on what is stored, so that they can commit together.
+	// It is held alone by those that do, and by a read that has already conflicted with a write.
+	writes sync.RWMutex
+}
+
+// NewOpen returns a tenant that has yet to load. Work that outlasts a request stops when running ends.
+func NewOpen(running context.Context, id string, resources *Resources, charges *budget.Charges, owner Owner) *Open {
+	o := &Open{id: id, resources: resources, lifecycle: &lifecycle{owner: owner}}
+	o.memory = memory{tracker: resources.Memory, charges: charges, lifecycle: o.lifecycle}
+	o.store = &storeHandle{backend: resources.Backend, space: resources.Space, tenant: id, lifecycle: o.lifecycle}
+	o.view = &view{index: index.New(resources.Cache)}
+	o.follower = &follower{store: o.store, view: o.view, memory: o.memory, lifecycle: o.lifecycle}
+
+	keywords := func(kind record.Kind, purpose budget.Purpose) *keywordIndex {
+		return &keywordIndex{
+			running: running, kind: kind, purpose: purpose, 
+			memory: o.memory, store: o.store, view: o.view, follower: o.follower,
+		}
+	}
+	o.documentKeywords = keywords(record.Document, budget.ForDocumentKeywords)
+	o.noteKeywords = keywords(record.Note, budget.ForNoteKeywords)
+	o.maintenance = &maintenance{
+		tenant: id, store: o.store, view: o.view, lifecycle: o.lifecycle, saveInterval: resources.SaveInterval,
+		codes: codeSaver{tenant: id, store: o.store, view: o.view, log: resources.Log},
+	}
+	return o
+}
+
+// ID is the tenant's id.
+func (o *Open) ID() string { return o.id }
+
+// Documents is the number of documents in the index. It takes no lock.
+func (o *Open) Documents() int { return int(o.view.documents.Load()) }
+
+// NeedsReopen reports whether a step has failed for a reason that loading the tenant again would cure.
+// The tenant is then closing.
+func (o *Open) NeedsReopen() bool { return o.lifecycle.needsReopen.Load() }
+
+// Load opens the store, if there is one, and builds the index. With useSavedCodes it skips the
+// vectors whose codes have been saved, and leaves checking those to maintenance.
+func (o *Open) Load(ctx context.Context, useSavedCodes bool) error {
+	exists, err := o.store.open(ctx, false)
+	if !exists {
+		return err
+	}
+	l := loader{store: o.store, memory: o.memory, cache: o.resources.Cache, turns: o.resources.Loads}
+	loaded, err := l.load(ctx, useSavedCodes)
+	if err != nil {
+		o.memory.set(budget.ForIndex, 0)
+		return errors.Join(err, o.store.close())
+	}
+	o.follower.startFrom(loaded.index, loaded.version)
+	o.maintenance.needsVerifying = loaded.skippedVectors
+	o.maintenance.codes.areStale = loaded.areCodesStale
+	return nil
+}
+
+// StartMaintenance starts the tenant's background work, which ends with ctx or Close.
+func (o *Open) StartMaintenance(ctx context.Context) { o.maintenance.start(ctx) }
+
+// Close frees the index and closes the store. First it may save the codes, which is of
+// no use if the store is about to be erased or swapped.
+func (o *Open) Close(saveCodes bool) {
+	o.maintenance.stop(saveCodes)
+	o.view.close()
+	if err := o.store.close(); err != nil {
+		o.resources.Log.Error("cannot close a store", "tenant", o.id, "error", err)
+	}
+}
+
+// choose picks records of one kind from an index that has every acknowledged write.
+func (o *Open) choose(ctx context.Context, kind record.Kind, pick func(*index.Index) []index.Ref) (choice, error) {
+	var refs []index.Ref
+	version, err := o.follower.readLatest(ctx, func(x *index.Index) { refs = pick(x) })
+	return choice{kind: kind, refs: refs, version: version}, err
+}
+
+// growthOf is the most that a batch can add to the tenant's memory.
+func (o *Open) growthOf(ctx context.Context, batch store.Batch) (growth int64, err error) {
+	written := slices.Clip(batch.Puts)
+	for _, patch := range batch.Patches {
+		written = append(written, record.Record{Key: patch.Key, Metadata: patch.Metadata})
+	}
+	_, err = o.follower.readLatest(ctx, func(x *index.Index) { growth = x.Documents().Growth(written) })
+	for _, note := range batch.Inserts {
+		growth += index.NoteGrowth(note)
+	}
+	if growth > 0 && !o.store.exists() {
+		growth += storeFootprint
+	}
+	return growth, err
+}
+
+// withSharedWrites runs work while no write that depends on what is stored is under way.
+func (o *Open) withSharedWrites(work func() error) error {
+	o.writes.RLock()
+	defer o.writes.RUnlock()
+	return work()
+}
+
+// withExclusiveWrites runs work while this process makes no other write.
+func (o *Open) withExclusiveWrites(work func() error) error {
+	o.writes.Lock()
+	defer o.writes.Unlock()
+	return work()
+}
+
+// withStoreLock runs work while no other replica commits. It must run within withExclusiveWrites.
+// The lock is nil if there is no store.
+func (o *Open) withStoreLock(ctx context.Context, work func(store.WriteLock) error) error {
+	// Catching up first keeps the other replicas' wait short.
+	if err := o.follower.catchUp(ctx); err != nil {
+		return err
+	}
+	if !o.store.exists() {
+		return work(nil)
+	}
+	lock, err := o.store.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer lock.Release()
+	return work(lock)
+}
