@@ -1,0 +1,67 @@
+package crewlayout
+
+import (
+	"slices"
+	"time"
+)
+
+// Filter is a condition in the engine's filter language. An empty one selects everything.
+//
+// The filters on scopes, categories, sources and times do not check the kind. Combine them with
+// OfKind(Memory), because any client can write the keys that they read.
+type Filter map[string]any
+
+// AllOf selects the records that all of the filters select.
+func AllOf(filters ...Filter) Filter {
+	conditions := slices.DeleteFunc(slices.Clone(filters), func(f Filter) bool { return len(f) == 0 })
+	switch len(conditions) {
+	case 0:
+		return Filter{}
+	case 1:
+		return conditions[0]
+	}
+	return Filter{"$and": conditions}
+}
+
+// OfKind selects the records that Decode gives this kind.
+func OfKind(kind Kind) Filter {
+	if kind == Document {
+		return exists(CollectionKey, false)
+	}
+	return AllOf(exists(CollectionKey, true), exists(ScopeKey, kind == Memory))
+}
+
+// InCollection selects the records of a collection. The default collection has an empty name.
+func InCollection(name string) Filter { return Filter{CollectionKey: name} }
+
+// InScope selects the memories in or below a scope.
+func InScope(scope Scope) Filter {
+	if scope.IsRoot() {
+		return Filter{}
+	}
+	return Filter{scope.MarkerKey(): true}
+}
+
+// WithAnyCategory selects the memories that have at least one of the categories.
+func WithAnyCategory(categories []string) Filter {
+	return Filter{categoriesKey: Filter{"$in": categories}}
+}
+
+// FromSource selects the memories that were saved with this source.
+func FromSource(source string) Filter { return Filter{sourceKey: source} }
+
+// CreatedBefore selects the memories that are older than a time.
+func CreatedBefore(cutoff time.Time) Filter {
+	return Filter{CreatedAtKey: Filter{"$lt": formatTimestamp(cutoff)}}
+}
+
+func exists(key string, isPresent bool) Filter { return Filter{key: Filter{"$exists": isPresent}} }
+
+// formatTimestamp writes a time as Python's isoformat does: in UTC with no zone, and with microseconds unless zero.
+func formatTimestamp(t time.Time) string {
+	t = t.UTC().Truncate(time.Microsecond)
+	if t.Nanosecond() == 0 {
+		return t.Format("2006-01-02T15:04:05")
+	}
+	return t.Format("2006-01-02T15:04:05.000000")
+}
