@@ -23,12 +23,18 @@ linters:
     depguard:
       rules:
         engine:
-          files: ["**/engine/**", "**/cmd/warm-server/**"]
+          files:
+            - "**/engine/**"
+            - "**/cmd/warm-server/**"
+            - "**/internal/commands/**"
+            - "**/internal/crewlayout/**"
+            - "**/internal/terminal/**"
           deny:
             - {pkg: k8s.io, desc: the engine knows nothing of Kubernetes}
             - {pkg: sigs.k8s.io, desc: the engine knows nothing of Kubernetes}
             - {pkg: crewmemory.dev/warm-operator/api, desc: the engine knows nothing of Kubernetes}
             - {pkg: crewmemory.dev/warm-operator/controllers, desc: the engine knows nothing of Kubernetes}
+            - {pkg: crewmemory.dev/warm-operator/internal/cli, desc: the engine knows nothing of Kubernetes}
         tenant-handlers:
           files: ["**/engine/httpapi/tenantapi/**"]
           deny:

@@ -11,6 +11,7 @@ COPY api api
 COPY cmd cmd
 COPY controllers controllers
 COPY engine engine
+COPY internal internal
 ARG TARGETOS
 ARG TARGETARCH
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \

@@ -8,12 +8,12 @@ import (
 	"syscall"
 
 	"github.com/go-logr/logr"
-	"golang.org/x/term"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // the auth providers that kubectl has
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"crewmemory.dev/warm-operator/internal/cli"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
 func main() {
@@ -22,12 +22,8 @@ func main() {
 	log.SetLogger(logr.Discard())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	code := cli.Run(ctx, os.Args[1:], cli.Options{
-		In: os.Stdin, Out: os.Stdout, Err: os.Stderr,
-		IsInteractive: term.IsTerminal(int(os.Stdin.Fd())),
-		DialPod:       cli.PortForward,
-		FollowLog:     cli.FollowLog,
-	})
+	pods := cli.PodAccess{Dial: cli.PortForward, FollowLog: cli.FollowLog}
+	code := cli.Run(ctx, os.Args[1:], terminal.Standard(), pods)
 	stop()
 	os.Exit(code)
 }

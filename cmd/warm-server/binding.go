@@ -6,75 +6,91 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"crewmemory.dev/warm-operator/engine/client"
+	"crewmemory.dev/warm-operator/internal/commands"
 )
 
-const bindingHelp = "It reads WARM_URL, WARM_API_KEY, WARM_TENANT_ID and WARM_CA_CERT of the tenant's Secret:\n" +
-	"from the files in --binding-dir, or without one from variables."
+// A binding is a tenant's Secret, as files in a directory or as variables. It is how a subcommand finds a server.
 
-// binding is how a subcommand finds a running server.
-type binding struct {
-	cmd       *cobra.Command
-	directory string
-}
+const bindingFlag = "binding-dir"
 
-func (b *binding) addTo(cmd *cobra.Command) *cobra.Command {
-	b.cmd = cmd
-	cmd.Flags().StringVar(&b.directory, "binding-dir", "", "directory where the tenant's Secret is mounted (default: WARM_BINDING_DIR)")
+// withBinding makes a command one that acts on a tenant of a running server.
+func withBinding(cmd *cobra.Command) *cobra.Command {
+	cmd.Long += "\n\nIt reads WARM_URL, WARM_API_KEY, WARM_TENANT_ID and WARM_CA_CERT of the tenant's Secret:\n" +
+		"from the files in --binding-dir, or without one from variables."
+	// Shared commands describe their flags in kubectl's style. This program's descriptions begin in lower case.
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Usage = strings.ToLower(flag.Usage[:1]) + flag.Usage[1:] })
+	addBindingFlag(cmd)
 	return cmd
 }
 
-func (b *binding) read() (client.Config, error) {
-	if b.directory == "" && b.cmd.Flags().Changed("binding-dir") {
-		return client.Config{}, errors.New("--binding-dir must not be empty")
-	}
-	return client.ReadSecret(b.source())
+func addBindingFlag(cmd *cobra.Command) {
+	cmd.Flags().String(bindingFlag, "", "directory where the tenant's Secret is mounted (default: WARM_BINDING_DIR)")
 }
 
-// source is empty if the variables are read.
-func (b *binding) source() string { return cmp.Or(b.directory, os.Getenv("WARM_BINDING_DIR")) }
+// bindingDir is empty if the binding is in variables.
+func bindingDir(cmd *cobra.Command) string {
+	return cmp.Or(cmd.Flag(bindingFlag).Value.String(), os.Getenv("WARM_BINDING_DIR"))
+}
 
-// checkAim refuses what leaves in doubt which tenant is meant, since an import may replace it.
-func (b *binding) checkAim(config client.Config) error {
-	_, isTenantGiven := os.LookupEnv("WARM_TENANT_ID")
-	if directory := b.source(); directory != "" {
-		agree := func(name, variable, inFile string) error {
-			if variable == "" || variable == inFile {
-				return nil
-			}
-			return fmt.Errorf("the variable %s differs from %s; unset it, or the binding directory", name, filepath.Join(directory, name))
-		}
+func readBinding(cmd *cobra.Command) (client.Config, error) {
+	if flag := cmd.Flag(bindingFlag); flag.Changed && flag.Value.String() == "" {
+		return client.Config{}, errors.New("--binding-dir must not be empty")
+	}
+	return client.ReadSecret(bindingDir(cmd))
+}
+
+// connectToTenant is this program's commands.Program.Connect. The binding has one tenant and one key.
+func connectToTenant(cmd *cobra.Command, _ string, _ commands.Access) (*commands.Tenant, error) {
+	config, err := readBinding(cmd)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkUnambiguous(config, bindingDir(cmd)); err != nil {
+		return nil, err
+	}
+	config.ConnectTimeout = 30 * time.Second
+	config.RequestTimeout = 5 * time.Minute
+	server, err := client.New(config)
+	if err != nil {
+		return nil, err
+	}
+	info, err := server.Info(cmd.Context())
+	if err != nil {
+		server.Close()
+		return nil, err
+	}
+	commandLine := func(command string) string { return "warm-server " + command }
+	return &commands.Tenant{Client: server, Name: info.Tenant, CommandLine: commandLine}, nil
+}
+
+// checkUnambiguous refuses settings that leave in doubt which tenant is meant, because an import may replace it.
+func checkUnambiguous(config client.Config, directory string) error {
+	_, isTenantSet := os.LookupEnv("WARM_TENANT_ID")
+	if directory != "" {
 		variables, _ := client.ReadSecret("") // they are only compared, so they need not be complete
-		if err := cmp.Or(agree("WARM_URL", variables.URL, config.URL), agree("WARM_TENANT_ID", variables.Tenant, config.Tenant)); err != nil {
-			return err
+		if variables.URL != "" && variables.URL != config.URL {
+			return errVariableDiffers("WARM_URL", directory)
+		}
+		if variables.Tenant != "" && variables.Tenant != config.Tenant {
+			return errVariableDiffers("WARM_TENANT_ID", directory)
 		}
 		_, err := os.Stat(filepath.Join(directory, "WARM_TENANT_ID"))
-		isTenantGiven = err == nil
+		isTenantSet = err == nil
 	}
-	if isTenantGiven && config.Tenant == "" {
+	if isTenantSet && config.Tenant == "" {
 		return errors.New("WARM_TENANT_ID is empty; name the tenant, or leave it out for the key's own")
 	}
 	return nil
 }
 
-// connect returns a client, which must be closed, and the tenant that the server takes it for.
-func (b *binding) connect() (*client.Client, string, error) {
-	config, err := b.read()
-	if err = cmp.Or(err, b.checkAim(config)); err != nil {
-		return nil, "", err
-	}
-	config.ConnectTimeout, config.RequestTimeout = 30*time.Second, 5*time.Minute
-	server, err := client.New(config)
-	if err != nil {
-		return nil, "", err
-	}
-	info, err := server.Info(b.cmd.Context())
-	if err != nil {
-		server.Close()
-	}
-	return server, info.Tenant, err
+func errVariableDiffers(name, directory string) error {
+	file := filepath.Join(directory, name)
+	return fmt.Errorf("the variable %s differs from %s; unset it, or the binding directory", name, file)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func healthcheckCommand() *cobra.Command {
+func newHealthcheckCommand() *cobra.Command {
 	var server endpoint
 	var path string
 	cmd := &cobra.Command{
@@ -26,10 +26,11 @@ func healthcheckCommand() *cobra.Command {
 }
 
 func healthcheck(ctx context.Context, server endpoint, path string) error {
-	network, address, scheme := "tcp", server.bind, "http"
+	network, address := "tcp", server.bind
 	if server.unixSocket != "" {
 		network, address = "unix", server.unixSocket
 	}
+	scheme := "http"
 	if server.tlsCert != "" {
 		scheme = "https"
 	}
@@ -38,7 +39,8 @@ func healthcheck(ctx context.Context, server endpoint, path string) error {
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, address)
 		},
-		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // as with the kubelet's probes, nothing secret is sent
+		//nolint:gosec // as with the kubelet's probes, nothing secret is sent
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
 	}}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+"://localhost"+path, nil)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 )
 
-func keygenCommand() *cobra.Command {
+func newKeygenCommand() *cobra.Command {
 	var key auth.Key
 	var scopes []string
 	var days int
@@ -26,12 +26,12 @@ func keygenCommand() *cobra.Command {
 				key.Scopes = append(key.Scopes, auth.Scope(scope))
 			}
 			if cmd.Flags().Changed("expires-in-days") {
-				if err := within("expires-in-days", days, 1, 36500); err != nil {
+				if err := checkRange("expires-in-days", days, 1, 36500); err != nil {
 					return err
 				}
 				key.ExpiresAt = new(time.Now().AddDate(0, 0, days).Unix())
 			}
-			if err := keep(cmd, key, path); err != nil {
+			if err := saveKey(cmd, key, path); err != nil {
 				return err
 			}
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), token)
@@ -47,10 +47,12 @@ func keygenCommand() *cobra.Command {
 	return cmd
 }
 
-func keep(cmd *cobra.Command, key auth.Key, path string) error {
+// saveKey adds the key to a keys file or, if there is none, prints its entry on standard error.
+func saveKey(cmd *cobra.Command, key auth.Key, path string) error {
 	if err := key.Validate(); err != nil {
 		return err
-	} else if path != "" {
+	}
+	if path != "" {
 		return auth.AddToFile(path, key)
 	}
 	entry, err := json.Marshal(key)

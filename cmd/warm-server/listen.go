@@ -14,9 +14,9 @@ import (
 	"crewmemory.dev/warm-operator/engine/reload"
 )
 
-// listen returns a watcher of the certificate, if there is one.
+// listen also returns the watcher of the TLS certificate, or nil without TLS.
 func listen(ctx context.Context, o options) (net.Listener, *reload.Watcher, error) {
-	listener, err := listenInClear(ctx, o)
+	listener, err := listenWithoutTLS(ctx, o)
 	if err != nil || o.tlsCert == "" {
 		return listener, nil, err
 	}
@@ -37,20 +37,21 @@ func listen(ctx context.Context, o options) (net.Listener, *reload.Watcher, erro
 	}), watcher, nil
 }
 
-func listenInClear(ctx context.Context, o options) (net.Listener, error) {
+func listenWithoutTLS(ctx context.Context, o options) (net.Listener, error) {
 	if o.unixSocket != "" {
 		return listenOnSocket(ctx, o.unixSocket)
 	}
 	address, err := net.ResolveTCPAddr("tcp", o.bind)
 	if err != nil {
 		return nil, fmt.Errorf("--bind: %w", err)
-	} else if o.noAuth && !address.IP.IsLoopback() {
+	}
+	if o.noAuth && !address.IP.IsLoopback() {
 		return nil, errors.New("--no-auth needs a loopback address for --bind, or --unix-socket")
 	}
 	return net.ListenTCP("tcp", address)
 }
 
-// listenOnSocket replaces a socket that a killed server has left, and nothing else.
+// listenOnSocket replaces a socket that a killed server has left behind. It removes no other file.
 func listenOnSocket(ctx context.Context, path string) (net.Listener, error) {
 	if file, err := os.Lstat(path); err == nil && file.Mode()&fs.ModeSocket != 0 {
 		if live, err := new(net.Dialer).DialContext(ctx, "unix", path); err == nil {

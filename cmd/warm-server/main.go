@@ -10,21 +10,27 @@ import (
 	"github.com/spf13/cobra"
 
 	"crewmemory.dev/warm-operator/engine/httpapi"
+	"crewmemory.dev/warm-operator/internal/commands"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal does not wait for the drain
-	// WARM reloads on SIGHUP. Here changed files are noticed anyway, but the signal must not kill.
+	// WARM reloads on SIGHUP. This server notices changed files by itself, but the signal must not kill it.
 	signal.Ignore(syscall.SIGHUP)
-	if ran, err := command().ExecuteContextC(ctx); err != nil && ctx.Err() != nil && ran.Name() == "backup" {
-		os.Exit(interruptedStatus)
-	} else if err != nil {
-		os.Exit(1)
+	ran, err := newRootCommand().ExecuteContextC(ctx)
+	if err == nil {
+		return
 	}
+	if isInterrupted := ctx.Err() != nil; isInterrupted && ran.Name() == "backup" {
+		os.Exit(interruptedStatus)
+	}
+	os.Exit(1)
 }
 
-func command() *cobra.Command {
+// newRootCommand returns the command that serves, with the subcommands below it.
+func newRootCommand() *cobra.Command {
 	var o options
 	root := &cobra.Command{
 		Use:   "warm-server",
@@ -44,7 +50,22 @@ func command() *cobra.Command {
 		},
 	}
 	o.addFlags(root.Flags())
-	root.AddCommand(keygenCommand(), healthcheckCommand(), mcpCommand(), exportCommand(), importCommand(), undoCommand(), backupCommand(), &cobra.Command{
+	program := commands.Program{Streams: terminal.Standard(), Connect: connectToTenant}
+	root.AddCommand(
+		newKeygenCommand(),
+		newHealthcheckCommand(),
+		newOpenAPICommand(),
+		newBackupCommand(),
+		withBinding(newMCPCommand()),
+		withBinding(commands.Export(program)),
+		withBinding(commands.Import(program)),
+		withBinding(commands.Undo(program)),
+	)
+	return root
+}
+
+func newOpenAPICommand() *cobra.Command {
+	return &cobra.Command{
 		Use:   "openapi",
 		Short: "Print the description of the HTTP API",
 		Args:  cobra.NoArgs,
@@ -52,6 +73,5 @@ func command() *cobra.Command {
 			_, err := cmd.OutOrStdout().Write(httpapi.OpenAPI)
 			return err
 		},
-	})
-	return root
+	}
 }

@@ -45,7 +45,8 @@ func run(t *testing.T, env []string, args ...string) (stdout, stderr string, err
 
 func fails(t *testing.T, cause string, env []string, args ...string) {
 	t.Helper()
-	if stdout, stderr, err := run(t, env, args...); err == nil || stdout != "" || !strings.Contains(stderr, cause) {
+	stdout, stderr, err := run(t, env, args...)
+	if err == nil || stdout != "" || !strings.Contains(stderr, cause) {
 		t.Errorf("%v: got %v, %q, %q; want a failure with %q", args, err, stdout, stderr, cause)
 	}
 }
@@ -112,9 +113,9 @@ func TestWithNoCredentialsThreeWaysAreShownAndEachWorks(t *testing.T) {
 	keys := filepath.Join(t.TempDir(), "keys.json")
 	token, _ := keygen(t, append(strings.Fields(strings.TrimSuffix(command, "keys.json"))[1:], keys)...)
 	for _, way := range []struct {
-		engine   *enginetest.Engine
-		token    string
-		stranger int
+		engine      *enginetest.Engine
+		token       string
+		noKeyStatus int
 	}{
 		{enginetest.Start(t, master), "master", http.StatusUnauthorized},
 		{enginetest.Start(t, nil, "--input-dim=2", "--keys-file", keys), token, http.StatusUnauthorized},
@@ -122,11 +123,12 @@ func TestWithNoCredentialsThreeWaysAreShownAndEachWorks(t *testing.T) {
 	} {
 		c := connect(t, way.engine, way.token)
 		must(t, c.Put(t.Context(), wire.Document{ID: new("a"), Text: "kept", Vector: wire.Vector{1, 0}}))
-		if matches, err := c.Query(t.Context(), wire.Query{QueryVector: wire.Vector{1, 0}}); err != nil || len(matches) != 1 {
+		matches, err := c.Query(t.Context(), wire.Query{QueryVector: wire.Vector{1, 0}})
+		if err != nil || len(matches) != 1 {
 			t.Errorf("got %v, %v; want the document", matches, err)
 		}
-		if reply, err := way.engine.Send("GET /api/v1/stats", nil); reply.Status != way.stranger {
-			t.Errorf("with no key: got %d, %v; want %d", reply.Status, err, way.stranger)
+		if reply, err := way.engine.Send("GET /api/v1/stats", nil); reply.Status != way.noKeyStatus {
+			t.Errorf("with no key: got %d, %v; want %d", reply.Status, err, way.noKeyStatus)
 		}
 	}
 }
@@ -136,11 +138,13 @@ func TestKeygenMakesAPrivateFileOfHashes(t *testing.T) {
 	token, _ := keygen(t, "--id=k", "--tenants=a", "--keys-file="+path)
 	before, err := os.ReadFile(path)
 	must(t, err)
-	if mode := modeOf(t, path); mode != 0o600 || strings.Contains(string(before), token) || !strings.Contains(string(before), auth.Hash(token)) {
+	hasOnlyHash := !strings.Contains(string(before), token) && strings.Contains(string(before), auth.Hash(token))
+	if mode := modeOf(t, path); mode != 0o600 || !hasOnlyHash {
 		t.Errorf("the file has mode %v and holds %s", mode, before)
 	}
 	for cause, flag := range map[string]string{
-		"used twice": "--id=k", "id ": "--id=a b", "tenants": "--tenants=a/b", "scope": "--scopes=root", "--expires-in-days must be": "--expires-in-days=0",
+		"used twice": "--id=k", "id ": "--id=a b", "tenants": "--tenants=a/b", "scope": "--scopes=root",
+		"--expires-in-days must be": "--expires-in-days=0",
 	} {
 		fails(t, cause, nil, "keygen", "--id=new", "--tenants=a", "--keys-file="+path, flag)
 	}
@@ -162,7 +166,8 @@ func TestKeygenKeepsAFilesKeysQuotasAndMode(t *testing.T) {
 	if len(file.Keys) != 2 || file.Quotas["a"].Records != 7 || modeOf(t, path) != 0o640 {
 		t.Fatalf("the file has mode %v and holds %s", modeOf(t, path), content)
 	}
-	if old := file.Keys[0]; old.Hash != auth.Hash(token) || fmt.Sprint(old.Tenants, old.Scopes) != "[a b] [read]" || old.ExpiresAt == nil {
+	old := file.Keys[0]
+	if old.Hash != auth.Hash(token) || fmt.Sprint(old.Tenants, old.Scopes) != "[a b] [read]" || old.ExpiresAt == nil {
 		t.Errorf("the entry on standard error was %s", entry)
 	}
 }
@@ -183,7 +188,8 @@ func TestOpenAPIPrintsWhatIsServed(t *testing.T) {
 	reply, err := enginetest.Start(t, master).Send("GET /openapi.json", nil)
 	must(t, err)
 	var printed, served map[string]any
-	must(t, errors.Join(json.Unmarshal([]byte(passes(t, nil, "openapi")), &printed), json.Unmarshal(reply.Body, &served)))
+	must(t, json.Unmarshal([]byte(passes(t, nil, "openapi")), &printed))
+	must(t, json.Unmarshal(reply.Body, &served))
 	if printed["openapi"] == nil || !reflect.DeepEqual(printed, served) {
 		t.Errorf("printed %.200v, but served %.200s", fmt.Sprint(printed), reply.Body)
 	}
@@ -229,9 +235,11 @@ func TestLogsHaveTheChosenFormatAndLevel(t *testing.T) {
 }
 
 func TestKeysAreReloadedAndABadFileIsReported(t *testing.T) {
-	path, oldToken, newToken := filepath.Join(t.TempDir(), "keys.json"), auth.NewToken("k"), auth.NewToken("k")
+	path := filepath.Join(t.TempDir(), "keys.json")
+	oldToken, newToken := auth.NewToken("k"), auth.NewToken("k")
 	allow := func(token string) {
-		file, err := json.Marshal(auth.File{Keys: []auth.Key{{ID: "k", Hash: auth.Hash(token), Tenants: []string{"a"}, Scopes: []auth.Scope{auth.Read}}}})
+		key := auth.Key{ID: "k", Hash: auth.Hash(token), Tenants: []string{"a"}, Scopes: []auth.Scope{auth.Read}}
+		file, err := json.Marshal(auth.File{Keys: []auth.Key{key}})
 		must(t, errors.Join(err, os.WriteFile(path, file, 0o600)))
 	}
 	allow(oldToken)

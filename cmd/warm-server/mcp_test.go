@@ -39,13 +39,17 @@ func TestTheRelayReadsASecretAsEditorsSaveItAndChangesNothing(t *testing.T) {
 		"WARM_URL":     "https://" + strings.Replace(engine.Address, "127.0.0.1", "localhost", 1) + "/",
 		"WARM_API_KEY": "master", "WARM_TENANT_ID": "acme", "WARM_CA_CERT": string(authority),
 	} {
-		must(t, os.WriteFile(filepath.Join(directory, name), []byte("\ufeff"+strings.ReplaceAll(value+"\n", "\n", "\r\n")), 0o600))
+		content := "\ufeff" + strings.ReplaceAll(value+"\n", "\n", "\r\n")
+		must(t, os.WriteFile(filepath.Join(directory, name), []byte(content), 0o600))
 	}
-	relay := enginetest.Program(t, []string{"WARM_API_KEY=other", "WARM_BINDING_DIR=absent"}, "mcp", "--binding-dir", directory)
+	ignored := []string{"WARM_API_KEY=other", "WARM_BINDING_DIR=absent"}
+	relay := enginetest.Program(t, ignored, "mcp", "--binding-dir", directory)
 	// The SDK's client speaks a newer version of the protocol than CrewAI's.
-	session, err := sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), &sdk.CommandTransport{Command: relay}, nil)
+	transport := &sdk.CommandTransport{Command: relay}
+	session, err := sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, nil)
 	must(t, err)
-	result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Name: "save_memory", Arguments: map[string]any{"text": "a", "project": "p"}})
+	note := map[string]any{"text": "a", "project": "p"}
+	result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Name: "save_memory", Arguments: note})
 	must(t, err)
 	if got := result.Content[0].(*sdk.TextContent).Text; got != "Saved memory #1: a. Project: p." {
 		t.Errorf("got %s", got)
@@ -67,7 +71,8 @@ func TestTheSDKsClientIsServedOverHTTP(t *testing.T) {
 	must(t, err)
 	result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Name: "search"})
 	must(t, err)
-	if got := result.Content[0].(*sdk.TextContent).Text; len(list.Tools) != 4 || list.CacheScope != "private" || got != `No results found matching ""` {
+	got := result.Content[0].(*sdk.TextContent).Text
+	if len(list.Tools) != 4 || list.CacheScope != "private" || got != `No results found matching ""` {
 		t.Errorf("got %+v and %s", list, got)
 	}
 }

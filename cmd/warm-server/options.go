@@ -47,8 +47,8 @@ type options struct {
 	maxBodyBytes, memoryLimit                                int64
 	quota                                                    auth.Quota
 
-	bodySeconds, headerSeconds, idleSeconds, receiptSeconds int
-	delaySeconds, graceSeconds, queueMilliseconds           int
+	bodySeconds, headerSeconds, idleSeconds, idempotencySeconds int
+	delaySeconds, graceSeconds, queueMilliseconds               int
 
 	queryIndex, logFormat, logLevel string
 	log                             *slog.Logger
@@ -58,10 +58,13 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	o.endpoint.addFlags(flags)
 	flags.StringVar(&o.tlsKey, "tls-key", "", "PEM private key of --tls-cert")
 	flags.StringVar(&o.dataDir, "data-dir", "warm-data", "directory of the tenants' stores")
-	flags.StringVar(&o.postgresURL, "postgres-url", "", "PostgreSQL database of the stores, in place of --data-dir; pass it as WARM_POSTGRES_URL if it holds a password")
-	flags.StringVar(&o.postgresSchema, "postgres-schema", "warm", "schema in that database, which is made if need be; replicas share one")
+	flags.StringVar(&o.postgresURL, "postgres-url", "", "PostgreSQL database of the stores, in place of --data-dir; "+
+		"pass it as WARM_POSTGRES_URL if it holds a password")
+	flags.StringVar(&o.postgresSchema, "postgres-schema", "warm",
+		"schema in that database, which is made if need be; replicas share one")
 	flags.IntVar(&o.space.Dimension, "input-dim", 384, "length of every vector")
-	flags.StringVar(&o.space.Model, "embedding-model", "client-supplied", "model of the vectors; a store made for another is refused")
+	flags.StringVar(&o.space.Model, "embedding-model", "client-supplied",
+		"model of the vectors; a store made for another is refused")
 	flags.StringVar(&o.space.Revision, "embedding-revision", "unversioned", "revision of that model")
 	flags.StringVar(&o.keysFile, "keys-file", "", "JSON file of key hashes and quotas, reloaded when it changes")
 	flags.BoolVar(&o.noAuth, "no-auth", false, "ask for no key; only on loopback or a unix socket")
@@ -69,34 +72,43 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.maxTopK, "max-top-k", 100, "most results that one query may ask for")
 	flags.IntVar(&o.maxBatch, "max-batch", wire.DefaultMaxBatch, "most documents in one batch")
 	flags.Int64Var(&o.maxBodyBytes, "max-body-bytes", wire.DefaultMaxBodyBytes, "largest request body")
-	flags.Int64Var(&o.memoryLimit, "memory-limit-bytes", 0, "memory that the server may use (default: its cgroup's limit, or the machine's memory)")
-	flags.IntVar(&o.maxConnections, "max-connections", 0, "open connections above which new ones wait (default: what memory allows)")
+	flags.Int64Var(&o.memoryLimit, "memory-limit-bytes", 0,
+		"memory that the server may use (default: its cgroup's limit, or the machine's memory)")
+	flags.IntVar(&o.maxConnections, "max-connections", 0,
+		"open connections above which new ones wait (default: what memory allows)")
 	flags.IntVar(&o.maxTenants, "max-tenants", 64, "open tenants above which idle ones are closed")
-	flags.IntVar(&o.idleSeconds, "tenant-idle-seconds", 900, "close a tenant after this long with no request; 0 never does")
+	flags.IntVar(&o.idleSeconds, "tenant-idle-seconds", 900,
+		"close a tenant after this long with no request; 0 never does")
 	flags.Int64Var(&o.quota.Records, "max-documents-per-tenant", 0, "quota on records where the keys file gives none")
-	flags.Float64Var(&o.quota.RequestsPerSecond, "rate-limit-rps", 0, "quota on a tenant's requests a second where the keys file gives none")
-	flags.IntVar(&o.rateBurst, "rate-limit-burst", 0, "requests that a tenant may send at once (default: one second's worth)")
-	flags.IntVar(&o.receiptSeconds, "idempotency-ttl-seconds", 600, "how long an Idempotency-Key is remembered")
+	flags.Float64Var(&o.quota.RequestsPerSecond, "rate-limit-rps", 0,
+		"quota on a tenant's requests a second where the keys file gives none")
+	flags.IntVar(&o.rateBurst, "rate-limit-burst", 0,
+		"requests that a tenant may send at once (default: one second's worth)")
+	flags.IntVar(&o.idempotencySeconds, "idempotency-ttl-seconds", 600, "how long an Idempotency-Key is remembered")
 	flags.IntVar(&o.headerSeconds, "header-read-timeout-seconds", 10, "time for a request's headers to arrive")
 	flags.IntVar(&o.bodySeconds, "body-timeout-seconds", 30, "time for its body to arrive; the reply gets twice this")
 	flags.IntVar(&o.queueMilliseconds, "queue-timeout-ms", 10000, "time that it may wait for memory before it gets 503")
 	flags.IntVar(&o.delaySeconds, "shutdown-delay-seconds", 0, "time from failing /readyz to closing the listener")
-	// The default is within the 30 seconds that Kubernetes gives a pod to stop.
+	// The default is checkRange the 30 seconds that Kubernetes gives a pod to stop.
 	flags.IntVar(&o.graceSeconds, "shutdown-grace-seconds", 25, "time for requests to finish after that")
 	flags.StringVar(&o.logFormat, "log-format", "json", "json or text")
 	flags.StringVar(&o.logLevel, "log-level", "info", "error, warn, info or debug")
-	flags.StringVar(&o.queryIndex, "query-index", "auto", "for queries that name no index: auto scans quantised codes, and exact scores every vector")
+	flags.StringVar(&o.queryIndex, "query-index", "auto",
+		"for queries that name no index: auto scans quantised codes, and exact scores every vector")
 	flags.Int("dim", 0, "accepted for WARM's users, and ignored")
 }
 
-// readEnvironment covers the server's flags, and those that a subcommand shares with it.
+// readEnvironment sets flags from variables: the server's flags, and those that a subcommand shares with it.
 func readEnvironment(cmd *cobra.Command) (err error) {
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		name := "WARM_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := os.Getenv(name); value != "" && !flag.Changed && cmd.Root().Flags().Lookup(flag.Name) != nil {
-			if setErr := flag.Value.Set(value); setErr != nil {
-				err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))
-			}
+		value := os.Getenv(name)
+		isServerFlag := cmd.Root().Flags().Lookup(flag.Name) != nil
+		if value == "" || flag.Changed || !isServerFlag {
+			return
+		}
+		if setErr := flag.Value.Set(value); setErr != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))
 		}
 	})
 	return err
@@ -104,7 +116,16 @@ func readEnvironment(cmd *cobra.Command) (err error) {
 
 // complete checks the flags, and fills in what they leave open.
 func (o *options) complete(flags *pflag.FlagSet) (err error) {
-	if err := cmp.Or(o.readCredentials(), o.checkStorage(flags), o.checkRanges(), o.openLog()); err != nil {
+	if err := o.readCredentials(); err != nil {
+		return err
+	}
+	if err := o.checkStorage(flags); err != nil {
+		return err
+	}
+	if err := o.checkRanges(); err != nil {
+		return err
+	}
+	if err := o.openLog(); err != nil {
 		return err
 	}
 	switch {
@@ -148,7 +169,8 @@ func (o *options) readCredentials() error {
 	key, isSet := os.LookupEnv("WARM_API_KEY")
 	// A header cannot carry white space at its ends, so a key that had some could never be sent.
 	o.apiKey = strings.TrimSpace(key)
-	switch hasKeys := o.apiKey != "" || o.keysFile != ""; {
+	hasKeys := o.apiKey != "" || o.keysFile != ""
+	switch {
 	case isSet && o.apiKey == "":
 		return errors.New("WARM_API_KEY is set but empty")
 	case hasKeys && o.noAuth:
@@ -160,29 +182,30 @@ func (o *options) readCredentials() error {
 }
 
 func (o *options) checkRanges() error {
-	const year, leastMemory = 365 * 24 * 3600, 48 << 20
+	const year = 365 * 24 * 3600
+	const minMemory = 48 << 20
 	return errors.Join(
-		within("input-dim", o.space.Dimension, 1, record.MaxDimension),
-		within("max-top-k", o.maxTopK, 1, 10000),
-		within("max-batch", o.maxBatch, 1, 4096),
-		within("max-body-bytes", o.maxBodyBytes, 1, 1<<40),
-		within("memory-limit-bytes", cmp.Or(o.memoryLimit, leastMemory), leastMemory, 1<<50),
-		within("max-connections", o.maxConnections, 0, 1000000),
-		within("max-tenants", o.maxTenants, 1, math.MaxInt32),
-		within("tenant-idle-seconds", o.idleSeconds, 0, year),
-		within("max-documents-per-tenant", o.quota.Records, 0, math.MaxInt64),
-		within("rate-limit-rps", o.quota.RequestsPerSecond, 0, 1e9),
-		within("rate-limit-burst", o.rateBurst, 0, math.MaxInt32),
-		within("idempotency-ttl-seconds", o.receiptSeconds, 1, year),
-		within("header-read-timeout-seconds", o.headerSeconds, 1, 300),
-		within("body-timeout-seconds", o.bodySeconds, 1, 300),
-		within("queue-timeout-ms", o.queueMilliseconds, 0, 600000),
-		within("shutdown-delay-seconds", o.delaySeconds, 0, 300),
-		within("shutdown-grace-seconds", o.graceSeconds, 0, 3600),
+		checkRange("input-dim", o.space.Dimension, 1, record.MaxDimension),
+		checkRange("max-top-k", o.maxTopK, 1, 10000),
+		checkRange("max-batch", o.maxBatch, 1, 4096),
+		checkRange("max-body-bytes", o.maxBodyBytes, 1, 1<<40),
+		checkRange("memory-limit-bytes", cmp.Or(o.memoryLimit, minMemory), minMemory, 1<<50),
+		checkRange("max-connections", o.maxConnections, 0, 1000000),
+		checkRange("max-tenants", o.maxTenants, 1, math.MaxInt32),
+		checkRange("tenant-idle-seconds", o.idleSeconds, 0, year),
+		checkRange("max-documents-per-tenant", o.quota.Records, 0, math.MaxInt64),
+		checkRange("rate-limit-rps", o.quota.RequestsPerSecond, 0, 1e9),
+		checkRange("rate-limit-burst", o.rateBurst, 0, math.MaxInt32),
+		checkRange("idempotency-ttl-seconds", o.idempotencySeconds, 1, year),
+		checkRange("header-read-timeout-seconds", o.headerSeconds, 1, 300),
+		checkRange("body-timeout-seconds", o.bodySeconds, 1, 300),
+		checkRange("queue-timeout-ms", o.queueMilliseconds, 0, 600000),
+		checkRange("shutdown-delay-seconds", o.delaySeconds, 0, 300),
+		checkRange("shutdown-grace-seconds", o.graceSeconds, 0, 3600),
 	)
 }
 
-func within[T int | int64 | float64](flag string, value, least, most T) error {
+func checkRange[T int | int64 | float64](flag string, value, least, most T) error {
 	if least <= value && value <= most {
 		return nil
 	}
@@ -194,7 +217,8 @@ func (o *options) openLog() error {
 	if level.UnmarshalText([]byte(o.logLevel)) != nil {
 		return errors.New("--log-level must be error, warn, info or debug")
 	}
-	switch settings := (&slog.HandlerOptions{Level: level}); o.logFormat {
+	settings := &slog.HandlerOptions{Level: level}
+	switch o.logFormat {
 	case "json":
 		o.log = slog.New(slog.NewJSONHandler(os.Stderr, settings))
 	case "text":

@@ -20,18 +20,20 @@ import (
 	"crewmemory.dev/warm-operator/engine/reload"
 )
 
+// serve runs the server until the context ends. It listens, waits for the storage, serves, and then drains.
 func serve(ctx context.Context, o options) (err error) {
 	config := apiConfig(o)
-	tuneCollector(config.Memory)
+	tuneGC(config.Memory)
 	// Keys that are revoked during the drain must still stop working.
-	watching := context.WithoutCancel(ctx)
+	reloadCtx := context.WithoutCancel(ctx)
 	if o.keysFile != "" {
 		load := func(files [][]byte) error { return config.Keys.Load(files[0]) }
-		if config.KeysFile, err = reload.Watch(watching, o.log, load, o.keysFile); err != nil {
+		config.KeysFile, err = reload.Watch(reloadCtx, o.log, load, o.keysFile)
+		if err != nil {
 			return fmt.Errorf("keys file: %w", err)
 		}
 	}
-	listener, certificate, err := listen(watching, o)
+	listener, certificate, err := listen(reloadCtx, o)
 	if err != nil {
 		return err
 	}
@@ -45,8 +47,9 @@ func serve(ctx context.Context, o options) (err error) {
 		ErrorLog:          slog.NewLogLogger(o.log.Handler(), slog.LevelWarn),
 	}
 	// Serving starts before the storage can be used, so that liveness probes pass during the wait.
-	failed, limited := make(chan error, 1), api.Limit(server, listener)
-	go func() { failed <- server.Serve(limited) }()
+	limited := api.Limit(server, listener)
+	serveErr := make(chan error, 1)
+	go func() { serveErr <- server.Serve(limited) }()
 	announce := sync.OnceFunc(func() { fmt.Println("warm-server listening on", listener.Addr()) })
 
 	stores, err := awaitStorage(ctx, o, func(reason error) {
@@ -56,29 +59,26 @@ func serve(ctx context.Context, o options) (err error) {
 	})
 	if errors.Is(err, context.Canceled) {
 		return server.Close()
-	} else if err != nil {
+	}
+	if err != nil {
 		return errors.Join(err, server.Close())
 	}
 	tenants := registry.New(stores, registry.Config{
-		Space: o.space, Memory: config.Memory.Tenants, MaxOpen: o.maxTenants, IdleTimeout: seconds(o.idleSeconds), Log: o.log,
+		Space: o.space, Memory: config.Memory.Tenants, MaxOpen: o.maxTenants,
+		IdleTimeout: seconds(o.idleSeconds), Log: o.log,
 	})
 	api.Serve(tenants)
 	announce()
 	o.log.Info("ready", o.storageAttribute(), "input_dim", o.space.Dimension, "memory_limit_bytes", o.memoryLimit)
 
-	for err == nil && ctx.Err() == nil {
-		select {
-		case err = <-failed:
-		case <-ctx.Done():
-		case <-time.After(checkInterval):
-			// A replica that is cut off from the database should leave the work to those that are not.
-			if outage := stores.check(ctx); outage == nil {
-				api.Serve(tenants)
-			} else if !errors.Is(outage, record.ErrBusy) {
-				api.SetNotReady(outage)
-			}
+	err = watchStorage(ctx, stores, serveErr, func(outage error) {
+		// A replica that is cut off from the database should leave the work to those that are not.
+		if outage == nil {
+			api.Serve(tenants)
+		} else if !errors.Is(outage, record.ErrBusy) {
+			api.SetNotReady(outage)
 		}
-	}
+	})
 	if err == nil {
 		api.Stop()
 		drain(server, o)
@@ -88,8 +88,23 @@ func serve(ctx context.Context, o options) (err error) {
 	return errors.Join(err, stores.close())
 }
 
-// tuneCollector leaves GOGC, and a lower GOMEMLIMIT, in force.
-func tuneCollector(plan budget.Plan) {
+// watchStorage reports the result of a check of the storage at each interval. It returns nil when
+// the context ends, or the error that stopped the HTTP server.
+func watchStorage(ctx context.Context, stores storage, serveErr <-chan error, report func(outage error)) error {
+	for ctx.Err() == nil {
+		select {
+		case err := <-serveErr:
+			return err
+		case <-ctx.Done():
+		case <-time.After(checkInterval):
+			report(stores.check(ctx))
+		}
+	}
+	return nil
+}
+
+// tuneGC does not override GOGC, or a GOMEMLIMIT that is lower than the plan's.
+func tuneGC(plan budget.Plan) {
 	debug.SetMemoryLimit(min(plan.Heap, debug.SetMemoryLimit(-1)))
 	if os.Getenv("GOGC") == "" {
 		// Much of the heap is codes and vectors, which cost nothing to mark, so collecting twice as often is cheap.
@@ -102,9 +117,10 @@ func apiConfig(o options) httpapi.Config {
 	memory.Connections = cmp.Or(o.maxConnections, memory.Connections)
 	return httpapi.Config{
 		Dimension: o.space.Dimension, Model: o.space.Model, Revision: o.space.Revision,
-		MaxTopK: o.maxTopK, MaxBatch: o.maxBatch, MaxBodyBytes: o.maxBodyBytes, IsExactByDefault: o.queryIndex == "exact",
-		BodyTimeout: seconds(o.bodySeconds), QueueTimeout: time.Duration(o.queueMilliseconds) * time.Millisecond,
-		IdempotencyTTL: seconds(o.receiptSeconds), Memory: memory,
+		MaxTopK: o.maxTopK, MaxBatch: o.maxBatch, MaxBodyBytes: o.maxBodyBytes,
+		IsExactByDefault: o.queryIndex == "exact",
+		BodyTimeout:      seconds(o.bodySeconds), QueueTimeout: time.Duration(o.queueMilliseconds) * time.Millisecond,
+		IdempotencyTTL: seconds(o.idempotencySeconds), Memory: memory,
 		Keys: auth.NewKeyring(o.apiKey), NoAuth: o.noAuth, PublicMetrics: o.publicMetrics,
 		Quota: o.quota, RateBurst: o.rateBurst, Log: o.log,
 	}

@@ -2,12 +2,9 @@ package main
 
 import (
 	"crypto/rand"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"crewmemory.dev/warm-operator/engine/client"
@@ -47,7 +44,8 @@ func TestAnExportReplacesAnotherServersTenantUntilItIsUndone(t *testing.T) {
 
 	stdout, stderr, err := run(t, to, "import", path, "--replace")
 	_, store, _ := strings.Cut(strings.TrimSpace(stderr), "To get that back: warm-server undo ")
-	if err != nil || stdout != "150 records imported into default\n" || store == "" || !strings.Contains(passes(t, to, "undo", "--list"), store) {
+	isListed := store != "" && strings.Contains(passes(t, to, "undo", "--list"), store)
+	if err != nil || stdout != "150 records imported into default\n" || !isListed {
 		t.Fatalf("got %q, %q, %v", stdout, stderr, err)
 	}
 	expectDocuments(t, target, 150)
@@ -108,41 +106,4 @@ func TestATransferIsRefusedWhileItsTenantIsInDoubt(t *testing.T) {
 	fails(t, "WARM_TENANT_ID is empty", append(env, "WARM_TENANT_ID="), "import", "--replace", "file")
 	write("WARM_TENANT_ID", "\n")
 	fails(t, "WARM_TENANT_ID is empty", []string{bound}, "undo")
-}
-
-func TestAFailedBackupEndsWithItsCause(t *testing.T) {
-	directory := t.TempDir()
-	log := filepath.Join(directory, "log")
-	env := []string{"WARM_URL=http://localhost", "AWS_ACCESS_KEY_ID=ambient", "AWS_SECRET_ACCESS_KEY=ambient"}
-	args := []string{"backup", "--s3-endpoint=http://localhost", "--s3-bucket=bucket", "--s3-credentials-dir", directory, "--namespace=a", "--name=b", "--termination-log", log}
-	for cause, flag := range map[string]string{
-		"AWS_ACCESS_KEY_ID is missing or empty": "--keep=1", "--keep must be from 1": "--keep=0", "--s3-bucket is required": "--s3-bucket=",
-	} {
-		_, stderr, err := run(t, env, append(args, flag)...)
-		written, _ := os.ReadFile(log)
-		if err == nil || !strings.Contains(stderr, cause) || stderr != "Error: "+string(written)+"\n" {
-			t.Errorf("got %v, %q and %q; want %s", err, stderr, written, cause)
-		}
-	}
-}
-
-func TestAnInterruptedBackupHasAStatusOfItsOwn(t *testing.T) {
-	asked := make(chan struct{})
-	s3 := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		close(asked)
-		<-r.Context().Done()
-	}))
-	defer s3.Close()
-	env, _ := startWith(t)
-	directory := t.TempDir()
-	for _, name := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
-		must(t, os.WriteFile(filepath.Join(directory, name), []byte("static"), 0o600))
-	}
-	job := enginetest.Program(t, env, "backup", "--s3-endpoint", s3.URL, "--s3-bucket=bucket", "--s3-credentials-dir", directory, "--namespace=a", "--name=b")
-	must(t, job.Start())
-	<-asked
-	must(t, job.Process.Signal(syscall.SIGTERM))
-	if err := job.Wait(); job.ProcessState.ExitCode() != 143 {
-		t.Errorf("got %v", err)
-	}
 }

@@ -1,10 +1,12 @@
 // Package archive is the export file of one tenant. docs/reference/export.md gives its layout.
 //
-// Each frame has a CRC, so damage is reported as damage before anything is made of it.
+// Each frame has a CRC, so damage is reported as damage before the frame is decoded.
 // The last frame has a SHA-256 of the rest, which catches frames that are lost or moved.
 package archive
 
 import (
+	"encoding/binary"
+	"hash"
 	"hash/crc32"
 	"time"
 
@@ -14,15 +16,15 @@ import (
 const (
 	// FormatVersion is the layout that a Writer writes, and the newest that a Reader reads.
 	FormatVersion = 1
-	// Extension is the usual end of a file's name.
+	// Extension is the usual file name extension.
 	Extension = ".warm"
-	// MediaType is that of a file in a request or a reply.
+	// MediaType is the Content-Type of a file in a request or a reply.
 	MediaType = "application/octet-stream"
 	// MaxNumber leaves room for later numbers below 2^53, where JSON's readers begin to round.
 	MaxNumber = 1 << 52
 )
 
-// magic begins as PNG's does, so that a file that was treated as text is told from a foreign one.
+// magic begins as PNG's does, so that a file that was mangled as text can be told from one of another kind.
 const magic = "\x89WARM\r\n\x1a\n"
 
 // The types of frame.
@@ -37,11 +39,17 @@ const (
 	frameStartBytes = 1 + 4
 	// recordStartBytes covers the kind, the number and three lengths.
 	recordStartBytes = 1 + 8 + 3*4
-	maxPayloadBytes  = recordStartBytes + record.MaxIDBytes + record.MaxTextBytes + record.MaxMetadataBytes + 4*record.MaxDimension
-	bufferBytes      = 64 << 10
+	maxPayloadBytes  = recordStartBytes + record.MaxIDBytes + record.MaxTextBytes + record.MaxMetadataBytes +
+		4*record.MaxDimension
+	bufferBytes = 64 << 10
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// endPayload is the content of the last frame: the number of records, and the digest of all that precedes it.
+func endPayload(records uint64, digest hash.Hash) []byte {
+	return digest.Sum(binary.LittleEndian.AppendUint64(nil, records))
+}
 
 // Header says whose records follow, and which vectors they have.
 type Header struct {
@@ -56,7 +64,7 @@ type Header struct {
 	Bytes   int64 `json:"bytes"`
 }
 
-// Size estimates that of the file.
+// Size estimates the size of the file.
 func (h Header) Size() int64 {
 	const headerAndEnd = 256
 	return headerAndEnd + h.Bytes + h.Records*(frameStartBytes+recordStartBytes+crc32.Size)

@@ -19,11 +19,18 @@ import (
 
 var (
 	header = Header{
-		Tenant: "acme", StoreID: "STORE", Created: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC), Dimension: 2, Model: "m", Revision: "r", Records: 2, Bytes: 99,
+		Tenant: "acme", StoreID: "STORE", Created: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC),
+		Dimension: 2, Model: "m", Revision: "r", Records: 2, Bytes: 99,
 	}
 	records = []record.Record{
-		{Key: record.Key{Kind: record.Document, ID: "a"}, Number: 3, Text: " 記憶\x00\r\n", Metadata: []byte(`{"n":1.50}`), Vector: []float32{-0.1, 3e38}},
-		{Key: record.Key{Kind: record.Note, ID: "a"}, Number: MaxNumber, Metadata: []byte(`{"project":"p","source":"s","saved_at":1}`)},
+		{
+			Key: record.Key{Kind: record.Document, ID: "a"}, Number: 3, Text: " 記憶\x00\r\n",
+			Metadata: []byte(`{"n":1.50}`), Vector: []float32{-0.1, 3e38},
+		},
+		{
+			Key: record.Key{Kind: record.Note, ID: "a"}, Number: MaxNumber,
+			Metadata: []byte(`{"project":"p","source":"s","saved_at":1}`),
+		},
 	}
 )
 
@@ -42,7 +49,8 @@ func read(file io.Reader) (found Header, records []record.Record, err error) {
 	r, err := NewReader(file)
 	for err == nil {
 		var next record.Record
-		if next, err = r.Next(); err == nil {
+		next, err = r.Next()
+		if err == nil {
 			records = append(records, next)
 		} else if errors.Is(err, io.EOF) {
 			return r.Header, records, nil
@@ -53,7 +61,8 @@ func read(file io.Reader) (found Header, records []record.Record, err error) {
 
 func refuses(t *testing.T, file []byte, cause string) {
 	t.Helper()
-	if _, _, err := read(bytes.NewReader(file)); !errors.Is(err, record.ErrInvalid) || !strings.Contains(err.Error(), cause) {
+	_, _, err := read(bytes.NewReader(file))
+	if !errors.Is(err, record.ErrInvalid) || !strings.Contains(err.Error(), cause) {
 		t.Errorf("%q: got %v, want %q", file, err, cause)
 	}
 }
@@ -63,14 +72,16 @@ func TestFormat1IsReadAndWrittenAsItWas(t *testing.T) {
 	enginetest.Must(t, err)
 	gotHeader, got, err := read(iotest.OneByteReader(bytes.NewReader(file)))
 	enginetest.Must(t, err)
-	if diff := cmp.Diff([]any{header, records, file}, []any{gotHeader, got, write(t, header, records...)}); diff != "" {
+	written := write(t, header, records...)
+	if diff := cmp.Diff([]any{header, records, file}, []any{gotHeader, got, written}); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
 
 func TestTheLargestRecordFits(t *testing.T) {
 	largest := record.Record{
-		Key: record.Key{Kind: record.Document, ID: strings.Repeat("i", record.MaxIDBytes)}, Number: 1, Text: strings.Repeat("t", record.MaxTextBytes),
+		Key: record.Key{Kind: record.Document, ID: strings.Repeat("i", record.MaxIDBytes)}, Number: 1,
+		Text:     strings.Repeat("t", record.MaxTextBytes),
 		Metadata: make([]byte, record.MaxMetadataBytes), Vector: make([]float32, record.MaxDimension),
 	}
 	_, got, err := read(bytes.NewReader(write(t, Header{Dimension: record.MaxDimension}, largest)))
@@ -79,7 +90,7 @@ func TestTheLargestRecordFits(t *testing.T) {
 	}
 }
 
-func TestEveryCutAndEveryChangedBitIsRefused(t *testing.T) {
+func TestEveryTruncationAndEveryChangedBitIsRefused(t *testing.T) {
 	file := write(t, header, records...)
 	refuses(t, nil, "empty")
 	for at := range file {

@@ -18,7 +18,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// Reader reads a file, and holds one frame at a time. What is wrong with a file is a record.ErrInvalid.
+// Reader reads a file, and holds one frame at a time. Any fault in the file is a record.ErrInvalid.
 type Reader struct {
 	Header Header
 
@@ -29,8 +29,8 @@ type Reader struct {
 	offset int64
 
 	records, lastNumber int64
-	// outcome is io.EOF or an error, once there is no more to read.
-	outcome error
+	// err is io.EOF or a failure, once there is no more to read.
+	err error
 }
 
 // NewReader reads a file's header.
@@ -42,7 +42,8 @@ func NewReader(from io.Reader) (*Reader, error) {
 	frameType, payload, err := r.readFrame()
 	if err != nil {
 		return nil, err
-	} else if frameType != headerFrame || json.Unmarshal(payload, &r.Header) != nil {
+	}
+	if frameType != headerFrame || json.Unmarshal(payload, &r.Header) != nil {
 		return nil, r.damaged("it has no header")
 	}
 	return r, nil
@@ -50,7 +51,8 @@ func NewReader(from io.Reader) (*Reader, error) {
 
 func (r *Reader) readPreamble() error {
 	err := r.extend(len(magic) + 4)
-	switch start := string(r.frame); {
+	start := string(r.frame)
+	switch {
 	case err != nil && !errors.Is(err, record.ErrInvalid):
 		return err
 	case start == "":
@@ -58,26 +60,30 @@ func (r *Reader) readPreamble() error {
 	case strings.HasPrefix(start, "\x1f\x8b"):
 		return record.Invalidf("the file is compressed with gzip; unpack it first")
 	case strings.HasPrefix(start, magic) || strings.HasPrefix(magic, start):
+		// It is an export, though err may say that it is truncated.
 	case strings.Contains(strings.ReplaceAll(start, "\x00", ""), "WARM"):
-		return record.Invalidf("the file has been changed by a program that took it for text; export it again, straight to a file")
+		return record.Invalidf("the file has been changed by a program that took it for text; " +
+			"export it again, straight to a file")
 	default:
 		return record.Invalidf("the file is not a warm-server export")
 	}
 	if err != nil {
 		return err
 	}
-	if version := binary.LittleEndian.Uint32(r.frame[len(magic):]); version < 1 || version > FormatVersion {
-		return record.Invalidf("the file has format version %d, but this program reads up to version %d; run a newer one", version, FormatVersion)
+	version := binary.LittleEndian.Uint32(r.frame[len(magic):])
+	if version < 1 || version > FormatVersion {
+		return record.Invalidf("the file has format version %d, but this program reads up to version %d; "+
+			"run a newer one", version, FormatVersion)
 	}
 	return nil
 }
 
-// Next returns the next record. It returns io.EOF only once the whole file has proved sound.
+// Next returns the next record. It returns io.EOF only once the whole file has been verified.
 func (r *Reader) Next() (found record.Record, err error) {
-	if r.outcome == nil {
-		found, r.outcome = r.next()
+	if r.err == nil {
+		found, r.err = r.next()
 	}
-	return found, r.outcome
+	return found, r.err
 }
 
 func (r *Reader) next() (record.Record, error) {
@@ -99,29 +105,37 @@ func (r *Reader) decodeRecord(payload []byte) (found record.Record, err error) {
 	if len(payload) < recordStartBytes {
 		return found, r.damaged("a record is too short")
 	}
-	found.Kind, found.Number = record.Kind(payload[0]), int64(binary.LittleEndian.Uint64(payload[1:])) //nolint:gosec // checked below
+	found.Kind = record.Kind(payload[0])
+	found.Number = int64(binary.LittleEndian.Uint64(payload[1:])) //nolint:gosec // checked below
 	rest := payload[1+8:]
-	var fields [3][]byte
+	var fields [3][]byte // the id, the text and the metadata
 	for i := range fields {
 		if len(rest) < 4 || int(binary.LittleEndian.Uint32(rest)) > len(rest)-4 {
 			return found, r.damaged("a record is too short")
 		}
 		end := 4 + binary.LittleEndian.Uint32(rest)
-		fields[i], rest = rest[4:end], rest[end:]
+		fields[i] = rest[4:end]
+		rest = rest[end:]
 	}
-	switch isSized := len(rest) == 4*r.Header.Dimension; {
+	isDocument := found.Kind == record.Document && len(rest) == 4*r.Header.Dimension
+	isNote := found.Kind == record.Note && len(rest) == 0
+	switch {
 	case found.Number <= r.lastNumber || found.Number > MaxNumber:
 		return found, r.damaged("a record's number is out of order or out of range")
-	case (found.Kind != record.Document || !isSized) && (found.Kind != record.Note || len(rest) > 0):
+	case !isDocument && !isNote:
 		return found, r.damaged("a record is neither a document of the header's dimension nor a note")
 	}
-	found.ID, found.Text, found.Metadata, found.Vector = string(fields[0]), string(fields[1]), bytes.Clone(fields[2]), record.DecodeVector(rest)
-	r.records, r.lastNumber = r.records+1, found.Number
+	found.ID = string(fields[0])
+	found.Text = string(fields[1])
+	found.Metadata = bytes.Clone(fields[2])
+	found.Vector = record.DecodeVector(rest)
+	r.records++
+	r.lastNumber = found.Number
 	return found, nil
 }
 
 func (r *Reader) checkEnd(payload []byte) error {
-	if !bytes.Equal(payload, r.digest.Sum(binary.LittleEndian.AppendUint64(nil, uint64(r.records)))) { //nolint:gosec // a count
+	if !bytes.Equal(payload, endPayload(uint64(r.records), r.digest)) { //nolint:gosec // a count
 		return r.damaged("it fails its checksum")
 	}
 	if _, err := r.in.ReadByte(); err != nil {
@@ -132,7 +146,8 @@ func (r *Reader) checkEnd(payload []byte) error {
 
 func (r *Reader) readFrame() (frameType byte, payload []byte, err error) {
 	r.digest.Write(r.frame)
-	r.offset, r.frame = r.offset+int64(len(r.frame)), r.frame[:0]
+	r.offset += int64(len(r.frame))
+	r.frame = r.frame[:0]
 	if err := r.extend(frameStartBytes); err != nil {
 		return 0, nil, err
 	}
@@ -150,7 +165,7 @@ func (r *Reader) readFrame() (frameType byte, payload []byte, err error) {
 	return r.frame[0], r.frame[frameStartBytes:end], nil
 }
 
-// extend reads more of the frame.
+// extend appends the next count bytes of the file to the frame.
 func (r *Reader) extend(count int) error {
 	had := len(r.frame)
 	r.frame = slices.Grow(r.frame, count)
@@ -158,7 +173,8 @@ func (r *Reader) extend(count int) error {
 	r.frame = r.frame[:had+got]
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return record.Invalidf("the file is cut short, after %d bytes", r.offset+int64(len(r.frame)))
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("read the file: %w", err)
 	}
 	return nil

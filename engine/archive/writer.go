@@ -13,7 +13,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// Writer writes a file, which is whole only after Finish.
+// Writer writes a file, which is complete only after Finish.
 type Writer struct {
 	out     *bufio.Writer
 	digest  hash.Hash
@@ -28,50 +28,52 @@ func NewWriter(to io.Writer, header Header) (*Writer, error) {
 		return nil, err
 	}
 	w := &Writer{out: bufio.NewWriterSize(to, bufferBytes), digest: sha256.New()}
-	if err := w.send(binary.LittleEndian.AppendUint32([]byte(magic), FormatVersion)); err != nil {
+	if err := w.writeBytes(binary.LittleEndian.AppendUint32([]byte(magic), FormatVersion)); err != nil {
 		return nil, err
 	}
-	return w, w.sendNow(headerFrame, content)
+	return w, w.writeAndFlush(headerFrame, content)
 }
 
-// Write adds a record. Their numbers must rise.
+// Write adds a record. Records must come in ascending order of their numbers.
 func (w *Writer) Write(r record.Record) error {
-	frame := append(w.begin(recordFrame), byte(r.Kind))
+	frame := append(w.newFrame(recordFrame), byte(r.Kind))
 	frame = binary.LittleEndian.AppendUint64(frame, uint64(r.Number)) //nolint:gosec // numbers are positive
 	frame = appendSized(appendSized(appendSized(frame, r.ID), r.Text), r.Metadata)
 	w.records++
-	return w.sendFrame(append(frame, record.EncodeVector(r.Vector)...))
+	return w.writeFrame(append(frame, record.EncodeVector(r.Vector)...))
 }
 
 // Finish ends the file with its count and checksum.
 func (w *Writer) Finish() error {
-	return w.sendNow(endFrame, w.digest.Sum(binary.LittleEndian.AppendUint64(nil, w.records)))
+	return w.writeAndFlush(endFrame, endPayload(w.records, w.digest))
 }
 
 // Fail ends a file that cannot be finished, and tells its reader why.
-func (w *Writer) Fail(cause string) error { return w.sendNow(failureFrame, []byte(cause)) }
+func (w *Writer) Fail(cause string) error { return w.writeAndFlush(failureFrame, []byte(cause)) }
 
-func (w *Writer) begin(frameType byte) []byte { return append(w.frame[:0], frameType, 0, 0, 0, 0) }
+// newFrame leaves room for the length, which writeFrame fills in.
+func (w *Writer) newFrame(frameType byte) []byte { return append(w.frame[:0], frameType, 0, 0, 0, 0) }
 
-func (w *Writer) sendNow(frameType byte, payload []byte) error {
-	if err := w.sendFrame(append(w.begin(frameType), payload...)); err != nil {
+func (w *Writer) writeAndFlush(frameType byte, payload []byte) error {
+	if err := w.writeFrame(append(w.newFrame(frameType), payload...)); err != nil {
 		return err
 	}
 	return w.out.Flush()
 }
 
-func (w *Writer) sendFrame(frame []byte) error {
-	binary.LittleEndian.PutUint32(frame[1:], uint32(len(frame)-frameStartBytes)) //nolint:gosec // a record's limits bound it
+func (w *Writer) writeFrame(frame []byte) error {
+	binary.LittleEndian.PutUint32(frame[1:], uint32(len(frame)-frameStartBytes)) //nolint:gosec // far below 4 GiB
 	w.frame = binary.LittleEndian.AppendUint32(frame, crc32.Checksum(frame, castagnoli))
-	return w.send(w.frame)
+	return w.writeBytes(w.frame)
 }
 
-func (w *Writer) send(data []byte) error {
+func (w *Writer) writeBytes(data []byte) error {
 	w.digest.Write(data)
 	_, err := w.out.Write(data)
 	return err
 }
 
 func appendSized[T string | []byte](to []byte, field T) []byte {
-	return append(binary.LittleEndian.AppendUint32(to, uint32(len(field))), field...) //nolint:gosec // a record's limits bound it
+	to = binary.LittleEndian.AppendUint32(to, uint32(len(field))) //nolint:gosec // far below 4 GiB
+	return append(to, field...)
 }

@@ -27,10 +27,11 @@ type Credentials struct {
 func ReadCredentials(directory string) (Credentials, error) {
 	secret := map[string][]byte{}
 	for _, name := range []string{accessKeyIDName, secretAccessKeyName, sessionTokenName, caCertName} {
-		var err error
-		if secret[name], err = os.ReadFile(filepath.Join(directory, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		content, err := os.ReadFile(filepath.Join(directory, name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return Credentials{}, err
 		}
+		secret[name] = content
 	}
 	credentials, err := ParseCredentials(secret)
 	if err != nil {
@@ -41,11 +42,15 @@ func ReadCredentials(directory string) (Credentials, error) {
 
 // ParseCredentials reads the data of the Secret. Its errors quote no value.
 func ParseCredentials(secret map[string][]byte) (Credentials, error) {
-	read := func(name string) string { return strings.TrimSpace(strings.TrimPrefix(string(secret[name]), "\ufeff")) }
+	read := func(name string) string {
+		return strings.TrimSpace(strings.TrimPrefix(string(secret[name]), "\ufeff"))
+	}
 	for _, name := range []string{accessKeyIDName, secretAccessKeyName, sessionTokenName} {
-		if value := read(name); value == "" && name != sessionTokenName {
+		value := read(name)
+		if value == "" && name != sessionTokenName {
 			return Credentials{}, fmt.Errorf("%s is missing or empty", name)
-		} else if strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }) {
+		}
+		if strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }) {
 			return Credentials{}, fmt.Errorf("%s must be one line of UTF-8 text", name)
 		}
 	}
@@ -55,8 +60,8 @@ func ParseCredentials(secret map[string][]byte) (Credentials, error) {
 	return Credentials{read(accessKeyIDName), read(secretAccessKeyName), read(sessionTokenName), read(caCertName)}, nil
 }
 
-// hide takes the key out of a server's message, which may quote the request.
-func (c Credentials) hide(message string) string {
+// redact removes the key from a server's message, which may quote the request.
+func (c Credentials) redact(message string) string {
 	for _, secret := range []string{c.sessionToken, c.secretAccessKey, c.accessKeyID} {
 		if secret != "" {
 			message = strings.ReplaceAll(message, secret, "***")

@@ -10,8 +10,11 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"crewmemory.dev/warm-operator/engine/wire"
+	"crewmemory.dev/warm-operator/engine/client"
 )
+
+// errTruncated marks an export that ended early or arrived damaged.
+var errTruncated = errors.New("the export broke off")
 
 const checkTheKey = "check " + accessKeyIDName + " and " + secretAccessKeyName
 
@@ -19,63 +22,72 @@ const checkTheKey = "check " + accessKeyIDName + " and " + secretAccessKeyName
 var remedies = map[string]string{
 	minio.InvalidAccessKeyID:           checkTheKey,
 	minio.SignatureDoesNotMatch:        checkTheKey,
-	minio.AccessDenied:                 "the key must be allowed to list, put and delete under the prefix, and for a restore to get",
 	minio.NoSuchBucket:                 "create the bucket first",
 	minio.AuthorizationHeaderMalformed: "check the region",
+
+	minio.AccessDenied: "the key must be allowed to list, put and delete under the prefix, and for a restore to get",
 }
 
-// failure is an error of the server or of the bucket, in better words.
-type failure struct {
+// requestError is a failed request to the engine or to S3, with a message for the user.
+type requestError struct {
 	message string
 	cause   error
-	// mayPass says that the other end was away, silent or busy, as opposed to refusing.
-	mayPass bool
+	// isTransient is true if the other end was down, silent or busy, and false if it refused.
+	isTransient bool
 }
 
-func (f failure) Error() string { return f.message }
-func (f failure) Unwrap() error { return f.cause }
+func (e requestError) Error() string { return e.message }
+func (e requestError) Unwrap() error { return e.cause }
 
-func mayPass(err error) bool {
-	f, _ := errors.AsType[failure](err)
-	return f.mayPass
+func isTransient(err error) bool {
+	requestErr, ok := errors.AsType[requestError](err)
+	return ok && requestErr.isTransient
 }
 
-func isUntrusted(err error) bool {
-	_, found := errors.AsType[*tls.CertificateVerificationError](err)
-	return found
+func isUntrustedCertificate(err error) bool {
+	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok
 }
 
-// serverFailure takes any reply that is not the server's own for a proxy's, which has none to send the request to.
-func serverFailure(action string, err error) error {
-	f := failure{message: action + ": " + err.Error(), cause: err, mayPass: !isUntrusted(err)}
-	if problem, ok := errors.AsType[*wire.Problem](err); ok {
-		f.mayPass = problem.Status == http.StatusServiceUnavailable || problem.Code == "rate_limited"
+// engineError treats a reply that is not the engine's own as transient. It most likely comes from a
+// proxy that has no engine to send the request to.
+func engineError(action string, err error) error {
+	transient := !isUntrustedCertificate(err)
+	if status := client.Status(err); status != 0 {
+		transient = status == http.StatusServiceUnavailable || client.IsRateLimited(err)
 	}
-	return f
+	return requestError{message: action + ": " + err.Error(), cause: err, isTransient: transient}
 }
 
-// explain says what was being done to the bucket, and what might mend it.
-func (b *Bucket) explain(action string, err error) error {
+// s3Error says what was being done to the bucket, and what might fix the error. It returns nil for nil.
+func s3Error(config Config, action string, err error) error {
 	if err == nil {
 		return nil
 	}
-	f := failure{cause: err}
-	cause, remedy := err.Error(), ""
-	if refusal, ok := errors.AsType[minio.ErrorResponse](err); ok {
-		cause, remedy = refusal.Code+": "+refusal.Error(), remedies[refusal.Code]
-		status := refusal.StatusCode
-		f.mayPass = status == http.StatusTooManyRequests || status >= http.StatusInternalServerError && status != http.StatusNotImplemented
-	} else if request, ok := errors.AsType[*url.Error](err); ok {
-		cause, f.mayPass = request.Err.Error(), !isUntrusted(err)
+	cause := err.Error()
+	var remedy string
+	var transient bool
+	if response, ok := errors.AsType[minio.ErrorResponse](err); ok {
+		cause = response.Code + ": " + response.Error()
+		remedy = remedies[response.Code]
+		transient = isTransientStatus(response.StatusCode)
+	} else if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		cause = urlErr.Err.Error()
+		transient = !isUntrustedCertificate(err)
 	}
-	if isUntrusted(err) {
+	if isUntrustedCertificate(err) {
 		remedy = "a private CA goes in the Secret's " + caCertName
 	}
-	// What is not S3 may answer with a whole web page.
-	cause = strings.Join(strings.Fields(b.config.Credentials.hide(cause)), " ")
-	f.message = fmt.Sprintf("%s bucket %s at %s: %.300s", action, b.config.Bucket, b.config.Endpoint, strings.TrimSuffix(cause, "."))
+	// A server that is not S3 may answer with a whole web page, so the cause is cut to one short line.
+	cause = strings.TrimSuffix(strings.Join(strings.Fields(config.Credentials.redact(cause)), " "), ".")
+	message := fmt.Sprintf("%s bucket %s at %s: %.300s", action, config.Bucket, config.Endpoint, cause)
 	if remedy != "" {
-		f.message += "; " + remedy
+		message += "; " + remedy
 	}
-	return f
+	return requestError{message: message, cause: err, isTransient: transient}
+}
+
+func isTransientStatus(status int) bool {
+	isServerError := status >= http.StatusInternalServerError && status != http.StatusNotImplemented
+	return isServerError || status == http.StatusTooManyRequests
 }

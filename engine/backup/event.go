@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-// Step is what an Event tells of.
+// Step is the kind of an Event.
 type Step string
 
-// A tenant has any number of the first two, and then one of the rest.
+// Each tenant has any number of Copying and Retrying events, and then one of the others.
 const (
 	Copying  Step = "copying"
 	Retrying Step = "retrying"
@@ -21,7 +21,7 @@ const (
 // Event is one line of a job's progress.
 type Event struct {
 	Step Step `json:"step"`
-	// Tenant is the Number-th of Count. All three are empty for what precedes the tenants.
+	// Tenant is tenant Number of Count. All three are empty until the job has listed the tenants.
 	Tenant string `json:"tenant,omitzero"`
 	Number int    `json:"number,omitzero"`
 	Count  int    `json:"count,omitzero"`
@@ -35,17 +35,18 @@ type Event struct {
 	Cause   string `json:"cause,omitzero"`
 }
 
-// reportingReader reports the first read, and then at most one a second.
-type reportingReader struct {
+// progressReader reports an Event at the first read, and then at most once a second.
+type progressReader struct {
 	io.Reader
 	event      Event
 	report     func(Event)
 	reportedAt time.Time
 }
 
-func (r *reportingReader) Read(into []byte) (int, error) {
+func (r *progressReader) Read(into []byte) (int, error) {
 	count, err := r.Reader.Read(into)
-	if r.event.Bytes += int64(count); time.Since(r.reportedAt) >= time.Second {
+	r.event.Bytes += int64(count)
+	if time.Since(r.reportedAt) >= time.Second {
 		r.reportedAt = time.Now()
 		r.report(r.event)
 	}

@@ -38,11 +38,16 @@ func TestEveryTenantIsSavedAndCanBeImported(t *testing.T) {
 		must(t, file.Close())
 		reader, err := archive.NewReader(bytes.NewReader(content))
 		must(t, err)
-		key := fmt.Sprintf("%steam/research/%s/%s/%s.warm", f.s3.Prefix, reader.Header.Tenant, reader.Header.StoreID, reader.Header.Created.UTC().Format("20060102T150405.000Z"))
+		header := reader.Header
+		created := header.Created.UTC().Format("20060102T150405.000Z")
+		key := fmt.Sprintf("%steam/research/%s/%s/%s.warm", f.s3.Prefix, header.Tenant, header.StoreID, created)
 		imported, err := f.as("copy-of-"+backup.Tenant).Import(t.Context(), bytes.NewReader(content), false)
 		must(t, err)
-		isReported := slices.ContainsFunc(f.events, func(e Event) bool { return e.Backup == backup && e.Records == imported.Records })
-		if backup.Key != key || backup.Size != int64(len(content)) || imported.Records != records[backup.Tenant] || !isReported {
+		isReported := slices.ContainsFunc(f.events, func(e Event) bool {
+			return e.Backup == backup && e.Records == imported.Records
+		})
+		isComplete := backup.Size == int64(len(content)) && imported.Records == records[backup.Tenant]
+		if backup.Key != key || !isComplete || !isReported {
 			t.Errorf("got %+v and %+v, want %s; events: %+v", backup, imported, key, f.events)
 		}
 	}
@@ -54,13 +59,14 @@ func TestPruningTakesOnlyTheOlderBackupsOfTheStoreThatWasSaved(t *testing.T) {
 	must(t, f.run())
 	store := f.list("acme")[0].Store
 	folder, old := "team/research/acme/"+store+"/", "20010101T000000.000Z.warm"
-	spared := []string{
-		folder + "29990101T000000.000Z.warm", folder + "29990102T000000.000Z.warm", // by a clock that was ahead of this one
-		folder + "notes.txt", folder + old + ".copy", folder + "20010101T000000Z.warm", folder + "20010101T000000,000Z.warm", folder + "kept/" + old,
+	kept := []string{
+		folder + "29990101T000000.000Z.warm", folder + "29990102T000000.000Z.warm", // by a clock that was ahead
+		folder + "notes.txt", folder + old + ".copy", folder + "kept/" + old,
+		folder + "20010101T000000Z.warm", folder + "20010101T000000,000Z.warm",
 		"team/research/acme/lost-store/" + old, "team/research/acme/" + store + "2/" + old,
 		"team/research/acme2/" + store + "/" + old, "team/research2/acme/" + store + "/" + old,
 	}
-	for _, key := range append(spared, folder+old) {
+	for _, key := range append(kept, folder+old) {
 		f.s3.Put(key, []byte("content"))
 	}
 	var written []string
@@ -68,7 +74,8 @@ func TestPruningTakesOnlyTheOlderBackupsOfTheStoreThatWasSaved(t *testing.T) {
 		must(t, f.run())
 		written = append(written, strings.TrimPrefix(f.events[len(f.events)-1].Backup.Key, f.s3.Prefix))
 	}
-	if diff := cmp.Diff(slices.Sorted(slices.Values(slices.Concat(spared, written[1:]))), slices.Sorted(slices.Values(f.s3.Keys()))); diff != "" {
+	want := slices.Sorted(slices.Values(slices.Concat(kept, written[1:])))
+	if diff := cmp.Diff(want, slices.Sorted(slices.Values(f.s3.Keys()))); diff != "" {
 		t.Error(diff)
 	}
 	if listed := f.list("acme"); len(listed) != 6 || listed[0].ID != "29990102T000000.000Z" {
@@ -76,7 +83,7 @@ func TestPruningTakesOnlyTheOlderBackupsOfTheStoreThatWasSaved(t *testing.T) {
 	}
 }
 
-func TestACutExportLeavesNothingPrunesNothingAndStopsNoOther(t *testing.T) {
+func TestATruncatedExportLeavesNothingPrunesNothingAndStopsNoOther(t *testing.T) {
 	f := newFixture(t)
 	f.put("acme", "zeta")
 	f.job.Keep = 1
@@ -87,7 +94,8 @@ func TestACutExportLeavesNothingPrunesNothingAndStopsNoOther(t *testing.T) {
 			f.fill("acme")
 		}
 		f.onExport(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-			if allBut(1, w, r, server); isLarge {
+			truncateReply(1, w, r, server)
+			if isLarge {
 				panic(http.ErrAbortHandler)
 			}
 		})
@@ -109,12 +117,14 @@ func TestAnInterruptedUploadIsAborted(t *testing.T) {
 		if r.URL.Query().Get("partNumber") != "2" {
 			server.ServeHTTP(w, r)
 			return
-		} else if f.s3.Uploads() != 1 {
+		}
+		if f.s3.Uploads() != 1 {
 			t.Error("the upload is not listed")
 		}
 		interrupt()
 	})
-	if err := f.runIn(ctx); err == nil || !strings.Contains(err.Error(), "1 of 2 tenants not tried, at tenant acme: interrupted") {
+	err := f.runIn(ctx)
+	if err == nil || !strings.Contains(err.Error(), "1 of 2 tenants not tried, at tenant acme: interrupted") {
 		t.Errorf("got %v", err)
 	}
 	if keys := f.s3.Keys(); len(keys) != 0 || f.s3.Uploads() != 0 {
@@ -140,7 +150,7 @@ func TestARestartIsWaitedOutAndAnErasedTenantIsNoFailure(t *testing.T) {
 		case 2:
 			http.Error(w, "a proxy has no healthy upstream", http.StatusServiceUnavailable)
 		case 3:
-			allBut(1, w, r, server)
+			truncateReply(1, w, r, server)
 		default:
 			if err := f.as("").EraseTenant(r.Context(), "erased"); err != nil {
 				t.Error(err)
@@ -155,28 +165,28 @@ func TestARestartIsWaitedOutAndAnErasedTenantIsNoFailure(t *testing.T) {
 func TestASilentServerIsGivenUp(t *testing.T) {
 	for name, stall := range map[string]func(*fixture){
 		"the list of tenants": func(f *fixture) {
-			proxy := f.proxy(f.engine.URL, func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+			proxy := f.proxy(f.engine.URL, hang)
 			proxy.Start()
 			f.job.Server.URL = proxy.URL
 		},
 		"before the export": func(f *fixture) {
-			f.onExport(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+			f.onExport(hang)
 		},
 		"within the export": func(f *fixture) {
 			f.onExport(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-				allBut(1, w, r, server)
+				truncateReply(1, w, r, server)
 				<-r.Context().Done()
 			})
 		},
 		"S3": func(f *fixture) {
-			f.onS3(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+			f.onS3(hang)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			f.put("acme")
 			stall(f)
-			f.config.Patience = 500 * time.Millisecond
+			f.config.Timeout = 500 * time.Millisecond
 			f.fails("i/o timeout")
 		})
 	}
@@ -185,7 +195,8 @@ func TestASilentServerIsGivenUp(t *testing.T) {
 func TestAServerThatHasGoneIsNotWaitedForByEachTenant(t *testing.T) {
 	f := newFixture(t)
 	f.put("a", "b", "c")
-	f.config.Patience, f.config.Dial = time.Millisecond, dialWithNoDeadline
+	f.config.Timeout = time.Millisecond
+	f.config.Dial = dialWithNoDeadline
 	var isGone atomic.Bool
 	f.job.Report = func(event Event) { isGone.CompareAndSwap(false, event.Step == Saved) }
 	f.job.Server.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -200,24 +211,26 @@ func TestAServerThatHasGoneIsNotWaitedForByEachTenant(t *testing.T) {
 func TestWrongSettingsFailWithTheirCauseEvenWithNoTenants(t *testing.T) {
 	f := newFixture(t)
 	must(t, f.run())
-	sound := f.config
-	for cause, spoil := range map[string]func(*Config){
+	valid := f.config
+	for cause, change := range map[string]func(*Config){
 		"SignatureDoesNotMatch": func(c *Config) { c.Credentials.secretAccessKey = "wrong" },
 		"InvalidAccessKeyId":    func(c *Config) { c.Credentials.accessKeyID = "wrong" },
 		"NoSuchBucket":          func(c *Config) { c.Bucket = "absent" },
 	} {
 		for _, region := range []string{"", "us-east-1"} {
-			f.config = sound
+			f.config = valid
 			f.config.Region = region
-			spoil(&f.config)
-			f.fails("list bucket "+f.config.Bucket+" at "+sound.Endpoint+": "+cause, remedies[cause])
+			change(&f.config)
+			f.fails("list bucket "+f.config.Bucket+" at "+valid.Endpoint+": "+cause, remedies[cause])
 		}
 	}
-	f.config, f.job.Server.APIKey = sound, "wrong"
+	f.config = valid
+	f.job.Server.APIKey = "wrong"
 	f.fails("list the server's tenants: unauthorized")
 
 	f.put("acme")
-	f.config.Credentials.accessKeyID, f.job.Server = s3test.ReadOnlyKeyID, f.engine
+	f.config.Credentials.accessKeyID = s3test.ReadOnlyKeyID
+	f.job.Server = f.engine
 	f.fails("tenant acme: write to bucket", "the key must be allowed")
 }
 
@@ -239,11 +252,12 @@ func TestAFailureToPruneIsReportedAndKeepsTheBackup(t *testing.T) {
 	}
 }
 
-func TestAServersEchoOfTheKeyIsHidden(t *testing.T) {
+func TestAServersEchoOfTheKeyIsRedacted(t *testing.T) {
 	f := newFixture(t)
 	f.config.Credentials.sessionToken = "a-session-token"
 	f.onS3(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-		http.Error(w, "bad\ntoken "+r.Header.Get("X-Amz-Security-Token")+strings.Repeat("!", 5000), http.StatusBadRequest)
+		token := r.Header.Get("X-Amz-Security-Token")
+		http.Error(w, "bad\ntoken "+token+strings.Repeat("!", 5000), http.StatusBadRequest)
 	})
 	if err := f.run(); err == nil || !strings.Contains(err.Error(), "bad token ***") || len(err.Error()) > 500 {
 		t.Errorf("got %v", err)
@@ -253,11 +267,14 @@ func TestAServersEchoOfTheKeyIsHidden(t *testing.T) {
 func TestAPrivateCAIsTrustedOnlyIfItIsGiven(t *testing.T) {
 	f := newFixture(t)
 	f.put("acme")
-	proxy := f.proxy(f.s3.Endpoint(), func(w http.ResponseWriter, r *http.Request, server http.Handler) { server.ServeHTTP(w, r) })
+	proxy := f.proxy(f.s3.Endpoint(), func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		server.ServeHTTP(w, r)
+	})
 	proxy.StartTLS()
 	f.config.Endpoint = proxy.URL
 	f.fails("unknown authority", "ca.crt")
-	f.config.Credentials.caCert = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw}))
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw})
+	f.config.Credentials.caCert = string(certificate)
 	must(t, f.run())
 	f.expectOutcomes("acme saved")
 }

@@ -7,8 +7,9 @@ import (
 )
 
 func TestCredentialsAreReadAsEditorsSaveThem(t *testing.T) {
-	sound := map[string][]byte{accessKeyIDName: []byte("\ufeffid\r\n"), secretAccessKeyName: []byte(" se cret\n\n")}
-	if got, err := ParseCredentials(sound); err != nil || got != (Credentials{accessKeyID: "id", secretAccessKey: "se cret"}) {
+	valid := map[string][]byte{accessKeyIDName: []byte("\ufeffid\r\n"), secretAccessKeyName: []byte(" se cret\n\n")}
+	got, err := ParseCredentials(valid)
+	if err != nil || got != (Credentials{accessKeyID: "id", secretAccessKey: "se cret"}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, test := range []struct{ name, value, cause string }{
@@ -18,7 +19,7 @@ func TestCredentialsAreReadAsEditorsSaveThem(t *testing.T) {
 		{sessionTokenName, "a\nb", "must be one line of UTF-8 text"},
 		{caCertName, "ca.pem", "must hold the text of a PEM certificate, in UTF-8"},
 	} {
-		secret := maps.Clone(sound)
+		secret := maps.Clone(valid)
 		secret[test.name] = []byte(test.value)
 		if _, err := ParseCredentials(secret); err == nil || err.Error() != test.name+" "+test.cause {
 			t.Errorf("%+v: got %v", test, err)

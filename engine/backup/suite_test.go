@@ -38,7 +38,8 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	f := &fixture{t: t, s3: s3test.NewFolder(t)}
-	f.engine = client.Config{URL: "http://" + enginetest.Start(t, []string{"WARM_API_KEY=master"}, "--input-dim=1").Address, APIKey: "master"}
+	engine := enginetest.Start(t, []string{"WARM_API_KEY=master"}, "--input-dim=1")
+	f.engine = client.Config{URL: "http://" + engine.Address, APIKey: "master"}
 	f.config = Config{
 		Endpoint: f.s3.Endpoint(), Bucket: s3test.Bucket, Prefix: f.s3.Prefix, Namespace: "team", Name: "research",
 		Credentials: Credentials{accessKeyID: s3test.AccessKeyID, secretAccessKey: s3test.SecretAccessKey},
@@ -56,21 +57,22 @@ func (f *fixture) as(tenant string) *client.Client {
 	return c
 }
 
+func newDocument(text string) wire.Document {
+	return wire.Document{ID: new(rand.Text()), Text: text, Vector: wire.Vector{1}}
+}
+
 func (f *fixture) put(tenants ...string) {
 	for _, tenant := range tenants {
-		must(f.t, f.as(tenant).Put(f.t.Context(), wire.Document{ID: new(rand.Text()), Text: tenant, Vector: wire.Vector{1}}))
+		must(f.t, f.as(tenant).Put(f.t.Context(), newDocument(tenant)))
 	}
 }
 
 // fill gives a tenant more than one part's worth, and counts the records.
 func (f *fixture) fill(tenant string) (records int64) {
 	server := f.as(tenant)
-	batch := make([]wire.Document, 1)
-	for ; records*record.MaxTextBytes < partBytes+1<<20; records += int64(len(batch)) {
-		for i := range batch {
-			batch[i] = wire.Document{ID: new(rand.Text()), Text: strings.Repeat(fmt.Sprintf("%8d", records+int64(i)), record.MaxTextBytes/8), Vector: wire.Vector{1}}
-		}
-		must(f.t, server.Put(f.t.Context(), batch...))
+	for ; records*record.MaxTextBytes < partBytes+1<<20; records++ {
+		text := strings.Repeat(fmt.Sprintf("%8d", records), record.MaxTextBytes/8)
+		must(f.t, server.Put(f.t.Context(), newDocument(text)))
 	}
 	return records
 }
@@ -83,7 +85,8 @@ func (f *fixture) bucket() *Bucket {
 }
 
 func (f *fixture) runIn(ctx context.Context) error {
-	f.job.Bucket, f.events = f.bucket(), nil
+	f.job.Bucket = f.bucket()
+	f.events = nil
 	return f.job.Run(ctx)
 }
 
@@ -127,7 +130,9 @@ func (f *fixture) proxy(target string, handle fault) *httptest.Server {
 	must(f.t, err)
 	server := httputil.NewSingleHostReverseProxy(address)
 	server.FlushInterval = -1
-	proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, server) }))
+	proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handle(w, r, server)
+	}))
 	f.t.Cleanup(proxy.Close)
 	return proxy
 }
@@ -151,24 +156,27 @@ func (f *fixture) onS3(handle fault) {
 	f.config.Endpoint = proxy.URL
 }
 
-// allBut sends a reply without its last bytes.
-func allBut(count int, w http.ResponseWriter, r *http.Request, server http.Handler) {
+// truncateReply sends a reply without its last bytes.
+func truncateReply(count int, w http.ResponseWriter, r *http.Request, server http.Handler) {
 	whole := httptest.NewRecorder()
 	server.ServeHTTP(whole, r)
 	_, _ = w.Write(whole.Body.Bytes()[:whole.Body.Len()-count])
 	w.(http.Flusher).Flush()
 }
 
+// hang is a fault that never answers.
+func hang(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() }
+
 func refuseConnections(context.Context, string, string) (net.Conn, error) {
 	return nil, &net.OpError{Op: "dial", Err: os.ErrClosed}
 }
 
-// dialWithNoDeadline lets a test have little patience with refusals, however slow the machine.
+// dialWithNoDeadline lets a test use a short timeout for refusals, however slow the machine.
 func dialWithNoDeadline(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	return patientConn{conn}, err
+	return noDeadlineConn{conn}, err
 }
 
-type patientConn struct{ net.Conn }
+type noDeadlineConn struct{ net.Conn }
 
-func (patientConn) SetDeadline(time.Time) error { return nil }
+func (noDeadlineConn) SetDeadline(time.Time) error { return nil }

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -17,82 +16,113 @@ import (
 	"crewmemory.dev/warm-operator/engine/archive"
 )
 
-// One part is held in memory. S3 takes 10,000 of them, so a backup can be 156 GiB.
 const (
+	// One part is held in memory. S3 takes 10,000 of them, so a backup can be 156 GiB.
 	partBytes = 16 << 20
 	maxParts  = 10000
+	// abortTimeout fits in the time that a pod has to stop.
+	abortTimeout = 20 * time.Second
 )
 
-// upload makes an object of a file, only if that ends with io.EOF. The buffer's length is that of a part.
+// uploader writes files to a bucket, one at a time.
 //
-// minio-go's own upload of a stream takes io.ErrUnexpectedEOF for the end, and so would keep a cut file.
-func (b *Bucket) upload(ctx context.Context, key string, file io.Reader, buffer []byte) (size int64, err error) {
-	part, err := readPart(file, buffer)
+// minio-go's own upload of a stream takes io.ErrUnexpectedEOF for the end, and so would keep a truncated file.
+type uploader struct {
+	s3     *minio.Core
+	config Config
+	// buffer holds one part.
+	buffer []byte
+}
+
+func newUploader(bucket *Bucket) *uploader {
+	return &uploader{s3: bucket.s3, config: bucket.config, buffer: make([]byte, partBytes)}
+}
+
+// upload creates the object only if the file ends with io.EOF.
+func (u *uploader) upload(ctx context.Context, key string, file io.Reader) (size int64, err error) {
+	part, err := u.readPart(file)
 	if err != nil {
 		return 0, err
 	}
 	options := minio.PutObjectOptions{ContentType: archive.MediaType, DisableContentSha256: true}
-	if len(part) < len(buffer) {
+	if len(part) < len(u.buffer) {
+		size = int64(len(part))
 		sums := checksums(part)
-		_, err := b.s3.PutObject(ctx, b.config.Bucket, key, bytes.NewReader(part), int64(len(part)), sums.Md5Base64, sums.Sha256Hex, options)
-		return int64(len(part)), b.explain("write to", err)
+		content := bytes.NewReader(part)
+		_, err = u.s3.PutObject(ctx, u.config.Bucket, key, content, size, sums.Md5Base64, sums.Sha256Hex, options)
+		return size, s3Error(u.config, "write to", err)
 	}
-	id, err := b.s3.NewMultipartUpload(ctx, b.config.Bucket, key, options)
+	uploadID, err := u.s3.NewMultipartUpload(ctx, u.config.Bucket, key, options)
 	if err != nil {
-		return 0, b.explain("write to", err)
+		return 0, s3Error(u.config, "write to", err)
 	}
-	if size, err = b.uploadParts(ctx, key, id, file, buffer); err != nil {
-		// This fits in the time that a pod has to stop.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 20*time.Second)
-		defer cancel()
-		if abortErr := b.s3.AbortMultipartUpload(ctx, b.config.Bucket, key, id); abortErr != nil {
-			err = fmt.Errorf("%w; and then: %s", err, b.explain("remove the unfinished upload from", abortErr).Error())
+	size, err = u.uploadParts(ctx, key, uploadID, part, file)
+	if err != nil {
+		// Only the first error is wrapped, because it alone decides whether to retry.
+		if abortErr := u.abort(ctx, key, uploadID); abortErr != nil {
+			err = fmt.Errorf("%w; and then: %s", err, abortErr.Error())
 		}
 	}
 	return size, err
 }
 
-// uploadParts begins with the first part in the buffer.
-func (b *Bucket) uploadParts(ctx context.Context, key, id string, file io.Reader, buffer []byte) (size int64, err error) {
+// uploadParts sends a part that has been read already, and then the rest of the file.
+func (u *uploader) uploadParts(ctx context.Context, key, uploadID string, part []byte, rest io.Reader) (int64, error) {
 	var parts []minio.CompletePart
-	for part := buffer; len(part) > 0; {
+	var size int64
+	for len(part) > 0 {
 		if len(parts) == maxParts {
 			return 0, fmt.Errorf("the export is larger than the %d GiB that a backup can be", size>>30)
 		}
 		number := len(parts) + 1
-		sent, err := b.s3.PutObjectPart(ctx, b.config.Bucket, key, id, number, bytes.NewReader(part), int64(len(part)), checksums(part))
+		content := bytes.NewReader(part)
+		sums := checksums(part)
+		sent, err := u.s3.PutObjectPart(ctx, u.config.Bucket, key, uploadID, number, content, content.Size(), sums)
 		if err != nil {
-			return 0, b.explain("write to", err)
+			return 0, s3Error(u.config, "write to", err)
 		}
-		parts, size = append(parts, minio.CompletePart{PartNumber: number, ETag: sent.ETag}), size+int64(len(part))
-		if part, err = readPart(file, buffer); err != nil {
+		parts = append(parts, minio.CompletePart{PartNumber: number, ETag: sent.ETag})
+		size += int64(len(part))
+		part, err = u.readPart(rest)
+		if err != nil {
 			return 0, err
 		}
 	}
-	_, err = b.s3.CompleteMultipartUpload(ctx, b.config.Bucket, key, id, parts, minio.PutObjectOptions{})
-	return size, b.explain("write to", err)
+	_, err := u.s3.CompleteMultipartUpload(ctx, u.config.Bucket, key, uploadID, parts, minio.PutObjectOptions{})
+	return size, s3Error(u.config, "write to", err)
+}
+
+// abort removes an unfinished upload, even after an interrupt.
+func (u *uploader) abort(ctx context.Context, key, uploadID string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
+	defer cancel()
+	err := u.s3.AbortMultipartUpload(ctx, u.config.Bucket, key, uploadID)
+	return s3Error(u.config, "remove the unfinished upload from", err)
 }
 
 // readPart fills the buffer, unless the file ends first.
-func readPart(file io.Reader, buffer []byte) ([]byte, error) {
-	for filled := 0; filled < len(buffer); {
-		count, err := file.Read(buffer[filled:])
-		if filled += count; err == io.EOF { // one that is wrapped is a failure
-			return buffer[:filled], nil
-		} else if err != nil {
-			return nil, fmt.Errorf("%w: %w", errCut, err)
+func (u *uploader) readPart(file io.Reader) ([]byte, error) {
+	filled := 0
+	for filled < len(u.buffer) {
+		count, err := file.Read(u.buffer[filled:])
+		filled += count
+		if err == io.EOF { // a wrapped io.EOF is a failure
+			break
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", errTruncated, err)
 		}
 	}
-	return buffer, nil
+	return u.buffer[:filled], nil
 }
 
-var errCut = errors.New("the export broke off")
-
 func checksums(part []byte) minio.PutObjectPartOptions {
-	weak, strong := md5.Sum(part), sha256.Sum256(part) //nolint:gosec // as above
+	md5Sum := md5.Sum(part) //nolint:gosec // as above
+	sha256Sum := sha256.Sum256(part)
 	return minio.PutObjectPartOptions{
-		Md5Base64: base64.StdEncoding.EncodeToString(weak[:]), Sha256Hex: hex.EncodeToString(strong[:]),
-		// That only turns off signing in chunks, which not every server takes.
+		Md5Base64: base64.StdEncoding.EncodeToString(md5Sum[:]),
+		Sha256Hex: hex.EncodeToString(sha256Sum[:]),
+		// Despite its name, this only turns off chunked signing, which not every server accepts.
 		DisableContentSha256: true,
 	}
 }

@@ -1,4 +1,4 @@
-// Package client is the Go client of warm-server.
+// Package client is the Go client of warm-server. The operator, the commands and the backup job all use it.
 package client
 
 import (
@@ -10,39 +10,25 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 	"net/http"
+	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"crewmemory.dev/warm-operator/engine/archive"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-// Config says where a server is and who is calling.
-type Config struct {
-	URL    string
-	APIKey string
-	// Tenant may be empty if the key has just one.
-	Tenant string
-	// CACert, in PEM, replaces the system's roots.
-	CACert []byte
-	// ConnectTimeout, if set, bounds connecting, and then the TLS handshake.
-	ConnectTimeout time.Duration
-	// RequestTimeout, if set, bounds each request, up to the end of its reply.
-	RequestTimeout time.Duration
-	// StallTimeout takes its place in an export or an import, and bounds each silence. The default is five minutes.
-	StallTimeout time.Duration
-	// Dial, if set, makes the connections. The certificate is still checked against URL.
-	Dial DialFunc
-}
-
-// Client calls one server. A refused call returns a *wire.Problem.
+// Client calls one server. A refused call returns a *wire.Problem. The calls that need an admin key are in admin.go.
 type Client struct {
 	config Config
 	http   *http.Client
-	// streams carries files, which may take longer than any RequestTimeout.
+	// streams carries export files, which may take longer than any RequestTimeout.
 	streams *http.Client
 }
 
@@ -58,24 +44,22 @@ func New(config Config) (*Client, error) {
 	if config.Dial == nil {
 		config.Dial = new(net.Dialer).DialContext
 	}
-	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
-		if config.ConnectTimeout > 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, config.ConnectTimeout)
-			defer cancel()
-		}
-		return config.Dial(ctx, network, address)
-	}
-	over := func(dial DialFunc, timeout time.Duration) *http.Client {
+	newHTTPClient := func(dial DialFunc, timeout time.Duration) *http.Client {
 		return &http.Client{
-			Transport: &http.Transport{TLSClientConfig: tlsConfig, DialContext: dial, TLSHandshakeTimeout: config.ConnectTimeout},
-			Timeout:   timeout,
-			// The server never redirects, and following one would send a write again, elsewhere.
+			Transport: &http.Transport{
+				TLSClientConfig: tlsConfig, DialContext: dial, TLSHandshakeTimeout: config.ConnectTimeout,
+			},
+			Timeout: timeout,
+			// The server never redirects, and following a redirect would send a write again, elsewhere.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		}
 	}
-	watched := WithStallLimit(dial, cmp.Or(config.StallTimeout, defaultStallTimeout))
-	return &Client{config: config, http: over(dial, config.RequestTimeout), streams: over(watched, 0)}, nil
+	dial := withConnectTimeout(config.Dial, config.ConnectTimeout)
+	return &Client{
+		config:  config,
+		http:    newHTTPClient(dial, config.RequestTimeout),
+		streams: newHTTPClient(WithStallTimeout(dial, cmp.Or(config.StallTimeout, defaultStallTimeout)), 0),
+	}, nil
 }
 
 // Close drops the connections that the client has kept.
@@ -89,10 +73,28 @@ func (c *Client) Info(ctx context.Context) (wire.Info, error) {
 	return send[wire.Info](ctx, c, http.MethodGet, "/api/v1/info", nil)
 }
 
+// Tenants lists those that have a store and that the key reaches.
+func (c *Client) Tenants(ctx context.Context) ([]string, error) {
+	reply, err := send[wire.TenantList](ctx, c, http.MethodGet, "/api/v1/tenants", nil)
+	return reply.Tenants, err
+}
+
+// Stats says what the tenant holds.
+func (c *Client) Stats(ctx context.Context) (wire.Stats, error) {
+	return sendWithRetry[wire.Stats](ctx, c, http.MethodGet, "/api/v1/stats", nil)
+}
+
 // Put adds or replaces all of the documents or none.
 func (c *Client) Put(ctx context.Context, documents ...wire.Document) error {
 	_, err := send[wire.Added](ctx, c, http.MethodPost, "/api/v1/documents/batch", documents)
 	return err
+}
+
+// Delete deletes the selected documents, and counts them. The server refuses an empty Selection.
+func (c *Client) Delete(ctx context.Context, selection wire.Selection) (int, error) {
+	deletion := wire.Deletion{Target: wire.Target{Selection: selection}}
+	reply, err := sendWithRetry[wire.DeletedMany](ctx, c, http.MethodPost, "/api/v1/documents/delete", deletion)
+	return reply.Deleted, err
 }
 
 // Query returns the nearest documents, best first.
@@ -101,40 +103,119 @@ func (c *Client) Query(ctx context.Context, query wire.Query) ([]wire.Match, err
 	return reply.Matches, err
 }
 
-// MCP sends one request to the server's MCP endpoint, which needs no handshake as it has no sessions.
+// Search returns the documents that best match some words, best first.
+func (c *Client) Search(ctx context.Context, search wire.Search) ([]wire.Hit, error) {
+	reply, err := sendWithRetry[wire.Hits](ctx, c, http.MethodPost, "/api/v1/search", search)
+	return reply.Hits, err
+}
+
+// Pages yields each page of a listing. It stops after the first error.
+func (c *Client) Pages(ctx context.Context, listing wire.Listing) iter.Seq2[wire.Page, error] {
+	return func(yield func(wire.Page, error) bool) {
+		next := listing
+		for {
+			page, err := sendWithRetry[wire.Page](ctx, c, http.MethodPost, "/api/v1/documents/list", next)
+			if !yield(page, err) || err != nil || page.NextCursor == nil {
+				return
+			}
+			next.After = *page.NextCursor
+			next.Offset = 0
+		}
+	}
+}
+
+// Count counts the selected documents.
+func (c *Client) Count(ctx context.Context, selection wire.Selection) (int, error) {
+	reply, err := sendWithRetry[wire.Counted](ctx, c, http.MethodPost, "/api/v1/documents/count", selection)
+	return reply.Count, err
+}
+
+// CountStrings says how many of the selected documents have each string under a metadata key.
+func (c *Client) CountStrings(ctx context.Context, selection wire.Selection, key string) (map[string]int, error) {
+	type aggregates struct {
+		ValueCounts map[string][]struct {
+			Value jsontext.Value `json:"value"`
+			Count int            `json:"count"`
+		} `json:"value_counts"`
+	}
+	request := wire.Aggregation{Selection: selection, ValueCounts: []string{key}}
+	reply, err := sendWithRetry[aggregates](ctx, c, http.MethodPost, "/api/v1/documents/aggregate", request)
+	counts := map[string]int{}
+	for _, each := range reply.ValueCounts[key] {
+		var value string
+		if each.Value.Kind() == '"' && json.Unmarshal(each.Value, &value, wire.StoredMetadata) == nil {
+			counts[value] += each.Count
+		}
+	}
+	return counts, err
+}
+
+// Export begins an export, which must be closed. The server answers 404 if the tenant has no store.
+func (c *Client) Export(ctx context.Context) (*Export, error) {
+	//nolint:bodyclose // the Export closes it
+	response, err := c.do(ctx, c.streams, http.MethodGet, "/api/v1/export", archive.MediaType, nil)
+	if err != nil {
+		return nil, err
+	}
+	return newExport(response.Body)
+}
+
+// Import loads all of an export file or none of it. A tenant that holds records refuses it unless replace is true.
+func (c *Client) Import(ctx context.Context, file io.Reader, replace bool) (wire.Imported, error) {
+	path := "/api/v1/import?replace=" + strconv.FormatBool(replace)
+	// The transport closes a body that it can, and the file is the caller's to close.
+	body := io.NopCloser(file)
+	//nolint:bodyclose // decode closes it
+	return decode[wire.Imported](c.do(ctx, c.streams, http.MethodPost, path, archive.MediaType, body))
+}
+
+// Replaced lists the stores that imports have replaced and that the tenant can have back, newest first.
+func (c *Client) Replaced(ctx context.Context) ([]wire.ReplacedStore, error) {
+	reply, err := send[wire.ReplacedStores](ctx, c, http.MethodGet, "/api/v1/replaced", nil)
+	return reply.Replaced, err
+}
+
+// RestoreReplaced puts a replaced store back. The tenant's current store becomes a replaced one.
+func (c *Client) RestoreReplaced(ctx context.Context, storeID string) (wire.Imported, error) {
+	return send[wire.Imported](ctx, c, http.MethodPost, "/api/v1/replaced/"+url.PathEscape(storeID)+"/restore", nil)
+}
+
+// DiscardReplaced erases a replaced store before it expires.
+func (c *Client) DiscardReplaced(ctx context.Context, storeID string) error {
+	_, err := send[wire.DeletedOne](ctx, c, http.MethodDelete, "/api/v1/replaced/"+url.PathEscape(storeID), nil)
+	return err
+}
+
+// MCP sends one request to the server's MCP endpoint, which has no sessions and so needs no handshake.
 func (c *Client) MCP(ctx context.Context, method string, parameters, result any) error {
-	reply, err := send[struct {
+	type rpcReply struct {
 		Result jsontext.Value `json:"result"`
 		Error  struct {
 			Message string `json:"message"`
 		} `json:"error"`
-	}](ctx, c, http.MethodPost, wire.MCPPath, map[string]any{"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters})
+	}
+	request := map[string]any{"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}
+	reply, err := send[rpcReply](ctx, c, http.MethodPost, wire.MCPPath, request)
 	if err != nil {
 		return err
-	} else if reply.Result == nil {
+	}
+	if reply.Result == nil {
 		return fmt.Errorf("%s: %s", method, cmp.Or(reply.Error.Message, "the reply has no result"))
 	}
 	return json.Unmarshal(reply.Result, result)
 }
 
-func send[Reply any](ctx context.Context, c *Client, method, path string, body any) (reply Reply, err error) {
-	var content []byte
-	if body != nil {
-		if content, err = json.Marshal(body, wire.Base64Vectors); err != nil {
-			return reply, err
-		}
-	}
-	return decode[Reply](c.do(ctx, c.http, method, path, "application/json", bytes.NewReader(content))) //nolint:bodyclose // decode does
-}
-
-// do returns a response only if it is a success.
-func (c *Client) do(ctx context.Context, via *http.Client, method, path, contentType string, body io.Reader) (*http.Response, error) {
+// do returns a response only if its status is 200.
+func (c *Client) do(
+	ctx context.Context, via *http.Client, method, path, contentType string, body io.Reader,
+) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.config.URL+path, body)
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Content-Type", contentType)
-	request.Header.Set("Accept", "application/json, text/event-stream") // MCP asks for both, and the server sends the first
+	// MCP requires a client to accept both. The server sends only the first.
+	request.Header.Set("Accept", "application/json, text/event-stream")
 	request.Header.Set("Authorization", "Bearer "+c.config.APIKey)
 	if c.config.Tenant != "" {
 		request.Header.Set(wire.TenantHeader, c.config.Tenant)
@@ -151,19 +232,41 @@ func (c *Client) do(ctx context.Context, via *http.Client, method, path, content
 	return nil, problem
 }
 
-func decode[Reply any](response *http.Response, failure error) (reply Reply, err error) {
-	if failure != nil {
-		return reply, failure
+// send makes one request with a JSON body, or with none if body is nil.
+func send[Reply any](ctx context.Context, c *Client, method, path string, body any) (reply Reply, err error) {
+	var content []byte
+	if body != nil {
+		content, err = json.Marshal(body, wire.Base64Vectors)
+		if err != nil {
+			return reply, err
+		}
+	}
+	//nolint:bodyclose // decode closes it
+	return decode[Reply](c.do(ctx, c.http, method, path, "application/json", bytes.NewReader(content)))
+}
+
+// sendWithRetry is send that waits out the tenant's rate limit, which paging alone can reach.
+func sendWithRetry[Reply any](ctx context.Context, c *Client, method, path string, body any) (Reply, error) {
+	const maxAttempts = 30
+	for attempt := 1; ; attempt++ {
+		reply, err := send[Reply](ctx, c, method, path, body)
+		if !IsRateLimited(err) || attempt == maxAttempts {
+			return reply, err
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return reply, ctx.Err()
+		}
+	}
+}
+
+// decode takes the results of do.
+func decode[Reply any](response *http.Response, requestErr error) (reply Reply, err error) {
+	if requestErr != nil {
+		return reply, requestErr
 	}
 	defer response.Body.Close()
 	err = json.UnmarshalRead(response.Body, &reply, wire.StoredMetadata)
 	return reply, err
-}
-
-// Status returns the HTTP status with which the server refused a call, or 0 for any other error.
-func Status(err error) int {
-	if problem, ok := errors.AsType[*wire.Problem](err); ok {
-		return problem.Status
-	}
-	return 0
 }

@@ -15,9 +15,16 @@ import (
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/engine/backup"
+	"crewmemory.dev/warm-operator/internal/commands"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
-type backupOptions struct {
+// maxCronJobWait is how long the operator gets to act on a spec that has just been applied.
+const maxCronJobWait = time.Minute
+
+type backupCommand struct {
+	streams *terminal.Streams
+	kube    *kubeFlags
 	wait    bool
 	timeout time.Duration
 }
@@ -29,96 +36,119 @@ type backupResult struct {
 	Items     []backup.Backup `json:"items"`
 }
 
-func (p *plugin) backupCommand() *cobra.Command {
-	var o backupOptions
+func newBackupCommand(streams *terminal.Streams, kube *kubeFlags) *cobra.Command {
+	c := &backupCommand{streams: streams, kube: kube}
 	cmd := &cobra.Command{
 		Use:   "backup CREWMEMORY",
 		Short: "Back up a CrewMemory's tenants now, and wait for the result",
 		Long: "Back up a CrewMemory's tenants now, and wait for the result.\n\n" +
 			"It runs the job of spec.backup in the cluster, which also prunes to spec.backup.keep.",
-		Args: expectArgs(cobra.ExactArgs(1)),
-		RunE: func(cmd *cobra.Command, args []string) error { return p.backUp(cmd.Context(), args[0], o) },
+		Args: commands.ExpectArgs(cobra.ExactArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args[0]) },
 	}
-	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the job has ended")
-	cmd.Flags().DurationVar(&o.timeout, "timeout", time.Hour, "How long to wait; 0 is without end")
+	cmd.Flags().BoolVar(&c.wait, "wait", true, "Wait until the job has ended")
+	cmd.Flags().DurationVar(&c.timeout, "timeout", time.Hour, "How long to wait; 0 is without end")
 	return cmd
 }
 
-func (p *plugin) backUp(ctx context.Context, crewName string, o backupOptions) error {
-	c, err := p.cluster()
+func (c *backupCommand) run(ctx context.Context, crewName string) error {
+	cluster, err := c.kube.cluster()
 	if err != nil {
 		return err
 	}
-	crew, err := c.awakeCrew(ctx, crewName)
+	crew, err := cluster.getActiveCrew(ctx, crewName)
 	if err != nil {
 		return err
 	}
-	job, err := c.startBackup(ctx, crew, o.timeout)
+	if crew.Spec.Backup == nil {
+		return errNoBackupSpec(crew)
+	}
+	cronJob, err := awaitCronJob(ctx, cluster, crew, min(cmp.Or(c.timeout, maxCronJobWait), maxCronJobWait))
 	if err != nil {
 		return err
 	}
-	result := backupResult{Job: job.Name, Succeeded: o.wait}
-	if o.wait {
-		p.remark("Job %s has begun.", job.Name)
-		watch := &jobWatch{plugin: p, cluster: c, crew: crew.Name, job: job, followed: map[string]bool{}, saved: map[string]backup.Backup{}}
-		if err := watch.await(ctx, o.timeout); err != nil {
+	job := jobFrom(cronJob)
+	if err := cluster.Create(ctx, job); err != nil {
+		return err
+	}
+	result := backupResult{Job: job.Name, Succeeded: c.wait}
+	if c.wait {
+		c.streams.Logf("Job %s has begun.", job.Name)
+		result.Items, err = newJobWatcher(cluster, c.streams, crew.Name).await(ctx, job, c.timeout)
+		if err != nil {
 			return err
 		}
-		result.Items = watch.backups()
 	}
 	switch {
-	case p.format == formatJSON:
-		return p.printJSON(result)
-	case !o.wait:
-		return p.printLine("Job %s has begun.", job.Name)
+	case c.streams.IsJSON():
+		return c.streams.PrintJSON(result)
+	case !c.wait:
+		return c.streams.Printf("Job %s has begun.", job.Name)
 	case len(result.Items) == 0:
-		return p.printLine("Job %s has succeeded.", job.Name)
+		return c.streams.Printf("Job %s has succeeded.", job.Name)
 	}
-	return printTable(p.Out, p.backupColumns(), result.Items)
+	return backupTable(c.streams.IsWide()).Print(c.streams.Out, result.Items)
 }
 
-// startBackup makes a Job as 'kubectl create job --from' does, so the CronJob's history and the operator count it.
-func (c cluster) startBackup(ctx context.Context, crew *v1alpha1.CrewMemory, timeout time.Duration) (*batchv1.Job, error) {
-	if crew.Spec.Backup == nil {
-		return nil, errNoBackupSpec(crew)
-	}
-	cronJob, err := c.awaitCronJob(ctx, crew, timeout)
-	if err != nil {
-		return nil, err
-	}
-	template := cronJob.Spec.JobTemplate
-	job := &batchv1.Job{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
-		GenerateName: cronJob.Name + "-", Namespace: crew.Namespace, Labels: template.Labels,
-		Annotations: map[string]string{"cronjob.kubernetes.io/instantiate": "manual"},
-		OwnerReferences: []metav1.OwnerReference{{
-			APIVersion: batchv1.SchemeGroupVersion.String(), Kind: "CronJob", Name: cronJob.Name, UID: cronJob.UID, Controller: new(true),
-		}},
-	}}
-	maps.Copy(job.Annotations, template.Annotations)
-	return job, c.Create(ctx, job)
-}
-
-// awaitCronJob gives the operator a moment with a spec that has just been applied.
-func (c cluster) awaitCronJob(ctx context.Context, crew *v1alpha1.CrewMemory, timeout time.Duration) (*batchv1.CronJob, error) {
-	for deadline := time.Now().Add(min(time.Minute, cmp.Or(timeout, time.Minute))); ; {
+// awaitCronJob returns the CrewMemory's CronJob, once the operator has brought it up to date with the spec.
+func awaitCronJob(
+	ctx context.Context, c cluster, crew *v1alpha1.CrewMemory, timeout time.Duration,
+) (*batchv1.CronJob, error) {
+	deadline := time.Now().Add(timeout)
+	for {
 		cronJob := &batchv1.CronJob{}
 		err := c.get(ctx, crew.BackupJobName(), cronJob)
-		isSeen := crew.Status.ObservedGeneration >= crew.Generation
 		if err != nil && !apierrors.IsNotFound(err) {
 			return nil, err
-		} else if isSeen && metav1.IsControlledBy(cronJob, crew) && !ptr.Deref(cronJob.Spec.Suspend, false) {
+		}
+		if isObserved(crew) && metav1.IsControlledBy(cronJob, crew) && !ptr.Deref(cronJob.Spec.Suspend, false) {
 			return cronJob, nil
 		}
-		cause, isFinal := readinessOf(crew, crew.Status.Status).String(), false
-		if failure := backupFailure(crew); isSeen && failure != nil && failure.Reason != v1alpha1.ReasonBackupFailed {
-			cause, isFinal = failure.Reason+": "+failure.Message, failure.Reason != v1alpha1.ReasonBackupBlocked
-		}
+		cause, isFinal := whyNoCronJob(crew)
 		if isFinal || time.Now().After(deadline) {
-			return nil, fmt.Errorf("CrewMemory %s has no working CronJob %s (%s)", crew.Name, crew.BackupJobName(), cause)
+			return nil, fmt.Errorf("CrewMemory %s has no working CronJob %s (%s)",
+				crew.Name, crew.BackupJobName(), cause)
 		}
-		time.Sleep(pollPeriod)
-		if crew, err = c.awakeCrew(ctx, crew.Name); err != nil {
+		time.Sleep(pollInterval)
+		crew, err = c.getActiveCrew(ctx, crew.Name)
+		if err != nil {
 			return nil, err
 		}
+	}
+}
+
+// whyNoCronJob returns the operator's explanation. isFinal is true if waiting will not help.
+func whyNoCronJob(crew *v1alpha1.CrewMemory) (cause string, isFinal bool) {
+	failure := backupFailure(crew)
+	if isObserved(crew) && failure != nil && failure.Reason != v1alpha1.ReasonBackupFailed {
+		return failure.Reason + ": " + failure.Message, failure.Reason != v1alpha1.ReasonBackupBlocked
+	}
+	return readinessOf(crew, crew.Status.Status).String(), false
+}
+
+func isObserved(crew *v1alpha1.CrewMemory) bool {
+	return crew.Status.ObservedGeneration >= crew.Generation
+}
+
+// jobFrom builds a Job as 'kubectl create job --from' does, so that the CronJob's history and the operator count it.
+func jobFrom(cronJob *batchv1.CronJob) *batchv1.Job {
+	template := cronJob.Spec.JobTemplate
+	annotations := map[string]string{"cronjob.kubernetes.io/instantiate": "manual"}
+	maps.Copy(annotations, template.Annotations)
+	return &batchv1.Job{
+		ObjectMeta: metav1.ObjectMeta{
+			GenerateName: cronJob.Name + "-",
+			Namespace:    cronJob.Namespace,
+			Labels:       template.Labels,
+			Annotations:  annotations,
+			OwnerReferences: []metav1.OwnerReference{{
+				APIVersion: batchv1.SchemeGroupVersion.String(),
+				Kind:       "CronJob",
+				Name:       cronJob.Name,
+				UID:        cronJob.UID,
+				Controller: new(true),
+			}},
+		},
+		Spec: template.Spec,
 	}
 }

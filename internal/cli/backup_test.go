@@ -19,7 +19,10 @@ import (
 	"crewmemory.dev/warm-operator/test/s3test"
 )
 
-var s3Secret = map[string]string{"AWS_ACCESS_KEY_ID": s3test.AccessKeyID + "\n", "AWS_SECRET_ACCESS_KEY": s3test.SecretAccessKey}
+var s3Secret = map[string]string{
+	"AWS_ACCESS_KEY_ID":     s3test.AccessKeyID + "\n",
+	"AWS_SECRET_ACCESS_KEY": s3test.SecretAccessKey,
+}
 
 func backupSpec(endpoint, prefix string) *v1alpha1.Backup {
 	return &v1alpha1.Backup{Schedule: "@daily", S3: v1alpha1.S3{
@@ -32,7 +35,8 @@ func newBackedUpFixture(t *testing.T) *fixture {
 	f := newFixture(t, nil)
 	f.s3 = s3test.NewFolder(t)
 	f.Must(f.Client.Create(t.Context(), &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: "s3", Labels: map[string]string{v1alpha1.LabelUsable: "true"}}, StringData: s3Secret,
+		ObjectMeta: metav1.ObjectMeta{Name: "s3", Labels: map[string]string{v1alpha1.LabelUsable: "true"}},
+		StringData: s3Secret,
 	}))
 	f.crew.Spec.Backup = backupSpec(f.s3.Endpoint(), f.s3.Prefix)
 	f.Must(f.Client.Update(t.Context(), f.crew))
@@ -46,18 +50,21 @@ func (f *fixture) runBackup(flags ...string) (string, *corev1.ContainerStateTerm
 	for name, value := range s3Secret {
 		f.Must(os.WriteFile(filepath.Join(directory, name), []byte(value), 0o600))
 	}
-	cmd := enginetest.Program(f.T, []string{"WARM_URL=http://" + f.address, "WARM_API_KEY=" + backupKey}, append([]string{
-		"backup", "--s3-endpoint", f.s3.Endpoint(), "--s3-bucket", s3test.Bucket, "--s3-prefix", f.s3.Prefix, "--s3-credentials-dir", directory,
-		"--namespace", f.Name, "--name", f.crew.Name, "--termination-log=cause",
+	env := []string{"WARM_URL=http://" + f.address, "WARM_API_KEY=" + backupKey}
+	cmd := enginetest.Program(f.T, env, append([]string{
+		"backup", "--s3-endpoint", f.s3.Endpoint(), "--s3-bucket", s3test.Bucket, "--s3-prefix", f.s3.Prefix,
+		"--s3-credentials-dir", directory, "--namespace", f.Name, "--name", f.crew.Name, "--termination-log=cause",
 	}, flags...)...)
 	log, _ := cmd.CombinedOutput()
 	cause, _ := os.ReadFile(filepath.Join(cmd.Dir, "cause"))
-	return string(log), &corev1.ContainerStateTerminated{ExitCode: int32(cmd.ProcessState.ExitCode()), Message: string(cause)}
+	code := int32(cmd.ProcessState.ExitCode())
+	return string(log), &corev1.ContainerStateTerminated{ExitCode: code, Message: string(cause)}
 }
 
 func (f *fixture) addCronJob() {
 	template := kubetest.Get[corev1.Pod](f.Namespace, "engine-working").Spec
-	template.Containers[0].Name, template.RestartPolicy = backupContainer, corev1.RestartPolicyNever
+	template.Containers[0].Name = backupContainer
+	template.RestartPolicy = corev1.RestartPolicyNever
 	cronJob := &batchv1.CronJob{
 		ObjectMeta: metav1.ObjectMeta{Name: f.crew.BackupJobName(), Namespace: f.Name},
 		Spec: batchv1.CronJobSpec{Schedule: "@daily", JobTemplate: batchv1.JobTemplateSpec{
@@ -78,32 +85,39 @@ func (f *fixture) backUpWith(attempts ...string) result {
 		var jobs batchv1.JobList
 		f.Must(f.Client.List(f.T.Context(), &jobs))
 		for _, job = range jobs.Items {
-			if endOf(&job) == nil {
+			if finishedCondition(&job) == nil {
 				return nil
 			}
 		}
 		return errors.New("there is no new Job")
 	})
-	if owner := metav1.GetControllerOf(&job); owner == nil || owner.Name != f.crew.BackupJobName() || job.Labels["from"] != "template" {
+	owner := metav1.GetControllerOf(&job)
+	if owner == nil || owner.Name != f.crew.BackupJobName() || job.Labels["from"] != "template" {
 		f.T.Errorf("got %+v", job.ObjectMeta)
 	}
 	var isSuccess bool
 	for i, flag := range attempts {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(job.Name, i), Labels: job.Spec.Template.Labels}, Spec: job.Spec.Template.Spec}
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(job.Name, i), Labels: job.Spec.Template.Labels},
+			Spec:       job.Spec.Template.Spec,
+		}
 		f.Must(f.Client.Create(f.T.Context(), pod))
 		log, ended := f.runBackup(flag)
 		f.logs.Store(pod.Name, log)
-		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: backupContainer, State: corev1.ContainerState{Terminated: ended}}}
+		state := corev1.ContainerState{Terminated: ended}
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: backupContainer, State: state}}
 		f.Must(f.Client.Status().Update(f.T.Context(), pod))
 		isSuccess = ended.ExitCode == 0
 	}
 	job.Status.StartTime = new(metav1.Now())
 	ends := []batchv1.JobConditionType{batchv1.JobFailureTarget, batchv1.JobFailed}
 	if isSuccess {
-		job.Status.CompletionTime, ends = job.Status.StartTime, []batchv1.JobConditionType{batchv1.JobSuccessCriteriaMet, batchv1.JobComplete}
+		job.Status.CompletionTime = job.Status.StartTime
+		ends = []batchv1.JobConditionType{batchv1.JobSuccessCriteriaMet, batchv1.JobComplete}
 	}
 	for _, end := range ends {
-		job.Status.Conditions = append(job.Status.Conditions, batchv1.JobCondition{Type: end, Status: corev1.ConditionTrue, Reason: "AsTheJobSays"})
+		condition := batchv1.JobCondition{Type: end, Status: corev1.ConditionTrue, Reason: "AsTheJobSays"}
+		job.Status.Conditions = append(job.Status.Conditions, condition)
 	}
 	f.Must(f.Client.Status().Update(f.T.Context(), &job))
 	return <-results
@@ -121,15 +135,17 @@ func TestBackupFollowsItsJobToTheResult(t *testing.T) {
 	f.expect(done.out, "acme "+strings.TrimSuffix(filepath.Base(f.s3.Keys()[0]), ".warm"))
 
 	failed := f.backUpWith("--s3-bucket=absent")
-	f.expect(fmt.Sprint(failed.code, " ", failed.err), "1 Job research-warm-backup-", "error: the backup failed: list bucket absent", "create the bucket first")
+	f.expect(fmt.Sprint(failed.code, " ", failed.err), "1 Job research-warm-backup-",
+		"error: the backup failed: list bucket absent", "create the bucket first")
 	f.expect(f.backUpWith().err, "the backup failed: AsTheJobSays")
 	f.fail("the Job goes on", "backup", "research", "--timeout=1ms")
-	if got := decode[backupResult](f, "backup", "research", "--wait=false"); got.Succeeded || !strings.HasPrefix(got.Job, f.crew.BackupJobName()) {
+	got := decode[backupResult](f, "backup", "research", "--wait=false")
+	if got.Succeeded || !strings.HasPrefix(got.Job, f.crew.BackupJobName()) {
 		t.Errorf("got %+v", got)
 	}
 }
 
-func TestBackupShowsOnceWhatHoldsItsJobUp(t *testing.T) {
+func TestBackupShowsOnceWhatBlocksItsJob(t *testing.T) {
 	f := newBackedUpFixture(t)
 	f.addCronJob()
 	f.failBackups(f.crew, v1alpha1.ReasonBackupBlocked)

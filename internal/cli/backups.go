@@ -2,71 +2,74 @@ package cli
 
 import (
 	"context"
-	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/duration"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/engine/backup"
-	"crewmemory.dev/warm-operator/engine/transfer"
+	"crewmemory.dev/warm-operator/internal/commands"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
-func (p *plugin) backupsCommand() *cobra.Command {
-	var from origin
-	var tenant string
+type backupsCommand struct {
+	streams *terminal.Streams
+	kube    *kubeFlags
+	bucket  bucketFlags
+	tenant  string
+}
+
+func newBackupsCommand(streams *terminal.Streams, kube *kubeFlags) *cobra.Command {
+	c := &backupsCommand{streams: streams, kube: kube}
 	cmd := &cobra.Command{
 		Use:   "backups CREWMEMORY",
 		Short: "List a CrewMemory's backups, newest first for each tenant",
 		Example: `  kubectl warm backups research --tenant acme
   kubectl warm backups research --from-namespace old`,
-		Args: expectArgs(cobra.ExactArgs(1)),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return p.listBackups(cmd.Context(), args[0], tenant, from)
-		},
+		Args: commands.ExpectArgs(cobra.ExactArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args[0]) },
 	}
-	addNameFlag(cmd.Flags(), &tenant, "tenant", "List only those of this `tenant`")
-	from.addFlags(cmd.Flags())
+	addNonEmptyFlag(cmd.Flags(), &c.tenant, "tenant", "List only those of this `tenant`")
+	c.bucket.addFlags(cmd.Flags())
 	return cmd
 }
 
-func (p *plugin) listBackups(ctx context.Context, crewName, tenant string, from origin) error {
-	c, err := p.cluster()
+func (c *backupsCommand) run(ctx context.Context, crewName string) error {
+	cluster, err := c.kube.cluster()
 	if err != nil {
 		return err
 	}
 	crew := &v1alpha1.CrewMemory{}
-	if err := c.get(ctx, crewName, crew); err != nil {
+	if err := cluster.get(ctx, crewName, crew); err != nil {
 		return err
 	}
-	bucket, err := p.openBucket(ctx, c, crew, from)
+	bucket, err := c.bucket.open(ctx, cluster, crew)
 	if err != nil {
 		return err
 	}
 	defer bucket.Close()
-	switch backups, err := bucket.List(ctx, tenant); {
+	backups, err := bucket.List(ctx, c.tenant)
+	switch {
 	case err != nil:
 		return err
-	case p.format == formatJSON:
-		return p.printJSON(map[string][]backup.Backup{"items": backups})
+	case c.streams.IsJSON():
+		return c.streams.PrintJSON(map[string][]backup.Backup{"items": backups})
 	case len(backups) == 0:
-		p.remark("No backup found in %s%s.", bucket, tenant)
+		c.streams.Logf("No backup found in %s%s.", bucket, c.tenant)
 		return nil
-	default:
-		return printTable(p.Out, p.backupColumns(), backups)
 	}
+	return backupTable(c.streams.IsWide()).Print(c.streams.Out, backups)
 }
 
-func (p *plugin) backupColumns() []column[backup.Backup] {
-	return []column[backup.Backup]{
-		{"TENANT", false, func(b backup.Backup) string { return b.Tenant }},
-		{"BACKUP", false, func(b backup.Backup) string { return b.ID }},
-		{"TIME", false, func(b backup.Backup) string { return formatInstant(b.Time) }},
-		{"AGE", false, func(b backup.Backup) string { return formatAge(b.Time) }},
-		{"SIZE", false, func(b backup.Backup) string { return transfer.FormatBytes(b.Size) }},
-		{"STORE", false, func(b backup.Backup) string { return b.Store }},
-		{"KEY", p.format != formatWide, func(b backup.Backup) string { return b.Key }},
+func backupTable(isWide bool) *terminal.Table[backup.Backup] {
+	table := &terminal.Table[backup.Backup]{}
+	table.Add("TENANT", func(b backup.Backup) string { return b.Tenant })
+	table.Add("BACKUP", func(b backup.Backup) string { return b.ID })
+	table.Add("TIME", func(b backup.Backup) string { return terminal.FormatTime(b.Time) })
+	table.Add("AGE", func(b backup.Backup) string { return formatAge(b.Time) })
+	table.Add("SIZE", func(b backup.Backup) string { return terminal.FormatBytes(b.Size) })
+	table.Add("STORE", func(b backup.Backup) string { return b.Store })
+	if isWide {
+		table.Add("KEY", func(b backup.Backup) string { return b.Key })
 	}
+	return table
 }
-
-func formatAge(moment time.Time) string { return duration.HumanDuration(max(0, time.Since(moment))) }

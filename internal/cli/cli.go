@@ -1,7 +1,8 @@
-// Package cli holds the commands of the kubectl plugin.
+// Package cli is the kubectl plugin: how it reaches a cluster and a tenant, and the commands that only it has.
+// The commands that warm-server offers too are in package commands.
 //
-// Whatever comes from a store or from the cluster is untrusted, so it is written only by the
-// functions of output.go, which escape control codes.
+// Each command is one file, with a type that holds its flags and what it needs. Text from a store or
+// from the cluster is untrusted, so it is printed only through package terminal.
 package cli
 
 import (
@@ -10,59 +11,49 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
+
+	"crewmemory.dev/warm-operator/internal/commands"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
-// Options are the plugin's surroundings.
-type Options struct {
-	In       io.Reader
-	Out, Err io.Writer
-	// IsInteractive says that a person can answer on In.
-	IsInteractive bool
-	// DialPod connects to a port of a pod.
-	DialPod func(config *rest.Config, pod *corev1.Pod, port int32) (net.Conn, error)
-	// FollowLog returns what a pod's container prints, to its end.
+// PodAccess reaches into pods through the API server. Tests replace it, because they have no kubelet.
+type PodAccess struct {
+	// Dial connects to a port of a pod.
+	Dial func(config *rest.Config, pod *corev1.Pod, port int32) (net.Conn, error)
+	// FollowLog returns what a pod's container prints, until it ends.
 	FollowLog func(ctx context.Context, config *rest.Config, pod *corev1.Pod, container string) (io.ReadCloser, error)
 }
 
-// plugin is one run of one command.
-type plugin struct {
-	Options
-	kubeconfig clientcmd.ClientConfig
-	format     format
-	flags      *pflag.FlagSet
-}
-
-// exitStatus ends the plugin with no message.
+// exitStatus is an error that ends the plugin with no message.
 type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 // Run runs one command line, and returns its exit status.
-func Run(ctx context.Context, args []string, options Options) int {
-	p := &plugin{Options: options}
-	root := p.rootCommand()
+func Run(ctx context.Context, args []string, streams *terminal.Streams, pods PodAccess) int {
+	root := newRootCommand(streams, pods)
 	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
-	} else if meta.IsNoMatchError(err) {
+	}
+	if meta.IsNoMatchError(err) {
 		err = fmt.Errorf("warm-operator is not installed in this cluster: %w", err)
 	}
-	if err != nil {
-		p.remark("error: %v", err)
-		return 1
-	}
-	return 0
+	streams.Logf("error: %v", err)
+	return 1
 }
 
-func (p *plugin) rootCommand() *cobra.Command {
+func newRootCommand(streams *terminal.Streams, pods PodAccess) *cobra.Command {
 	root := &cobra.Command{
 		Use:               "kubectl-warm",
 		Short:             "Inspect and manage crews' memory",
@@ -70,38 +61,49 @@ func (p *plugin) rootCommand() *cobra.Command {
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
-		// They take several lines, and an error gets one.
+		// Suggestions take several lines, and an error is printed on one.
 		DisableSuggestions: true,
 	}
-	root.SetOut(p.Out)
-	root.SetErr(p.Err)
+	root.SetOut(streams.Out)
+	root.SetErr(streams.Err)
+	streams.AddOutputFlag(root.PersistentFlags())
+	kube := addKubeFlags(root.PersistentFlags(), streams, pods)
 
-	flags := root.PersistentFlags()
-	p.flags = flags
-	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
-	names := clientcmd.RecommendedConfigOverrideFlags("")
-	names.ClusterOverrideFlags.APIServer.ShortName = "s"
-	clientcmd.BindOverrideFlags(overrides, flags, names)
-	flags.StringVar(&rules.ExplicitPath, "kubeconfig", "", "Path to the kubeconfig file to use")
-	flags.VarP(&p.format, "output", "o", "Output format: json or wide")
-	p.kubeconfig = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
-
-	root.AddCommand(p.statusCommand(), p.envCommand(), p.treeCommand(), p.listCommand(), p.searchCommand(),
-		p.forgetCommand(), p.rotateKeyCommand(), p.backupCommand(), p.backupsCommand(), p.restoreCommand(),
-		p.exportCommand(), p.importCommand(), p.undoCommand())
+	program := commands.Program{
+		Streams:     streams,
+		TakesTenant: true,
+		Confirms:    true,
+		Connect: func(cmd *cobra.Command, name string, access commands.Access) (*commands.Tenant, error) {
+			conn, err := kube.connect(cmd.Context(), name, access)
+			if err != nil {
+				return nil, err
+			}
+			return conn.Tenant, nil
+		},
+	}
+	root.AddCommand(
+		newStatusCommand(streams, kube),
+		newEnvCommand(streams, kube),
+		newTreeCommand(streams, kube),
+		newListCommand(streams, kube),
+		newSearchCommand(streams, kube),
+		newForgetCommand(streams, kube),
+		newRotateKeyCommand(streams, kube),
+		newBackupCommand(streams, kube),
+		newBackupsCommand(streams, kube),
+		newRestoreCommand(program, kube),
+		withExamples(commands.Export(program),
+			"kubectl warm export acme acme.warm",
+			"kubectl warm export acme - | kubectl warm import acme - --context other"),
+		withExamples(commands.Import(program),
+			"kubectl warm import acme acme.warm",
+			"gunzip < acme.warm.gz | kubectl warm import acme - --replace --yes"),
+		withExamples(commands.Undo(program), "kubectl warm undo acme", "kubectl warm undo acme --list"),
+	)
 	return root
 }
 
-// expectArgs is cobra's check of a count, with an error that says what the arguments are.
-func expectArgs(check cobra.PositionalArgs) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if check(cmd, args) != nil {
-			return usageError(cmd)
-		}
-		return nil
-	}
-}
-
-func usageError(cmd *cobra.Command) error {
-	return fmt.Errorf("expected '%s %s'; see '%s --help'", cmd.Parent().CommandPath(), cmd.Use, cmd.CommandPath())
+func withExamples(cmd *cobra.Command, examples ...string) *cobra.Command {
+	cmd.Example = "  " + strings.Join(examples, "\n  ")
+	return cmd
 }

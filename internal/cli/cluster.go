@@ -2,14 +2,14 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
 
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,22 +20,21 @@ import (
 type cluster struct {
 	client.Client
 	config    *rest.Config
+	pods      PodAccess
 	namespace string
+	// flags are those that chose the cluster, to repeat in hints.
+	flags []string
 }
 
-func (p *plugin) cluster() (cluster, error) {
-	config, err := p.kubeconfig.ClientConfig()
-	if err != nil {
-		return cluster{}, err
-	}
-	config.WarningHandler = p
-	namespace, _, err := p.kubeconfig.Namespace()
-	scheme := runtime.NewScheme()
-	if err := errors.Join(err, corev1.AddToScheme(scheme), batchv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
-		return cluster{}, err
-	}
-	api, err := client.New(config, client.Options{Scheme: scheme})
-	return cluster{Client: api, config: config, namespace: namespace}, err
+func (c cluster) inNamespace(namespace string) cluster {
+	c.namespace = namespace
+	return c
+}
+
+// commandLine returns what the user must type to run a command on a resource in this cluster and namespace.
+func (c cluster) commandLine(command, name string) string {
+	words := slices.Concat([]string{"kubectl warm", command}, c.flags, []string{"-n", c.namespace, name})
+	return strings.Join(words, " ")
 }
 
 func (c cluster) get(ctx context.Context, name string, object client.Object) error {
@@ -45,34 +44,50 @@ func (c cluster) get(ctx context.Context, name string, object client.Object) err
 	return nil
 }
 
-// awakeCrew returns a CrewMemory, unless it is hibernated.
-func (c cluster) awakeCrew(ctx context.Context, name string) (*v1alpha1.CrewMemory, error) {
+// getActiveCrew returns a CrewMemory, and fails if it is hibernated.
+func (c cluster) getActiveCrew(ctx context.Context, name string) (*v1alpha1.CrewMemory, error) {
 	crew := &v1alpha1.CrewMemory{}
 	if err := c.get(ctx, name, crew); err != nil {
 		return nil, err
-	} else if crew.IsHibernated() {
-		return nil, fmt.Errorf("CrewMemory %s is hibernated; wake it with 'kubectl scale crewmemory %[1]s --replicas=1 -n %s'",
-			crew.Name, crew.Namespace)
+	}
+	if crew.IsHibernated() {
+		return nil, fmt.Errorf("CrewMemory %s is hibernated; "+
+			"wake it with 'kubectl scale crewmemory %[1]s --replicas=1 -n %s'", crew.Name, crew.Namespace)
 	}
 	return crew, nil
 }
 
-// readiness is a resource's Ready condition.
-type readiness struct {
-	Ready   metav1.ConditionStatus `json:"ready"`
-	Reason  string                 `json:"reason"`
-	Message string                 `json:"message"`
+func (c cluster) listPods(ctx context.Context, selector labels.Selector) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := c.List(ctx, &pods, client.InNamespace(c.namespace), client.MatchingLabelsSelector{Selector: selector})
+	return pods.Items, err
 }
 
-// readinessOf does not pass off the condition of an earlier spec as the present one's.
-func readinessOf(resource metav1.Object, status v1alpha1.Status) readiness {
-	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
-	if ready == nil || status.ObservedGeneration < resource.GetGeneration() {
-		return readiness{metav1.ConditionUnknown, "Pending", "the operator has not yet seen this spec"}
+// findReadyPod returns nil if none of the selected pods is ready. An empty selector selects none.
+func (c cluster) findReadyPod(ctx context.Context, selector labels.Selector) (*corev1.Pod, error) {
+	if selector.Empty() {
+		return nil, nil
 	}
-	return readiness{ready.Status, ready.Reason, ready.Message}
+	pods, err := c.listPods(ctx, selector)
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(pods, isPodReady); i >= 0 {
+		return &pods[i], nil
+	}
+	return nil, nil
 }
 
-func (r readiness) isReady() bool { return r.Ready == metav1.ConditionTrue }
+func (c cluster) dialPod(pod *corev1.Pod, port int32) (net.Conn, error) {
+	return c.pods.Dial(c.config, pod, port)
+}
 
-func (r readiness) String() string { return r.Reason + ": " + r.Message }
+func (c cluster) followLog(ctx context.Context, pod *corev1.Pod, container string) (io.ReadCloser, error) {
+	return c.pods.FollowLog(ctx, c.config, pod, container)
+}
+
+func isPodReady(pod corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}

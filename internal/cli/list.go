@@ -1,80 +1,101 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
 
 	"github.com/spf13/cobra"
 
+	engineclient "crewmemory.dev/warm-operator/engine/client"
 	"crewmemory.dev/warm-operator/engine/wire"
+	"crewmemory.dev/warm-operator/internal/commands"
+	"crewmemory.dev/warm-operator/internal/crewlayout"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
-func (p *plugin) listCommand() *cobra.Command {
-	var selected selection
-	var limit int
+type listCommand struct {
+	streams   *terminal.Streams
+	kube      *kubeFlags
+	selection selection
+	limit     int
+}
+
+type listResult struct {
+	Items []crewlayout.Record `json:"items"`
+	// Total counts the selected records, including those past the limit.
+	Total int `json:"total"`
+}
+
+func newListCommand(streams *terminal.Streams, kube *kubeFlags) *cobra.Command {
+	c := &listCommand{streams: streams, kube: kube}
 	cmd := &cobra.Command{
 		Use:   "list TENANT",
 		Short: "List a tenant's records, newest first",
 		Example: `  kubectl warm list acme --scope /crew/research
   kubectl warm list acme --kind knowledge --limit 0 -o json`,
-		Args: expectArgs(cobra.ExactArgs(1)),
-		RunE: func(cmd *cobra.Command, args []string) error { return p.list(cmd.Context(), args[0], selected, limit) },
+		Args: commands.ExpectArgs(cobra.ExactArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args[0]) },
 	}
-	selected.addFlags(cmd.Flags())
-	cmd.Flags().IntVar(&limit, "limit", 50, "The most records to show; 0 shows all")
+	c.selection.addFlags(cmd.Flags())
+	cmd.Flags().IntVar(&c.limit, "limit", 50, "The most records to show; 0 shows all")
 	return cmd
 }
 
-func (p *plugin) list(ctx context.Context, tenant string, selected selection, limit int) error {
-	if limit < 0 {
+func (c *listCommand) run(ctx context.Context, tenant string) error {
+	if c.limit < 0 {
 		return errors.New("--limit must not be negative")
-	} else if limit == 0 {
-		limit = math.MaxInt
 	}
-	where, err := selected.encode()
+	limit := cmp.Or(c.limit, math.MaxInt)
+	where, err := c.selection.encode()
 	if err != nil {
 		return err
 	}
-	engine, err := p.connect(ctx, tenant, preferReadOnly)
+	conn, err := c.kube.connect(ctx, tenant, commands.PreferReadOnly)
 	if err != nil {
 		return err
 	}
-	defer engine.Close()
-	records, total, err := engine.newest(ctx, where, limit)
+	defer conn.Close()
+	result, err := listNewest(ctx, conn.Client, where, limit)
 	switch {
 	case err != nil:
 		return err
-	case p.format == formatJSON:
-		return p.printJSON(map[string]any{"items": records, "total": total})
-	case len(records) == 0:
-		p.remark("No records found in %s.", engine.name)
+	case c.streams.IsJSON():
+		return c.streams.PrintJSON(result)
+	case len(result.Items) == 0:
+		c.streams.Logf("No records found in %s.", conn.Name)
 		return nil
-	case len(records) == limit && total > limit:
-		defer p.remark("Showing %d of %d records; --limit 0 shows all.", limit, total)
+	case len(result.Items) == limit && result.Total > limit:
+		defer c.streams.Logf("Showing %d of %d records; --limit 0 shows all.", limit, result.Total)
 	}
-	return printTable(p.Out, p.recordColumns(beginning), records)
+	return recordTable(c.streams.IsWide(), false, truncate).Print(c.streams.Out, result.Items)
 }
 
-// newest returns up to limit of the selected records, and counts them all.
-func (c *connection) newest(ctx context.Context, where wire.Selection, limit int) (records []record, total int, err error) {
-	for page, err := range c.Pages(ctx, wire.Listing{
-		Selection: where, Projection: wire.Projection{Include: []string{"text"}},
-		Sort: &wire.Sort{Key: new(createdAtKey), Order: new("desc")}, Limit: new(min(limit, wire.MaxPage)),
-	}) {
+// listNewest returns up to limit of the selected records.
+func listNewest(ctx context.Context, engine *engineclient.Client, where wire.Selection, limit int) (listResult, error) {
+	listing := wire.Listing{
+		Selection:  where,
+		Projection: wire.Projection{Include: []string{"text"}},
+		Sort:       &wire.Sort{Key: new(crewlayout.CreatedAtKey), Order: new("desc")},
+		Limit:      new(min(limit, wire.MaxPage)),
+	}
+	var result listResult
+	for page, err := range engine.Pages(ctx, listing) {
 		if err != nil {
-			return nil, 0, err
+			return listResult{}, err
 		}
-		total = page.Count
+		result.Total = page.Count
 		for _, document := range page.Documents {
-			r, err := recordOf(document)
+			record, err := crewlayout.Decode(document)
 			if err != nil {
-				return nil, 0, err
+				return listResult{}, err
 			}
-			if records = append(records, r); len(records) == limit {
-				return records, total, nil
+			result.Items = append(result.Items, record)
+			if len(result.Items) == limit {
+				return result, nil
 			}
 		}
 	}
-	return records, total, nil
+	return result, nil
 }

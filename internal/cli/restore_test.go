@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"crewmemory.dev/warm-operator/engine/backup"
+	"crewmemory.dev/warm-operator/internal/commands"
 	"crewmemory.dev/warm-operator/test/kubetest"
 )
 
@@ -33,7 +34,8 @@ func TestRestoreNeverGuessesAfterALoss(t *testing.T) {
 	f.put("a", "", "")
 	f.backUpNow()
 	good := f.backups()[0]
-	f.expect(f.succeed("backups", "research", "--tenant=acme").out, "TENANT BACKUP TIME AGE SIZE STORE acme "+good.ID, good.Store)
+	f.expect(f.succeed("backups", "research", "--tenant=acme").out,
+		"TENANT BACKUP TIME AGE SIZE STORE acme "+good.ID, good.Store)
 
 	f.put("b", "", "")
 	f.fail("--replace", "restore", "acme")
@@ -51,7 +53,8 @@ func TestRestoreNeverGuessesAfterALoss(t *testing.T) {
 	f.fail("were made after", "restore", "acme", "--before=1d")
 	f.fail("not both", "restore", "acme", "--before=1d", "--backup=x")
 	f.fail("must not be empty", "restore", "acme", "--backup=")
-	if got := decode[loaded](f, "restore", "acme", "--backup", good.ID); got.Records != 1 || got.Backup != good.ID {
+	got := decode[commands.ImportResult](f, "restore", "acme", "--backup", good.ID)
+	if got.Records != 1 || got.Backup != good.ID {
 		t.Errorf("got %+v", got)
 	}
 	f.expectIDs("a", "list", "acme")
@@ -90,10 +93,14 @@ func TestS3IsReachedThroughItsServiceAndOnlyWithAUsableSecret(t *testing.T) {
 	f := newBackedUpFixture(t)
 	f.put("a", "", "")
 	f.backUpNow()
-	f.Must(f.Client.Create(t.Context(), &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "s3"}, Spec: corev1.ServiceSpec{
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "s3"}, Spec: corev1.ServiceSpec{
 		Selector: map[string]string{"app": "s3"},
-		Ports:    []corev1.ServicePort{{Name: "a", Port: 80, TargetPort: intstr.FromString("s3")}, {Name: "b", Port: 9000, TargetPort: intstr.FromInt32(8333)}},
-	}}))
+		Ports: []corev1.ServicePort{
+			{Name: "a", Port: 80, TargetPort: intstr.FromString("s3")},
+			{Name: "b", Port: 9000, TargetPort: intstr.FromInt32(8333)},
+		},
+	}}
+	f.Must(f.Client.Create(t.Context(), service))
 	f.addPod("s3-starting", corev1.ConditionFalse)
 	f.Must(f.Patch(f.crew, `{"spec": {"backup": {"s3": {"endpoint": "http://s3.`+f.Name+`.svc:9000"}}}}`))
 	f.fail("no pod of Service "+f.Name+"/s3 is ready; or pass --s3-endpoint", "backups", "research")
@@ -159,7 +166,7 @@ func TestABackupIsChosenOnlyIfItIsSurelyTheOne(t *testing.T) {
 		{all: twins, id: "1", want: "the same id"},
 		{all: twins, id: "B/1", want: "B/1"},
 	} {
-		chosen, err := choose(test.all, test.id, test.before)
+		chosen, err := pickBackup(test.all, test.id, test.before)
 		got := chosen[0].Store + "/" + chosen[0].ID
 		if err != nil {
 			got = err.Error()

@@ -18,7 +18,8 @@ func (f *fixture) key() v1alpha1.Key {
 func (f *fixture) expectKey(generation int64, overlap time.Duration) {
 	f.T.Helper()
 	if key := f.key(); key.Generation != generation || key.OverlapOrDefault() != overlap {
-		f.T.Errorf("got generation %d and overlap %s, want %d and %s", key.Generation, key.OverlapOrDefault(), generation, overlap)
+		f.T.Errorf("got generation %d and overlap %s, want %d and %s",
+			key.Generation, key.OverlapOrDefault(), generation, overlap)
 	}
 }
 
@@ -34,7 +35,8 @@ func (f *fixture) rotate(generation int64, overlap time.Duration, expiry string,
 		return nil
 	})
 	f.expectKey(generation, overlap)
-	f.setStatus(f.tenant, "True", "KeyAccepted", fmt.Sprintf(`"keyGeneration": %d, "oldKeysExpireAt": %s`, generation, expiry))
+	status := fmt.Sprintf(`"keyGeneration": %d, "oldKeysExpireAt": %s`, generation, expiry)
+	f.setStatus(f.tenant, "True", "KeyAccepted", status)
 	return <-done
 }
 
@@ -42,7 +44,8 @@ func TestRotateKeyLeavesNoShortOverlapBehind(t *testing.T) {
 	const day, expiry = 24 * time.Hour, `"2030-01-01T00:00:00Z"`
 	f := newResources(t)
 	f.setStatus(f.tenant, "True", "KeyAccepted", `"keyGeneration": 3`)
-	f.expect(f.rotate(4, day, expiry).out, "generation 4", "Secret acme-memory. The old key works until 2030-01-01T00:00:00Z.")
+	f.expect(f.rotate(4, day, expiry).out, "generation 4",
+		"Secret acme-memory. The old key works until 2030-01-01T00:00:00Z.")
 
 	f.expect(f.rotate(5, 0, "null", "--overlap=0s").out, "The old key no longer works.")
 	if overlap := f.key().Overlap; overlap != nil {
@@ -65,7 +68,8 @@ func TestRotateKeyWithNoAnswer(t *testing.T) {
 	f.Must(f.Patch(f.crew, `{"spec": {"replicas": 0}}`))
 	f.fail("hibernated", "rotate-key", "acme", "--overlap=1h")
 	f.expectKey(1, 0)
-	f.expect(f.succeed("rotate-key", "acme", "--overlap=1h", "--wait=false").out, "Key generation 2 of "+f.Name+"/acme is requested.")
+	f.expect(f.succeed("rotate-key", "acme", "--overlap=1h", "--wait=false").out,
+		"Key generation 2 of "+f.Name+"/acme is requested.")
 
 	f.Must(f.Patch(f.tenant, `{"spec": {"key": {"secretRef": {"name": "mine"}}}}`))
 	f.fail("rotate it by changing WARM_API_KEY in Secret mine", "rotate-key", "acme")

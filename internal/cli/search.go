@@ -4,84 +4,104 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"crewmemory.dev/warm-operator/engine/wire"
+	"crewmemory.dev/warm-operator/internal/commands"
+	"crewmemory.dev/warm-operator/internal/crewlayout"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
-func (p *plugin) searchCommand() *cobra.Command {
-	var selected selection
-	var limit int
+var wordPattern = regexp.MustCompile(`[\pL\pN]+`)
+
+type searchCommand struct {
+	streams   *terminal.Streams
+	kube      *kubeFlags
+	selection selection
+	limit     int
+}
+
+func newSearchCommand(streams *terminal.Streams, kube *kubeFlags) *cobra.Command {
+	c := &searchCommand{streams: streams, kube: kube}
 	cmd := &cobra.Command{
 		Use:     "search TENANT WORD...",
 		Short:   "Find a tenant's records by keywords, best first",
 		Example: `  kubectl warm search acme deploy friday --scope /ops`,
-		Args:    expectArgs(cobra.MinimumNArgs(2)),
+		Args:    commands.ExpectArgs(cobra.MinimumNArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return p.search(cmd.Context(), args[0], strings.Join(args[1:], " "), selected, limit)
+			return c.run(cmd.Context(), args[0], strings.Join(args[1:], " "))
 		},
 	}
-	selected.addFlags(cmd.Flags())
-	cmd.Flags().IntVar(&limit, "limit", 10, "The most records to show; 0 shows all, up to the CrewMemory's maxTopK")
+	c.selection.addFlags(cmd.Flags())
+	cmd.Flags().IntVar(&c.limit, "limit", 10, "The most records to show; 0 shows all, up to the CrewMemory's maxTopK")
 	return cmd
 }
 
-func (p *plugin) search(ctx context.Context, tenant, words string, selected selection, limit int) error {
-	if limit < 0 {
+func (c *searchCommand) run(ctx context.Context, tenant, query string) error {
+	if c.limit < 0 {
 		return errors.New("--limit must not be negative")
 	}
-	where, err := selected.encode()
+	where, err := c.selection.encode()
 	if err != nil {
 		return err
 	}
-	engine, err := p.connect(ctx, tenant, preferReadOnly)
+	conn, err := c.kube.connect(ctx, tenant, commands.PreferReadOnly)
 	if err != nil {
 		return err
 	}
-	defer engine.Close()
-	most := engine.info.MaxTopK
-	hits, err := engine.Search(ctx, wire.Search{
-		Selection: where, Query: &words, TopK: new(min(cmp.Or(limit, most), most)), Include: []string{"text", "metadata"},
+	defer conn.Close()
+	maxTopK := conn.info.MaxTopK
+	hits, err := conn.Search(ctx, wire.Search{
+		Selection: where,
+		Query:     &query,
+		TopK:      new(min(cmp.Or(c.limit, maxTopK), maxTopK)),
+		Include:   []string{"text", "metadata"},
 	})
 	if err != nil {
 		return err
 	}
-	records := make([]record, len(hits))
-	for i, hit := range hits {
-		if records[i], err = recordOf(wire.Listed{ID: hit.ID, Text: hit.Text, Metadata: hit.Metadata}); err != nil {
-			return err
-		}
-		records[i].Score = hit.Score
+	records, err := decodeHits(hits)
+	if err != nil {
+		return err
 	}
-	if len(hits) == most && limit != most {
-		p.remark("Showing the best %d matches, which is the CrewMemory's maxTopK.", most)
+	if len(records) == maxTopK && c.limit != maxTopK {
+		c.streams.Logf("Showing the best %d matches, which is the CrewMemory's maxTopK.", maxTopK)
 	}
-	if p.format == formatJSON {
-		return p.printJSON(map[string]any{"items": records})
-	} else if len(records) == 0 {
-		p.remark("No records found in %s.", engine.name)
+	switch {
+	case c.streams.IsJSON():
+		return c.streams.PrintJSON(map[string][]crewlayout.Record{"items": records})
+	case len(records) == 0:
+		c.streams.Logf("No records found in %s.", conn.Name)
 		return nil
 	}
-	score := column[record]{"SCORE", false, func(r record) string { return fmt.Sprintf("%.2f", r.Score) }}
-	return printTable(p.Out, slices.Insert(p.recordColumns(around(words)), 1, score), records)
+	return recordTable(c.streams.IsWide(), true, excerptAround(query)).Print(c.streams.Out, records)
 }
 
-var wordPattern = regexp.MustCompile(`[\pL\pN]+`)
+func decodeHits(hits []wire.Hit) ([]crewlayout.Record, error) {
+	records := make([]crewlayout.Record, len(hits))
+	for i, hit := range hits {
+		record, err := crewlayout.Decode(wire.Listed{ID: hit.ID, Text: hit.Text, Metadata: hit.Metadata})
+		if err != nil {
+			return nil, err
+		}
+		record.Score = hit.Score
+		records[i] = record
+	}
+	return records, nil
+}
 
-// around makes excerpts that show the first of the words, which may lie deep in a long text.
-func around(words string) func(text string) string {
-	anyWord := regexp.MustCompile("(?i)" + strings.Join(wordPattern.FindAllString(words, -1), "|"))
+// excerptAround makes excerpts that show the first match of a query's words, which may lie deep in a long text.
+func excerptAround(query string) func(text string) string {
+	anyWord := regexp.MustCompile("(?i)" + strings.Join(wordPattern.FindAllString(query, -1), "|"))
 	return func(text string) string {
 		if match := anyWord.FindStringIndex(text); match != nil {
 			if before := []rune(text[:match[0]]); len(before) > excerptLength*2/3 {
 				text = "…" + string(before[len(before)-excerptLength/3:]) + text[match[0]:]
 			}
 		}
-		return beginning(text)
+		return truncate(text)
 	}
 }

@@ -30,6 +30,8 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 	engineclient "crewmemory.dev/warm-operator/engine/client"
 	"crewmemory.dev/warm-operator/engine/wire"
+	"crewmemory.dev/warm-operator/internal/crewlayout"
+	"crewmemory.dev/warm-operator/internal/terminal"
 	"crewmemory.dev/warm-operator/test/enginetest"
 	"crewmemory.dev/warm-operator/test/kubetest"
 	"crewmemory.dev/warm-operator/test/s3test"
@@ -97,7 +99,8 @@ const (
 func newResources(t *testing.T) *fixture {
 	f := &fixture{Namespace: kubetest.NewNamespace(t, admin)}
 	f.kubeconfig = f.writeFile(kubeconfig)
-	f.crew, f.tenant = f.CrewMemory("research", v1alpha1.CrewMemorySpec{InputDim: 1}), f.Tenant("acme", "research")
+	f.crew = f.CrewMemory("research", v1alpha1.CrewMemorySpec{InputDim: 1})
+	f.tenant = f.Tenant("acme", "research")
 	f.Must(f.Patch(f.tenant, `{"spec": {"readOnlySecretName": "acme-reader"}}`))
 	f.setStatus(f.crew, "True", v1alpha1.ReasonServing, `"selector": "app=engine"`)
 	f.setStatus(f.tenant, "True", v1alpha1.ReasonKeyAccepted, `"records": 0`)
@@ -114,19 +117,23 @@ func newFixture(t *testing.T, hosts []string, flags ...string) *fixture {
 	}})
 	f.Must(err)
 	flags = append(flags, "--input-dim=1", fmt.Sprint("--max-top-k=", maxTopK), "--keys-file="+f.writeFile(keys))
-	settings := map[string]string{"WARM_URL": "http://" + serviceHost + ":8443", "WARM_TENANT_ID": "acme", "PATH": "/nowhere"}
+	settings := map[string]string{
+		"WARM_URL": "http://" + serviceHost + ":8443", "WARM_TENANT_ID": "acme", "PATH": "/nowhere",
+	}
 	if hosts != nil {
 		authority, err := pki.Authority(pki.Pair{}, "test", time.Now())
 		f.Must(err)
 		leaf, err := pki.Leaf(pki.Pair{}, authority, hosts, time.Now())
 		f.Must(err)
 		flags = append(flags, "--tls-cert="+f.writeFile(leaf.Cert), "--tls-key="+f.writeFile(leaf.Key))
-		settings["WARM_URL"], settings["WARM_CA_CERT"] = "https://"+serviceHost+":8443", string(authority.Cert)
+		settings["WARM_URL"] = "https://" + serviceHost + ":8443"
+		settings["WARM_CA_CERT"] = string(authority.Cert)
 	}
 	f.address = enginetest.Start(t, nil, flags...).Address
 	for name, key := range map[string]string{"acme-memory": writeKey, "acme-reader": readKey} {
 		settings["WARM_API_KEY"] = key
-		f.Must(f.Client.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: settings}))
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: settings}
+		f.Must(f.Client.Create(t.Context(), secret))
 	}
 	f.addPod("engine-starting", corev1.ConditionFalse)
 	f.addPod("engine-working", corev1.ConditionTrue)
@@ -145,12 +152,17 @@ func (f *fixture) writeFile(content []byte) string {
 // addPod labels the pod with the first word of its name.
 func (f *fixture) addPod(name string, ready corev1.ConditionStatus) {
 	app, _, _ := strings.Cut(name, "-")
+	container := corev1.Container{
+		Name: app, Image: "none", Ports: []corev1.ContainerPort{{Name: "s3", ContainerPort: 8333}},
+		SecurityContext: &corev1.SecurityContext{
+			RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false),
+			Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+	}
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": app}},
-		Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: app, Image: "none", Ports: []corev1.ContainerPort{{Name: "s3", ContainerPort: 8333}}, SecurityContext: &corev1.SecurityContext{
-			RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-		}}}},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{container}},
 	}
 	f.Must(f.Client.Create(f.T.Context(), pod))
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: ready}}
@@ -160,21 +172,25 @@ func (f *fixture) addPod(name string, ready corev1.ConditionStatus) {
 // setStatus reports on the generation that resource has. The message holds an escape sequence.
 func (f *fixture) setStatus(resource client.Object, ready, reason, fields string) {
 	f.T.Helper()
-	patch := fmt.Appendf(nil, `{"status": {%s, "observedGeneration": %d, "conditions": [{"type": "Ready", "status": %q, "reason": %q,
-		"message": "see\u001b[2J", "lastTransitionTime": "2026-01-01T00:00:00Z"}]}}`, fields, resource.GetGeneration(), ready, reason)
+	patch := fmt.Appendf(nil, `{"status": {%s, "observedGeneration": %d, "conditions": [{"type": "Ready",
+		"status": %q, "reason": %q, "message": "see\u001b[2J", "lastTransitionTime": "2026-01-01T00:00:00Z"}]}}`,
+		fields, resource.GetGeneration(), ready, reason)
 	f.Must(f.Client.Status().Patch(f.T.Context(), resource, client.RawPatch(client.Merge.Type(), patch)))
 }
 
 // grant returns the flag to act as a user who may find the engine, and get only this Secret.
 func (f *fixture) grant(secret string) string {
 	name := metav1.ObjectMeta{Name: secret}
+	kinds := []string{"crewmemories", "memorytenants"}
+	get := []string{"get"}
 	f.Must(f.Client.Create(f.T.Context(), &rbacv1.Role{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
-		{APIGroups: []string{v1alpha1.GroupVersion.Group}, Resources: []string{"crewmemories", "memorytenants"}, Verbs: []string{"get"}},
+		{APIGroups: []string{v1alpha1.GroupVersion.Group}, Resources: kinds, Verbs: get},
 		{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list"}},
-		{APIGroups: []string{""}, Resources: []string{"secrets"}, ResourceNames: []string{secret}, Verbs: []string{"get"}},
+		{APIGroups: []string{""}, Resources: []string{"secrets"}, ResourceNames: []string{secret}, Verbs: get},
 	}}))
 	f.Must(f.Client.Create(f.T.Context(), &rbacv1.RoleBinding{
-		ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: secret}, Subjects: []rbacv1.Subject{{Kind: "User", Name: secret}},
+		ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: secret},
+		Subjects: []rbacv1.Subject{{Kind: "User", Name: secret}},
 	}))
 	enginetest.Eventually(f.T, func() error {
 		if result := f.run("list", "acme", "--as="+secret); result.code != 0 {
@@ -195,17 +211,28 @@ func document(id, text, metadata string) wire.Document {
 	return wire.Document{ID: &id, Text: text, Metadata: wire.Metadata("{" + metadata + "}"), Vector: wire.Vector{1}}
 }
 
-func memoryIn(scope string) string { return `"_warm_collection": "", "crew_scope": "` + scope + `"` }
+// memoryIn returns the least metadata that makes a document a memory in a scope.
+func memoryIn(path string) string {
+	metadata := `"_warm_collection": "", "crew_scope": "` + path + `"`
+	scope := crewlayout.ParseScope(path)
+	for depth := range scope {
+		metadata += fmt.Sprintf(", %q: true", scope[:depth+1].MarkerKey())
+	}
+	return metadata
+}
 
 type result struct {
 	out, err string
 	code     int
 }
 
-func (f *fixture) options(out, err io.Writer) Options {
-	return Options{
-		In: cmp.Or(f.terminal, f.piped), Out: out, Err: err, IsInteractive: f.terminal != nil,
-		DialPod: func(_ *rest.Config, pod *corev1.Pod, port int32) (net.Conn, error) {
+func (f *fixture) streams(out, err io.Writer) *terminal.Streams {
+	return &terminal.Streams{In: cmp.Or(f.terminal, f.piped), Out: out, Err: err, IsInteractive: f.terminal != nil}
+}
+
+func (f *fixture) pods() PodAccess {
+	return PodAccess{
+		Dial: func(_ *rest.Config, pod *corev1.Pod, port int32) (net.Conn, error) {
 			switch fmt.Sprint(pod.Name, ":", port) {
 			case "engine-working:8443":
 				return net.Dial("tcp", f.address)
@@ -229,7 +256,7 @@ func (f *fixture) commandLine(args ...string) []string {
 
 func (f *fixture) run(args ...string) result {
 	var out, err bytes.Buffer
-	code := Run(f.T.Context(), f.commandLine(args...), f.options(&out, &err))
+	code := Run(f.T.Context(), f.commandLine(args...), f.streams(&out, &err), f.pods())
 	return result{out.String(), err.String(), code}
 }
 
@@ -255,15 +282,10 @@ func decode[T any](f *fixture, args ...string) (value T) {
 	return value
 }
 
-type listing struct {
-	Items []record `json:"items"`
-	Total int      `json:"total"`
-}
-
 func (f *fixture) expectIDs(want string, args ...string) {
 	f.T.Helper()
 	var ids []string
-	for _, r := range decode[listing](f, args...).Items {
+	for _, r := range decode[listResult](f, args...).Items {
 		ids = append(ids, r.ID)
 	}
 	if got := strings.Join(ids, " "); got != want {

@@ -5,14 +5,17 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"crewmemory.dev/warm-operator/internal/commands"
 )
 
 func TestAnImportReplacesOnlyWhatWasAgreedAndCanBeUndone(t *testing.T) {
 	f := newFixture(t, []string{serviceHost})
 	path := filepath.Join(t.TempDir(), "acme.warm")
 	f.put("old", "", "")
-	if done := f.succeed("export", "acme", path, f.grant("acme-reader")); done.out != "" || !strings.HasPrefix(done.err, "1 record (") {
-		t.Errorf("got %+v", done)
+	exported := f.succeed("export", "acme", path, f.grant("acme-reader"))
+	if exported.out != "" || !strings.HasPrefix(exported.err, "1 record (") {
+		t.Errorf("got %+v", exported)
 	}
 	f.put("new", "", "")
 	f.fail("--replace", "import", "acme", path)
@@ -27,7 +30,7 @@ func TestAnImportReplacesOnlyWhatWasAgreedAndCanBeUndone(t *testing.T) {
 	done := f.succeed("import", "acme", path, "--replace")
 	f.expectIDs("old", "list", "acme")
 	kept := decode[struct {
-		Items []replacedStore `json:"items"`
+		Items []commands.ReplacedStore `json:"items"`
 	}](f, "undo", "acme", "--list").Items[0]
 	f.expect(done.out, "1 record imported into "+f.Name+"/acme")
 	f.expect(done.err, "Replace the 2 records in "+f.Name+"/acme with the 1 record that acme had at",
@@ -35,7 +38,7 @@ func TestAnImportReplacesOnlyWhatWasAgreedAndCanBeUndone(t *testing.T) {
 	f.expect(f.succeed("undo", "acme", "--list").out, kept.Store+" 2")
 
 	f.fail(`no replaced store "other"`, "undo", "acme", "other")
-	undone := decode[loaded](f, "undo", "acme")
+	undone := decode[commands.ImportResult](f, "undo", "acme")
 	f.expectIDs("new old", "list", "acme")
 
 	f.terminal = nil
@@ -56,13 +59,15 @@ func TestAnExportCanBePipedIntoAnImport(t *testing.T) {
 	f.fail("name a file", "export", "acme", "-", "-o=json")
 	f.succeed("forget", "acme", "--all", "--yes")
 
-	for cause, content := range map[string]string{"cut short": file[:len(file)-1], "is empty": "", "not a warm-server export": "{}\n"} {
+	for cause, content := range map[string]string{
+		"cut short": file[:len(file)-1], "is empty": "", "not a warm-server export": "{}\n",
+	} {
 		f.piped = strings.NewReader(content)
 		f.fail(cause, "import", "acme", "-")
 	}
 	f.expectIDs("", "list", "acme")
 	f.piped = strings.NewReader(file)
-	if got := decode[loaded](f, "import", "acme", "-"); got.Records != 1 || got.Replaced != nil {
+	if got := decode[commands.ImportResult](f, "import", "acme", "-"); got.Records != 1 || got.Replaced != nil {
 		t.Errorf("got %+v", got)
 	}
 	f.expectIDs("a", "list", "acme")

@@ -5,144 +5,133 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/spf13/cobra"
+
+	engineclient "crewmemory.dev/warm-operator/engine/client"
+	"crewmemory.dev/warm-operator/internal/commands"
+	"crewmemory.dev/warm-operator/internal/crewlayout"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
-// contents is what a tenant holds.
-type contents struct {
-	Memory    []memoryTree      `json:"memory"`
-	Knowledge []collectionCount `json:"knowledge"`
-	Documents int               `json:"documents"`
-	// Notes is left out under a selection, which applies to none.
+type treeCommand struct {
+	streams   *terminal.Streams
+	kube      *kubeFlags
+	selection selection
+	depth     int
+}
+
+type treeResult struct {
+	Memory    []memoryCollection    `json:"memory"`
+	Knowledge []knowledgeCollection `json:"knowledge"`
+	Documents int                   `json:"documents"`
+	// Notes is nil if there is a selection, because none of its flags applies to notes.
 	Notes *int `json:"notes,omitzero"`
 }
 
-type collectionCount struct {
+type memoryCollection struct {
+	Collection string `json:"collection"`
+	crewlayout.ScopeTree
+}
+
+type knowledgeCollection struct {
 	Collection string `json:"collection"`
 	Records    int    `json:"records"`
 }
 
-type memoryTree struct {
-	Collection string `json:"collection"`
-	scopeNode
-}
-
-type scopeNode struct {
-	Scope string `json:"scope"`
-	// Records counts those in the scope and below it, and Own only the first.
-	Records  int         `json:"records"`
-	Own      int         `json:"own"`
-	Children []scopeNode `json:"children,omitempty"`
-	name     string
-}
-
-func (p *plugin) treeCommand() *cobra.Command {
-	var selected selection
-	var depth int
+func newTreeCommand(streams *terminal.Streams, kube *kubeFlags) *cobra.Command {
+	c := &treeCommand{streams: streams, kube: kube}
 	cmd := &cobra.Command{
 		Use:     "tree TENANT",
 		Short:   "Show a tenant's scopes and collections, with counts",
 		Example: `  kubectl warm tree acme --scope /crew --depth 2`,
-		Args:    expectArgs(cobra.ExactArgs(1)),
-		RunE:    func(cmd *cobra.Command, args []string) error { return p.tree(cmd.Context(), args[0], selected, depth) },
+		Args:    commands.ExpectArgs(cobra.ExactArgs(1)),
+		RunE:    func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args[0]) },
 	}
-	selected.addFlags(cmd.Flags())
-	cmd.Flags().IntVar(&depth, "depth", 0, "The most levels of scopes to show; 0 shows all")
+	c.selection.addFlags(cmd.Flags())
+	cmd.Flags().IntVar(&c.depth, "depth", 0, "The most levels of scopes to show; 0 shows all")
 	return cmd
 }
 
-func (p *plugin) tree(ctx context.Context, tenant string, selected selection, depth int) error {
-	if depth < 0 {
+func (c *treeCommand) run(ctx context.Context, tenant string) error {
+	if c.depth < 0 {
 		return errors.New("--depth must not be negative")
 	}
-	engine, err := p.connect(ctx, tenant, preferReadOnly)
+	conn, err := c.kube.connect(ctx, tenant, commands.PreferReadOnly)
 	if err != nil {
 		return err
 	}
-	defer engine.Close()
-	held, err := engine.contents(ctx, selected, depth)
+	defer conn.Close()
+	result, err := c.countAll(ctx, conn.Client)
 	if err != nil {
 		return err
-	} else if p.format == formatJSON {
-		return p.printJSON(held)
 	}
-	rows := held.rows()
+	if c.streams.IsJSON() {
+		return c.streams.PrintJSON(result)
+	}
+	rows := treeRows(result)
 	if len(rows) == 0 {
-		p.remark("No records found in %s.", engine.name)
+		c.streams.Logf("No records found in %s.", conn.Name)
 		return nil
 	}
-	return printTable(p.Out, []column[treeRow]{
-		{"NAME", false, func(r treeRow) string { return r.name }},
-		{"RECORDS", false, func(r treeRow) string { return strconv.Itoa(r.records) }},
-		{"OWN", false, func(r treeRow) string { return strconv.Itoa(r.own) }},
-	}, rows)
+	var table terminal.Table[treeRow]
+	table.Add("NAME", func(r treeRow) string { return r.name })
+	table.Add("RECORDS", func(r treeRow) string { return terminal.FormatCount(r.records) })
+	table.Add("OWN", func(r treeRow) string { return terminal.FormatCount(r.own) })
+	return table.Print(c.streams.Out, rows)
 }
 
-func (c *connection) contents(ctx context.Context, selected selection, depth int) (held contents, err error) {
-	tally := func(key string, conditions ...condition) (map[string]int, error) {
-		where, err := selected.encode(conditions...)
+func (c *treeCommand) countAll(ctx context.Context, engine *engineclient.Client) (result treeResult, err error) {
+	result.Memory, err = c.countMemories(ctx, engine)
+	if err != nil {
+		return result, err
+	}
+	knowledge, err := c.countBy(ctx, engine, crewlayout.CollectionKey, crewlayout.OfKind(crewlayout.Knowledge))
+	if err != nil {
+		return result, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(knowledge)) {
+		result.Knowledge = append(result.Knowledge, knowledgeCollection{name, knowledge[name]})
+	}
+	documents, err := c.selection.encode(crewlayout.OfKind(crewlayout.Document))
+	if err != nil {
+		return result, err
+	}
+	result.Documents, err = engine.Count(ctx, documents)
+	if err != nil || !c.selection.isEverything() {
+		return result, err
+	}
+	stats, err := engine.Stats(ctx)
+	result.Notes = &stats.Notes
+	return result, err
+}
+
+func (c *treeCommand) countMemories(ctx context.Context, engine *engineclient.Client) ([]memoryCollection, error) {
+	counts, err := c.countBy(ctx, engine, crewlayout.CollectionKey, crewlayout.OfKind(crewlayout.Memory))
+	if err != nil {
+		return nil, err
+	}
+	var collections []memoryCollection
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		scopes, err := c.countBy(ctx, engine, crewlayout.ScopeKey, crewlayout.InCollection(name))
 		if err != nil {
 			return nil, err
 		}
-		return c.CountStrings(ctx, where, key)
+		tree := crewlayout.BuildTree(c.selection.scope, scopes, c.depth)
+		collections = append(collections, memoryCollection{name, tree})
 	}
-	memories, err := tally(collectionKey, kindConditions[kindMemory])
-	if err != nil {
-		return held, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(memories)) {
-		scopes, err := tally(scopeKey, condition{collectionKey: name})
-		if err != nil {
-			return held, err
-		}
-		held.Memory = append(held.Memory, memoryTree{name, growTree(selected.scope, scopes, depth)})
-	}
-	knowledge, err := tally(collectionKey, kindConditions[kindKnowledge])
-	if err != nil {
-		return held, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(knowledge)) {
-		held.Knowledge = append(held.Knowledge, collectionCount{name, knowledge[name]})
-	}
-	documents, err := selected.encode(kindConditions[kindDocument])
-	if err != nil {
-		return held, err
-	}
-	if held.Documents, err = c.Count(ctx, documents); err != nil || !selected.isEverything() {
-		return held, err
-	}
-	stats, err := c.Stats(ctx)
-	held.Notes = &stats.Notes
-	return held, err
+	return collections, nil
 }
 
-// growTree takes the counts of scopes at and below path. It has that many levels below its root, or all for 0.
-func growTree(path []string, counts map[string]int, levels int) scopeNode {
-	node := scopeNode{Scope: pathOf(path)}
-	byChild := map[string]map[string]int{}
-	for scope, count := range counts {
-		node.Records += count
-		parts := segments(scope)
-		if len(parts) <= len(path) {
-			node.Own += count
-			continue
-		}
-		name := parts[len(path)]
-		if byChild[name] == nil {
-			byChild[name] = map[string]int{}
-		}
-		byChild[name][scope] = count
+// countBy counts the selected records that also match a filter, by their value for a metadata key.
+func (c *treeCommand) countBy(
+	ctx context.Context, engine *engineclient.Client, key string, filter crewlayout.Filter,
+) (map[string]int, error) {
+	where, err := c.selection.encode(filter)
+	if err != nil {
+		return nil, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(byChild)) {
-		child := growTree(append(slices.Clip(path), name), byChild[name], levels-1)
-		if child.name = name; levels == 1 {
-			child.Children = nil
-		}
-		node.Children = append(node.Children, child)
-	}
-	return node
+	return engine.CountStrings(ctx, where, key)
 }
 
 type treeRow struct {
@@ -150,33 +139,37 @@ type treeRow struct {
 	records, own int
 }
 
-func (c contents) rows() (rows []treeRow) {
-	for _, tree := range c.Memory {
-		name := "memory " + tree.Scope
-		if tree.Collection != "" {
-			name += " (collection " + tree.Collection + ")"
+func treeRows(result treeResult) []treeRow {
+	var rows []treeRow
+	for _, memory := range result.Memory {
+		name := "memory " + memory.Scope
+		if memory.Collection != "" {
+			name += " (collection " + memory.Collection + ")"
 		}
-		rows = tree.appendBranches(append(rows, treeRow{name, tree.Records, tree.Own}), "")
+		rows = append(rows, treeRow{name, memory.Records, memory.Own})
+		rows = appendScopeRows(rows, memory.Children, "")
 	}
-	for _, each := range c.Knowledge {
-		rows = append(rows, treeRow{"knowledge (collection " + each.Collection + ")", each.Records, each.Records})
+	for _, knowledge := range result.Knowledge {
+		name := "knowledge (collection " + knowledge.Collection + ")"
+		rows = append(rows, treeRow{name, knowledge.Records, knowledge.Records})
 	}
-	if c.Documents > 0 {
-		rows = append(rows, treeRow{"other documents", c.Documents, c.Documents})
+	if result.Documents > 0 {
+		rows = append(rows, treeRow{"other documents", result.Documents, result.Documents})
 	}
-	if c.Notes != nil && *c.Notes > 0 {
-		rows = append(rows, treeRow{"handoff notes", *c.Notes, *c.Notes})
+	if result.Notes != nil && *result.Notes > 0 {
+		rows = append(rows, treeRow{"handoff notes", *result.Notes, *result.Notes})
 	}
 	return rows
 }
 
-func (n scopeNode) appendBranches(rows []treeRow, indent string) []treeRow {
-	for i, child := range n.Children {
-		branch, trunk := "├── ", "│   "
-		if i == len(n.Children)-1 {
-			branch, trunk = "└── ", "    "
+func appendScopeRows(rows []treeRow, scopes []crewlayout.ScopeTree, indent string) []treeRow {
+	for i, scope := range scopes {
+		branch, childIndent := "├── ", "│   "
+		if i == len(scopes)-1 {
+			branch, childIndent = "└── ", "    "
 		}
-		rows = child.appendBranches(append(rows, treeRow{indent + branch + child.name, child.Records, child.Own}), indent+trunk)
+		rows = append(rows, treeRow{indent + branch + scope.Name, scope.Records, scope.Own})
+		rows = appendScopeRows(rows, scope.Children, indent+childIndent)
 	}
 	return rows
 }

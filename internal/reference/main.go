@@ -19,14 +19,19 @@ const preface = `# API reference
 
 <!-- Generated from api/v1alpha1 by make generate. -->
 
-Both kinds are namespaced, and ` + "`kubectl get warm`" + ` lists them. [Provision a crew](../guides/provision.md) shows them in use.
+Both kinds are namespaced, and ` + "`kubectl get warm`" + ` lists them. ` +
+	`[Provision a crew](../guides/provision.md) shows them in use.
 `
 
 // kubernetesTypes names the fields whose members Kubernetes documents.
 var kubernetesTypes = map[string]string{
-	"affinity": "Affinity", "tolerations": "list of Toleration", "topologySpreadConstraints": "list of TopologySpreadConstraint",
-	"securityContext": "PodSecurityContext", "clients": "list of NetworkPolicyPeer", "scrapers": "list of NetworkPolicyPeer",
-	"conditions": "list of Condition",
+	"affinity":                  "Affinity",
+	"tolerations":               "list of Toleration",
+	"topologySpreadConstraints": "list of TopologySpreadConstraint",
+	"securityContext":           "PodSecurityContext",
+	"clients":                   "list of NetworkPolicyPeer",
+	"scrapers":                  "list of NetworkPolicyPeer",
+	"conditions":                "list of Condition",
 }
 
 type schema = apiextensions.JSONSchemaProps
@@ -36,7 +41,10 @@ func main() {
 	for _, path := range os.Args[1:] {
 		var crd apiextensions.CustomResourceDefinition
 		content, err := os.ReadFile(path) //nolint:gosec // hack/generate names the files
-		if err = cmp.Or(err, yaml.Unmarshal(content, &crd)); err != nil {
+		if err != nil {
+			log.Fatal(err)
+		}
+		if err := yaml.Unmarshal(content, &crd); err != nil {
 			log.Fatal(err)
 		}
 		for _, version := range crd.Spec.Versions {
@@ -57,17 +65,21 @@ func printKind(kind, apiVersion string, root schema) {
 
 func printFields(prefix string, parent schema) {
 	for _, name := range slices.Sorted(maps.Keys(parent.Properties)) {
-		field, fallback := parent.Properties[name], ""
+		field := parent.Properties[name]
+		defaultValue := ""
 		if slices.Contains(parent.Required, name) {
-			fallback = "required"
+			defaultValue = "required"
 		} else if field.Default != nil && field.Type != "object" {
-			fallback = "`" + strings.Trim(string(field.Default.Raw), `"`) + "`"
+			defaultValue = "`" + strings.Trim(string(field.Default.Raw), `"`) + "`"
 		}
-		fmt.Printf("| `%s` | %s | %s | %s |\n", prefix+name, cmp.Or(kubernetesTypes[name], typeOf(field)), fallback, prose(field.Description))
+		typeName := cmp.Or(kubernetesTypes[name], typeOf(field))
+		fmt.Printf("| `%s` | %s | %s | %s |\n", prefix+name, typeName, defaultValue, prose(field.Description))
 		if kubernetesTypes[name] != "" {
 			continue
-		} else if field.Items != nil {
-			field, name = *field.Items.Schema, name+"[]"
+		}
+		if field.Items != nil {
+			field = *field.Items.Schema
+			name += "[]"
 		}
 		printFields(prefix+name+".", field)
 	}

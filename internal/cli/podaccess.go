@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -8,11 +9,22 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
 )
+
+// FollowLog returns what a pod's container prints, through the API server.
+func FollowLog(ctx context.Context, config *rest.Config, pod *corev1.Pod, container string) (io.ReadCloser, error) {
+	core, err := coreclient.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	options := &corev1.PodLogOptions{Container: container, Follow: true}
+	return core.Pods(pod.Namespace).GetLogs(pod.Name, options).Stream(ctx)
+}
 
 // PortForward connects to a port of a pod, through the API server.
 //
@@ -31,14 +43,14 @@ func PortForward(config *rest.Config, pod *corev1.Pod, port int32) (net.Conn, er
 	if err != nil {
 		return nil, errors.Join(err, tunnel.Close())
 	}
-	// A stream lacks the deadlines of a net.Conn.
-	near, far := net.Pipe()
+	// A stream has no deadlines, so the caller gets a pipe, which does.
+	local, remote := net.Pipe()
 	go func() {
 		defer tunnel.Close()
-		defer far.Close()
-		splice(far, stream)
+		defer remote.Close()
+		splice(remote, stream)
 	}()
-	return near, nil
+	return local, nil
 }
 
 // tunnelDialer tries WebSockets and then SPDY, as kubectl does.
@@ -62,18 +74,18 @@ func tunnelDialer(config *rest.Config, pod *corev1.Pod) (httpstream.Dialer, erro
 	}), nil
 }
 
-// openStream returns the data stream of the pair that the kubelet expects.
+// openStream opens the error stream and the data stream that the kubelet expects, and returns the second.
 func openStream(tunnel httpstream.Connection, port int32) (httpstream.Stream, error) {
 	headers := http.Header{}
 	headers.Set(corev1.PortHeader, strconv.Itoa(int(port)))
 	headers.Set(corev1.PortForwardRequestIDHeader, "0")
 	headers.Set(corev1.StreamType, corev1.StreamTypeError)
-	failures, err := tunnel.CreateStream(headers)
+	errorStream, err := tunnel.CreateStream(headers)
 	if err != nil {
 		return nil, err
 	}
-	// Left unread, it would block the tunnel. A failure also ends the data stream.
-	go func() { _, _ = io.Copy(io.Discard, failures) }()
+	// Left unread, the error stream would block the tunnel. An error also ends the data stream, so none is missed.
+	go func() { _, _ = io.Copy(io.Discard, errorStream) }()
 	headers = headers.Clone()
 	headers.Set(corev1.StreamType, corev1.StreamTypeData)
 	return tunnel.CreateStream(headers)

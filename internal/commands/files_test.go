@@ -1,4 +1,4 @@
-package transfer
+package commands
 
 import (
 	"bytes"
@@ -12,7 +12,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"crewmemory.dev/warm-operator/engine/archive"
 	"crewmemory.dev/warm-operator/engine/client"
@@ -29,16 +28,18 @@ func emptyExport(t *testing.T) []byte {
 	return file.Bytes()
 }
 
-// exportTo exports from a server that sends this, as a real one would not if it is cut.
-func exportTo(t *testing.T, path string, content []byte) error {
-	sender := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(content) }))
+// exportContent exports from a fake server that sends this content, which may be truncated.
+func exportContent(t *testing.T, path string, content []byte) error {
+	sender := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write(content)
+	}))
 	defer sender.Close()
 	server, err := client.New(client.Config{URL: sender.URL})
 	must(t, err)
-	destination, err := Create(path, nil)
+	file, err := createDestination(path, nil)
 	must(t, err)
-	defer destination.Close()
-	_, err = destination.Export(t.Context(), server, io.Discard)
+	defer file.close()
+	_, err = exportTo(t.Context(), file, server, io.Discard)
 	return err
 }
 
@@ -53,11 +54,11 @@ func TestOnlyAWholeExportReplacesAnOlderFile(t *testing.T) {
 			t.Errorf("got %q, %v, in %v", got, err, all)
 		}
 	}
-	if err := exportTo(t, path, whole[:len(whole)-1]); err == nil || !strings.Contains(err.Error(), "cut short") {
+	if err := exportContent(t, path, whole[:len(whole)-1]); err == nil || !strings.Contains(err.Error(), "cut short") {
 		t.Errorf("got %v", err)
 	}
 	expect([]byte("older"))
-	must(t, exportTo(t, link, whole))
+	must(t, exportContent(t, link, whole))
 	expect(whole)
 }
 
@@ -69,7 +70,7 @@ func TestANamedPipeIsWrittenToAndNotReplaced(t *testing.T) {
 		content, _ := os.ReadFile(path)
 		received <- content
 	}()
-	must(t, exportTo(t, path, whole))
+	must(t, exportContent(t, path, whole))
 	if got := <-received; !bytes.Equal(got, whole) {
 		t.Errorf("got %q", got)
 	}
@@ -80,24 +81,7 @@ func TestWaitingForStandardInputCanBeInterrupted(t *testing.T) {
 	defer writer.Close()
 	ctx, interrupt := context.WithCancel(t.Context())
 	interrupt()
-	if _, err := Open(ctx, Standard, silent); !errors.Is(err, context.Canceled) {
+	if _, err := openSource(ctx, standardStream, silent); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestALogGetsALineNowAndThen(t *testing.T) {
-	var log strings.Builder
-	meter := NewMeter(&log, "Exporting", 4096)
-	now := meter.shownAt
-	meter.now = func() time.Time { return now }
-	for range 5 {
-		now = now.Add(linePeriod * 2 / 3)
-		_, _ = meter.Write(make([]byte, 1536))
-	}
-	meter.End()
-	now = now.Add(time.Hour)
-	meter.Set(1)
-	if got := log.String(); got != "Exporting: 75% 3Ki/4Ki\nExporting: 100% 6Ki/6Ki\n" {
-		t.Errorf("got %q", got)
 	}
 }

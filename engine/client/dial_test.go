@@ -33,7 +33,9 @@ func TestATransferEndsWhenTheServerFreezes(t *testing.T) {
 	_, midExport := frozen.Export(t.Context())
 	_, midImport := frozen.Import(t.Context(), strings.NewReader(strings.Repeat("x", 32<<20)), false)
 	_, afterImport := frozen.Import(t.Context(), strings.NewReader("x"), false)
-	for moment, err := range map[string]error{"during an export": midExport, "during an import": midImport, "after an import": afterImport} {
+	for moment, err := range map[string]error{
+		"during an export": midExport, "during an import": midImport, "after an import": afterImport,
+	} {
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("%s: got %v", moment, err)
 		}

@@ -1,4 +1,4 @@
-package cli
+package terminal
 
 import (
 	"fmt"
@@ -9,15 +9,15 @@ import (
 	"unicode/utf8"
 )
 
-// isControl reports whether a terminal might obey r, or hide or reorder text for it.
+// isControl reports whether a terminal might treat r as a command, or hide or reorder text because of it.
 func isControl(r rune) bool {
 	// Emoji and several scripts are spelt with these two, which only shape their neighbours.
 	const nonJoiner, joiner = '\u200c', '\u200d'
 	return r != nonJoiner && r != joiner && unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp)
 }
 
-// escapeText spells out control codes, line ends among them, and bytes that are not UTF-8.
-func escapeText(text string) string {
+// Escape replaces control codes, including line ends, and invalid UTF-8 with Go's escape sequences.
+func Escape(text string) string {
 	var escaped strings.Builder
 	for text != "" {
 		r, size := utf8.DecodeRuneInString(text)
@@ -47,5 +47,5 @@ func escapeJSON(document []byte) []byte {
 	return escaped
 }
 
-// quoteForShell makes one word of a POSIX shell, in which nothing is expanded.
-func quoteForShell(value string) string { return "'" + strings.ReplaceAll(value, "'", `'\''`) + "'" }
+// QuoteForShell quotes a value so that a POSIX shell reads it as one word and expands nothing in it.
+func QuoteForShell(value string) string { return "'" + strings.ReplaceAll(value, "'", `'\''`) + "'" }

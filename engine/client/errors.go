@@ -1,0 +1,30 @@
+package client
+
+import (
+	"errors"
+	"net/url"
+
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+// Status returns the HTTP status with which the server refused a call, or 0 for any other error.
+func Status(err error) int {
+	if problem, ok := errors.AsType[*wire.Problem](err); ok {
+		return problem.Status
+	}
+	return 0
+}
+
+// IsRateLimited reports whether the tenant's rate limit refused a call, which then had no effect.
+func IsRateLimited(err error) bool {
+	problem, ok := errors.AsType[*wire.Problem](err)
+	return ok && problem.Code == "rate_limited"
+}
+
+// WithoutURL drops the request's URL from an error. With Config.Dial, that is not where the request went.
+func WithoutURL(err error) error {
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		return urlErr.Err
+	}
+	return err
+}

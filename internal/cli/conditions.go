@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+)
+
+const pollInterval = 250 * time.Millisecond
+
+// readiness is a resource's Ready condition.
+type readiness struct {
+	Ready   metav1.ConditionStatus `json:"ready"`
+	Reason  string                 `json:"reason"`
+	Message string                 `json:"message"`
+}
+
+// readinessOf ignores a condition that was written for an earlier spec.
+func readinessOf(resource metav1.Object, status v1alpha1.Status) readiness {
+	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
+	if ready == nil || status.ObservedGeneration < resource.GetGeneration() {
+		return readiness{metav1.ConditionUnknown, "Pending", "the operator has not yet seen this spec"}
+	}
+	return readiness{ready.Status, ready.Reason, ready.Message}
+}
+
+func (r readiness) isReady() bool { return r.Ready == metav1.ConditionTrue }
+
+func (r readiness) String() string { return r.Reason + ": " + r.Message }
+
+// brief leaves out the message of a ready resource, which names nothing to wait for or to do.
+func (r readiness) brief() string {
+	if r.isReady() {
+		return r.Reason
+	}
+	return r.String()
+}
+
+// withReadiness adds to an error why the tenant is not ready, if it is not.
+func withReadiness(err error, tenant *v1alpha1.MemoryTenant) error {
+	if state := readinessOf(tenant, tenant.Status.Status); !state.isReady() {
+		return fmt.Errorf("%w; MemoryTenant %s is not ready (%s)", err, tenant.Name, state)
+	}
+	return err
+}
+
+// backupFailure returns the condition BackedUp if it is false, and otherwise nil.
+func backupFailure(crew *v1alpha1.CrewMemory) *metav1.Condition {
+	if !meta.IsStatusConditionFalse(crew.Status.Conditions, v1alpha1.ConditionBackedUp) {
+		return nil
+	}
+	return meta.FindStatusCondition(crew.Status.Conditions, v1alpha1.ConditionBackedUp)
+}
+
+// poll calls isDone until it returns true or an error. A timeout of 0 means no limit.
+func poll(ctx context.Context, timeout time.Duration, isDone wait.ConditionWithContextFunc) error {
+	if timeout > 0 {
+		return wait.PollUntilContextTimeout(ctx, pollInterval, timeout, true, isDone)
+	}
+	return wait.PollUntilContextCancel(ctx, pollInterval, true, isDone)
+}

@@ -1,0 +1,109 @@
+// Package commands holds what kubectl-warm and warm-server both offer. It imports nothing of Kubernetes.
+//
+// A command is one file, with a function from a Program to a *cobra.Command. Each program describes
+// itself in a Program, and adds the commands to its root.
+package commands
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"crewmemory.dev/warm-operator/engine/client"
+	"crewmemory.dev/warm-operator/internal/terminal"
+)
+
+// Program is all that differs between the programs.
+type Program struct {
+	Streams *terminal.Streams
+	// TakesTenant is true if each command's first argument is the tenant. Otherwise WARM_TENANT_ID names it.
+	TakesTenant bool
+	// Confirms is true if replacing or erasing a store needs a confirmation, or --yes.
+	Confirms bool
+	// Connect returns a Tenant whose key has been accepted. The name is empty unless TakesTenant is true.
+	Connect func(cmd *cobra.Command, name string, access Access) (*Tenant, error)
+}
+
+// Access says which of a tenant's keys a command needs. A program that has only one key ignores it.
+type Access int
+
+const (
+	// ReadWrite is for a command that changes the tenant.
+	ReadWrite Access = iota
+	// ReadOnly fails if the tenant has no read-only key.
+	ReadOnly
+	// PreferReadOnly falls back to the read-write key if there is no read-only key that the user may have.
+	PreferReadOnly
+)
+
+// Tenant is a connection to one tenant, which must be closed.
+type Tenant struct {
+	*client.Client
+	// Name is what messages call the tenant.
+	Name string
+	// CommandLine returns what the user must type to run another command, such as "undo", on this tenant.
+	CommandLine func(command string) string
+}
+
+// use returns a command's usage line.
+func (p Program) use(command, args string) string {
+	if p.TakesTenant {
+		return command + " TENANT " + args
+	}
+	return command + " " + args
+}
+
+// expectArgs checks the number of arguments, not counting the tenant.
+func (p Program) expectArgs(least, most int) cobra.PositionalArgs {
+	if p.TakesTenant {
+		return ExpectArgs(cobra.RangeArgs(least+1, most+1))
+	}
+	return ExpectArgs(cobra.RangeArgs(least, most))
+}
+
+// expectFile checks that the one argument besides the tenant is a file.
+func (p Program) expectFile(cmd *cobra.Command, args []string) error {
+	err := p.expectArgs(1, 1)(cmd, args)
+	if err != nil && !p.TakesTenant {
+		return errors.New("name one file, or - for a pipe; the tenant is WARM_TENANT_ID")
+	}
+	return err
+}
+
+// splitArgs separates the tenant's name from the other arguments.
+func (p Program) splitArgs(args []string) (tenant string, rest []string) {
+	if p.TakesTenant {
+		return args[0], args[1:]
+	}
+	return "", args
+}
+
+// addYesFlag adds --yes if the program asks for confirmations. Otherwise the answer is always yes.
+func (p Program) addYesFlag(flags *pflag.FlagSet, yes *bool) {
+	if p.Confirms {
+		terminal.AddYesFlag(flags, yes)
+	} else {
+		*yes = true
+	}
+}
+
+// afterAsking is the part of a flag's description that promises a confirmation.
+func (p Program) afterAsking() string {
+	if p.Confirms {
+		return ", after asking"
+	}
+	return ""
+}
+
+// ExpectArgs wraps one of cobra's checks, so that its error says what the arguments are.
+func ExpectArgs(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if check(cmd, args) != nil {
+			program := cmd.Parent().CommandPath()
+			return fmt.Errorf("expected '%s %s'; see '%s --help'", program, cmd.Use, cmd.CommandPath())
+		}
+		return nil
+	}
+}

@@ -1,0 +1,105 @@
+package commands
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"crewmemory.dev/warm-operator/engine/archive"
+	"crewmemory.dev/warm-operator/engine/client"
+	"crewmemory.dev/warm-operator/engine/wire"
+	"crewmemory.dev/warm-operator/internal/terminal"
+)
+
+// parameterToFlag rewrites the server's advice, which names a query parameter, to name the flag.
+var parameterToFlag = strings.NewReplacer("?replace=true", "--replace", "replace=true", "--replace")
+
+// Source is an export file whose header has been read. It must be closed.
+type Source struct {
+	Header archive.Header
+
+	io.Closer
+	// content is the whole file, including the header.
+	content io.Reader
+	size    int64
+}
+
+// NewSource reads the header of a file, and takes over closing it. A size of 0 means unknown.
+func NewSource(file io.ReadCloser, size int64) (*Source, error) {
+	var start bytes.Buffer
+	reader, err := archive.NewReader(io.TeeReader(file, &start))
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	if size == 0 {
+		size = reader.Header.Size()
+	}
+	return &Source{Header: reader.Header, Closer: file, content: io.MultiReader(&start, file), size: size}, nil
+}
+
+// ImportInto sends the file to the server's tenant, and shows its progress on stderr.
+func (s *Source) ImportInto(
+	ctx context.Context, server *client.Client, replace bool, stderr io.Writer,
+) (ImportResult, error) {
+	progress := terminal.NewProgress(stderr, "Importing", s.size)
+	defer progress.End()
+	imported, err := server.Import(ctx, io.TeeReader(s.content, progress), replace)
+	if problem, isRefused := errors.AsType[*wire.Problem](err); isRefused {
+		problem.Detail = parameterToFlag.Replace(problem.Detail)
+		return ImportResult{}, fmt.Errorf("import: %w", problem)
+	}
+	if err != nil {
+		cause := client.WithoutURL(err)
+		return ImportResult{}, fmt.Errorf("import: %w; the tenant has all of the file or is unchanged", cause)
+	}
+	return newImportResult(imported), nil
+}
+
+// openSource opens the export file at a path, or on standard input.
+func openSource(ctx context.Context, path string, stdin io.Reader) (*Source, error) {
+	var source *Source
+	file, size, err := openInput(ctx, path, stdin)
+	if err == nil {
+		source, err = NewSource(file, size)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("import from %q: %w", path, withoutPath(err))
+	}
+	return source, nil
+}
+
+// openInput returns a size of 0 for anything but a regular file.
+func openInput(ctx context.Context, path string, stdin io.Reader) (_ io.ReadCloser, size int64, _ error) {
+	switch {
+	case path == "":
+		return nil, 0, errEmptyPath
+	case path == standardStream && terminal.Is(stdin):
+		return nil, 0, errors.New("standard input is a terminal: name a file, or pipe one in")
+	case path == standardStream:
+		return interruptible(ctx, stdin), 0, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		size = info.Size()
+	}
+	return file, size, nil
+}
+
+// interruptible returns a reader that fails when the context ends. A read from standard input would go on waiting.
+func interruptible(ctx context.Context, from io.Reader) io.ReadCloser {
+	reader, writer := io.Pipe()
+	go func() {
+		stop := context.AfterFunc(ctx, func() { writer.CloseWithError(context.Cause(ctx)) })
+		defer stop()
+		_, err := io.Copy(writer, from)
+		writer.CloseWithError(err)
+	}()
+	return reader
+}
