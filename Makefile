@@ -15,6 +15,8 @@ PYTHON_TESTS ?= python/tests test/conformance
 # Not repeated on the newest CrewAI: packaging installs the locked one, and the rest never run CrewAI.
 LOCKED_ONLY := python/tests/test_hashing.py python/tests/test_packaging.py \
 	test/conformance/test_openapi.py test/conformance/test_warm_protocol.py
+# What lint compiles for macOS. The rest would add the Kubernetes libraries, which take four minutes.
+DARWIN_PACKAGES := ./cmd/warm-server ./engine/... ./test/engine ./test/postgrestest ./test/s3test
 
 export CGO_ENABLED := 0
 # This cache holds absolute paths: shared, it would report the files of another checkout.
@@ -106,7 +108,7 @@ lint: .venv/ready ## Run the linters, and check that generated files are current
 	hack/generate --check
 	go mod tidy -diff
 	GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/warm-server
-	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/warm-server
+	GOOS=darwin GOARCH=arm64 go vet $(DARWIN_PACKAGES)
 
 generate: ## Write the generated code, CRDs, RBAC and API reference
 	hack/generate
