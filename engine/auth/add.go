@@ -18,7 +18,7 @@ func AddToFile(path string, key Key) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	// The lock is on the directory because the file is replaced. Without it, two at once lose a key.
+	// The lock is on the directory because the file is replaced. Without it, two calls at once would lose a key.
 	directory, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -27,38 +27,49 @@ func AddToFile(path string, key Key) error {
 	if err := syscall.Flock(int(directory.Fd()), syscall.LOCK_EX); err != nil {
 		return err
 	}
-	var file File
-	content, err := os.ReadFile(path)
-	if err == nil {
-		file, err = Parse(content)
-	}
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		file.Keys = append(file.Keys, key)
-		err = file.Validate()
-	}
+	file, err := readOrEmpty(path)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if content, err = json.Marshal(file, jsontext.WithIndent("  "), json.Deterministic(true)); err != nil {
+	file.Keys = append(file.Keys, key)
+	if err := file.Validate(); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	content, err := json.Marshal(file, jsontext.WithIndent("  "), json.Deterministic(true))
+	if err != nil {
 		return err
 	}
-	return errors.Join(replace(path, append(content, '\n')), directory.Sync())
+	if err := replace(path, append(content, '\n')); err != nil {
+		return err
+	}
+	return directory.Sync()
+}
+
+func readOrEmpty(path string) (File, error) {
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return File{}, nil
+	}
+	if err != nil {
+		return File{}, err
+	}
+	return Parse(content)
 }
 
 // replace keeps the owner and mode of an old file, so that a server that could read it still can.
 func replace(path string, content []byte) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), ".keys-*")
+	temp, err := os.CreateTemp(filepath.Dir(path), ".keys-*")
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(content)
+	defer os.Remove(temp.Name())
+	_, err = temp.Write(content)
 	if old, statErr := os.Stat(path); statErr == nil {
 		owner := old.Sys().(*syscall.Stat_t)
-		err = errors.Join(err, draft.Chown(int(owner.Uid), int(owner.Gid)), draft.Chmod(old.Mode()))
+		err = errors.Join(err, temp.Chown(int(owner.Uid), int(owner.Gid)), temp.Chmod(old.Mode()))
 	}
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), path)
+	return os.Rename(temp.Name(), path)
 }

@@ -42,20 +42,21 @@ func Parse(content []byte) (File, error) {
 	content = bytes.TrimPrefix(content, []byte("\ufeff"))
 	// A misspelt "expires_at" or "disabled" must not leave a key valid.
 	if err := json.Unmarshal(content, &file, json.RejectUnknownMembers(true)); err != nil {
-		return File{}, fmt.Errorf(`not UTF-8 JSON of the form {"keys": [...]}: %s`, describe(content, err))
+		return File{}, fmt.Errorf(`not UTF-8 JSON of the form {"keys": [...]}: %s`, describeJSONError(content, err))
 	}
 	return file, file.Validate()
 }
 
 var fieldNamePattern = regexp.MustCompile(`^[A-Za-z_ -]{1,24}$`)
 
-// describe stands in for the decoder's message, which quotes names, and one of those may be a token.
-func describe(content []byte, err error) string {
+// describeJSONError replaces the decoder's message, because that quotes names, and one may be a misplaced token.
+func describeJSONError(content []byte, err error) string {
 	var offset int64
 	var pointer jsontext.Pointer
 	fault := "a value of the wrong type"
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		offset, pointer, fault = syntax.ByteOffset, syntax.JSONPointer, syntax.Err.Error()
+		offset, pointer = syntax.ByteOffset, syntax.JSONPointer
+		fault = syntax.Err.Error()
 	} else if wrong, ok := errors.AsType[*json.SemanticError](err); ok {
 		offset, pointer = wrong.ByteOffset, wrong.JSONPointer
 	}
@@ -65,7 +66,8 @@ func describe(content []byte, err error) string {
 	if name := pointer.LastToken(); fieldNamePattern.MatchString(name) {
 		fault += fmt.Sprintf(" at %q", name)
 	}
-	return fmt.Sprintf("line %d: %s", 1+bytes.Count(content[:min(offset, int64(len(content)))], []byte{'\n'}), fault)
+	line := 1 + bytes.Count(content[:min(offset, int64(len(content)))], []byte{'\n'})
+	return fmt.Sprintf("line %d: %s", line, fault)
 }
 
 // Validate checks every key and quota.
@@ -73,19 +75,21 @@ func (f File) Validate() error {
 	if f.Keys == nil {
 		return errors.New(`it must hold exactly one object, of the form {"keys": [...]}`)
 	}
-	taken := make(map[string]bool, len(f.Keys))
+	ids := make(map[string]bool, len(f.Keys))
+	hashes := make(map[string]bool, len(f.Keys))
 	for i, key := range f.Keys {
 		if err := key.Validate(); err != nil {
 			return fmt.Errorf("keys[%d]: %w", i, err)
 		}
-		if taken[key.ID] {
+		if ids[key.ID] {
 			return fmt.Errorf("keys[%d]: id %q is used twice", i, key.ID)
 		}
 		hash := strings.ToLower(key.Hash)
-		if taken[hash] {
+		if hashes[hash] {
 			return fmt.Errorf("keys[%d]: an earlier key has the same hash", i)
 		}
-		taken[key.ID], taken[hash] = true, true
+		ids[key.ID] = true
+		hashes[hash] = true
 	}
 	for tenant, quota := range f.Quotas {
 		if !ValidTenant(tenant) {

@@ -19,7 +19,7 @@ type Keyring struct {
 	loaded     atomic.Pointer[keySet]
 }
 
-// NewKeyring returns a keyring with no file loaded. Unless masterToken is empty, it has
+// NewKeyring returns a keyring with no file loaded. If masterToken is not empty, that token has
 // every scope on every tenant.
 func NewKeyring(masterToken string) *Keyring {
 	ring := &Keyring{}
@@ -53,8 +53,8 @@ func (r *Keyring) Len() int { return len(r.loaded.Load().byHash) }
 // Quota returns what the loaded file gives a tenant.
 func (r *Keyring) Quota(tenant string) Quota { return r.loaded.Load().quotas[tenant] }
 
-// Authenticate returns the key that a token of any form stands for, if it is valid now. The time
-// that the lookup takes can tell only of hashes, which do not lead back to a token.
+// Authenticate returns the key of a token, if that key is valid now. A token may have any form. The map lookup
+// is not constant-time, but it can leak only hashes, from which no token can be recovered.
 func (r *Keyring) Authenticate(token string, now time.Time) (Key, bool) {
 	hash := Hash(token)
 	if subtle.ConstantTimeCompare([]byte(hash), []byte(r.masterHash)) == 1 {

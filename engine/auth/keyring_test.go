@@ -17,7 +17,7 @@ func entry(extra string) string {
 
 func file(entries ...string) string { return `{"keys": [` + strings.Join(entries, ",") + `]}` }
 
-func TestAuthenticate(t *testing.T) {
+func TestATokenPassesOnlyWhileItsKeyIsValid(t *testing.T) {
 	digits := strings.TrimPrefix(auth.Hash(token), "sha256:")
 	upperCaseHash := strings.Replace(entry(""), digits, strings.ToUpper(digits), 1)
 	for name, c := range map[string]struct {
@@ -71,7 +71,8 @@ func TestABadFileNamesItsFaultAndKeepsTheOldKeys(t *testing.T) {
 		with(`"acme"`, `"*", "a"`):                                 "tenants must be",
 		with(`"read"`, `"sideways"`):                               "scopes must list",
 	} {
-		if err := ring.Load([]byte(content)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), token) {
+		err := ring.Load([]byte(content))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), token) {
 			t.Errorf("got %v, want %q and no token", err, want)
 		}
 		if _, ok := ring.Authenticate(token, time.Now()); !ok || ring.Digest() != auth.Hash(good) {

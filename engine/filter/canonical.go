@@ -28,7 +28,8 @@ func items(source jsontext.Value) iter.Seq2[string, jsontext.Value] {
 		for item := next(); len(item) > 0; item = next() {
 			name := ""
 			if named {
-				name, item = unquote(item), next()
+				name = unquote(item)
+				item = next()
 			}
 			if !yield(name, item) {
 				return
@@ -75,7 +76,8 @@ func appendCanonical(form []byte, source jsontext.Value) []byte {
 func canonicalNumber(source string) string {
 	if source == "-0" {
 		return "0"
-	} else if !isFloat(source) {
+	}
+	if !isFloat(source) {
 		return source
 	}
 	float, err := strconv.ParseFloat(source, 64)

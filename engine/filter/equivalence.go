@@ -52,11 +52,12 @@ func (e Equivalent) Holds(v Value) bool {
 	if v < e.from || v >= e.to {
 		return false
 	}
-	rest, agrees := e.form, false
+	rest := e.form
 	for piece := range loosePieces(v) {
-		if rest, agrees = strings.CutPrefix(rest, piece); !agrees {
+		if !strings.HasPrefix(rest, piece) {
 			return false
 		}
+		rest = rest[len(piece):]
 	}
 	return rest == ""
 }

@@ -65,7 +65,8 @@ func Patch(metadata, set []byte, unset []string) []byte {
 	for _, source := range [][]byte{metadata, set} {
 		for key, value := range items(source) {
 			if changed, isChanged := changes[key]; isChanged {
-				value, changes[key] = changed, nil
+				value = changed
+				changes[key] = nil
 			}
 			if value != nil {
 				patched = append(append(append(appendQuoted(patched, key), ':'), value...), ',')

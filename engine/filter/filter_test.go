@@ -8,7 +8,9 @@ import (
 )
 
 func TestAFilterWithNoConditionsIsNil(t *testing.T) {
-	for _, source := range []string{``, `null`, `{}`, `{"$and": []}`, `{"$and": [{}, {"$and": []}]}`, `{"$or": [{"a": 1}, {}]}`} {
+	for _, source := range []string{
+		``, `null`, `{}`, `{"$and": []}`, `{"$and": [{}, {"$and": []}]}`, `{"$or": [{"a": 1}, {}]}`,
+	} {
 		if parsed, err := filter.Parse([]byte(source)); parsed != nil || err != nil {
 			t.Errorf("%s: got %v, %v", source, parsed, err)
 		}
@@ -31,7 +33,8 @@ func TestEquivalenceIsALookupWhereTheSpellingsAreFew(t *testing.T) {
 }
 
 func TestPatchKeepsPlacesAndSpellings(t *testing.T) {
-	got := filter.Patch([]byte(`{"z":1.50,"gone":1,"b":2,"both":0,"b":3}`), []byte(`{"new":null,"b":1e3,"both":1}`), []string{"gone", "both", "absent"})
+	got := filter.Patch([]byte(`{"z":1.50,"gone":1,"b":2,"both":0,"b":3}`), []byte(`{"new":null,"b":1e3,"both":1}`),
+		[]string{"gone", "both", "absent"})
 	if want := `{"z":1.50,"b":1e3,"both":1,"new":null}`; string(got) != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

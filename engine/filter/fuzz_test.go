@@ -28,7 +28,8 @@ func FuzzParse(f *testing.F) {
 		``, `null`, `{}`, `[]`, `{"a":1,"a":2}`, `{"a":"\ud800"}`, `{"a":1} x`, `{"$where":1}`, `{"\u0024or":[]}`,
 		`{"a": 1.0, "b": [1, {"c": null}], "d": {"e": {"$f": true}}}`, `{"a":{"$eq":1,"b":2}}`, `{"a":{"$in":[[1]]}}`,
 		`{"a":{"$in":[1,"x",null],"$nin":[],"$ne":{},"$exists":false}}`, `{"a":{"$gt":true}}`, `{"a":{"$exists":1}}`,
-		`{"$and":[{"$or":[{},{"a":1}]},{"$not":{"$and":[]}}]}`, `{"$not":null}`, `{"$or":{}}`, `{"a":{"$gt":1,"$lt":"b"}}`,
+		`{"$and":[{"$or":[{},{"a":1}]},{"$not":{"$and":[]}}]}`, `{"$not":null}`, `{"$or":{}}`,
+		`{"a":{"$gt":1,"$lt":"b"}}`,
 		`{"a":{"$gte":-1e0,"$lt":9007199254740993}}`, `{"a":{"$gt":"2026-03","$lte":"2026-03-01 05:30+05:30"}}`,
 		`{"a":{"$equiv":[false],"$ne":1},"b":{"$equiv":{"$gt":null}},"c":{"$equiv":-1e999}}`,
 	} {
@@ -39,7 +40,8 @@ func FuzzParse(f *testing.F) {
 		if len(source) >= filter.MaxConditions {
 			return // it may be past a limit
 		}
-		isValid := source == "" || (jsontext.Value(source).IsValid() && (plainJSON(source) == nil || isFilter(plainJSON(source))))
+		isValid := source == "" ||
+			(jsontext.Value(source).IsValid() && (plainJSON(source) == nil || isFilter(plainJSON(source))))
 		if isValid != (err == nil) {
 			t.Fatalf("valid is %v, but the error is %v", isValid, err)
 		} else if err != nil || plainJSON(source) == nil {
@@ -157,7 +159,8 @@ func checkedMembers(t *testing.T, source string) (members map[string]json.RawMes
 			want = append(want, fieldOf(string(element)).Value)
 		}
 		slices.Sort(want)
-		if field.Value != fieldOf(string(members[field.Key])).Value || !slices.Equal(field.Elements, slices.Compact(want)) {
+		if field.Value != fieldOf(string(members[field.Key])).Value ||
+			!slices.Equal(field.Elements, slices.Compact(want)) {
 			t.Fatalf("%s: got %q", source, field)
 		}
 	}
@@ -176,10 +179,12 @@ func keysBesides(source string, set map[string]json.RawMessage, unset string) (k
 
 // FuzzValue checks that values survive MarshalJSON, and that numbers compare as in math/big.
 func FuzzValue(f *testing.F) {
-	sources := strings.Fields(`0 -0 -0.0 1e-999 5e-324 0.1 0.10000000000000001 1 1.0 10E-1 -1 -1.2 -1.25 -12 120 12e1 9007199254740993
+	sources := strings.Fields(`0 -0 -0.0 1e-999 5e-324 0.1 0.10000000000000001 1 1.0 10E-1 -1 -1.2 -1.25 -12 120
+		12e1 9007199254740993
 		9007199254740993.0 1e23 100000000000000000000000 1.7976931348623157e308 1e309 10.0E+308 -2E+999
 		1e99999999999999999999 123e99999999999999999999 0.01e99999999999999999999
-		"" "\u0061\u0000" "\ud800" "2026-03-01" "2026-03-01t05:30+05:30" true null [1,1.0,[-0]] {"b":1e0,"a":{},"b":"<"}`)
+		"" "\u0061\u0000" "\ud800" "2026-03-01" "2026-03-01t05:30+05:30" true null
+		[1,1.0,[-0]] {"b":1e0,"a":{},"b":"<"}`)
 	for i, source := range sources[1:] {
 		f.Add(sources[i], source)
 	}
@@ -200,7 +205,8 @@ func FuzzValue(f *testing.F) {
 		if p == nil || q == nil {
 			return
 		}
-		if got, want := cmp.Compare(x.Rank(), y.Rank()), p.Cmp(q); got != want || (want != 0 && cmp.Compare(x, y) != want) {
+		got, want := cmp.Compare(x.Rank(), y.Rank()), p.Cmp(q)
+		if got != want || (want != 0 && cmp.Compare(x, y) != want) {
 			t.Errorf("%s and %s compare as %d, want %d", a, b, got, want)
 		}
 		if want := p.Cmp(q) == 0 && pKind == qKind; (x == y) != want {
@@ -214,7 +220,8 @@ func FuzzEquivalence(f *testing.F) {
 	for _, alike := range []string{
 		`0 -0.0 1e-999 false null`, `1 1.0 true "1" [1] 1.5`, `1e23 99999999999999991611392 100000000000000000000000`,
 		`1e999 2e400 -1e999 -2e400 1.7976931348623157e308 1` + strings.Repeat("0", 400), `[1e999] [2e400] [-1e999]`,
-		`[1,"1"] [true,"1"] [1,"1.0"] [1] [10,"1"]`, `["\\",1] ["\\",1.0] ["\",1"] ["\",1.0"]`, `[null] null [null,0] [null,false]`,
+		`[1,"1"] [true,"1"] [1,"1.0"] [1] [10,"1"]`, `["\\",1] ["\\",1.0] ["\",1"] ["\",1.0"]`,
+		`[null] null [null,0] [null,false]`,
 		`{"t":1,"f":[0]} {"f":[false],"t":1e0} {"t":1}`, `"2026-03-01" "2026-03-01T00:00"`,
 	} {
 		for a := range strings.FieldsSeq(alike) {
@@ -229,10 +236,13 @@ func FuzzEquivalence(f *testing.F) {
 			return
 		}
 		x := index.New(nearest.NewCache(1))
-		if x.Put(record.Record{Key: record.Key{Kind: record.Document, ID: "a"}, Metadata: []byte(`{"":` + stored + `}`)}) != nil {
+		if x.Put(record.Record{Key: record.Key{Kind: record.Document, ID: "a"},
+			Metadata: []byte(`{"":` + stored + `}`)}) != nil {
 			return // it is nested too deeply
 		}
-		if got, want := len(x.Documents().Selected(index.Selection{Filter: parsed})) == 1, enginetest.Equivalent(plainJSON(stored), plainJSON(operand)); got != want {
+		got, want := len(x.Selected(index.Selection{Filter: parsed})) == 1, enginetest.Equivalent(plainJSON(stored),
+			plainJSON(operand))
+		if got != want {
 			t.Errorf("%s is equivalent to %s: got %v, want %v", stored, operand, got, want)
 		}
 	})

@@ -33,7 +33,8 @@ func Parse(data []byte) (Filter, error) {
 type parser struct{ conditions int }
 
 func (p *parser) count() error {
-	if p.conditions++; p.conditions > MaxConditions {
+	p.conditions++
+	if p.conditions > MaxConditions {
 		return fmt.Errorf("filter has more than the limit of %d conditions", MaxConditions)
 	}
 	return nil
@@ -88,7 +89,8 @@ func (p *parser) combination(operator string, list jsontext.Value) (Filter, erro
 	for _, member := range items(list) {
 		part, err := p.object(member)
 		if err == nil && part == nil {
-			oneSelectsAll, err = true, p.count()
+			oneSelectsAll = true
+			err = p.count()
 		}
 		if err != nil {
 			return nil, err
@@ -144,7 +146,8 @@ func (p *parser) operators(key string, term jsontext.Value) (Filter, error) {
 			return nil, err
 		}
 		if b, compares := comparisons[operator]; compares {
-			if b.value = valueOf(operand); !b.value.IsOrdered() {
+			b.value = valueOf(operand)
+			if !b.value.IsOrdered() {
 				return nil, fmt.Errorf("%s takes a number or a string", operator)
 			}
 			within.bounds = append(within.bounds, b)
@@ -185,7 +188,8 @@ func matcher(key, operator string, operand jsontext.Value) (Filter, error) {
 		}
 		return nil, errors.New("$exists takes true or false")
 	}
-	return nil, fmt.Errorf("%.80q is not an operator; use $eq, $ne, $equiv, $in, $nin, $gt, $gte, $lt, $lte or $exists", operator)
+	const known = "$eq, $ne, $equiv, $in, $nin, $gt, $gte, $lt, $lte or $exists"
+	return nil, fmt.Errorf("%.80q is not an operator; use %s", operator, known)
 }
 
 func scalars(operator string, list jsontext.Value) ([]Value, error) {

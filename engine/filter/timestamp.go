@@ -57,16 +57,23 @@ func (v Value) spelling() string {
 // parseUsual reads exactly the strings that are the usual spelling of their instant.
 func parseUsual[S string | []byte](s S) (time.Time, bool) {
 	hasFraction := len(s) == len(usualLayout) && s[len(usualWholeLayout)] == '.'
-	if (!hasFraction && len(s) != len(usualWholeLayout)) || s[4] != '-' || s[7] != '-' || s[10] != 'T' || s[13] != ':' || s[16] != ':' {
+	if !hasFraction && len(s) != len(usualWholeLayout) {
+		return time.Time{}, false
+	}
+	if s[4] != '-' || s[7] != '-' || s[10] != 'T' || s[13] != ':' || s[16] != ':' {
 		return time.Time{}, false
 	}
 	year, month, day := digitsValue(s[:4]), digitsValue(s[5:7]), digitsValue(s[8:10])
-	hour, minute, second, microsecond := digitsValue(s[11:13]), digitsValue(s[14:16]), digitsValue(s[17:19]), 0
+	hour, minute, second := digitsValue(s[11:13]), digitsValue(s[14:16]), digitsValue(s[17:19])
+	if min(year, month-1, day-1, hour, minute, second) < 0 || month > 12 || hour > 23 || minute > 59 || second > 59 {
+		return time.Time{}, false
+	}
+	microsecond := 0
 	if hasFraction {
 		microsecond = digitsValue(s[20:])
-	}
-	if min(year, month-1, day-1, hour, minute, second) < 0 || month > 12 || hour > 23 || minute > 59 || second > 59 || (hasFraction && microsecond <= 0) {
-		return time.Time{}, false
+		if microsecond <= 0 { // isoformat leaves out a fraction of zero
+			return time.Time{}, false
+		}
 	}
 	instant := time.Date(year, time.Month(month), day, hour, minute, second, microsecond*1000, time.UTC)
 	return instant, day <= 28 || instant.Day() == day
@@ -83,7 +90,7 @@ func digitsValue[S string | []byte](s S) (value int) {
 	return value
 }
 
-// zoneLayouts is by the length of the zone.
+// zoneLayouts maps the length of a zone to its layout.
 var zoneLayouts = map[int]string{0: "", 1: "Z07", 3: "-07", 5: "-0700", 6: "-07:00"}
 
 // ParseTimestamp reads an ISO 8601 date, with or without a time. With no zone it is in UTC.
@@ -99,7 +106,8 @@ func parseAnySpelling(s string) (time.Time, bool) {
 	if len(s) < dateBytes || len(s) > maxBytes || s[4] != '-' || s[7] != '-' {
 		return time.Time{}, false
 	}
-	s, layout := strings.ToUpper(s), time.DateOnly
+	s = strings.ToUpper(s)
+	layout := time.DateOnly
 	if len(s) > dateBytes {
 		clock, zone := s[dateBytes+1:], ""
 		if at := strings.IndexAny(clock, "Z+-"); at >= 0 {

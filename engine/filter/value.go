@@ -108,7 +108,9 @@ func numberForm(form []byte, canonical string) []byte {
 	negative, digits, exponent := decimal(canonical)
 	form = append(form[:0], byte(number), '>')
 	if digits == "" {
-		form[1], exponent, negative = '=', 0, false
+		form[1] = '=' // zero has one rank, whatever its sign and exponent
+		exponent = 0
+		negative = false
 	}
 	form = binary.BigEndian.AppendUint64(form, uint64(exponent)^signBit)
 	form = append(append(form, digits...), positiveEnd)

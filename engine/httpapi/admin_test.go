@@ -33,7 +33,9 @@ func TestTenantsAreListedAndDeletedByThoseWhoReachThem(t *testing.T) {
 
 func TestInfoNamesTheTenantWithoutOpeningIt(t *testing.T) {
 	a := newAPI(t)
-	for want, caller := range map[string]api{"acme": a.as(writeKey), "other": a.as(otherKey), "default": a.as(metricsKey), "new": a.as("master", "new")} {
+	for want, caller := range map[string]api{
+		"acme": a.as(writeKey), "other": a.as(otherKey), "default": a.as(metricsKey), "new": a.as("master", "new"),
+	} {
 		if got := caller.send("GET /api/v1/info", "").Body.String(); !strings.Contains(got, `"tenant":"`+want+`"`) {
 			t.Errorf("got %s, want tenant %s", got, want)
 		}
@@ -53,13 +55,16 @@ func TestMetricsShowAKeyOnlyItsTenants(t *testing.T) {
 			t.Errorf("a tenant's key sees %s", line)
 		}
 	}
-	for _, series := range []string{`warm_tenant_records{tenant="acme"} 3`, `warm_tenant_quota_used_ratio{resource="records",tenant="acme"} 0.75`} {
+	for _, series := range []string{
+		`warm_tenant_records{tenant="acme"} 3`, `warm_tenant_quota_used_ratio{resource="records",tenant="acme"} 0.75`,
+	} {
 		if !strings.Contains(own, series+"\n") {
 			t.Errorf("a tenant's key does not see %s", series)
 		}
 	}
 	for _, series := range []string{
-		`warm_tenant_bytes{tenant="other"} 11`, `warm_tenant_documents{tenant="acme"} 3`, `warm_tenants_open 2`, `warm_ready 1`,
+		`warm_tenant_bytes{tenant="other"} 11`, `warm_tenant_documents{tenant="acme"} 3`, `warm_tenants_open 2`,
+		`warm_ready 1`,
 		`warm_http_requests_total{method="POST",route="/api/v1/documents/batch",status="200"} 2`,
 		`warm_http_requests_total{method="other",route="unmatched",status="401"} 1`,
 		`warm_http_request_duration_seconds_count{route="/api/v1/documents/batch"} 2`,
@@ -79,7 +84,8 @@ func TestWithNoAuthWebPagesAreKeptOut(t *testing.T) {
 		want         int
 	}{
 		{"localhost:8080", "", 200}, {"127.0.0.1", "", 200}, {"[::1]:8080", "", 200},
-		{"rebound.example:8080", "", 403}, {"localhost.example", "", 403}, {"localhost:8080", "https://page.example", 403},
+		{"rebound.example:8080", "", 403}, {"localhost.example", "", 403},
+		{"localhost:8080", "https://page.example", 403},
 	} {
 		request, reply := httptest.NewRequest(http.MethodGet, "/api/v1/stats", nil), httptest.NewRecorder()
 		request.Host, request.Header = c.host, http.Header{"Origin": {c.origin}}
@@ -102,7 +108,8 @@ func TestTheUseOfAKeyThatWillExpireShowsInTheMetrics(t *testing.T) {
 	const series = `warm_tenant_expiring_key_last_use_timestamp_seconds{tenant="other"}`
 	a, file := newAPI(t), keysFile()
 	file.Keys = append(file.Keys, auth.Key{
-		ID: "old", Hash: auth.Hash("a token of no special form"), Tenants: []string{"other"}, Scopes: []auth.Scope{auth.Read},
+		ID: "old", Hash: auth.Hash("a token of no special form"), Tenants: []string{"other"},
+		Scopes:    []auth.Scope{auth.Read},
 		ExpiresAt: new(time.Now().Add(time.Hour).Unix()),
 	})
 	content, err := json.Marshal(file)
@@ -154,7 +161,8 @@ func TestInfoListsTheScopesOfTheKey(t *testing.T) {
 		"metrics":        {a.as(metricsKey), `[]`},
 		"no auth":        {open, `["read","write","admin"]`},
 	} {
-		if got := c.caller.send("GET http://localhost/api/v1/info", "").Body.String(); !strings.Contains(got, `"scopes":`+c.want) {
+		got := c.caller.send("GET http://localhost/api/v1/info", "").Body.String()
+		if !strings.Contains(got, `"scopes":`+c.want) {
 			t.Errorf("%s: got %s, want scopes %s", name, got, c.want)
 		}
 	}

@@ -31,12 +31,13 @@ func (w *stalledWriter) Write(data []byte) (int, error) {
 	return w.ResponseRecorder.Write(data)
 }
 
-func TestStalledClientsHoldUpNoOtherTenant(t *testing.T) {
-	// With no patience, any wait for memory is a 503.
+func TestStalledClientsBlockNoOtherTenant(t *testing.T) {
+	// With a queue timeout of zero, any wait for memory is a 503.
 	a := newAPI(t, func(c *Config) { c.Memory, c.QueueTimeout = budget.Divide(64<<20), 0 })
 	var documents []string
 	for i := range 20 {
-		documents = append(documents, fmt.Sprintf(`{"id": "%d", "vector": [1, 0], "text": %q}`, i, strings.Repeat("x", 60<<10)))
+		documents = append(documents,
+			fmt.Sprintf(`{"id": "%d", "vector": [1, 0], "text": %q}`, i, strings.Repeat("x", 60<<10)))
 	}
 	bulk := "[" + strings.Join(documents, ",") + "]"
 	a.gives(batch, bulk, `{"added":20}`)
@@ -76,7 +77,7 @@ func TestStalledClientsHoldUpNoOtherTenant(t *testing.T) {
 	a.gives(batch, bulk, `{"added":20}`)
 }
 
-func TestIdleConnectionsMakeWayAtTheLimit(t *testing.T) {
+func TestIdleConnectionsAreClosedAtTheLimit(t *testing.T) {
 	a := newAPI(t, func(c *Config) { c.Memory.Connections = 1 })
 	server := httptest.NewUnstartedServer(a.server)
 	server.Listener = a.server.Limit(server.Config, server.Listener)

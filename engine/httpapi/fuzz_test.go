@@ -24,20 +24,26 @@ import (
 )
 
 var fuzzSeeds = []struct{ path, body string }{
-	{"documents", `{"id":"é/\u0061","text":" <\u0000\ud83d\ude00>\n","metadata":{"n": 1.0,"\u0061":[-0,1E999,12345678901234567890]},"vector":[0.1,-2]}`},
+	{"documents",
+		`{"id":"é/\u0061","text":" <\u0000\ud83d\ude00>\n",` +
+			`"metadata":{"n": 1.0,"\u0061":[-0,1E999,12345678901234567890]},"vector":[0.1,-2]}`},
 	{"documents", `{"id":"a","text":null,"metadata":null,"vector":"AACAPwAAAEA=","unknown":1}`},
 	{"documents", `{"id":"a","text":"\ud800","vector":[1,0]}`},
 	{"documents", `{"id":"a","metadata":{"k":` + strings.Repeat("[", wire.MaxNesting)},
-	{"documents/batch", `[{"id":"c","vector":[1e300,-1e299]},{"id":"d","vector":[0,0]},{"id":"d","text":"last","vector":[1e-300,0]}]`},
+	{"documents/batch",
+		`[{"id":"c","vector":[1e300,-1e299]},{"id":"d","vector":[0,0]},{"id":"d","text":"last","vector":[1e-300,0]}]`},
 	{"documents/batch", `[{"id":"c","vector":[1,0]},{"id":"hms:d","vector":[1]}]`},
 	{"documents/write", `{"delete":{"filter":{"n":{"$gte":1}}},"put":[{"id":"a","metadata":{"k":{}},"vector":[1,0]}]}`},
 	{"documents/write", `{"delete":{"all":true},"put":[{"id":"c","vector":"AADAfwAAAAA="}]}`},
-	{"documents/write", `{"require_ids":["a","b"],"delete":{"filter":{"n":{"$equiv":true}}},"put":[{"id":"b","vector":[1,0]}]}`},
+	{"documents/write",
+		`{"require_ids":["a","b"],"delete":{"filter":{"n":{"$equiv":true}}},"put":[{"id":"b","vector":[1,0]}]}`},
 	{"documents/write", `{"require_ids":["a","absent"],"delete":{"all":true}}`},
 	{"documents/patch", `{"document_ids":["a","absent"],"set":{"n":1e0},"unset":["tags"]}`},
 	{"documents/delete", `{"filter":{"$or":[{"tags":"x"},{"$not":{"n":{"$exists":true}}}]},"dry_run":true}`},
 	{"documents/delete", `{"filter":{"$and":[]}}`},
-	{"documents/list", `{"sort":{"key":"at","order":"desc"},"after":"Ag~a","offset":1,"limit":1,"include":["vector"],"vector_encoding":"base64"}`},
+	{"documents/list",
+		`{"sort":{"key":"at","order":"desc"},"after":"Ag~a","offset":1,"limit":1,` +
+			`"include":["vector"],"vector_encoding":"base64"}`},
 	{"documents/fetch", `{"document_ids":["b","absent","b"],"include":["text"]}`},
 	{"documents/count", `{"filter":{"at":{"$lt":"2026-03-01T05:30+05:30","$nin":[null]}}}`},
 	{"documents/aggregate", `{"document_ids":["a","b"],"value_counts":["tags","n"],"min_max":["at","absent"]}`},
@@ -132,7 +138,8 @@ func checkWellFormed(t *testing.T, reply *httptest.ResponseRecorder) {
 		t.Fatal("the status does not blame the request")
 	}
 	if contentType != "application/problem+json" || p.Status != reply.Code || p.Code == "" || p.Detail == "" ||
-		p.Summary != (wire.ProblemSummary{Code: p.Code, Message: p.Detail}) || p.RequestID != reply.Header().Get(wire.RequestIDHeader) {
+		p.Summary != (wire.ProblemSummary{Code: p.Code, Message: p.Detail}) ||
+		p.RequestID != reply.Header().Get(wire.RequestIDHeader) {
 		t.Fatal("the problem is malformed")
 	}
 }

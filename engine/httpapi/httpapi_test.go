@@ -65,8 +65,9 @@ func newAPI(t testing.TB, changes ...func(*Config)) api {
 	keys := auth.NewKeyring("master")
 	enginetest.Must(t, keys.Load(content))
 	config := Config{
-		Dimension: 2, Model: "m", Revision: "r", MaxTopK: 5, MaxBatch: wire.DefaultMaxBatch, MaxBodyBytes: wire.DefaultMaxBodyBytes,
-		BodyTimeout: time.Minute, QueueTimeout: time.Minute, IdempotencyTTL: time.Hour, Memory: budget.Divide(1 << 30),
+		Dimension: 2, Model: "m", Revision: "r", MaxTopK: 5, MaxBatch: wire.DefaultMaxBatch,
+		MaxBodyBytes: wire.DefaultMaxBodyBytes,
+		BodyTimeout:  time.Minute, QueueTimeout: time.Minute, IdempotencyTTL: time.Hour, Memory: budget.Divide(1 << 30),
 		Keys: keys, Log: slog.New(slog.DiscardHandler),
 	}
 	for _, change := range changes {
@@ -108,7 +109,8 @@ func (a api) refuses(route, body string, status int, code, message string) {
 	var got wire.Problem
 	enginetest.Must(a.t, json.Unmarshal(reply.Body.Bytes(), &got))
 	if reply.Code != status || got.Summary.Code != code || !strings.Contains(got.Summary.Message, message) ||
-		reply.Header().Get("Content-Type") != "application/problem+json" || got.RequestID != reply.Header().Get("X-Request-Id") {
+		reply.Header().Get("Content-Type") != "application/problem+json" ||
+		got.RequestID != reply.Header().Get("X-Request-Id") {
 		a.t.Errorf("%s %.60s: got %d %s\nwant %d %s %q", route, body, reply.Code, reply.Body, status, code, message)
 	}
 }
@@ -119,7 +121,8 @@ func TestQueryFiltersBeforeRankingAndBreaksTiesByID(t *testing.T) {
 	a.gives(batch, `[
 		{"id": "b", "vector": [1e300, 0]}, {"id": "a", "vector": [1e-300, 0], "text": null, "metadata": null},
 		{"id": "zero", "vector": [0, 0]},
-		{"id": "far", "vector": [-2, 0], "text": " <記憶>\n", "metadata": {"n": 1.0, "big": 12345678901234567890}, "new": 1}
+		{"id": "far", "vector": [-2, 0], "text": " <記憶>\n",
+			"metadata": {"n": 1.0, "big": 12345678901234567890}, "new": 1}
 	]`, `{"added":4}`)
 	a.gives(query, `{"query_vector": [3, 0]}`, `{"matches":[{"id":"a","text":"","metadata":{},"score":1},`+
 		`{"id":"b","text":"","metadata":{},"score":1},{"id":"zero","text":"","metadata":{},"score":0}]}`)
@@ -131,7 +134,8 @@ func TestQueryFiltersBeforeRankingAndBreaksTiesByID(t *testing.T) {
 
 func TestAQueryGoesOnAfterItsCursor(t *testing.T) {
 	a := newAPI(t)
-	a.gives(batch, `[{"id": "c", "vector": [3, 4]}, {"id": "a", "vector": [3, 4]}, {"id": "d", "vector": [1, 0]}, {"id": "b", "vector": [0, 1]}]`, `{"added":4}`)
+	a.gives(batch, `[{"id": "c", "vector": [3, 4]}, {"id": "a", "vector": [3, 4]},
+		{"id": "d", "vector": [1, 0]}, {"id": "b", "vector": [0, 1]}]`, `{"added":4}`)
 	// As a float64, 0.6 is below the float32 that it stands for.
 	for after, want := range map[string]string{
 		`null`:                           `d 1`,
@@ -139,17 +143,19 @@ func TestAQueryGoesOnAfterItsCursor(t *testing.T) {
 		`{"score": 1, "id": "d"}`:        `a 0.6`,
 		`{"score": 0.6, "id": ""}`:       `a 0.6`,
 		`{"score": 0.6, "id": "a"}`:      `c 0.6`,
-		`{"score": 0.6, "id": "bygone"}`: `c 0.6`,
+		`{"score": 0.6, "id": "absent"}`: `c 0.6`,
 		`{"score": 0.6, "id": "c"}`:      `b 0`,
 		`{"score": -0.0, "id": "a"}`:     `b 0`,
 	} {
 		id, score, _ := strings.Cut(want, " ")
-		a.gives(query, `{"query_vector": [1, 0], "top_k": 1, "after": `+after+`}`, `{"matches":[{"id":"`+id+`","text":"","metadata":{},"score":`+score+`}]}`)
+		a.gives(query, `{"query_vector": [1, 0], "top_k": 1, "after": `+after+`}`,
+			`{"matches":[{"id":"`+id+`","text":"","metadata":{},"score":`+score+`}]}`)
 	}
 	a.gives(query, `{"query_vector": [1, 0], "after": {"score": 0, "id": "b"}}`, `{"matches":[]}`)
 	for after, message := range map[string]string{
 		`{"score": 1}`: "needs the score and the id", `{"score": null, "id": "a"}`: "needs the score and the id",
-		`{"score": "1", "id": "a"}`: "after/score: a score must be a number", `"a"`: "after does not take a JSON string",
+		`{"score": "1", "id": "a"}`: "after/score: a score must be a number",
+		`"a"`:                       "after does not take a JSON string",
 	} {
 		a.refuses(query, `{"query_vector": [1, 0], "after": `+after+`}`, 400, "invalid_json", message)
 	}
@@ -166,7 +172,7 @@ func TestAnyIDCanBeDeletedByPath(t *testing.T) {
 	a.gives("DELETE /api/v1/documents/half%2Fescaped|", "", `{"deleted":true}`)
 }
 
-func TestListingAndDeleting(t *testing.T) {
+func TestListingsAndStatsFollowEachDelete(t *testing.T) {
 	a := newAPI(t)
 	a.gives(batch, `[{"id": "c", "vector": [0.1, 7], "text": "C", "metadata": {"k": 1}}, {"id": "a", "vector": [1, 0]},
 		{"id": "b", "vector": [1, 0], "metadata": {"k": 1}}, {"id": "b", "vector": [1, 0]}]`, `{"added":4}`)
@@ -176,19 +182,24 @@ func TestListingAndDeleting(t *testing.T) {
 	a.gives(remove, `{"document_ids": ["a", "a"]}`, `{"deleted":1}`)
 	a.refuses(remove, `{"filter": {}}`, 422, "invalid_request", "name the documents")
 	a.refuses(remove, `{"ids": ["b"], "filter": {"k": 1}}`, 400, "invalid_json", `unknown field "ids"`)
-	a.gives(all+"?limit=2&after=a", "", `{"documents":[{"id":"b","metadata":{}},{"id":"c","metadata":{"k":1}}],"next_cursor":null,"count":2}`)
+	a.gives(all+"?limit=2&after=a", "",
+		`{"documents":[{"id":"b","metadata":{}},{"id":"c","metadata":{"k":1}}],"next_cursor":null,"count":2}`)
 	a.gives(list, `{"filter": {"k": 1}, "include": ["text", "vector"]}`,
 		`{"documents":[{"id":"c","metadata":{"k":1},"text":"C","vector":[0.1,7]}],"next_cursor":null,"count":1}`)
 	a.gives(remove, `{"filter": {"k": 1}}`, `{"deleted":1}`)
-	const state = `{"documentIndexTrained":false,"vectorIndex":{"rows":1,"graph":false,"current":true,"staleMutations":0,"rebuildRecommended":false}`
+	const state = `{"documentIndexTrained":false,` +
+		`"vectorIndex":{"rows":1,"graph":false,"current":true,"staleMutations":0,"rebuildRecommended":false}`
 	a.gives("POST /api/v1/index/maintain", `{}`, state+`}`)
-	a.gives("GET /api/v1/stats", "", state+`,"tenant":"acme","documents":1,"vectors":1,"notes":0,"usedBytes":11,"capacityBytes":0,"quota":{"records":0,"bytes":0,"requests_per_second":0},"writes_refused":null}`)
+	a.gives("GET /api/v1/stats", "",
+		state+`,"tenant":"acme","documents":1,"vectors":1,"notes":0,"usedBytes":11,"capacityBytes":0,`+
+			`"quota":{"records":0,"bytes":0,"requests_per_second":0},"writes_refused":null}`)
 }
 
 func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 	a, good, long := newAPI(t), `{"id": "good", "vector": [1, 0]},`, strings.Repeat("x", 65537)
 	for document, message := range map[string]string{
-		`{"id": "a", "vector": [1, 2, 3]}`:                        "document 1: vector has 3 dimensions, but this server takes 2",
+		`{"id": "a", "vector": [1, 2, 3]}`: "document 1: vector has 3 dimensions, but this server takes 2",
+
 		`{"id": "a"}`:                                             "vector has 0 dimensions",
 		`{"id": "", "vector": [1, 0]}`:                            "1 to 256",
 		`{"id": "a\u0007", "vector": [1, 0]}`:                     "no control characters",
@@ -238,7 +249,8 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	a.as(otherKey).gives(batch, `[{"id": "a", "vector": [1, 0], "text": "other's"}]`, `{"added":1}`)
 	a.as(otherKey).gives("DELETE /api/v1/documents/a", "", `{"deleted":true}`)
 	for _, r := range a.server.routes {
-		route := r.method + " " + strings.NewReplacer("{id}", "a", "{index}", "0", "{note}", "1", "{tenant}", "acme").Replace(r.path)
+		route := r.method + " " + strings.NewReplacer("{id}", "a", "{index}", "0", "{note}", "1", "{tenant}",
+			"acme").Replace(r.path)
 		if r.scope == public {
 			continue
 		}
@@ -256,7 +268,8 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	a.as("master", "../acme").refuses(all, "", 400, "invalid_tenant", "")
 	a.as(otherKey, "other", "acme").refuses(all, "", 400, "invalid_tenant", "")
 	for _, reader := range []api{a.as(readKey), a.as("master", "acme")} {
-		reader.gives(query, `{"query_vector": [1, 0]}`, `{"matches":[{"id":"a","text":"acme's","metadata":{},"score":1}]}`)
+		reader.gives(query, `{"query_vector": [1, 0]}`,
+			`{"matches":[{"id":"a","text":"acme's","metadata":{},"score":1}]}`)
 	}
 }
 

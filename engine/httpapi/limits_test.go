@@ -54,14 +54,17 @@ func TestABodyPastALimitIsRefusedBeforeItIsRead(t *testing.T) {
 		{"documents/batch", `[{"text":"`, `x`, 413, "8388608", item},
 		{"documents/batch", `[{"vector":[`, `0,`, 413, "8388608", item},
 		{"documents/batch", `[{"metadata":`, `{"a":`, 400, "limit of 128", 2 * input.ReadStep},
-		{"documents/batch", `[`, `{"id":"a","vector":[1,0],"text":"` + strings.Repeat("x", 60000) + `"},`, 413, "33554432", 33 << 20},
-		{"documents/delete", `{"document_ids":[`, `"a",`, 422, "document_ids has more than the limit of 1000", 2 * input.ReadStep},
+		{"documents/batch", `[`, `{"id":"a","vector":[1,0],"text":"` + strings.Repeat("x", 60000) + `"},`,
+			413, "33554432", 33 << 20},
+		{"documents/delete", `{"document_ids":[`, `"a",`,
+			422, "document_ids has more than the limit of 1000", 2 * input.ReadStep},
 		{"documents", `{"metadata":{"a":[`, `{"b":1},`, 413, "32768 object members", 10 * input.ReadStep},
 		{"query", `{"ignored":[`, `{},`, 413, "4194304", wire.MaxRequestBytes + 2*input.ReadStep},
 	} {
 		a, source := newAPI(t), &endless{unit: c.unit}
 		reply := refusedWriter{httptest.NewRecorder(), &io.LimitedReader{R: source, N: 1 << 30}}
-		request := httptest.NewRequest(http.MethodPost, "/api/v1/"+c.path, io.MultiReader(strings.NewReader(c.start), reply.rest))
+		request := httptest.NewRequest(http.MethodPost, "/api/v1/"+c.path,
+			io.MultiReader(strings.NewReader(c.start), reply.rest))
 		request.Header = a.header
 		a.server.ServeHTTP(reply, request)
 		if reply.Code != c.status || !strings.Contains(reply.Body.String(), c.limit) || source.read > c.mostRead {
@@ -78,10 +81,11 @@ func TestValuesAtTheirLimitsComeBack(t *testing.T) {
 	// Escaped, both are three times their limit. Brackets in strings are not nesting.
 	text, padding := strings.Repeat("é", 32768), `\"`+strings.Repeat("[", 200)+strings.Repeat("é", 32532)
 	metadata := `{"n":` + nested + `,"pad":"` + padding + `"  }`
-	sent := strings.ReplaceAll(`[{"id":"a","text":"`+text+`","metadata":`+metadata+`,"vector":`+vector+`}]`, "é", `\u00e9`)
-	a.gives(batch, sent, `{"added":1}`)
+	sent := `[{"id":"a","text":"` + text + `","metadata":` + metadata + `,"vector":` + vector + `}]`
+	compact := strings.ReplaceAll(metadata, " ", "")
+	a.gives(batch, strings.ReplaceAll(sent, "é", `\u00e9`), `{"added":1}`)
 	a.gives(fetch, `{"document_ids": ["a"]}`,
-		`{"documents":[{"id":"a","metadata":`+strings.ReplaceAll(metadata, " ", "")+`,"text":"`+text+`","vector":`+vector+`}],"missing":[]}`)
+		`{"documents":[{"id":"a","metadata":`+compact+`,"text":"`+text+`","vector":`+vector+`}],"missing":[]}`)
 }
 
 func TestAmbiguousJSONIsRefused(t *testing.T) {
@@ -89,14 +93,16 @@ func TestAmbiguousJSONIsRefused(t *testing.T) {
 	a.refuses(batch, `[{"id": "\ud800", "vector": [1, 0]}]`, 400, "invalid_json", "in 0/id: invalid surrogate pair")
 	a.refuses(remove, `{"filter": {"a": 1, "a": 2}}`, 400, "invalid_json", "duplicate")
 	a.refuses(patch, `{"all": true, "unset": [null]}`, 400, "invalid_json", "null")
-	a.refuses(remove, `{"filter": {"a": 1}, "document_ids": null}`, 400, "invalid_json", "document_ids must not be null")
+	a.refuses(remove, `{"filter": {"a": 1}, "document_ids": null}`,
+		400, "invalid_json", "document_ids must not be null")
 	a.refuses(change, `{"delete": {"filter": {"a": 1}, "document_ids": null}}`, 400, "invalid_json", "must not be null")
 	a.refuses(remove, `{"all": true, "dry_run": null}`, 400, "invalid_json", "dry_run must not be null")
 	a.refuses(count, `null`, 400, "invalid_json", "null")
 	a.refuses(list, `{"sort": {"key": "k", "order": ""}}`, 422, "invalid_request", `"asc" or "desc"`)
 	a.refuses(remove, `{"all": true} {}`, 400, "invalid_json", "after top-level value")
 	a.refuses(query, `{"query_vector": [1, 0], "top_k": 1.5}`, 400, "invalid_json", "top_k takes a whole number")
-	a.refuses(query, `{"query_vector": "AADAfwAAAAA="}`, 422, "invalid_request", "query_vector: a vector must not hold NaN")
+	a.refuses(query, `{"query_vector": "AADAfwAAAAA="}`,
+		422, "invalid_request", "query_vector: a vector must not hold NaN")
 	a.refuses(query, `{"query_vector": "AAA="}`, 422, "invalid_request", "base64")
 	a.refuses(list, `{"sort": {"key": "k"}, "after": "an id"}`, 422, "invalid_request", "next_cursor")
 	a.refuses("DELETE /api/v1/documents/%FF", "", 422, "invalid_request", "UTF-8")
@@ -105,9 +111,11 @@ func TestAmbiguousJSONIsRefused(t *testing.T) {
 func TestAReplyTooLargeForMemoryIsPagedOrRefused(t *testing.T) {
 	a := newAPI(t, func(c *Config) { c.Memory.Replies = 200 << 10 })
 	for _, id := range []string{"a", "b", "c"} {
-		a.gives(batch, fmt.Sprintf(`[{"id": %q, "vector": [1, 0], "text": %q}]`, id, strings.Repeat("x", 60<<10)), `{"added":1}`)
+		a.gives(batch, fmt.Sprintf(`[{"id": %q, "vector": [1, 0], "text": %q}]`, id, strings.Repeat("x", 60<<10)),
+			`{"added":1}`)
 	}
-	a.gives(list, `{"include": ["text"]}`, `{"documents":[{"id":"a","metadata":{},"text":"`+strings.Repeat("x", 60<<10)+`"}],"next_cursor":"a","count":3}`)
+	a.gives(list, `{"include": ["text"]}`,
+		`{"documents":[{"id":"a","metadata":{},"text":"`+strings.Repeat("x", 60<<10)+`"}],"next_cursor":"a","count":3}`)
 	a.refuses(query, `{"query_vector": [1, 0]}`, 413, "payload_too_large", "ask for fewer")
 }
 
@@ -123,7 +131,8 @@ func TestQuotasFollowTheKeysFile(t *testing.T) {
 	const one = `[{"id": "d", "vector": [1, 0]}]`
 	a := newFilledAPI(t, func(c *Config) { c.Quota.Records = 3 })
 	a.refuses(batch, one, 429, "quota_exceeded", "4 records; its limit is 3")
-	a.as(otherKey).refuses(batch, strings.Replace(one, "[", `[{"id":"a","vector":[1,0]},{"id":"b","vector":[1,0]},{"id":"c","vector":[1,0]},`, 1),
+	a.as(otherKey).refuses(batch,
+		strings.Replace(one, "[", `[{"id":"a","vector":[1,0]},{"id":"b","vector":[1,0]},{"id":"c","vector":[1,0]},`, 1),
 		429, "quota_exceeded", "")
 	a.as("master").gives("GET /api/v1/admin/tenants", "", `{"tenants":["acme"],"open":1}`)
 	a.setQuota(auth.Quota{Records: 10, Bytes: 100})
@@ -137,7 +146,8 @@ func TestQuotasFollowTheKeysFile(t *testing.T) {
 	a.setQuota(auth.Quota{RequestsPerSecond: 1e-4})
 	a.gives(count, `{}`, `{"count":3}`)
 	a.as(readKey).refuses(count, `{}`, 429, "rate_limited", "0.0001 requests a second")
-	if reply := a.send("GET /api/v1/info", ""); reply.Code != http.StatusOK || a.send(count, `{}`).Header().Get("Retry-After") != "3600" {
+	reply := a.send("GET /api/v1/info", "")
+	if reply.Code != http.StatusOK || a.send(count, `{}`).Header().Get("Retry-After") != "3600" {
 		t.Errorf("over its rate, a tenant must pass its probe and be told to wait: %d", reply.Code)
 	}
 	for range 3 {

@@ -62,7 +62,9 @@ func TestTheLongestTextIsTakenInAnyEscapingAndComesBack(t *testing.T) {
 	escapedMetadata := `{"metadata":{"k":"` + strings.Repeat(`\u0061`, record.MaxMetadataBytes-len(`{"k":""}`)) + `"},`
 	a.gives(putOne, escapedMetadata+longest("control", "\x01", `\u0001`)[1:], `{"added":1}`)
 	a.gives(batch, "["+longest("emoji", "😀", `\ud83d\ude00`)+","+longest("plain", "a", `\u0061`)+"]", `{"added":2}`)
-	a.gives(change, `{"put":[`+longest("mixed", "\"記\\\n<\u2028", `\"記\\\n<\u2028`)+","+documentJSON("short", "fox")+`]}`, `{"added":2,"deleted":0}`)
+	a.gives(change,
+		`{"put":[`+longest("mixed", "\"記\\\n<\u2028", `\"記\\\n<\u2028`)+","+documentJSON("short", "fox")+`]}`,
+		`{"added":2,"deleted":0}`)
 	want["short"] = "fox"
 
 	other := a.as(otherKey)
@@ -73,11 +75,13 @@ func TestTheLongestTextIsTakenInAnyEscapingAndComesBack(t *testing.T) {
 		{query, `{"query_vector": [1, 0], "top_k": 5}`},
 		{searchWords, `{"query": "fox", "top_k": 5, "include": ["text"]}`},
 	} {
-		if !maps.Equal(a.texts(read[0], read[1]).byID(), want) || !maps.Equal(other.texts(read[0], read[1]).byID(), want) {
+		if !maps.Equal(a.texts(read[0], read[1]).byID(), want) ||
+			!maps.Equal(other.texts(read[0], read[1]).byID(), want) {
 			t.Errorf("%s did not give the texts as they were sent, before and after an import", read[0])
 		}
 	}
-	if got := a.body(fetch, `{"document_ids": ["plain"], "vector_encoding": "base64"}`); !strings.HasSuffix(got, ` fox","vector":"AACAPwAAAAA="}],"missing":[]}`) {
+	got := a.body(fetch, `{"document_ids": ["plain"], "vector_encoding": "base64"}`)
+	if !strings.HasSuffix(got, ` fox","vector":"AACAPwAAAAA="}],"missing":[]}`) {
 		t.Errorf("the reply ends in %s", got[len(got)-80:])
 	}
 }
@@ -85,10 +89,12 @@ func TestTheLongestTextIsTakenInAnyEscapingAndComesBack(t *testing.T) {
 func TestOneByteMoreThanTheLongestTextIsRefused(t *testing.T) {
 	const message = "text has 1048577 bytes; the limit is 1048576"
 	a, text := newAPI(t), strings.Repeat("é", record.MaxTextBytes/2)+"x"
-	a.refuses(putOne, documentJSON("a", strings.Repeat(`\u0001`, record.MaxTextBytes+1)), 422, "invalid_request", message)
+	a.refuses(putOne, documentJSON("a", strings.Repeat(`\u0001`, record.MaxTextBytes+1)),
+		422, "invalid_request", message)
 	a.refuses(batch, "["+documentJSON("a", text)+"]", 422, "invalid_request", message)
 	a.refuses(change, `{"put":[`+documentJSON("a", text)+"]}", 422, "invalid_request", message)
-	a.refuses(importNew, fileOf(t, archive.Header{}, 1, func(r *record.Record) { r.Text = text }), 422, "invalid_request", message)
+	a.refuses(importNew, fileOf(t, archive.Header{}, 1, func(r *record.Record) { r.Text = text }),
+		422, "invalid_request", message)
 	a.refuses(importNew, fileOf(t, archive.Header{}, 1, func(r *record.Record) {
 		r.Kind, r.Vector, r.Text = record.Note, nil, strings.Repeat("x", record.MaxNoteTextBytes+1)
 	}), 422, "invalid_request", "text has 65537 bytes; the limit is 65536")
@@ -101,7 +107,8 @@ func TestTheSmallestServerPagesThroughTheLongestTexts(t *testing.T) {
 		want[id] = strings.Repeat(id, record.MaxTextBytes-4) + " fox"
 		a.gives(putOne, documentJSON(id, want[id]), `{"added":1}`)
 	}
-	a.refuses(putOne, documentJSON("f", strings.Repeat(`\u0001`, record.MaxTextBytes)), 413, "payload_too_large", "memory limit allows 2359296 bytes of JSON")
+	a.refuses(putOne, documentJSON("f", strings.Repeat(`\u0001`, record.MaxTextBytes)),
+		413, "payload_too_large", "memory limit allows 2359296 bytes of JSON")
 	if info := a.body("GET /api/v1/info", ""); !strings.Contains(info, `"item_bytes":2359296,`) {
 		t.Errorf("got %s", info)
 	}
@@ -121,13 +128,15 @@ func TestTheSmallestServerPagesThroughTheLongestTexts(t *testing.T) {
 		after, more = fmt.Sprintf(`{"score": %v, "id": %q}`, last.Score, last.ID), page.Partial
 	}
 	if !maps.Equal(listed, want) || !maps.Equal(matched, want) {
-		t.Errorf("%d documents were listed and %d matched; want all %d, as they were sent", len(listed), len(matched), len(want))
+		t.Errorf("%d documents were listed and %d matched; want all %d, as they were sent", len(listed), len(matched),
+			len(want))
 	}
 
 	// None of these returns text, so its size must not shorten or refuse them.
 	a.gives(patch, `{"all": true, "set": {"seen": true}}`, `{"patched":5}`)
 	for _, read := range [][2]string{
-		{all, ""}, {fetch, `{"document_ids": ["a", "b", "c", "d", "e"], "include": ["vector"]}`}, {searchWords, `{"query": "fox", "top_k": 5}`},
+		{all, ""}, {fetch, `{"document_ids": ["a", "b", "c", "d", "e"], "include": ["vector"]}`},
+		{searchWords, `{"query": "fox", "top_k": 5}`},
 	} {
 		if got := a.texts(read[0], read[1]).byID(); len(got) != len(want) {
 			t.Errorf("%s gave %d documents, want %d", read[0], len(got), len(want))

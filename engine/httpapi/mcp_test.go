@@ -44,7 +44,8 @@ func TestAKeyIsOfferedOnlyTheToolsThatItMayCall(t *testing.T) {
 	const listTools = `{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}`
 	a := newAPI(t)
 	for key, want := range map[string]string{
-		acmeKey: "get_observations save_memory search timeline", readKey: "get_observations search timeline", writeKey: "save_memory",
+		acmeKey: "get_observations save_memory search timeline", readKey: "get_observations search timeline",
+		writeKey: "save_memory",
 	} {
 		var names []string
 		for _, tool := range a.as(key).result(listTools).Tools {
@@ -55,7 +56,8 @@ func TestAKeyIsOfferedOnlyTheToolsThatItMayCall(t *testing.T) {
 		}
 	}
 	a.as(metricsKey).overMCP().refuses(postMCP, listTools, 403, "forbidden", "lacks the read scope")
-	a.as(readKey).toolGives("save_memory", `{"project": "p", "text": "refused"}`, "error: this key lacks the write scope")
+	a.as(readKey).toolGives("save_memory", `{"project": "p", "text": "refused"}`,
+		"error: this key lacks the write scope")
 	a.as(writeKey).saves("p", "kept", 1)
 	for _, tool := range []string{"search", "timeline", "get_observations"} {
 		a.as(writeKey).toolGives(tool, `{"anchor": 1, "ids": [1]}`, "error: this key lacks the read scope")
@@ -86,7 +88,8 @@ func TestOnlyCallsOfToolsCountAgainstTheRate(t *testing.T) {
 	a.setQuota(auth.Quota{RequestsPerSecond: 1e-4})
 	shakeHands := func() {
 		a.result(`{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18"}}`)
-		if reply := a.overMCP().send(postMCP, `{"jsonrpc": "2.0", "method": "notifications/initialized"}`); reply.Code != http.StatusAccepted {
+		reply := a.overMCP().send(postMCP, `{"jsonrpc": "2.0", "method": "notifications/initialized"}`)
+		if reply.Code != http.StatusAccepted {
 			t.Errorf("got %d %s", reply.Code, reply.Body)
 		}
 		a.result(`{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}`)
@@ -95,7 +98,8 @@ func TestOnlyCallsOfToolsCountAgainstTheRate(t *testing.T) {
 	shakeHands()
 	a.saves("p", "kept", 1)
 	shakeHands()
-	a.toolGives("save_memory", `{"project": "p", "text": "refused"}`, "error: the tenant's limit is 0.0001 requests a second")
+	a.toolGives("save_memory", `{"project": "p", "text": "refused"}`,
+		"error: the tenant's limit is 0.0001 requests a second")
 	a.toolGives("search", `{}`, "error: the tenant's limit is 0.0001 requests a second")
 	a.refuses(allNotes, "", 429, "rate_limited", "0.0001")
 	a.as(otherKey).saves("p", "kept", 1)
@@ -109,7 +113,8 @@ func TestTheLogHasHowMCPWentAndNothingOfANote(t *testing.T) {
 	a := newAPI(t, func(c *Config) {
 		c.Log = slog.New(slog.NewJSONHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	}).overMCP()
-	save := toolCall("save_memory", `{"project": "secret", "title": "secret", "text": "secret", "metadata": {"platformSource": "secret"}}`)
+	save := toolCall("save_memory",
+		`{"project": "secret", "title": "secret", "text": "secret", "metadata": {"platformSource": "secret"}}`)
 	a.send(postMCP, save)
 	a.send(postMCP, toolCall("search", `{"query": "secret", "project": "secret"}`))
 	a.send(postMCP, toolCall("save_memory", `{"secret": "secret"}`))
@@ -139,7 +144,8 @@ func TestTheLogHasHowMCPWentAndNothingOfANote(t *testing.T) {
 		}
 	}
 	want := []string{
-		"INFO /mcp 200", "INFO /mcp 200", "INFO /mcp 200 invalid_request", "INFO /mcp 200 forbidden", "INFO /mcp 415", "INFO /mcp 400", "INFO /mcp 400 invalid_json",
+		"INFO /mcp 200", "INFO /mcp 200", "INFO /mcp 200 invalid_request", "INFO /mcp 200 forbidden", "INFO /mcp 415",
+		"INFO /mcp 400", "INFO /mcp 400 invalid_json",
 		"INFO /api/v1/notes 200", "INFO /api/v1/notes/{note} 422 invalid_request", "INFO /api/v1/notes/delete 200",
 	}
 	if !slices.Equal(got, want) || strings.Contains(log.String(), "secret") {
@@ -150,15 +156,19 @@ func TestTheLogHasHowMCPWentAndNothingOfANote(t *testing.T) {
 func TestAMessageIsBoundedAboveTheLargestNote(t *testing.T) {
 	a := newAPI(t).overMCP()
 	metadata := `{"a":[` + strings.Repeat("[],", notes.MaxMetadataBytes/3-4) + `[]]}`
-	largest := `{"project": "p", "title": "t", "text": "` + strings.Repeat(`\u0061`, record.MaxNoteTextBytes) + `", "metadata": ` + metadata + `}`
+	largest := `{"project": "p", "title": "t", "text": "` + strings.Repeat(`\u0061`,
+		record.MaxNoteTextBytes) + `", "metadata": ` + metadata + `}`
 	a.toolGives("save_memory", largest, "Saved memory #1: t. Project: p.")
-	a.refuses(postMCP, toolCall("search", `{"query": "`+strings.Repeat("a", input.MaxMessageBytes)+`"}`), 413, "payload_too_large", "1048576 bytes")
-	a.refuses(postMCP, toolCall("search", `{"a": [`+strings.Repeat("1,", wire.MaxMembers)+`1]}`), 413, "payload_too_large", "32768 JSON tokens")
+	a.refuses(postMCP, toolCall("search", `{"query": "`+strings.Repeat("a", input.MaxMessageBytes)+`"}`),
+		413, "payload_too_large", "1048576 bytes")
+	a.refuses(postMCP, toolCall("search", `{"a": [`+strings.Repeat("1,", wire.MaxMembers)+`1]}`),
+		413, "payload_too_large", "32768 JSON tokens")
 	a.refuses(postMCP, strings.TrimSuffix(ping, "}"), 400, "invalid_json", "")
 }
 
 func TestAToolsPanicIsAnError(t *testing.T) {
-	if err := catchPanic(func() error { panic("broken") }); err == nil || !strings.HasPrefix(err.Error(), "panic: broken") {
+	err := catchPanic(func() error { panic("broken") })
+	if err == nil || !strings.HasPrefix(err.Error(), "panic: broken") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -26,7 +26,8 @@ func (a api) overMCP() api {
 }
 
 func toolCall(name, arguments string) string {
-	return fmt.Sprintf(`{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`, name, arguments)
+	return fmt.Sprintf(`{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`,
+		name, arguments)
 }
 
 type mcpResult struct {
@@ -121,8 +122,10 @@ func TestNotesAreListedInPagesByExactProject(t *testing.T) {
 		a.lists(parameters, want)
 	}
 	for parameters, message := range map[string]string{
-		"?projects=a": `unknown parameter "projects"`, "?project=%zz": "percent-encoded", "?project=a;b": "percent-encoded",
-		"?limit=0": "1 to 1000", "?limit=1001": "1 to 1000", "?after=-1": "after must be", "?after=": "after must be",
+		"?projects=a": `unknown parameter "projects"`, "?project=%zz": "percent-encoded",
+		"?project=a;b": "percent-encoded",
+		"?limit=0":     "1 to 1000", "?limit=1001": "1 to 1000",
+		"?after=-1": "after must be", "?after=": "after must be",
 	} {
 		a.refuses(allNotes+parameters, "", 422, "invalid_request", message)
 	}
@@ -133,11 +136,16 @@ func TestNotesAreListedInPagesByExactProject(t *testing.T) {
 
 func TestANoteIsFetchedAsItWasSaved(t *testing.T) {
 	a := newAPIWithNotes(t, "p")
-	a.result(toolCall("save_memory", `{"project": " p ", "title": "a|b", "text": "#7 — <記憶>\n\u001b", "metadata": {"n": 1.0, "big": 12345678901234567890}}`))
+	a.result(toolCall("save_memory",
+		`{"project": " p ", "title": "a|b", "text": "#7 — <記憶>\n\u001b", `+
+			`"metadata": {"n": 1.0, "big": 12345678901234567890}}`))
 	savedAt := regexp.MustCompile(`"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,3})?Z"`)
 	const first = `{"id":1,"project":"p","title":"note 1","text":"note 1","metadata":{},"saved_at":TIME}`
-	const second = `{"id":2,"project":" p ","title":"a|b","text":"#7 — <記憶>\n\u001b","metadata":{"n":1.0,"big":12345678901234567890},"saved_at":TIME}`
-	for path, want := range map[string]string{"/1": first, "/2": second, "": `{"notes":[` + first + "," + second + `],"next_cursor":null,"count":2}`} {
+	const second = `{"id":2,"project":" p ","title":"a|b","text":"#7 — <記憶>\n\u001b",` +
+		`"metadata":{"n":1.0,"big":12345678901234567890},"saved_at":TIME}`
+	for path, want := range map[string]string{
+		"/1": first, "/2": second, "": `{"notes":[` + first + "," + second + `],"next_cursor":null,"count":2}`,
+	} {
 		if got := savedAt.ReplaceAllString(a.send(allNotes+path, "").Body.String(), "TIME"); got != want {
 			t.Errorf("got %s\nwant %s", got, want)
 		}
@@ -154,7 +162,7 @@ func TestANoteIsFetchedAsItWasSaved(t *testing.T) {
 	a.lists("", "[1 2] then null of 2")
 }
 
-func TestDeletingNotes(t *testing.T) {
+func TestADeleteRemovesJustTheSelectedNotes(t *testing.T) {
 	a := newAPIWithNotes(t, "a", "a", "a", "b", "b", "B", "c")
 	a.gives("DELETE /api/v1/notes/1", "", `{"deleted":true}`)
 	a.refuses("DELETE /api/v1/notes/1", "", 404, "not_found", "no such note")
@@ -172,10 +180,16 @@ func TestDeletingNotes(t *testing.T) {
 
 func TestAVagueDeleteLeavesEveryNote(t *testing.T) {
 	a := newAPIWithNotes(t, "p")
-	for _, body := range []string{`{"ids": []}`, `{"projects": []}`, `{"projects": [""]}`, `{"ids": [], "projects": ["p"]}`, `{"ids": [1], "projects": []}`} {
+	for _, body := range []string{
+		`{"ids": []}`, `{"projects": []}`, `{"projects": [""]}`, `{"ids": [], "projects": ["p"]}`,
+		`{"ids": [1], "projects": []}`,
+	} {
 		a.gives(removeNotes, body, `{"deleted":0}`)
 	}
-	for _, body := range []string{`{}`, `{"all": false}`, `{"all": null}`, `{"dry_run": true}`, `{"all": true, "ids": []}`, `{"all": true, "projects": ["p"]}`} {
+	for _, body := range []string{
+		`{}`, `{"all": false}`, `{"all": null}`, `{"dry_run": true}`, `{"all": true, "ids": []}`,
+		`{"all": true, "projects": ["p"]}`,
+	} {
 		a.refuses(removeNotes, body, 422, "invalid_request", "name the notes")
 	}
 	for body, message := range map[string]string{
@@ -189,7 +203,8 @@ func TestAVagueDeleteLeavesEveryNote(t *testing.T) {
 	} {
 		a.refuses(removeNotes, body, 400, "invalid_json", message)
 	}
-	a.refuses(removeNotes, `{"ids": [`+strings.Repeat("1,", 1000)+`1]}`, 422, "invalid_request", "ids has more than the limit of 1000")
+	a.refuses(removeNotes, `{"ids": [`+strings.Repeat("1,", 1000)+`1]}`,
+		422, "invalid_request", "ids has more than the limit of 1000")
 	a.as(otherKey).gives(removeNotes, `{"all": true}`, `{"deleted":0}`)
 	a.lists("", "[1] then null of 1")
 }
@@ -201,7 +216,8 @@ func TestARetriedDeleteOfNotesTakesEffectOnce(t *testing.T) {
 		a := newAPIWithNotes(t, "p").with("Idempotency-Key", "once")
 		a.gives(removeNotes, `{"all": true, "dry_run": true}`, `{"deleted":1,"dry_run":true}`)
 		for i, replayed := range []string{"", "true"} {
-			if reply := a.send(c.route, c.body); reply.Body.String() != c.want || reply.Header().Get("Idempotent-Replayed") != replayed {
+			reply := a.send(c.route, c.body)
+			if reply.Body.String() != c.want || reply.Header().Get("Idempotent-Replayed") != replayed {
 				t.Errorf("%s: got %s %v", c.route, reply.Body, reply.Header())
 			}
 			a.saves("p", fmt.Sprint("later ", i), 2+i)
@@ -213,7 +229,8 @@ func TestARetriedDeleteOfNotesTakesEffectOnce(t *testing.T) {
 }
 
 func TestDocumentsAndNotesNeverSeeEachOther(t *testing.T) {
-	const document, page = `[{"id": "1", "vector": [1, 0], "text": "fox"}]`, `{"documents":[{"id":"1","metadata":{}}],"next_cursor":null,"count":1}`
+	const document = `[{"id": "1", "vector": [1, 0], "text": "fox"}]`
+	const page = `{"documents":[{"id":"1","metadata":{}}],"next_cursor":null,"count":1}`
 	a := newAPIWithNotes(t, "p", "p")
 	a.gives(batch, document, `{"added":1}`)
 	a.gives(count, `{}`, `{"count":1}`)
@@ -223,7 +240,8 @@ func TestDocumentsAndNotesNeverSeeEachOther(t *testing.T) {
 	a.gives(search, `{"query": "note"}`, `{"hits":[]}`)
 	a.gives(aggregate, `{"value_counts": ["project"]}`, `{"count":1,"value_counts":{"project":[]},"min_max":{}}`)
 	a.gives(patch, `{"all": true, "unset": ["project"]}`, `{"patched":1}`)
-	if stats := a.send("GET /api/v1/stats", "").Body.String(); !strings.Contains(stats, `"documents":1,"vectors":1,"notes":2,`) {
+	stats := a.send("GET /api/v1/stats", "").Body.String()
+	if !strings.Contains(stats, `"documents":1,"vectors":1,"notes":2,`) {
 		t.Errorf("got %s", stats)
 	}
 

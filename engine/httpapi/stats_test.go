@@ -23,18 +23,19 @@ func (a api) writesRefused() *wire.ProblemSummary {
 	return stats.WritesRefused
 }
 
-// fillAsForecast adds documents of 1 KiB until one is refused, and checks that the stats foretold each reply.
-func (a api) fillAsForecast(code string) (accepted int) {
+// fillUntilRefused adds documents of 1 KiB until one is refused, and checks that the stats predicted each reply.
+func (a api) fillUntilRefused(code string) (accepted int) {
 	a.t.Helper()
 	for ; accepted < 1000; accepted++ {
-		forecast := a.as(readKey).writesRefused()
-		document := fmt.Sprintf(`[{"id": "%032d", "text": "%0480d", "metadata": {"k":"%0504[1]d"}, "vector": [1, 0]}]`, accepted, 0)
-		if forecast != nil {
-			if forecast.Code != code {
-				a.t.Errorf("got %+v, want %s", forecast, code)
+		predicted := a.as(readKey).writesRefused()
+		document := fmt.Sprintf(`[{"id": "%032d", "text": "%0480d", "metadata": {"k":"%0504[1]d"}, "vector": [1, 0]}]`,
+			accepted, 0)
+		if predicted != nil {
+			if predicted.Code != code {
+				a.t.Errorf("got %+v, want %s", predicted, code)
 			}
 			status := map[string]int{"quota_exceeded": 429, "memory_full": 507}[code]
-			a.refuses(batch, document, status, code, forecast.Message)
+			a.refuses(batch, document, status, code, predicted.Message)
 			return accepted
 		}
 		a.gives(batch, document, `{"added":1}`)
@@ -43,7 +44,7 @@ func (a api) fillAsForecast(code string) (accepted int) {
 	return accepted
 }
 
-func TestStatsForetellAWriteThatPassesTheQuota(t *testing.T) {
+func TestStatsPredictAWriteThatPassesTheQuota(t *testing.T) {
 	const size = 1024 + 8
 	for _, c := range []struct {
 		quota auth.Quota
@@ -51,7 +52,7 @@ func TestStatsForetellAWriteThatPassesTheQuota(t *testing.T) {
 	}{{auth.Quota{Records: 2}, 2}, {auth.Quota{Bytes: 3 * size}, 3}, {auth.Quota{Bytes: 3*size - 1}, 2}} {
 		a := newAPI(t)
 		a.setQuota(c.quota)
-		if accepted := a.fillAsForecast("quota_exceeded"); accepted != c.fit {
+		if accepted := a.fillUntilRefused("quota_exceeded"); accepted != c.fit {
 			t.Errorf("%+v: %d documents were accepted, want %d", c.quota, accepted, c.fit)
 		}
 		if refusal := a.as(otherKey).writesRefused(); refusal != nil {
@@ -64,9 +65,9 @@ func TestStatsForetellAWriteThatPassesTheQuota(t *testing.T) {
 	}
 }
 
-func TestStatsForetellAWriteThatPassesTheMemory(t *testing.T) {
+func TestStatsPredictAWriteThatPassesTheMemory(t *testing.T) {
 	a := newAPI(t, func(c *Config) { c.Memory.Tenants = 3 << 19 })
-	accepted := a.fillAsForecast("memory_full")
+	accepted := a.fillUntilRefused("memory_full")
 	a.gives(remove, `{"all": true}`, fmt.Sprintf(`{"deleted":%d}`, accepted))
 	if refusal := a.writesRefused(); accepted == 0 || refusal != nil {
 		t.Errorf("after deleting %d documents, got %+v", accepted, refusal)
@@ -79,7 +80,7 @@ func TestStatsCreateNoTenant(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 	a.setQuota(auth.Quota{Bytes: 100})
-	if accepted := a.fillAsForecast("quota_exceeded"); accepted != 0 {
+	if accepted := a.fillUntilRefused("quota_exceeded"); accepted != 0 {
 		t.Errorf("%d documents were accepted", accepted)
 	}
 	a.as("master").gives("GET /api/v1/admin/tenants", "", `{"tenants":[],"open":0}`)

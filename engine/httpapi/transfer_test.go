@@ -51,11 +51,16 @@ func (a api) everything() string {
 
 // fileOf is an export of count records, each a plain document until change has had it.
 func fileOf(t *testing.T, header archive.Header, count int, change func(*record.Record)) string {
-	header.Dimension, header.Model, header.Revision = cmp.Or(header.Dimension, 2), cmp.Or(header.Model, "m"), cmp.Or(header.Revision, "r")
+	header.Dimension = cmp.Or(header.Dimension, 2)
+	header.Model = cmp.Or(header.Model, "m")
+	header.Revision = cmp.Or(header.Revision, "r")
 	var file strings.Builder
 	w, err := archive.NewWriter(&file, header)
 	for i := 1; i <= count && err == nil; i++ {
-		r := record.Record{Key: record.Key{Kind: record.Document, ID: fmt.Sprint(i)}, Number: int64(i), Metadata: []byte(`{}`), Vector: []float32{1, 0}}
+		r := record.Record{
+			Key: record.Key{Kind: record.Document, ID: fmt.Sprint(i)}, Number: int64(i),
+			Metadata: []byte(`{}`), Vector: []float32{1, 0},
+		}
 		change(&r)
 		err = w.Write(r)
 	}
@@ -70,7 +75,8 @@ func largeFile(t *testing.T) string {
 
 func newAPIWithBoth(t *testing.T) api {
 	a := newAPIWithNotes(t, "p", "q")
-	a.gives(batch, `[{"id": "a", "text": "red fox\u0000", "metadata": {"n": 1.50}, "vector": [0.1, 3e38]}, {"id": "b", "vector": [0, 0]}]`, `{"added":2}`)
+	a.gives(batch, `[{"id": "a", "text": "red fox\u0000", "metadata": {"n": 1.50}, "vector": [0.1, 3e38]},
+		{"id": "b", "vector": [0, 0]}]`, `{"added":2}`)
 	return a
 }
 
@@ -78,7 +84,8 @@ func TestAnExportGivesAnotherTenantTheSameAnswers(t *testing.T) {
 	a := newAPIWithBoth(t)
 	other := a.as(otherKey)
 	other.refuses(export, "", 404, "not_found", "no store")
-	if imported := other.swaps(importNew, a.as(readKey).body(export, "")); imported.Records != 4 || imported.Replaced != nil {
+	imported := other.swaps(importNew, a.as(readKey).body(export, ""))
+	if imported.Records != 4 || imported.Replaced != nil {
 		t.Errorf("got %+v", imported)
 	}
 	if want, got := a.everything(), other.everything(); got != want {
@@ -97,7 +104,8 @@ func TestAReplacementIsAskedForAndCanBeUndone(t *testing.T) {
 	a.refuses(importNew+"?replace=yes", backup, 422, "invalid_request", "replace")
 
 	replaced := a.swaps(importOver, backup).Replaced
-	if a.everything() != yesterday || replaced.Records != 5 || replaced.ExpiresAt.Sub(replaced.ReplacedAt).Hours() != 24 {
+	if a.everything() != yesterday || replaced.Records != 5 ||
+		replaced.ExpiresAt.Sub(replaced.ReplacedAt).Hours() != 24 {
 		t.Fatalf("got %s, in place of %+v", a.everything(), replaced)
 	}
 	a.overMCP().result(toolCall("save_memory", `{"project": "p", "text": "after the restore"}`))
@@ -129,7 +137,7 @@ func TestAReplacementIsAskedForAndCanBeUndone(t *testing.T) {
 func TestARefusedImportLeavesTheTenantAsItWas(t *testing.T) {
 	a := newAPIWithBoth(t)
 	before, large := a.everything(), largeFile(t)
-	spoilt := func(change func(*record.Record)) string { return fileOf(t, archive.Header{}, 2, change) }
+	corrupt := func(change func(*record.Record)) string { return fileOf(t, archive.Header{}, 2, change) }
 	for cause, file := range map[string]string{
 		"empty":          "",
 		"cut short":      large[:len(large)-1],
@@ -137,13 +145,17 @@ func TestARefusedImportLeavesTheTenantAsItWas(t *testing.T) {
 		"3 dimensions":   fileOf(t, archive.Header{Dimension: 3}, 0, nil),
 		`model "other"`:  fileOf(t, archive.Header{Model: "other"}, 0, nil),
 		`revision "two"`: fileOf(t, archive.Header{Revision: "two"}, 0, nil),
-		"same id":        spoilt(func(r *record.Record) { r.ID = "a" }),
-		"control":        spoilt(func(r *record.Record) { r.ID += "\n" }),
-		"UTF-8":          spoilt(func(r *record.Record) { r.Metadata = []byte("{\"a\":\"\xff\"}") }),
-		"beyond any":     spoilt(func(r *record.Record) { r.Number += archive.MaxNumber - 2 }),
-		"NaN":            spoilt(func(r *record.Record) { r.Vector[0] = float32(math.NaN()) }),
-		"JSON object":    spoilt(func(r *record.Record) { r.Metadata = []byte(`[]`) }),
-		"right form":     spoilt(func(r *record.Record) { r.Kind, r.Vector, r.Metadata = record.Note, nil, []byte(`{"project":1}`) }),
+		"same id":        corrupt(func(r *record.Record) { r.ID = "a" }),
+		"control":        corrupt(func(r *record.Record) { r.ID += "\n" }),
+		"UTF-8":          corrupt(func(r *record.Record) { r.Metadata = []byte("{\"a\":\"\xff\"}") }),
+		"beyond any":     corrupt(func(r *record.Record) { r.Number += archive.MaxNumber - 2 }),
+		"NaN":            corrupt(func(r *record.Record) { r.Vector[0] = float32(math.NaN()) }),
+		"JSON object":    corrupt(func(r *record.Record) { r.Metadata = []byte(`[]`) }),
+		"right form": corrupt(func(r *record.Record) {
+			r.Kind = record.Note
+			r.Vector = nil
+			r.Metadata = []byte(`{"project":1}`)
+		}),
 	} {
 		a.refuses(importOver, file, 422, "invalid_request", cause)
 	}
@@ -163,25 +175,25 @@ func TestAnImportThatCouldNotBeLoadedIsRefused(t *testing.T) {
 	a.gives("POST /api/v1/documents/count", `{}`, `{"count":100}`)
 }
 
-// A meddlingWriter runs meddle before its second write, when an export's snapshot has begun.
-type meddlingWriter struct {
+// A hookedWriter runs hook before its second write, when an export's snapshot has begun.
+type hookedWriter struct {
 	http.ResponseWriter
 	writes int
-	meddle func()
+	hook   func()
 }
 
-func (w *meddlingWriter) Write(data []byte) (int, error) {
+func (w *hookedWriter) Write(data []byte) (int, error) {
 	if w.writes++; w.writes == 2 {
-		w.meddle()
+		w.hook()
 	}
 	return w.ResponseWriter.Write(data)
 }
 
-func (w *meddlingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *hookedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-func (a api) exportWhile(t *testing.T, meddle func()) (records int64, err error) {
+func (a api) exportWhile(t *testing.T, hook func()) (records int64, err error) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		a.server.ServeHTTP(&meddlingWriter{ResponseWriter: w, meddle: meddle}, r)
+		a.server.ServeHTTP(&hookedWriter{ResponseWriter: w, hook: hook}, r)
 	}))
 	defer server.Close()
 	engine, err := client.New(client.Config{URL: server.URL, APIKey: readKey})
@@ -198,7 +210,8 @@ func TestAnExportIsOfOneMomentWhileTheTenantServes(t *testing.T) {
 	a := newAPI(t)
 	a.swaps(importNew, largeFile(t))
 	if records, err := a.exportWhile(t, func() {
-		a.gives("POST /api/v1/documents/write", `{"delete": {"all": true}, "put": [{"id": "new", "vector": [1, 0]}]}`, `{"added":1,"deleted":200}`)
+		a.gives("POST /api/v1/documents/write", `{"delete": {"all": true}, "put": [{"id": "new", "vector": [1, 0]}]}`,
+			`{"added":1,"deleted":200}`)
 	}); records != 200 || err != nil {
 		t.Errorf("got %d records and %v", records, err)
 	}
@@ -223,7 +236,8 @@ func TestATransferEndsWithItsKey(t *testing.T) {
 		_, _ = io.Copy(sender, bytes.NewBufferString(large[2<<20:]))
 		sender.Close()
 	}()
-	request, reply := httptest.NewRequest(http.MethodPost, "/api/v1/import?replace=true", upload), httptest.NewRecorder()
+	request := httptest.NewRequest(http.MethodPost, "/api/v1/import?replace=true", upload)
+	reply := httptest.NewRecorder()
 	request.Header = a.header
 	if a.server.ServeHTTP(reply, request); reply.Code != http.StatusUnauthorized {
 		t.Errorf("the import got %d %s", reply.Code, reply.Body)

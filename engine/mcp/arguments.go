@@ -19,7 +19,8 @@ import (
 )
 
 // arguments are those of one call. Models send null or "" for one that they mean to leave
-// out, so those count as absent. Reading a bad one sets err, which keeps the first fault.
+// out, so those count as absent. Reading a bad one sets err, which keeps the first fault. So a tool
+// reads all of its arguments, and then checks err once.
 type arguments struct {
 	values map[string]jsontext.Value
 	err    error
@@ -33,7 +34,7 @@ func parseArguments(raw []byte) (*arguments, error) {
 	return a, nil
 }
 
-func (a *arguments) refuse(format string, args ...any) {
+func (a *arguments) fail(format string, args ...any) {
 	a.err = cmp.Or(a.err, record.Invalidf(format, args...))
 }
 
@@ -45,7 +46,7 @@ func (a *arguments) has(name string) bool { return a.isSent(name) && string(a.va
 
 func (a *arguments) text(name string) (text string) {
 	if a.has(name) && json.Unmarshal(a.values[name], &text) != nil {
-		a.refuse("%s must be a string", name)
+		a.fail("%s must be a string", name)
 	}
 	return text
 }
@@ -53,25 +54,25 @@ func (a *arguments) text(name string) (text string) {
 func (a *arguments) query() string {
 	query := strings.TrimSpace(a.text("query"))
 	if len(query) > wire.MaxSearchBytes {
-		a.refuse("query has %d bytes; the limit is %d", len(query), wire.MaxSearchBytes)
+		a.fail("query has %d bytes; the limit is %d", len(query), wire.MaxSearchBytes)
 	}
 	return query
 }
 
-// count lowers a number above most, since a reply that stops short says how to go on.
+// count clamps a number above most. That is safe, since a reply that stops short says how to go on.
 func (a *arguments) count(name string, fallback, least, most int) int {
 	if !a.has(name) {
 		return fallback
 	}
-	count, isWhole := wholeNumber(spelling(a.values[name]))
+	count, isWhole := wholeNumber(literal(a.values[name]))
 	if !isWhole || count < int64(least) {
-		a.refuse("%s must be a whole number, %d or more", name, least)
+		a.fail("%s must be a whole number, %d or more", name, least)
 	}
 	return int(min(count, int64(most)))
 }
 
-// spelling is what a string holds, or else the value's JSON.
-func spelling(value jsontext.Value) string {
+// literal returns the content of a string, or else the JSON of the value. Models send 3 and "3" alike.
+func literal(value jsontext.Value) string {
 	var text string
 	if json.Unmarshal(value, &text) != nil {
 		return string(value)
@@ -85,7 +86,7 @@ func wholeNumber(text string) (int64, bool) {
 	return number, err == nil
 }
 
-// parseID takes an id as replies show it too.
+// parseID also takes "#7", as replies show an id.
 func parseID(text string) (int64, bool) {
 	return wholeNumber(strings.TrimPrefix(text, "#"))
 }
@@ -103,7 +104,7 @@ func (a *arguments) list(name string) (items []jsontext.Value) {
 		return []jsontext.Value{value}
 	}
 	if strings.Count(text, ",") > wire.MaxMembers {
-		a.refuse("%s has more than the limit of %d entries", name, wire.MaxIDs)
+		a.fail("%s has more than the limit of %d entries", name, wire.MaxIDs)
 		return nil
 	}
 	// The string "null" would decode as no list at all.
@@ -115,32 +116,32 @@ func (a *arguments) list(name string) (items []jsontext.Value) {
 		}
 	}
 	if len(items) > wire.MaxIDs {
-		a.refuse("%s has more than the limit of %d entries", name, wire.MaxIDs)
+		a.fail("%s has more than the limit of %d entries", name, wire.MaxIDs)
 	}
 	return items
 }
 
 func (a *arguments) ids() (ids []int64) {
 	for _, item := range a.list("ids") {
-		id, isID := parseID(spelling(item))
+		id, isID := parseID(literal(item))
 		if !isID {
-			a.refuse("ids must hold whole numbers")
+			a.fail("ids must hold whole numbers")
 		}
 		ids = append(ids, id)
 	}
 	if len(ids) == 0 {
-		a.refuse("ids is required, with one id or more")
+		a.fail("ids is required, with one id or more")
 	}
 	return slices.Compact(slices.Sorted(slices.Values(ids)))
 }
 
-// scope reads the arguments that every read has. Naming no project with "" or [] is refused:
+// selection reads the arguments that every read has. Naming no project with "" or [] is refused:
 // taken as absent, a caller's unset variable would read every project.
-func (a *arguments) scope() (selection tenant.NoteSelection) {
+func (a *arguments) selection() (selection tenant.NoteSelection) {
 	for _, item := range a.list("projects") {
 		var project string
 		if json.Unmarshal(item, &project) != nil {
-			a.refuse("projects must hold strings")
+			a.fail("projects must hold strings")
 		}
 		selection.Projects = append(selection.Projects, project)
 	}
@@ -148,7 +149,7 @@ func (a *arguments) scope() (selection tenant.NoteSelection) {
 		selection.Projects = []string{a.text("project")}
 	}
 	if slices.ContainsFunc(selection.Projects, notes.IsBlank) {
-		a.refuse("a project must not be blank; name one, or to read them all leave project and projects out, or null")
+		a.fail("a project must not be blank; name one, or to read them all leave project and projects out, or null")
 	}
 	if source := a.text("platformSource"); !notes.IsBlank(source) {
 		selection.Source = notes.Source(source)
@@ -161,10 +162,11 @@ func (a *arguments) period(name string) (start, end *time.Time) {
 	if !a.has(name) {
 		return nil, nil
 	}
-	text, length := spelling(a.values[name]), time.Millisecond
+	text := literal(a.values[name])
+	length := time.Millisecond
 	instant, isTime := filter.ParseTimestamp(text)
 	if !isTime {
-		a.refuse("%s must be an ISO 8601 date or time, like 2026-03-01 or 2026-03-01T12:00:00Z", name)
+		a.fail("%s must be an ISO 8601 date or time, like 2026-03-01 or 2026-03-01T12:00:00Z", name)
 	} else if len(text) == len(time.DateOnly) {
 		length = 24 * time.Hour
 	}
@@ -172,13 +174,16 @@ func (a *arguments) period(name string) (start, end *time.Time) {
 }
 
 func (a *arguments) order() tenant.NoteOrder {
-	order, isKnown := map[string]tenant.NoteOrder{
-		"": tenant.BestFirst, "relevance": tenant.BestFirst, "date_desc": tenant.NewestFirst, "date_asc": tenant.OldestFirst,
-	}[a.text("orderBy")]
-	if !isKnown {
-		a.refuse("orderBy must be relevance, date_desc or date_asc")
+	switch a.text("orderBy") {
+	case "", "relevance":
+		return tenant.BestFirst
+	case "date_desc":
+		return tenant.NewestFirst
+	case "date_asc":
+		return tenant.OldestFirst
 	}
-	return order
+	a.fail("orderBy must be relevance, date_desc or date_asc")
+	return tenant.BestFirst
 }
 
 func (a *arguments) offset() int { return a.count("offset", 0, 0, math.MaxInt32) }

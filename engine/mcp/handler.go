@@ -24,12 +24,13 @@ type Handler struct{ streamable http.Handler }
 // NewHandler returns a handler.
 func NewHandler() Handler {
 	server := newServer(local{})
-	return Handler{sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
+	options := &sdk.StreamableHTTPOptions{
 		Stateless: true, JSONResponse: true,
-		// A mesh or a port-forward arrives on loopback under the Service's name. A key keeps
-		// out a page that has rebound its name, and with no keys the server checks Host itself.
+		// A mesh or a port-forward arrives on loopback under the Service's name, which the SDK takes for DNS
+		// rebinding. A rebound web page has no key, and under --no-auth the server checks Host itself.
 		DisableLocalhostProtection: true,
-	})}
+	}
+	return Handler{sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, options)}
 }
 
 type callerKey struct{}
@@ -39,12 +40,12 @@ func (h Handler) Serve(w http.ResponseWriter, r *http.Request, caller Caller) {
 	h.streamable.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
 }
 
-// local runs the tools in this process.
+// local runs the tools in this process. A tool is given only the notes of its caller's tenant.
 type local struct{}
 
 func callerOf(ctx context.Context) Caller { return ctx.Value(callerKey{}).(Caller) }
 
-func (local) offered(ctx context.Context) (names []string) {
+func (local) allowedTools(ctx context.Context) (names []string) {
 	for _, t := range tools {
 		if callerOf(ctx).Grants(t.scope) {
 			names = append(names, t.name)
@@ -55,14 +56,16 @@ func (local) offered(ctx context.Context) (names []string) {
 
 func (local) call(ctx context.Context, t tool, raw []byte) *sdk.CallToolResult {
 	var text string
-	if err := callerOf(ctx).UseNotes(t.scope, func(ctx context.Context, book notes.Service) error {
-		given, err := parseArguments(raw)
-		if err == nil {
-			text, err = t.run(ctx, book, given)
+	err := callerOf(ctx).UseNotes(t.scope, func(ctx context.Context, service notes.Service) error {
+		args, err := parseArguments(raw)
+		if err != nil {
+			return err
 		}
+		text, err = t.run(ctx, service, args)
 		return err
-	}); err != nil {
-		return failure(err.Error())
+	})
+	if err != nil {
+		return errorResult(err.Error())
 	}
-	return reply(text, false)
+	return textResult(text)
 }

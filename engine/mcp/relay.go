@@ -29,21 +29,23 @@ const (
 // Relay serves one client until it leaves, and passes each call on, once, to the server that
 // locate names. It asks locate every time, so that a key replaced in a mount takes effect.
 func Relay(ctx context.Context, transport sdk.Transport, locate func() (client.Config, error)) error {
-	if err := newServer(remote{locate, ctx}).Run(ctx, transport); ctx.Err() == nil {
-		return err
+	err := newServer(remote{locate, ctx}).Run(ctx, transport)
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // the relay was asked to stop
 	}
-	return nil
+	return err
 }
 
 // remote has no state, so it starts at once and outlives any outage of the server.
 type remote struct {
 	locate func() (client.Config, error)
-	// running ends the calls under way, which the SDK would wait for.
+	// running is cancelled when the relay stops. That ends the calls under way, which the SDK would wait for.
 	running context.Context
 }
 
-// offered lists every tool if the server cannot be asked, since clients ask only once. A call then gives the cause.
-func (r remote) offered(ctx context.Context) (names []string) {
+// allowedTools lists every tool if the server cannot be asked, since clients ask only once.
+// A call of one then says what is wrong.
+func (r remote) allowedTools(ctx context.Context) (names []string) {
 	var list struct {
 		Tools []struct {
 			Name string `json:"name"`
@@ -62,7 +64,7 @@ func (r remote) offered(ctx context.Context) (names []string) {
 
 func (r remote) call(ctx context.Context, t tool, arguments []byte) *sdk.CallToolResult {
 	if _, err := parseArguments(arguments); err != nil {
-		return failure(err.Error())
+		return errorResult(err.Error())
 	}
 	parameters := struct {
 		Name      string         `json:"name"`
@@ -75,10 +77,11 @@ func (r remote) call(ctx context.Context, t tool, arguments []byte) *sdk.CallToo
 	}
 	if err == nil {
 		return &sdk.CallToolResult{Content: result.Content, IsError: result.IsError}
-	} else if errors.Is(err, errNoReply) && t.scope == auth.Write {
-		return failure(err.Error() + "; the note may have been saved, and saving it again is safe")
 	}
-	return failure(err.Error())
+	if errors.Is(err, errNoReply) && t.scope == auth.Write {
+		return errorResult(err.Error() + "; the note may have been saved, and saving it again is safe")
+	}
+	return errorResult(err.Error())
 }
 
 var errNoReply = errors.New("no reply")
@@ -99,23 +102,24 @@ func (r remote) send(ctx context.Context, timeout time.Duration, method string, 
 	defer cancel()
 	defer context.AfterFunc(r.running, cancel)()
 	var isConnected atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { isConnected.Store(true) }})
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { isConnected.Store(true) }}
+	ctx = httptrace.WithClientTrace(ctx, trace)
 	switch err := server.MCP(ctx, method, parameters, result); {
 	case err == nil:
 		return nil
 	case client.Status(err) != 0:
-		return fmt.Errorf("warm-server refused the call: %s", refusal(err))
+		return fmt.Errorf("warm-server refused the call: %s", rewordProblem(err))
 	case !isConnected.Load():
-		return fmt.Errorf("cannot reach warm-server at %s: %w", config.URL, briefly(err))
+		return fmt.Errorf("cannot reach warm-server at %s: %w", config.URL, rootCause(err))
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("%w from warm-server at %s in %v", errNoReply, config.URL, timeout)
 	default:
-		return fmt.Errorf("%w from warm-server at %s: %w", errNoReply, config.URL, briefly(err))
+		return fmt.Errorf("%w from warm-server at %s: %w", errNoReply, config.URL, rootCause(err))
 	}
 }
 
-// refusal words again what the server says to those who write HTTP themselves.
-func refusal(err error) string {
+// rewordProblem turns advice about HTTP headers and paths into advice about the relay's variables.
+func rewordProblem(err error) string {
 	switch problem, _ := errors.AsType[*wire.Problem](err); problem.Code {
 	case "unauthorized":
 		return "WARM_API_KEY is not a valid key; use the one that is now in the tenant's Secret"
@@ -128,13 +132,15 @@ func refusal(err error) string {
 	}
 }
 
-// briefly drops the layers of an error that only repeat the address, or name a library.
-func briefly(err error) error {
+// rootCause drops the layers of an error that only repeat the address, or name a library.
+func rootCause(err error) error {
 	if operation, ok := errors.AsType[*net.OpError](err); ok {
 		return operation.Err
-	} else if request, ok := errors.AsType[*url.Error](err); ok {
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
 		return request.Err
-	} else if errors.Is(err, io.ErrUnexpectedEOF) {
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err

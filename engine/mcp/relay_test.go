@@ -23,7 +23,8 @@ func saveThroughRelay(t *testing.T, locate func() (client.Config, error)) string
 	go func() { ended <- Relay(t.Context(), far, locate) }()
 	session, err := sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), near, nil)
 	enginetest.Must(t, err)
-	result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Name: "save_memory", Arguments: map[string]any{"text": "a"}})
+	save := &sdk.CallToolParams{Name: "save_memory", Arguments: map[string]any{"text": "a"}}
+	result, err := session.CallTool(t.Context(), save)
 	enginetest.Must(t, errors.Join(err, session.Close(), <-ended))
 	if !result.IsError {
 		t.Errorf("%+v is no error", result)
@@ -39,15 +40,17 @@ func TestTheRelaySendsOnceAndNamesWhatWentWrong(t *testing.T) {
 			_, _ = io.WriteString(w, body)
 		}
 	}
+	abort := func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
+	starting := answer(503, `{"status":503,"code":"not_ready","detail":"starting\u001b[2K"}`)
 	const unsure = "; the note may have been saved, and saving it again is safe"
 	for want, handler := range map[string]http.HandlerFunc{
 		"refused the call: WARM_API_KEY is not a valid key": answer(401, `{"status":401,"code":"unauthorized"}`),
 		"leave /mcp and any other path off WARM_URL":        answer(404, `{"status":404,"code":"not_found"}`),
-		"refused the call: starting [2K":                    answer(503, `{"status":503,"code":"not_ready","detail":"starting\u001b[2K"}`),
+		"refused the call: starting [2K":                    starting,
 		"307 Temporary Redirect" + unsure:                   answer(307, ""),
 		"502 Bad Gateway" + unsure:                          answer(502, "<html>"),
 		"the reply is not that of warm-server":              answer(200, `{"result":{}}`),
-		"EOF" + unsure:                                      func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"EOF" + unsure:                                      abort,
 	} {
 		var requests atomic.Int64
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -56,7 +59,8 @@ func TestTheRelaySendsOnceAndNamesWhatWentWrong(t *testing.T) {
 			handler(w, r)
 		}))
 		got := saveThroughRelay(t, func() (client.Config, error) { return client.Config{URL: server.URL}, nil })
-		if server.Close(); !strings.Contains(got, want) || requests.Load() != 1 {
+		server.Close()
+		if !strings.Contains(got, want) || requests.Load() != 1 {
 			t.Errorf("got %q after %d requests, want %q", got, requests.Load(), want)
 		}
 	}
@@ -77,12 +81,15 @@ func TestStoppingTheRelayEndsACallUnderWay(t *testing.T) {
 }
 
 func TestTheRelaySendsNothingToAServerThatItDoesNotTrust(t *testing.T) {
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a request arrived") }))
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		t.Error("a request arrived")
+	}))
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	defer server.Close()
 	got := saveThroughRelay(t, func() (client.Config, error) { return client.Config{URL: server.URL}, nil })
-	if !strings.HasPrefix(got, "cannot reach warm-server at "+server.URL+": tls: failed to verify certificate") || strings.Contains(got, "saved") {
+	if !strings.HasPrefix(got, "cannot reach warm-server at "+server.URL+": tls: failed to verify certificate") ||
+		strings.Contains(got, "saved") {
 		t.Errorf("got %q", got)
 	}
 }

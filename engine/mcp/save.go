@@ -12,31 +12,32 @@ import (
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-func saveMemory(ctx context.Context, book notes.Service, a *arguments) (string, error) {
+func saveMemory(ctx context.Context, service notes.Service, a *arguments) (string, error) {
 	for _, name := range slices.Sorted(maps.Keys(a.values)) {
 		if !slices.Contains([]string{"text", "title", "project", "metadata"}, name) {
-			a.refuse("unknown argument %.64q; there are only text, title, project and metadata", name)
+			a.fail("unknown argument %.64q; there are only text, title, project and metadata", name)
 		}
 	}
 	var metadata wire.Metadata
 	// Some clients send an object as a string of JSON.
-	if a.has("metadata") && json.Unmarshal([]byte(spelling(a.values["metadata"])), &metadata) != nil {
-		a.refuse("metadata must be an object")
+	if a.has("metadata") && json.Unmarshal([]byte(literal(a.values["metadata"])), &metadata) != nil {
+		a.fail("metadata must be an object")
 	}
 	draft := notes.Draft{Text: a.text("text"), Title: a.text("title"), Project: a.text("project"), Metadata: metadata}
 	if a.err != nil {
 		return "", a.err
 	}
-	receipt, err := book.Save(ctx, draft)
+	saved, err := service.Save(ctx, draft)
 	if err != nil {
 		return "", err
 	}
 	project := inline(draft.Project, maxNameCharacters)
-	if receipt.Outcome == notes.SameFingerprint {
-		return fmt.Sprintf("Memory already saved as #%d. Project: %s.", receipt.ID, project), nil
+	if saved.Outcome == notes.SameFingerprint {
+		return fmt.Sprintf("Memory already saved as #%d. Project: %s.", saved.ID, project), nil
 	}
-	text := fmt.Sprintf("Saved memory #%d: %s. Project: %s.", receipt.ID, inline(receipt.Title, maxNameCharacters), project)
-	if receipt.Outcome == notes.SameContent {
+	title := inline(saved.Title, maxNameCharacters)
+	text := fmt.Sprintf("Saved memory #%d: %s. Project: %s.", saved.ID, title, project)
+	if saved.Outcome == notes.SameContent {
 		text += " Matched an existing note; counted as a repeat."
 	}
 	return text, nil

@@ -15,13 +15,13 @@ const instructions = "Handoff notes that outlast this session. Save one with sav
 
 // A backend is where a server's calls go.
 type backend interface {
-	// offered returns the names of the tools that the caller's key may use.
-	offered(ctx context.Context) []string
+	// allowedTools returns the names of the tools that the caller's key may use.
+	allowedTools(ctx context.Context) []string
 	call(ctx context.Context, t tool, arguments []byte) *sdk.CallToolResult
 }
 
-// newServer registers every tool and hides some from the list. A call of a hidden one then
-// fails as a tool does, with its cause, where clients would retry an error of the protocol.
+// newServer registers every tool, and only hides from the list those that the caller may not use. A call of a hidden
+// tool then gets a tool's error, with its cause. An unknown tool would get a protocol error, which clients retry.
 func newServer(b backend) *sdk.Server {
 	about := &sdk.Implementation{Name: "warm-server"}
 	if build, known := debug.ReadBuildInfo(); known {
@@ -34,26 +34,36 @@ func newServer(b backend) *sdk.Server {
 		SetCacheable: func(_ context.Context, _ sdk.Request, c *sdk.Cacheable) { c.CacheScope = "private" },
 	})
 	for _, t := range tools {
-		server.AddTool(t.definition(), func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+		handle := func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 			return b.call(ctx, t, request.Params.Arguments), nil
-		})
-	}
-	server.AddReceivingMiddleware(func(next sdk.MethodHandler) sdk.MethodHandler {
-		return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
-			result, err := next(ctx, method, request)
-			if list, isList := result.(*sdk.ListToolsResult); isList && err == nil {
-				offered := b.offered(ctx)
-				list.Tools = slices.DeleteFunc(list.Tools, func(t *sdk.Tool) bool { return !slices.Contains(offered, t.Name) })
-			}
-			return result, err
 		}
-	})
+		server.AddTool(t.definition(), handle)
+	}
+	server.AddReceivingMiddleware(hideForbiddenTools(b))
 	return server
 }
 
-// reply has one block, as some clients read no more.
-func reply(text string, isError bool) *sdk.CallToolResult {
-	return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}, IsError: isError}
+func hideForbiddenTools(b backend) sdk.Middleware {
+	return func(next sdk.MethodHandler) sdk.MethodHandler {
+		return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
+			result, err := next(ctx, method, request)
+			if list, isList := result.(*sdk.ListToolsResult); isList && err == nil {
+				allowed := b.allowedTools(ctx)
+				isForbidden := func(t *sdk.Tool) bool { return !slices.Contains(allowed, t.Name) }
+				list.Tools = slices.DeleteFunc(list.Tools, isForbidden)
+			}
+			return result, err
+		}
+	}
 }
 
-func failure(cause string) *sdk.CallToolResult { return reply(inline(cause, maxCauseCharacters), true) }
+// textResult has one block of content, as some clients read no more.
+func textResult(text string) *sdk.CallToolResult {
+	return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}}
+}
+
+func errorResult(cause string) *sdk.CallToolResult {
+	result := textResult(inline(cause, maxCauseCharacters))
+	result.IsError = true
+	return result
+}

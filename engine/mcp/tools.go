@@ -10,6 +10,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/notes"
 )
 
+// A tool is one entry of the table below. Its run is given the notes of the caller's tenant, and nothing else.
 type tool struct {
 	name, description string
 	scope             auth.Scope
@@ -28,10 +29,11 @@ var (
 	idSchemas    = []schema{{"type": "integer"}, stringSchema}
 )
 
-// scoped adds the parameters that every read has.
-func scoped(parameters map[string]schema) map[string]schema {
+// withSelection adds the parameters that every read has.
+func withSelection(parameters map[string]schema) map[string]schema {
 	maps.Copy(parameters, map[string]schema{
-		"project": typed("string", "Read only this project. The name must match exactly. With no project or projects, all are read."),
+		"project": typed("string",
+			"Read only this project. The name must match exactly. With no project or projects, all are read."),
 		"projects": {
 			"anyOf":       []schema{{"type": "array", "items": stringSchema}, stringSchema},
 			"description": "Read only these projects, in place of project.",
@@ -43,7 +45,8 @@ func scoped(parameters map[string]schema) map[string]schema {
 
 var tools = []tool{{
 	name: "save_memory", scope: auth.Write, run: saveMemory, required: []string{"text", "project"},
-	description: "Save a note for a later session or another agent, and get its id. Saving the same note again gives the same id.",
+	description: "Save a note for a later session or another agent, and get its id. " +
+		"Saving the same note again gives the same id.",
 	parameters: map[string]schema{
 		"text":    typed("string", "The note."),
 		"project": typed("string", "The project that it belongs to."),
@@ -53,8 +56,9 @@ var tools = []tool{{
 	},
 }, {
 	name: "search", scope: auth.Read, run: search,
-	description: "Find notes by keywords, or list the newest. Returns ids, titles and times in UTC; read the notes with get_observations.",
-	parameters: scoped(map[string]schema{
+	description: "Find notes by keywords, or list the newest. " +
+		"Returns ids, titles and times in UTC; read the notes with get_observations.",
+	parameters: withSelection(map[string]schema{
 		"query":     typed("string", "Plain words, of which a note must hold one. Empty lists the newest notes."),
 		"limit":     typed("integer", "The most rows to return. Default 20."),
 		"offset":    typed("integer", "Rows to skip. Default 0."),
@@ -65,7 +69,7 @@ var tools = []tool{{
 }, {
 	name: "timeline", scope: auth.Read, run: timeline,
 	description: "List the notes that were saved just before and after one, oldest first. Give either anchor or query.",
-	parameters: scoped(map[string]schema{
+	parameters: withSelection(map[string]schema{
 		"anchor":       {"anyOf": idSchemas, "description": "A note's id, or an ISO 8601 time."},
 		"query":        typed("string", "Words whose best match is the anchor."),
 		"depth_before": typed("integer", "Earlier notes to list. Default 3."),
@@ -74,8 +78,11 @@ var tools = []tool{{
 }, {
 	name: "get_observations", scope: auth.Read, run: getObservations, required: []string{"ids"},
 	description: "Read whole notes by their ids.",
-	parameters: scoped(map[string]schema{
-		"ids":     {"type": "array", "items": schema{"anyOf": idSchemas}, "description": "Ids from save_memory, search or timeline."},
+	parameters: withSelection(map[string]schema{
+		"ids": {
+			"type": "array", "items": schema{"anyOf": idSchemas},
+			"description": "Ids from save_memory, search or timeline.",
+		},
 		"orderBy": typed("string", "date_desc (the default) or date_asc."),
 		"limit":   typed("integer", "The most notes to return."),
 	}),
@@ -87,6 +94,7 @@ func (t tool) definition() *sdk.Tool {
 		input["required"] = t.required
 	}
 	return &sdk.Tool{Name: t.name, Description: t.description, InputSchema: input, Annotations: &sdk.ToolAnnotations{
-		ReadOnlyHint: t.scope == auth.Read, IdempotentHint: true, DestructiveHint: new(false), OpenWorldHint: new(false),
+		ReadOnlyHint: t.scope == auth.Read, IdempotentHint: true,
+		DestructiveHint: new(false), OpenWorldHint: new(false),
 	}}
 }

@@ -18,36 +18,43 @@ import (
 
 const interval = 250 * time.Millisecond
 
-// Watcher follows some files.
+// LoadFunc takes the contents of the files, in the order of their paths. If it fails, it must leave
+// its old state in force.
+type LoadFunc func(contents [][]byte) error
+
+// Watcher follows some files. It is safe for concurrent use.
 type Watcher struct {
 	paths []string
-	load  func([][]byte) error
+	load  LoadFunc
 	log   *slog.Logger
 
+	// mu guards the fields below, and is held while load runs.
 	mu      sync.Mutex
 	loaded  [][]byte
 	failure error
 }
 
-// Watch calls load with the contents of paths, and again whenever they change, until
-// ctx ends. The first failure is returned. Later ones are logged, once each, and load
-// must then leave its old state in force.
-func Watch(ctx context.Context, log *slog.Logger, load func(contents [][]byte) error, paths ...string) (*Watcher, error) {
+// Watch calls load now, and again whenever the files change, until ctx ends. A failure of the first
+// call is returned. Later ones are logged, once each.
+func Watch(ctx context.Context, log *slog.Logger, load LoadFunc, paths ...string) (*Watcher, error) {
 	w := &Watcher{paths: paths, load: load, log: log}
 	if _, err := w.refresh(); err != nil {
 		return nil, err
 	}
-	go func() {
-		for ticks := time.Tick(interval); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticks:
-				_ = w.Reload() // it is logged
-			}
-		}
-	}()
+	go w.poll(ctx)
 	return w, nil
+}
+
+func (w *Watcher) poll(ctx context.Context) {
+	ticks := time.Tick(interval)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+			_ = w.Reload() // Reload logs its failure
+		}
+	}
 }
 
 // Reload looks at the files now.
@@ -75,7 +82,8 @@ func (w *Watcher) IsFailing() bool {
 func (w *Watcher) refresh() (changed bool, err error) {
 	contents := make([][]byte, len(w.paths))
 	for i, path := range w.paths {
-		if contents[i], err = os.ReadFile(path); err != nil {
+		contents[i], err = os.ReadFile(path)
+		if err != nil {
 			return false, err
 		}
 	}

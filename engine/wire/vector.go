@@ -88,7 +88,8 @@ func (v Vector) fill(list []byte, scale float64) (peak float64, err error) {
 		} else if err != nil {
 			return 0, fmt.Errorf("a vector must hold only numbers, which element %d is not", i)
 		}
-		v[i], peak = float32(x/scale), max(peak, math.Abs(x))
+		v[i] = float32(x / scale)
+		peak = max(peak, math.Abs(x))
 	}
 	return peak, nil
 }

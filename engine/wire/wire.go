@@ -37,8 +37,8 @@ const (
 	MaxSearchBytes   = 8192
 )
 
-// StoredMetadata passes metadata through as it is stored. Format 1 let in repeated
-// names and halves of surrogate pairs, which requests may not have.
+// StoredMetadata passes metadata through as it is stored. A store that began in format 1
+// may hold repeated names and halves of surrogate pairs, although requests may not.
 var StoredMetadata = json.JoinOptions(
 	jsontext.PreserveRawStrings(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 

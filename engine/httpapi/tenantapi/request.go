@@ -46,7 +46,9 @@ type Settings struct {
 }
 
 // Notes returns access to the tenant's notes.
-func (r *Request) Notes() notes.Service { return notes.Service{Tenant: r.Tenant, Quota: r.storageQuota()} }
+func (r *Request) Notes() notes.Service {
+	return notes.Service{Tenant: r.Tenant, Quota: r.storageQuota()}
+}
 
 // storageQuota is the part of the quota that the store enforces.
 func (r *Request) storageQuota() tenant.Quota {

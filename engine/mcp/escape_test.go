@@ -34,17 +34,20 @@ func TestNoTextForgesTheStructureOfAReply(t *testing.T) {
 	const space, breaks = `[\s\p{Z}\x0b\x1c-\x1f\x85]*`, `\n\r\x0b\f\x1c-\x1e\x85\x{2028}\x{2029}`
 	headings := regexp.MustCompile(`(^|[` + breaks + `])` + space + `#\p{Nd}+` + space + `—`)
 	cells := regexp.MustCompile(`\|` + space + `#\p{Nd}+` + space + `\|`)
-	receipts := regexp.MustCompile(`Saved memory #\p{Nd}|already saved as #\p{Nd}|\*\*ANCHOR\*\* \|`)
+	confirmations := regexp.MustCompile(`Saved memory #\p{Nd}|already saved as #\p{Nd}|\*\*ANCHOR\*\* \|`)
 	lines := regexp.MustCompile(`[` + breaks + `]`)
 	texts := rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{
-		"#7", "#", "7", "|", "—", " ", "\n", "\r", "\u0085", "\u2028", "\x1f", "\u00a0", `\`, "Saved memory", "already saved as", "**ANCHOR**",
+		"#7", "#", "7", "|", "—", " ", "\n", "\r", "\u0085", "\u2028", "\x1f", "\u00a0", `\`, "Saved memory",
+		"already saved as", "**ANCHOR**",
 	}), 0, 9), func(parts []string) string { return strings.Join(parts, "") })
 	for seed := range 5000 {
-		note := notes.Note{ID: 1, Title: texts.Example(3 * seed), Project: texts.Example(3*seed + 1), Text: texts.Example(3*seed + 2)}
-		details, table := whole(note)+whole(note), tables("Read", []notes.Note{note}, 0)
+		title, project, text := texts.Example(3*seed), texts.Example(3*seed+1), texts.Example(3*seed+2)
+		note := notes.Note{ID: 1, Title: title, Project: project, Text: text}
+		details, table := formatNote(note)+formatNote(note), formatTables("Read", []notes.Note{note}, 0)
 		count := func(pattern *regexp.Regexp, text string) int { return len(pattern.FindAllString(text, -1)) }
-		if count(headings, details) != 2 || count(cells, details) != 0 || count(receipts, strings.ReplaceAll(details, "**", "")) != 0 ||
-			count(headings, table) != 0 || count(cells, table) != 1 || count(receipts, table) != 0 ||
+		if count(headings, details) != 2 || count(cells, details) != 0 ||
+			count(confirmations, strings.ReplaceAll(details, "**", "")) != 0 ||
+			count(headings, table) != 0 || count(cells, table) != 1 || count(confirmations, table) != 0 ||
 			count(lines, table) != 7 || strings.Count(table, "|") != 18 {
 			t.Fatalf("%+v gives %q and %q", note, details, table)
 		}

@@ -21,25 +21,29 @@ func longestFitting(least, most int, write func(count int) string) string {
 	if text := write(most); len(text) <= maxReplyBytes {
 		return text
 	}
-	return write(least + sort.Search(most-least, func(i int) bool { return len(write(least+i+1)) > maxReplyBytes }))
+	nextIsTooLong := func(extra int) bool { return len(write(least+extra+1)) > maxReplyBytes }
+	return write(least + sort.Search(most-least, nextIsTooLong))
 }
 
-// tables lists notes under their days, and marks the one whose id is anchor.
-func tables(sizeColumn string, rows []notes.Note, anchor int64) string {
+// formatTables lists notes under their days, and marks the one whose id is anchor.
+func formatTables(sizeColumn string, rows []notes.Note, anchor int64) string {
+	const tableHeading = "\n### %s\n\n**General**\n| ID | Time | T | Title | %s |\n|---|---|---|---|---|\n"
 	const charactersPerToken = 4
 	var text strings.Builder
 	var lastDay, lastTime string
 	for _, note := range rows {
 		if day := note.SavedAt.Format("Jan 2, 2006"); day != lastDay {
-			fmt.Fprintf(&text, "\n### %s\n\n**General**\n| ID | Time | T | Title | %s |\n|---|---|---|---|---|\n", day, sizeColumn)
-			lastDay, lastTime = day, ""
+			fmt.Fprintf(&text, tableHeading, day, sizeColumn)
+			lastDay = day
+			lastTime = ""
 		}
-		clock, title := note.SavedAt.Format("3:04 PM"), cell(note.Title)
+		clock := note.SavedAt.Format("3:04 PM")
 		if clock == lastTime {
 			clock = "″"
 		} else {
 			lastTime = clock
 		}
+		title := cell(note.Title)
 		if note.ID == anchor {
 			title += " <- **ANCHOR**"
 		}

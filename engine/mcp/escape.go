@@ -7,30 +7,33 @@ import (
 	"unicode"
 )
 
-// All that users wrote passes through this file on its way into a reply. Programs and models
-// find receipts, rows and headings by their look, so a look-alike gets a backslash before its
-// "#", as in Markdown. Other text, such as "see #12", stays as it is.
+// All text that users wrote passes through this file on its way into a reply. Programs and models find
+// a note's id in a reply by the pattern around it: a heading, a table's row, or "Saved memory #7". So text that
+// imitates one gets a backslash before its "#", as in Markdown. Other text, such as "see #12", stays as it is.
 
 const (
 	maxNameCharacters  = 240
 	maxCauseCharacters = 500
 
-	// unseen is what takes no ink within a line. The listed ones are not spaces to Unicode.
-	unseen = `\t\p{Zs}\p{Cf}\x{34f}\x{115f}\x{1160}\x{2800}\x{3164}\x{ffa0}`
-	blanks = `[\s\p{Z}` + unseen + `]`
+	// invisible matches characters that show nothing. Unicode does not count the last six as spaces.
+	invisible = `\t\p{Zs}\p{Cf}\x{34f}\x{115f}\x{1160}\x{2800}\x{3164}\x{ffa0}`
+	blanks    = `[\s\p{Z}` + invisible + `]`
 	// Backslashes that are there already get one more, so that the original can be had again.
 	hashAndNumber = `\\*#\p{Nd}+`
 
 	// heading is "#7 —" at the start of a line, with any dash but the hyphen of "#1 - do this".
-	heading = `(?m)^(?P<before>[` + unseen + `]*)(?P<hash>` + hashAndNumber + blanks + `*[^\P{Pd}-])`
+	heading = `(?m)^(?P<before>[` + invisible + `]*)(?P<hash>` + hashAndNumber + blanks + `*[^\P{Pd}-])`
 	// marked is "| #7", "Saved memory #7", "already saved as #7" or "**Anchor:** Observation #7".
-	marked = `(?i)(?P<before>(?:\||saved` + blanks + `+(?:memory|as)|\*\*` + blanks + `*observation)` + blanks + `*)(?P<hash>` + hashAndNumber + `)`
+	marked = `(?i)(?P<before>(?:\||saved` + blanks + `+(?:memory|as)|\*\*` + blanks + `*observation)` +
+		blanks + `*)(?P<hash>` + hashAndNumber + `)`
 	// leading would be a cell's id, as a cell begins with "| ".
 	leading = `^(?P<before>` + blanks + `*)(?P<hash>` + hashAndNumber + `)`
 )
 
 var (
-	inLine, inCell, inBlock = regexp.MustCompile(marked), regexp.MustCompile(leading), regexp.MustCompile(heading + "|" + marked)
+	inLine  = regexp.MustCompile(marked)
+	inCell  = regexp.MustCompile(leading)
+	inBlock = regexp.MustCompile(heading + "|" + marked)
 
 	cellBreakers = strings.NewReplacer("|", "¦", "**ANCHOR**", `\*\*ANCHOR\*\*`)
 )
