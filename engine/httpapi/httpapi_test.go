@@ -65,9 +65,9 @@ func newAPI(t testing.TB, changes ...func(*Config)) api {
 	keys := auth.NewKeyring("master")
 	enginetest.Must(t, keys.Load(content))
 	config := Config{
-		Dimension: 2, Model: "m", Revision: "r", MaxTopK: 5, MaxBatch: wire.DefaultMaxBatch,
-		MaxBodyBytes: wire.DefaultMaxBodyBytes,
-		BodyTimeout:  time.Minute, QueueTimeout: time.Minute, IdempotencyTTL: time.Hour, Memory: budget.Divide(1 << 30),
+		Dimension: 2, Model: "m", Revision: "r", MaxTopK: 5,
+		MaxBatch: wire.DefaultMaxBatch, MaxBodyBytes: wire.DefaultMaxBodyBytes,
+		BodyTimeout: time.Minute, QueueTimeout: time.Minute, IdempotencyTTL: time.Hour, Memory: budget.Divide(1 << 30),
 		Keys: keys, Log: slog.New(slog.DiscardHandler),
 	}
 	for _, change := range changes {
@@ -249,8 +249,8 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	a.as(otherKey).gives(batch, `[{"id": "a", "vector": [1, 0], "text": "other's"}]`, `{"added":1}`)
 	a.as(otherKey).gives("DELETE /api/v1/documents/a", "", `{"deleted":true}`)
 	for _, r := range a.server.routes {
-		route := r.method + " " + strings.NewReplacer("{id}", "a", "{index}", "0", "{note}", "1", "{tenant}",
-			"acme").Replace(r.path)
+		pathValues := strings.NewReplacer("{id}", "a", "{index}", "0", "{note}", "1", "{tenant}", "acme")
+		route := r.method + " " + pathValues.Replace(r.path)
 		if r.scope == public {
 			continue
 		}

@@ -156,8 +156,8 @@ func TestTheLogHasHowMCPWentAndNothingOfANote(t *testing.T) {
 func TestAMessageIsBoundedAboveTheLargestNote(t *testing.T) {
 	a := newAPI(t).overMCP()
 	metadata := `{"a":[` + strings.Repeat("[],", notes.MaxMetadataBytes/3-4) + `[]]}`
-	largest := `{"project": "p", "title": "t", "text": "` + strings.Repeat(`\u0061`,
-		record.MaxNoteTextBytes) + `", "metadata": ` + metadata + `}`
+	text := strings.Repeat(`\u0061`, record.MaxNoteTextBytes)
+	largest := `{"project": "p", "title": "t", "text": "` + text + `", "metadata": ` + metadata + `}`
 	a.toolGives("save_memory", largest, "Saved memory #1: t. Project: p.")
 	a.refuses(postMCP, toolCall("search", `{"query": "`+strings.Repeat("a", input.MaxMessageBytes)+`"}`),
 		413, "payload_too_large", "1048576 bytes")
