@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -28,7 +29,7 @@ func items(source jsontext.Value) iter.Seq2[string, jsontext.Value] {
 		for item := next(); len(item) > 0; item = next() {
 			name := ""
 			if named {
-				name = unquote(item)
+				name = string(unquote(item))
 				item = next()
 			}
 			if !yield(name, item) {
@@ -38,13 +39,23 @@ func items(source jsontext.Value) iter.Seq2[string, jsontext.Value] {
 	}
 }
 
-func unquote(quoted jsontext.Value) string {
-	unquoted, _ := jsontext.AppendUnquote(make([]byte, 0, len(quoted)), quoted) // half a surrogate pair becomes U+FFFD
-	return string(unquoted)
+// isPlain reports whether a valid JSON string is its own content between quotes, and so is canonical.
+func isPlain(quoted jsontext.Value) bool {
+	return bytes.IndexByte(quoted, '\\') < 0 && utf8.Valid(quoted)
 }
 
-func appendQuoted(form []byte, s string) []byte {
-	form, _ = jsontext.AppendQuote(form, s) // unquote gives valid UTF-8
+// unquote returns the content of a valid JSON string, which may be a part of quoted.
+func unquote(quoted jsontext.Value) []byte {
+	if isPlain(quoted) {
+		return quoted[1 : len(quoted)-1]
+	}
+	// Half a surrogate pair, or invalid UTF-8, becomes U+FFFD.
+	content, _ := jsontext.AppendUnquote(make([]byte, 0, len(quoted)), quoted)
+	return content
+}
+
+func appendQuoted[S string | []byte](form []byte, content S) []byte {
+	form, _ = jsontext.AppendQuote(form, content) // unquote gives valid UTF-8
 	return form
 }
 
@@ -52,6 +63,9 @@ func appendQuoted(form []byte, s string) []byte {
 func appendCanonical(form []byte, source jsontext.Value) []byte {
 	switch source.Kind() {
 	case '"':
+		if isPlain(source) {
+			return append(form, source...)
+		}
 		return appendQuoted(form, unquote(source))
 	case '0':
 		return append(form, canonicalNumber(string(source))...)
@@ -96,7 +110,8 @@ func canonicalNumber(source string) string {
 }
 
 func canonicalFloat(finite float64) string {
-	shortest := string(jsontext.AppendFloat(nil, finite, 64))
+	var buffer [32]byte
+	shortest := string(jsontext.AppendFloat(buffer[:0], finite, 64))
 	if !isFloat(shortest) {
 		shortest += ".0"
 	}

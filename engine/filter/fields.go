@@ -3,8 +3,11 @@ package filter
 import (
 	"bytes"
 	"errors"
+	"io"
 	"maps"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -17,61 +20,156 @@ type Field struct {
 	Elements []Value
 }
 
+var errNotAnObject = errors.New("metadata must be a JSON object")
+
 // ParseFields reads a JSON object. The fields come in no order. Their strings may share one
 // allocation, so clone any that is to be kept for long.
 func ParseFields(metadata []byte) ([]Field, error) {
-	if fields, ok := scanFields(metadata); ok {
-		return fields, nil
+	r := fieldReaders.Get().(*fieldReader)
+	defer fieldReaders.Put(r)
+	fields, err := r.read(metadata)
+	if err != nil {
+		return nil, errNotAnObject
 	}
-	return decodeFields(metadata)
-}
-
-func decodeFields(source jsontext.Value) ([]Field, error) {
-	if source.Kind() != '{' || !source.IsValid(lenient...) {
-		return nil, errors.New("metadata must be a JSON object")
-	}
-	members := maps.Collect(items(source))
-	fields := make([]Field, 0, len(members))
-	for key, member := range members {
-		fields = append(fields, decodeField(key, member))
+	// No request can repeat a key, but a store that began in format 1 may hold one twice.
+	if mayRepeatKey(fields) {
+		return lastOfEachKey(fields), nil
 	}
 	return fields, nil
 }
 
-func decodeField(key string, member jsontext.Value) Field {
-	var elements []Value
-	if member.Kind() == '[' {
-		for _, element := range items(member) {
-			elements = append(elements, valueOf(element))
-		}
-	}
-	return Field{Key: key, Value: valueOf(member), Elements: distinct(elements)}
-}
+// usualMaxFields is more than most records have.
+const usualMaxFields = 64
 
-func distinct(values []Value) []Value {
-	slices.Sort(values)
-	return slices.Compact(values)
-}
-
-// Patch returns metadata without the keys of unset, and with the members of set. Both objects
-// must be valid and compact. The other members keep their place, and all values their spelling.
-func Patch(metadata, set []byte, unset []string) []byte {
-	changes := map[string]jsontext.Value{} // nil drops the key, as it does once it has been written
-	for _, key := range unset {
-		changes[key] = nil
+// mayRepeatKey compares every pair of keys, unless there are so many that a map is cheaper.
+func mayRepeatKey(fields []Field) bool {
+	if len(fields) > usualMaxFields {
+		return true
 	}
-	maps.Insert(changes, items(set))
-	patched := append(make([]byte, 0, len(metadata)+len(set)), '{')
-	for _, source := range [][]byte{metadata, set} {
-		for key, value := range items(source) {
-			if changed, isChanged := changes[key]; isChanged {
-				value = changed
-				changes[key] = nil
-			}
-			if value != nil {
-				patched = append(append(append(appendQuoted(patched, key), ':'), value...), ',')
+	for i := range fields {
+		for j := range i {
+			if fields[i].Key == fields[j].Key {
+				return true
 			}
 		}
 	}
-	return append(bytes.TrimSuffix(patched, []byte{','}), '}')
+	return false
+}
+
+func lastOfEachKey(fields []Field) []Field {
+	byKey := make(map[string]Field, len(fields))
+	for _, field := range fields {
+		byKey[field.Key] = field
+	}
+	return slices.Collect(maps.Values(byKey))
+}
+
+// A fieldReader reads metadata in one pass and a few allocations. Loading a tenant reads that of every record,
+// and takes nearly twice as long if each value is decoded on its own. To measure a change, run
+//
+//	go test ./engine/filter -run '^$' -bench CrewMetadata
+type fieldReader struct {
+	// These are reused from one record to the next.
+	decoder                  jsontext.Decoder
+	source                   bytes.Buffer
+	valueBuffer, arrayBuffer []byte
+
+	// These hold the strings and the array elements of one record's fields.
+	strings  strings.Builder
+	elements []Value
+}
+
+var fieldReaders = sync.Pool{New: func() any { return new(fieldReader) }}
+
+func (r *fieldReader) read(metadata []byte) ([]Field, error) {
+	r.reset(metadata)
+	defer r.reset(nil) // so that the pool keeps no record alive
+	if r.decoder.PeekKind() != '{' {
+		return nil, errNotAnObject
+	}
+	r.strings.Grow(len(metadata))
+	fields := make([]Field, 0, min(bytes.Count(metadata, []byte{':'}), usualMaxFields))
+	if err := r.skipDelimiter(); err != nil {
+		return nil, err
+	}
+	for r.decoder.PeekKind() != '}' {
+		field, err := r.readField()
+		if err != nil {
+			return nil, err
+		}
+		fields = append(fields, field)
+	}
+	if err := r.skipDelimiter(); err != nil {
+		return nil, err
+	}
+	if _, err := r.decoder.ReadToken(); err != io.EOF { //nolint:errorlint // a wrapped EOF is a value cut short
+		return nil, errNotAnObject
+	}
+	return fields, nil
+}
+
+func (r *fieldReader) reset(metadata []byte) {
+	// From a bytes.Buffer, the decoder reads in place.
+	r.source = *bytes.NewBuffer(metadata)
+	r.decoder.Reset(&r.source, lenient...)
+	r.strings.Reset()
+	r.elements = nil
+}
+
+func (r *fieldReader) readField() (Field, error) {
+	name, err := r.decoder.ReadValue()
+	if err != nil {
+		return Field{}, err
+	}
+	key := r.keep(unquote(name))
+	if r.decoder.PeekKind() == '[' {
+		return r.readArray(key)
+	}
+	source, err := r.decoder.ReadValue()
+	if err != nil {
+		return Field{}, err
+	}
+	return Field{Key: key, Value: r.keepValue(source)}, nil
+}
+
+// readArray makes the array's own Value as it reads the elements, so that it need not read them twice.
+func (r *fieldReader) readArray(key string) (Field, error) {
+	const usualMaxElements = 8
+	if err := r.skipDelimiter(); err != nil {
+		return Field{}, err
+	}
+	if r.elements == nil {
+		r.elements = make([]Value, 0, usualMaxElements)
+	}
+	first := len(r.elements)
+	array := append(r.arrayBuffer[:0], FirstArray...)
+	for r.decoder.PeekKind() != ']' {
+		source, err := r.decoder.ReadValue()
+		if err != nil {
+			return Field{}, err
+		}
+		r.elements = append(r.elements, r.keepValue(source))
+		array = append(appendCanonical(array, source), ',')
+	}
+	r.arrayBuffer = append(bytes.TrimSuffix(array, []byte{','}), ']')
+	elements := slices.Clip(r.elements[first:])
+	slices.Sort(elements)
+	return Field{Key: key, Value: Value(r.keep(r.arrayBuffer)), Elements: slices.Compact(elements)}, r.skipDelimiter()
+}
+
+func (r *fieldReader) skipDelimiter() error {
+	_, err := r.decoder.ReadToken()
+	return err
+}
+
+func (r *fieldReader) keepValue(source jsontext.Value) Value {
+	r.valueBuffer = appendValue(r.valueBuffer[:0], source)
+	return Value(r.keep(r.valueBuffer))
+}
+
+// keep copies content to the end of r.strings, and returns it as a string.
+func (r *fieldReader) keep(content []byte) string {
+	start := r.strings.Len()
+	r.strings.Write(content)
+	return r.strings.String()[start:]
 }

@@ -2,14 +2,36 @@ package filter
 
 import (
 	"cmp"
-	"reflect"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
-// FuzzScanFields checks that the scanner, unless it gives up, agrees with the decoder.
-func FuzzScanFields(f *testing.F) {
+// plainFields is ParseFields with no regard for speed: it decodes each value on its own.
+func plainFields(source jsontext.Value) (fields []Field, isObject bool) {
+	if source.Kind() != '{' || !source.IsValid(lenient...) {
+		return nil, false
+	}
+	for key, member := range maps.Collect(items(source)) {
+		field := Field{Key: key, Value: valueOf(member)}
+		if member.Kind() == '[' {
+			for _, element := range items(member) {
+				field.Elements = append(field.Elements, valueOf(element))
+			}
+		}
+		slices.Sort(field.Elements)
+		field.Elements = slices.Compact(field.Elements)
+		fields = append(fields, field)
+	}
+	return fields, true
+}
+
+// FuzzParseFields checks that ParseFields agrees with plainFields.
+func FuzzParseFields(f *testing.F) {
 	for value := range strings.FieldsSeq(`true false null tru truex 0 -0 01 - 1. .5 0.50 -1.5
 		0.000001 0.0000001 -0.0 10 0.1234567890123 0.10000000000000001
 		1e3 1.2.3 "" "a" "a\"" "\ud800" "記" "a
@@ -23,24 +45,32 @@ func FuzzScanFields(f *testing.F) {
 	f.Add("{\"a\":[\"\u2028\x7f<\"],\"b\":\"\xff\"}")
 	f.Add("{\"a\":\"\n\"}")
 	f.Add(`{"a":` + strings.Repeat("[", 10000) + strings.Repeat("]", 10000) + `}`)
+	f.Add(`{"a":["y","x","y"],"b":["z"],"c":[1,2,3,4,5,6,7,8,9],"d":[{"e":1,"e":2}]}`)
 	f.Fuzz(func(t *testing.T, metadata string) {
-		got, ok := scanFields([]byte(metadata))
-		if !ok {
-			return
-		}
-		want, err := decodeFields([]byte(metadata))
+		got, err := ParseFields([]byte(metadata))
+		want, isObject := plainFields([]byte(metadata))
 		for _, fields := range [][]Field{got, want} {
 			slices.SortFunc(fields, func(a, b Field) int { return cmp.Compare(a.Key, b.Key) })
 		}
-		if err != nil || !reflect.DeepEqual(got, want) {
-			t.Errorf("%q: got %q, want %q, %v", metadata, got, want, err)
+		isSame := func(a, b Field) bool {
+			return a.Key == b.Key && a.Value == b.Value && slices.Equal(a.Elements, b.Elements)
+		}
+		if isObject != (err == nil) || !slices.EqualFunc(got, want, isSame) {
+			t.Errorf("%q: got %q and %v, want %q", metadata, got, err, want)
 		}
 	})
 }
 
-func TestTheUsualMetadataIsScanned(t *testing.T) {
-	const usual = `{"id":"記","at":"2026-03-01T01:02:03.000004","tags":["a"],"n":0.5,"on":true,"own":{"a":"\n"}}`
-	if _, ok := scanFields([]byte(usual)); !ok {
-		t.Error("the scanner gave up")
+func TestFieldsOutliveTheirSourceAndTheNextParse(t *testing.T) {
+	const metadata = `{"a":"first","b":["x","y"]}`
+	source := []byte(metadata)
+	got, err := ParseFields(source)
+	if err != nil {
+		t.Fatal(err)
+	}
+	before := fmt.Sprint(got)
+	copy(source, `{"c":"other","d":["v","w"]}`)
+	if _, err := ParseFields(source); err != nil || fmt.Sprint(got) != before {
+		t.Errorf("%q became %q: %v", before, got, err)
 	}
 }

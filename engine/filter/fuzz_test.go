@@ -236,12 +236,12 @@ func FuzzEquivalence(f *testing.F) {
 			return
 		}
 		x := index.New(nearest.NewCache(1))
-		if x.Put(record.Record{Key: record.Key{Kind: record.Document, ID: "a"},
-			Metadata: []byte(`{"":` + stored + `}`)}) != nil {
+		key := record.Key{Kind: record.Document, ID: "a"}
+		if x.Put(record.Record{Key: key, Metadata: []byte(`{"":` + stored + `}`)}) != nil {
 			return // it is nested too deeply
 		}
-		got, want := len(x.Selected(index.Selection{Filter: parsed})) == 1, enginetest.Equivalent(plainJSON(stored),
-			plainJSON(operand))
+		got := len(x.Documents().Selected(index.Selection{Filter: parsed})) == 1
+		want := enginetest.Equivalent(plainJSON(stored), plainJSON(operand))
 		if got != want {
 			t.Errorf("%s is equivalent to %s: got %v, want %v", stored, operand, got, want)
 		}

@@ -27,15 +27,13 @@ func usualSpelling(instant time.Time) string {
 	return instant.UTC().Format(usualLayout)
 }
 
-func timestampValue(instant time.Time, spelling string) Value {
-	form := appendTimestampRank(nil, instant)
-	switch strings.Compare(spelling, usualSpelling(instant)) {
-	case 0:
-		return Value(append(form, usual))
-	case -1:
-		return Value(append(form, belowUsual)) + Value(spelling)
+// appendUnusualTimestamp appends the Value of a timestamp whose spelling is not the usual one.
+func appendUnusualTimestamp(form []byte, instant time.Time, spelling []byte) []byte {
+	mark := aboveUsual
+	if string(spelling) < usualSpelling(instant) {
+		mark = belowUsual
 	}
-	return Value(append(form, aboveUsual)) + Value(spelling)
+	return append(append(appendTimestampRank(form, instant), mark), spelling...)
 }
 
 func appendTimestampRank(form []byte, instant time.Time) []byte {
@@ -101,9 +99,15 @@ func ParseTimestamp(s string) (time.Time, bool) {
 	return parseAnySpelling(s)
 }
 
+// mayBeTimestamp is a quick check that rules out most other strings.
+func mayBeTimestamp[S string | []byte](s S) bool {
+	const maxBytes = 64
+	return len(s) >= len(time.DateOnly) && len(s) <= maxBytes && s[4] == '-' && s[7] == '-'
+}
+
 func parseAnySpelling(s string) (time.Time, bool) {
-	const dateBytes, maxBytes = len(time.DateOnly), 64
-	if len(s) < dateBytes || len(s) > maxBytes || s[4] != '-' || s[7] != '-' {
+	const dateBytes = len(time.DateOnly)
+	if !mayBeTimestamp(s) {
 		return time.Time{}, false
 	}
 	s = strings.ToUpper(s)

@@ -31,7 +31,7 @@ func FuzzTimestamp(f *testing.F) {
 		if !isTimestamp || !isOtherTimestamp {
 			return
 		}
-		x, y := stringValue(a), stringValue(b)
+		x, y := Value(appendString(nil, []byte(a))), Value(appendString(nil, []byte(b)))
 		if x.spelling() != a {
 			t.Errorf("%s is spelt %s", a, x.spelling())
 		}

@@ -88,45 +88,56 @@ func (v Value) MarshalJSON() ([]byte, error) {
 
 // valueOf converts valid JSON.
 func valueOf(source jsontext.Value) Value {
+	const usualMaxBytes = 64
+	return Value(appendValue(make([]byte, 0, usualMaxBytes), source))
+}
+
+// appendValue appends the bytes of the Value of valid JSON.
+func appendValue(form []byte, source jsontext.Value) []byte {
 	switch source.Kind() {
 	case '0':
-		return numberValue(canonicalNumber(string(source)))
+		return appendNumber(form, canonicalNumber(string(source)))
 	case '"':
-		return stringValue(unquote(source))
+		return appendString(form, unquote(source))
 	}
-	return Value(appendCanonical([]byte{byte(unordered)}, source))
+	return appendCanonical(append(form, byte(unordered)), source)
 }
 
 // positiveEnd sorts below every digit. A negative number has its bytes inverted, this one too.
 const positiveEnd byte = 0
 
-// numberValue orders by decimal digits, because float64 cannot tell large integers apart.
-func numberValue(canonical string) Value { return Value(numberForm(nil, canonical)) }
+func numberValue(canonical string) Value { return Value(appendNumber(nil, canonical)) }
 
-// numberForm is numberValue, written over what form holds.
-func numberForm(form []byte, canonical string) []byte {
+// appendNumber orders by decimal digits, because float64 cannot tell large integers apart.
+func appendNumber(form []byte, canonical string) []byte {
 	negative, digits, exponent := decimal(canonical)
-	form = append(form[:0], byte(number), '>')
+	sign := byte('>')
 	if digits == "" {
-		form[1] = '=' // zero has one rank, whatever its sign and exponent
+		sign = '=' // zero has one rank, whatever its sign and exponent
 		exponent = 0
-		negative = false
+	} else if negative {
+		sign = '<'
 	}
+	form = append(form, byte(number), sign)
+	magnitudeAt := len(form)
 	form = binary.BigEndian.AppendUint64(form, uint64(exponent)^signBit)
 	form = append(append(form, digits...), positiveEnd)
-	if negative {
-		form[1] = '<'
-		for i := 2; i < len(form); i++ {
+	if sign == '<' {
+		for i := magnitudeAt; i < len(form); i++ {
 			form[i] = ^form[i]
 		}
 	}
 	return append(form, canonical...)
 }
 
-func stringValue(s string) Value {
-	instant, ok := ParseTimestamp(s)
-	if !ok {
-		return Value(text) + Value(s)
+func appendString(form, content []byte) []byte {
+	if instant, isUsual := parseUsual(content); isUsual {
+		return append(appendTimestampRank(form, instant), usual)
 	}
-	return timestampValue(instant, s)
+	if mayBeTimestamp(content) {
+		if instant, isTimestamp := parseAnySpelling(string(content)); isTimestamp {
+			return appendUnusualTimestamp(form, instant, content)
+		}
+	}
+	return append(append(form, byte(text)), content...)
 }
