@@ -98,15 +98,15 @@ func TestEveryAlertFiresWhenItShouldAndIsDocumented(t *testing.T) {
 	// Without their annotations, so that the cases need not repeat the prose.
 	rules := rulesOf(t, objects)
 	writeJSON(t, directory, "rules.yaml", ruleFile{[]ruleGroup{{"all", rules}}})
-	var cases string
+	var cases []byte
 	for _, name := range []string{"alerts.yaml", "certificate-alerts.yaml", "backup-alerts.yaml"} {
 		content := read(t, "testdata/"+name)
 		run(t, "promtool", "test", "rules", write(t, directory, name, content))
-		cases += content
+		cases = append(cases, content...)
 	}
 	page := read(t, "../../docs/reference/monitoring.md")
 	for _, rule := range rules {
-		if !regexp.MustCompile(`alertname: ` + rule.Alert + `\n\s+exp_alerts:\n\s+- exp_labels`).MatchString(cases) {
+		if !regexp.MustCompile(`alertname: ` + rule.Alert + `\n\s+exp_alerts:\n\s+- exp_labels`).Match(cases) {
 			t.Errorf("no case fires %s", rule.Alert)
 		}
 		if !strings.Contains(page, "`"+rule.Alert+"`") {

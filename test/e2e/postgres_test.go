@@ -91,7 +91,8 @@ func TestARollingUpdateUnderARunningCrewFailsNoCall(t *testing.T) {
 	t.Logf("the update ran from save %d to save %d; %s", before, after, output)
 
 	var stored, want []string
-	for page, err := range engine.Pages(t.Context(), wire.Listing{Projection: wire.Projection{Include: []string{"text"}}}) {
+	withText := wire.Listing{Projection: wire.Projection{Include: []string{"text"}}}
+	for page, err := range engine.Pages(t.Context(), withText) {
 		n.Must(err)
 		for _, document := range page.Documents {
 			stored = append(stored, *document.Text)
