@@ -13,9 +13,13 @@ func TestCgroupLimit(t *testing.T) {
 		files  map[string]string
 		want   int64
 	}{
-		"a v2 container":  {"0::/\n", map[string]string{v2 + "memory.max": "1000\n"}, 1000},
-		"a v2 parent":     {"0::/a/b\n", map[string]string{v2 + "a/b/memory.max": "max\n", v2 + "a/memory.max": "1000\n"}, 1000},
-		"a v1 container":  {"5:cpu:/\n4:memory:/kubepods/x\n0::/\n", map[string]string{v1 + "memory.limit_in_bytes": "1000\n"}, 1000},
+		"a v2 container": {"0::/\n", map[string]string{v2 + "memory.max": "1000\n"}, 1000},
+		"a v2 parent": {
+			"0::/a/b\n", map[string]string{v2 + "a/b/memory.max": "max\n", v2 + "a/memory.max": "1000\n"}, 1000,
+		},
+		"a v1 container": {
+			"5:cpu:/\n4:memory:/kubepods/x\n0::/\n", map[string]string{v1 + "memory.limit_in_bytes": "1000\n"}, 1000,
+		},
 		"no limit":        {"0::/\n", map[string]string{v2 + "memory.max": "max\n"}, math.MaxInt64},
 		"another's limit": {"0::/a\n", map[string]string{v2 + "b/memory.max": "1000\n"}, math.MaxInt64},
 	} {

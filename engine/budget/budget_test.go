@@ -8,7 +8,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-func TestABorrowerHoldsUpOnlyItself(t *testing.T) {
+func TestAnAccountHoldsUpOnlyItself(t *testing.T) {
 	pool := NewPool(1600, time.Millisecond)
 	stalled, other := pool.Account(), pool.Account()
 	expect := func(want, got error) {

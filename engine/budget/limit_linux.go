@@ -16,7 +16,8 @@ import (
 func SystemLimit() (int64, error) {
 	var machine unix.Sysinfo_t
 	err := unix.Sysinfo(&machine)
-	return min(int64(machine.Totalram)*int64(machine.Unit), cgroupLimit(os.DirFS("/"))), err //nolint:gosec // no machine has 2^63 bytes
+	total := int64(machine.Totalram) * int64(machine.Unit) //nolint:gosec // no machine has 2^63 bytes
+	return min(total, cgroupLimit(os.DirFS("/"))), err
 }
 
 // cgroupLimit tries the group and all above it. In a container the group's own path may not

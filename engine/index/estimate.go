@@ -9,7 +9,7 @@ import (
 // them a part at a time, without their vectors. A value that several parts share counts in each.
 type Estimate struct {
 	cache     *nearest.Cache
-	part Documents
+	part      Documents
 	documents int
 	// counted is for the notes, and the parts before this one.
 	counted int64

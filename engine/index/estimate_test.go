@@ -11,7 +11,8 @@ import (
 // An import is refused at 4/3 of the budget, and a load at 3/2.
 func TestAnEstimateLetsInAFullTenantAndNoneThatCannotLoad(t *testing.T) {
 	const count, dimension = 20000, 64
-	// Values that recur only far apart count once in each part, so such a tenant fits its own backup only if it is not quite full.
+	// Values that recur only far apart count once in each part,
+	// so such a tenant fits its own backup only if it is not quite full.
 	const worst = "far apart"
 	for name, metadata := range map[string]func(int) string{
 		"none":     func(int) string { return `{}` },
@@ -36,7 +37,8 @@ func TestAnEstimateLetsInAFullTenantAndNoneThatCannotLoad(t *testing.T) {
 			whole.Apply(parsed)
 			estimate.Add(parsed)
 		}
-		if ratio := float64(estimate.Footprint()) / float64(whole.Footprint()); ratio < 8.0/9 || ratio > 1.5 || (ratio > 4.0/3 && name != worst) {
+		ratio := float64(estimate.Footprint()) / float64(whole.Footprint())
+		if ratio < 8.0/9 || ratio > 1.5 || (ratio > 4.0/3 && name != worst) {
 			t.Errorf("%s: the estimate is %.2f of the footprint", name, ratio)
 		}
 	}

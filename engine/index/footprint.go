@@ -24,7 +24,7 @@ func termFootprint(value filter.Value) int64 {
 const (
 	spanSlots        = 1 << 16
 	postingFootprint = 4
-	countedPerSpan      = 2560
+	countedPerSpan   = 2560
 )
 
 // postingCosts keeps the footprint of all postings.

@@ -13,7 +13,7 @@ func NoteGrowth(note record.Record) int64 {
 
 // A forecast adds up the memory that documents would add, and takes off nothing for what they replace.
 type forecast struct {
-	rows *rowTable
+	rows     *rowTable
 	metadata *metadataIndex
 
 	growth   int64

@@ -36,7 +36,8 @@ func TestFilters(t *testing.T) {
 	x := newIndex()
 	enginetest.Must(t, x.Put(document(0, 1, `{
 		"int": 1, "float": 1.0, "bool": true, "null": null, "big": 9007199254740993, "zero": -0.0, "huge": -1e999,
-		"tags": ["a", 2, ["b"], {"k": 1}], "object": {"x": 1, "y": [2]}, "a.b": "dotted", "at": "2026-03-01T12:00:00.5"}`)))
+		"tags": ["a", 2, ["b"], {"k": 1}], "object": {"x": 1, "y": [2]},
+		"a.b": "dotted", "at": "2026-03-01T12:00:00.5"}`)))
 	for source, want := range map[string]bool{
 		`{"int": 1}`: true, `{"int": 1.0}`: false, `{"int": true}`: false, `{"int": "1"}`: false,
 		`{"float": 1e0}`: true, `{"float": 1}`: false, `{"zero": 0.0}`: true,
@@ -46,11 +47,14 @@ func TestFilters(t *testing.T) {
 		`{"tags": ["a", 2, ["b"], {"k": 1}]}`: true,
 		`{"object": {"y": [2], "x": 1}}`:      true, `{"object": {"x": 1}}`: false,
 		`{"a.b": "dotted"}`: true, `{"object.x": 1}`: false, `{"int": 1, "bool": false}`: false,
-		`{"tags": {"$in": ["z", 2]}}`: true, `{"tags": {"$in": []}}`: false, `{"tags": {"$eq": "a", "$in": ["z"]}}`: false,
-		`{"null": {"$exists": true}}`: true, `{"missing": {"$exists": false}}`: true, `{"int": {"$exists": false}}`: false,
+		`{"tags": {"$in": ["z", 2]}}`: true, `{"tags": {"$in": []}}`: false,
+		`{"tags": {"$eq": "a", "$in": ["z"]}}`: false,
+		`{"null": {"$exists": true}}`:          true, `{"missing": {"$exists": false}}`: true,
+		`{"int": {"$exists": false}}`:          false,
 		`{"missing": {"$ne": 1, "$nin": [1]}}`: true, `{"tags": {"$ne": "a"}}`: false,
-		`{"int": {"$equiv": true, "$ne": true}}`: true, `{"$not": {"missing": {"$equiv": null}}}`: true, `{"tags": {"$equiv": "a"}}`: false,
-		`{"$or": []}`: false, `{"$or": [{"int": 2}, {"$not": {"int": 2}}]}`: true, `{"$not": {}}`: false,
+		`{"int": {"$equiv": true, "$ne": true}}`: true, `{"$not": {"missing": {"$equiv": null}}}`: true,
+		`{"tags": {"$equiv": "a"}}`: false,
+		`{"$or": []}`:               false, `{"$or": [{"int": 2}, {"$not": {"int": 2}}]}`: true, `{"$not": {}}`: false,
 		`{"int": {"$gte": 1.0, "$lte": 1e0}}`: true, `{"float": {"$gt": 1}}`: false, `{"bool": {"$gte": 0}}`: false,
 		`{"huge": -10.0E998}`: true, `{"at": {"$gt": "2026-03-01T9:00:00"}}`: false,
 		`{"big": {"$gt": 9007199254740992}}`: true, `{"huge": {"$lt": -1e998}}`: true, `{"tags": {"$gt": 1}}`: false,
@@ -68,12 +72,15 @@ func TestFilters(t *testing.T) {
 func TestEquivalence(t *testing.T) {
 	// Each value is equivalent to those in its own group, and to no other.
 	groups := []string{
-		`1 1.0 1e0 true`, `0 -0 -0.0 1e-999 false`, `-1 -1.0`, `10`, `0.1 0.10000000000000001`, `null`, `"1"`, `"true"`, `""`,
+		`1 1.0 1e0 true`, `0 -0 -0.0 1e-999 false`, `-1 -1.0`, `10`, `0.1 0.10000000000000001`, `null`,
+		`"1"`, `"true"`, `""`,
 		`1180591620717411303424 1.1805916207174113e+21`, `1180591620717411300000`,
-		`1e23 99999999999999991611392`, `100000000000000000000000`, `9007199254740992 9007199254740993.0`, `9007199254740993`,
+		`1e23 99999999999999991611392`, `100000000000000000000000`,
+		`9007199254740992 9007199254740993.0`, `9007199254740993`,
 		`1e400 2e999`, `-1e400 -2e999`, `1` + strings.Repeat("0", 400), `1.7976931348623157e308`,
 		`"2026-03-01T00:00Z"`, `"2026-03-01T00:00+00:00"`, `[]`, `{}`, `[null]`, `["a"] ["\u0061"]`, `"a"`,
-		`[1] [1.0] [true]`, `[10]`, `[1,1]`, `[[1]]`, `[1,"1"] [true,"1"]`, `[1,"1.0"]`, `[0,1]`, `[1,0]`, `[1e400] [2e400]`,
+		`[1] [1.0] [true]`, `[10]`, `[1,1]`, `[[1]]`, `[1,"1"] [true,"1"]`, `[1,"1.0"]`, `[0,1]`, `[1,0]`,
+		`[1e400] [2e400]`,
 		`[1e23] [99999999999999991611392]`, `[100000000000000000000000]`,
 		`{"a":1} {"a":true}`, `[{"a":1}]`, `{"a":1,"b":[0,null]} {"b":[false,null],"a":1e0}`, `{"$eq":1}`,
 	}
@@ -89,14 +96,16 @@ func TestEquivalence(t *testing.T) {
 	for i, group := range groups {
 		for operand := range strings.FieldsSeq(group) {
 			// With few ids, the index visits their rows and not the key's values.
-			for _, few := range [][]string{nil, append([]string{document(0, 0, "").ID, ids[(i+1)%len(ids)][0]}, ids[i]...)} {
+			others := []string{document(0, 0, "").ID, ids[(i+1)%len(ids)][0]}
+			for _, few := range [][]string{nil, append(others, ids[i]...)} {
 				selection := where(t, `{"k": {"$equiv": `+operand+`}}`)
 				selection.IDs = few
 				var got []string
 				for _, ref := range x.Documents().Selected(selection) {
 					got = append(got, ref.ID)
 				}
-				if slices.Sort(got); !slices.Equal(got, ids[i]) {
+				slices.Sort(got)
+				if !slices.Equal(got, ids[i]) {
 					t.Errorf("%s among %q: got %q, want %q", operand, few, got, ids[i])
 				}
 			}
@@ -107,7 +116,8 @@ func TestEquivalence(t *testing.T) {
 func TestPagesThroughManyTiesAreInIDOrder(t *testing.T) {
 	x := newIndex()
 	for i := range 900 {
-		enginetest.Must(t, x.Put(document(i, 1, fmt.Sprintf(`{"n":%s,"odd":%t}`, []string{"1", "1.0", "2"}[i%3], i%2 == 1))))
+		metadata := fmt.Sprintf(`{"n":%s,"odd":%t}`, []string{"1", "1.0", "2"}[i%3], i%2 == 1)
+		enginetest.Must(t, x.Put(document(i, 1, metadata)))
 	}
 	for _, descending := range []bool{false, true} {
 		var want, got []string
@@ -118,7 +128,8 @@ func TestPagesThroughManyTiesAreInIDOrder(t *testing.T) {
 				}
 			}
 		}
-		listing := index.Listing{Selection: where(t, `{"odd": true}`), Sort: &index.Sort{Key: "n", Descending: descending}, Limit: 7}
+		byN := &index.Sort{Key: "n", Descending: descending}
+		listing := index.Listing{Selection: where(t, `{"odd": true}`), Sort: byN, Limit: 7}
 		for page, _ := x.Documents().List(listing); len(page) > 0; page, _ = x.Documents().List(listing) {
 			for _, entry := range page {
 				got, listing.After = append(got, entry.ID), entry.Position()
@@ -144,8 +155,9 @@ func TestGrowthCountsOnlyWhatIsNew(t *testing.T) {
 // crewMetadata is in the layout of a CrewAI record, with 50 scopes and 20 categories.
 func crewMetadata(i int) string {
 	at := time.Unix(int64(1.7e9+i), 0).UTC().Format("2006-01-02T15:04:05.000000")
-	return fmt.Sprintf(`{"_warm_id":"%036d","_warm_collection":"","crew_scope":"/crew/%d","crew_s_crew":true,"crew_s_%[2]d":true,`+
-		`"crew_categories":["c%d","c%d"],"crew_c_%[3]d":true,"crew_importance":0.5,"crew_created_at":%[5]q,"crew_last_accessed":%[5]q}`,
+	return fmt.Sprintf(`{"_warm_id":"%036d","_warm_collection":"","crew_scope":"/crew/%d",`+
+		`"crew_s_crew":true,"crew_s_%[2]d":true,"crew_categories":["c%d","c%d"],"crew_c_%[3]d":true,`+
+		`"crew_importance":0.5,"crew_created_at":%[5]q,"crew_last_accessed":%[5]q}`,
 		i, i%50, i%20, i%7, at)
 }
 
@@ -179,14 +191,16 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 			growth += x.Documents().Growth([]record.Record{added})
 			enginetest.Must(t, x.Put(added))
 		}
-		if heap := enginetest.HeapBytes() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() > growth || growth > x.Footprint()*21/20 {
+		heap := enginetest.HeapBytes() - before
+		if heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() > growth || growth > x.Footprint()*21/20 {
 			t.Errorf("%s: the heap grew by %d, with footprint %d and growth %d", name, heap, x.Footprint(), growth)
 		}
 		for i := range shape.count {
 			x.Remove(int64(i + 1))
 		}
 		if codes := nearest.New(cache).Footprint(shape.count); x.Footprint() != codes {
-			t.Errorf("%s: an emptied index has footprint %d, where the room for its codes takes %d", name, x.Footprint(), codes)
+			t.Errorf("%s: an emptied index has footprint %d, where the room for its codes takes %d",
+				name, x.Footprint(), codes)
 		}
 	}
 }
@@ -196,7 +210,8 @@ func TestFootprintOfNotesCoversTheHeap(t *testing.T) {
 	before, x, growth := enginetest.HeapBytes(), newIndex(), int64(0)
 	check := func() {
 		t.Helper()
-		if heap := enginetest.HeapBytes() - before; heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() != growth {
+		heap := enginetest.HeapBytes() - before
+		if heap > x.Footprint() || x.Footprint() > 2*heap || x.Footprint() != growth {
 			t.Errorf("the heap grew by %d, with footprint %d and growth %d", heap, x.Footprint(), growth)
 		}
 	}
@@ -223,10 +238,13 @@ func BenchmarkMetadata(b *testing.B) {
 		for i := range count {
 			enginetest.Must(b, x.Put(document(i, 1, crewMetadata(i))))
 		}
-		crew, one := where(b, `{"_warm_collection": "", "crew_s_crew": true}`), where(b, fmt.Sprintf(`{"_warm_collection": "", "_warm_id": "%036d"}`, 7))
-		search := where(b, `{"_warm_collection": "", "crew_scope": {"$exists": true}, "crew_s_7": true, "crew_no_vector": {"$exists": false}}`)
+		crew := where(b, `{"_warm_collection": "", "crew_s_crew": true}`)
+		one := where(b, fmt.Sprintf(`{"_warm_collection": "", "_warm_id": "%036d"}`, 7))
+		search := where(b, `{"_warm_collection": "", "crew_scope": {"$exists": true},
+			"crew_s_7": true, "crew_no_vector": {"$exists": false}}`)
 		present := where(b, `{"_warm_collection": "", "_warm_id": {"$exists": true}, "absent": {"$exists": false}}`)
-		newest := index.Listing{Selection: crew, Sort: &index.Sort{Key: "crew_created_at", Descending: true}, Limit: 200}
+		byTime := &index.Sort{Key: "crew_created_at", Descending: true}
+		newest := index.Listing{Selection: crew, Sort: byTime, Limit: 200}
 		for _, call := range []struct {
 			name string
 			run  func()
@@ -235,7 +253,9 @@ func BenchmarkMetadata(b *testing.B) {
 			{"count where keys exist", func() { x.Documents().Summarise(present, nil, nil) }},
 			{"count what a search selects", func() { x.Documents().Summarise(search, nil, nil) }},
 			{"count", func() { x.Documents().Summarise(crew, nil, nil) }},
-			{"scopes and categories", func() { x.Documents().Summarise(crew, []string{"crew_scope", "crew_categories"}, []string{"crew_created_at"}) }},
+			{"scopes and categories", func() {
+				x.Documents().Summarise(crew, []string{"crew_scope", "crew_categories"}, []string{"crew_created_at"})
+			}},
 			{"newest 200", func() { x.Documents().List(newest) }},
 		} {
 			b.Run(fmt.Sprintf("%s/%d", call.name, count), func(b *testing.B) {

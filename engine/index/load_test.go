@@ -22,10 +22,13 @@ func crewRecords(count int) []record.Record {
 		at := time.Unix(int64(1.7e9+i), 1000*(1+random.Int64N(999000))).UTC()
 		records[i] = record.Record{
 			Key: record.Key{Kind: record.Document, ID: "research/" + id}, Number: int64(i + 1),
-			Metadata: fmt.Appendf(nil, `{"crew_scope":"/crew/agent-%[1]d","crew_categories":["topic-%[2]d"],"crew_importance":0.%[3]d,`+
-				`"crew_created_at":%[4]q,"crew_last_accessed":%[5]q,"crew_source":"","crew_private":false,"crew_s_ffffffffffffffffffff":true,`+
-				`"crew_s_%020[1]d":true,"crew_c_%020[2]d":true,"crew_m_task":"task-%[6]d","_warm_id":%[7]q,"_warm_collection":"research"}`,
-				random.IntN(50), random.IntN(20), 1+random.IntN(9), at.Format(isoformat), at.Add(3*time.Microsecond).Format(isoformat), random.IntN(10), id),
+			Metadata: fmt.Appendf(nil,
+				`{"crew_scope":"/crew/agent-%[1]d","crew_categories":["topic-%[2]d"],"crew_importance":0.%[3]d,`+
+					`"crew_created_at":%[4]q,"crew_last_accessed":%[5]q,"crew_source":"","crew_private":false,`+
+					`"crew_s_ffffffffffffffffffff":true,"crew_s_%020[1]d":true,"crew_c_%020[2]d":true,`+
+					`"crew_m_task":"task-%[6]d","_warm_id":%[7]q,"_warm_collection":"research"}`,
+				random.IntN(50), random.IntN(20), 1+random.IntN(9),
+				at.Format(isoformat), at.Add(3*time.Microsecond).Format(isoformat), random.IntN(10), id),
 		}
 	}
 	return records
@@ -69,7 +72,8 @@ func TestFootprintForgetsHistoryAndKeepsWithinGrowth(t *testing.T) {
 	for round := range 400 {
 		batch := make([]record.Record, random.IntN(20))
 		for i := range batch {
-			metadata := fmt.Sprintf(`{"k%d":[%d,%d],"n":%d}`, random.IntN(6), random.IntN(3), random.IntN(200), random.IntN(500))
+			metadata := fmt.Sprintf(`{"k%d":[%d,%d],"n":%d}`,
+				random.IntN(6), random.IntN(3), random.IntN(200), random.IntN(500))
 			batch[i] = document(random.IntN(600), 2, metadata)
 		}
 		limit := x.Footprint() + x.Documents().Growth(batch)

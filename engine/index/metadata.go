@@ -60,7 +60,9 @@ type metadataIndex struct {
 func newMetadataIndex() metadataIndex { return metadataIndex{fields: map[string]*field{}} }
 
 // footprint takes the number of rows, on which the size of a bitmap depends.
-func (m *metadataIndex) footprint(rows int) int64 { return m.termBytes + m.postingCosts.footprint(rows) }
+func (m *metadataIndex) footprint(rows int) int64 {
+	return m.termBytes + m.postingCosts.footprint(rows)
+}
 
 func (m *metadataIndex) isMostlyEmpty() bool { return len(m.terms.free) > max(3*m.terms.used(), 1<<17) }
 

@@ -13,14 +13,20 @@ import (
 func TestRowsTakeGivenSlotsAndKeepThem(t *testing.T) {
 	d := New(nearest.NewCache(1)).Documents()
 	apply := func(slot uint32, id string, number, version int64) uint32 {
-		parsed, err := Parse(record.Record{Key: record.Key{Kind: record.Document, ID: id}, Number: number, Version: version, Metadata: []byte(`{"a":1}`)})
+		parsed, err := Parse(record.Record{
+			Key:    record.Key{Kind: record.Document, ID: id},
+			Number: number, Version: version, Metadata: []byte(`{"a":1}`),
+		})
 		if err != nil {
 			t.Fatal(err)
 		}
 		parsed.size = 99
 		return d.putWithoutVector(slot, &parsed)
 	}
-	got := []uint32{apply(600, "a", 1, 1), apply(0, "b", 2, 1), apply(d.rows.freeSlot(), "c", 3, 1), apply(d.rows.freeSlot(), "a", 1, 7)}
+	got := []uint32{
+		apply(600, "a", 1, 1), apply(0, "b", 2, 1),
+		apply(d.rows.freeSlot(), "c", 3, 1), apply(d.rows.freeSlot(), "a", 1, 7),
+	}
 	d.vectors.Put(0, []float32{1})
 	d.remove(2)
 	if got, want := append(got, d.rows.freeSlot()), []uint32{600, 0, 1, 600, 0}; !slices.Equal(got, want) {
@@ -47,7 +53,8 @@ func TestSortedListIsASortedSliceWithinItsFootprint(t *testing.T) {
 		}
 		if step%100 == 0 {
 			below, bytes := slices.Collect(list.before(at)), 24*cap(list.blocks)
-			if slices.Reverse(below); !slices.Equal(below, want[:i]) || !slices.Equal(slices.Collect(list.from(at)), want[i:]) {
+			slices.Reverse(below)
+			if !slices.Equal(below, want[:i]) || !slices.Equal(slices.Collect(list.from(at)), want[i:]) {
 				t.Fatalf("step %d: the list differs around %d", step, item)
 			}
 			for _, block := range list.blocks {

@@ -175,7 +175,8 @@ func (x *Index) sweep() {
 // Footprint returns an upper estimate of the heap bytes that the index holds, within
 // about twice the truth. Most of what a removal frees comes off at a later sweep.
 func (x *Index) Footprint() int64 {
-	return indexBytes + int64(cap(x.entries))*entryBytes + int64(len(x.entries))*numberBytes + x.listBytes + x.otherBytes
+	forEntries := int64(cap(x.entries))*entryBytes + int64(len(x.entries))*numberBytes
+	return indexBytes + forEntries + x.listBytes + x.otherBytes
 }
 
 // stringBytes allows for the allocator's rounding.

@@ -65,7 +65,8 @@ func checkRanking(t *testing.T, hits []Hit, want map[string]float64) {
 	if len(hits) != len(want) || !maps.EqualFunc(got, want, near) {
 		t.Fatalf("got %v, want %v", hits, want)
 	}
-	if !slices.IsSortedFunc(hits, func(x, y Hit) int { return cmp.Or(cmp.Compare(y.Score, x.Score), cmp.Compare(x.ID, y.ID)) }) {
+	bestFirst := func(x, y Hit) int { return cmp.Or(cmp.Compare(y.Score, x.Score), cmp.Compare(x.ID, y.ID)) }
+	if !slices.IsSortedFunc(hits, bestFirst) {
 		t.Fatalf("out of order: %v", hits)
 	}
 }
@@ -190,12 +191,14 @@ func TestFootprintFollowsTheLiveEntries(t *testing.T) {
 	x := fill(New(), 200, text)
 	full := x.Footprint()
 	for number := range int64(4000) {
-		if x.Put(number%200, idOf(number), text()); x.Footprint() > 2*full {
+		x.Put(number%200, idOf(number), text())
+		if x.Footprint() > 2*full {
 			t.Fatalf("%d replacements took the footprint from %d to %d", number+1, full, x.Footprint())
 		}
 	}
 	for number := range int64(200) {
-		if x.Remove(number); number == 150 && x.Footprint() > full/2 {
+		x.Remove(number)
+		if number == 150 && x.Footprint() > full/2 {
 			t.Errorf("a quarter of the entries take %d of %d", x.Footprint(), full)
 		}
 	}

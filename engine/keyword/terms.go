@@ -32,7 +32,8 @@ func terms(text string) iter.Seq[string] {
 // pieceBytes is the most text that is folded at once. Folding makes several copies, each up to 11 times as long.
 const pieceBytes = 64 << 10
 
-// pieceEnd cuts after a space or punctuation, so that no term changes. A whole piece with neither is cut between two characters.
+// pieceEnd cuts after a space or punctuation, so that no term changes.
+// A whole piece with neither is cut between two characters.
 func pieceEnd(text string) int {
 	if len(text) <= pieceBytes {
 		return len(text)
@@ -41,7 +42,8 @@ func pieceEnd(text string) int {
 	for end > pieceBytes-utf8.UTFMax && !utf8.RuneStart(text[end]) {
 		end--
 	}
-	if last := strings.LastIndexFunc(text[:end], func(r rune) bool { return unicode.IsSpace(r) || unicode.IsPunct(r) }); last >= 0 {
+	endsTerm := func(r rune) bool { return unicode.IsSpace(r) || unicode.IsPunct(r) }
+	if last := strings.LastIndexFunc(text[:end], endsTerm); last >= 0 {
 		_, size := utf8.DecodeRuneInString(text[last:])
 		return last + size
 	}

@@ -16,7 +16,7 @@ type Cache struct {
 
 	mu       sync.Mutex
 	capacity int
-	// clock is swept by hand, which evicts the first entry that has not been read since its last pass.
+	// clock and hand are the CLOCK algorithm: the hand evicts the first entry that is unread since its last pass.
 	clock []*entry
 	hand  int
 }
@@ -26,7 +26,7 @@ type cachePart struct{ entries []atomic.Pointer[entry] }
 
 type entry struct {
 	unit    []float32
-	part *cachePart
+	part    *cachePart
 	slot    uint32
 	wasRead atomic.Bool
 	// at is its place on the clock.
@@ -37,14 +37,16 @@ type entry struct {
 func NewCache(dimension int) *Cache {
 	const overhead = 64
 	allocated := cap(slices.Grow([]float32(nil), dimension))
-	return &Cache{dimension: dimension, rotation: vector.NewRotation(dimension), entryBytes: int64(4*allocated + overhead)}
+	entryBytes := int64(4*allocated + overhead)
+	return &Cache{dimension: dimension, rotation: vector.NewRotation(dimension), entryBytes: entryBytes}
 }
 
 // Resize sets the most that the cache may hold, and evicts what is over.
 func (c *Cache) Resize(bytes int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.capacity = int(max(0, bytes) / c.entryBytes); len(c.clock) > c.capacity; {
+	c.capacity = int(max(0, bytes) / c.entryBytes)
+	for len(c.clock) > c.capacity {
 		c.evict()
 	}
 }
@@ -56,8 +58,8 @@ func (c *Cache) Bytes() int64 {
 	return int64(len(c.clock)) * c.entryBytes
 }
 
-func (s *cachePart) get(slot uint32) []float32 {
-	e := s.entries[slot].Load()
+func (p *cachePart) get(slot uint32) []float32 {
+	e := p.entries[slot].Load()
 	if e == nil {
 		return nil
 	}
@@ -68,10 +70,10 @@ func (s *cachePart) get(slot uint32) []float32 {
 }
 
 // put reports whether the vector was taken. Only a hot one pushes out another.
-func (c *Cache) put(s *cachePart, slot uint32, unit []float32, isHot bool) bool {
+func (c *Cache) put(p *cachePart, slot uint32, unit []float32, isHot bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if old := s.entries[slot].Load(); old != nil {
+	if old := p.entries[slot].Load(); old != nil {
 		isHot = isHot || old.wasRead.Load() // a recall patches what it has found
 		c.remove(old)
 	}
@@ -81,17 +83,18 @@ func (c *Cache) put(s *cachePart, slot uint32, unit []float32, isHot bool) bool 
 		}
 		c.evict()
 	}
-	e := &entry{unit: unit, part: s, slot: slot, at: len(c.clock)}
+	e := &entry{unit: unit, part: p, slot: slot, at: len(c.clock)}
 	e.wasRead.Store(isHot)
 	c.clock = append(c.clock, e)
-	s.entries[slot].Store(e)
+	p.entries[slot].Store(e)
 	return true
 }
 
 func (c *Cache) evict() {
 	// Searches go on marking entries, so the sweep is bounded.
 	for range c.clock {
-		if c.hand = (c.hand + 1) % len(c.clock); !c.clock[c.hand].wasRead.Swap(false) {
+		c.hand = (c.hand + 1) % len(c.clock)
+		if !c.clock[c.hand].wasRead.Swap(false) {
 			break
 		}
 	}
@@ -105,27 +108,29 @@ func (c *Cache) remove(e *entry) {
 	e.part.entries[e.slot].Store(nil)
 	end := len(c.clock) - 1
 	moved := c.clock[end]
-	c.clock[e.at], moved.at = moved, e.at
-	c.clock[end], c.clock = nil, c.clock[:end]
+	c.clock[e.at] = moved
+	moved.at = e.at
+	c.clock[end] = nil
+	c.clock = c.clock[:end]
 }
 
-func (c *Cache) drop(s *cachePart, slot uint32) {
+func (c *Cache) drop(p *cachePart, slot uint32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.remove(s.entries[slot].Load())
+	c.remove(p.entries[slot].Load())
 }
 
-func (c *Cache) extend(s *cachePart, slots int) {
+func (c *Cache) extend(p *cachePart, slots int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s.entries = append(s.entries, make([]atomic.Pointer[entry], slots-len(s.entries))...)
+	p.entries = append(p.entries, make([]atomic.Pointer[entry], slots-len(p.entries))...)
 }
 
 // empty takes the lock for each entry, so that closing a large tenant holds up no other.
-func (c *Cache) empty(s *cachePart) {
-	for slot := range s.entries {
-		if e := s.entries[slot].Load(); e != nil {
-			c.drop(s, e.slot)
+func (c *Cache) empty(p *cachePart) {
+	for slot := range p.entries {
+		if e := p.entries[slot].Load(); e != nil {
+			c.drop(p, e.slot)
 		}
 	}
 }

@@ -16,16 +16,19 @@ func TestCacheKeepsHotVectorsWithinItsBound(t *testing.T) {
 	a.fill(6*hotRows, draw)
 	b.fill(2*hotRows, draw)
 	query := draw()
-	if first, second := b.search(query, k, 1, false), b.search(query, k, 1, false); first.read == 0 || second.read != 0 {
+	first, second := b.search(query, k, 1, false), b.search(query, k, 1, false)
+	if first.read == 0 || second.read != 0 {
 		t.Fatalf("a search read %d vectors, and its repeat %d", first.read, second.read)
 	}
 	for _, h := range b.search(query, k, 1, false).Sorted() {
-		if b.put(int(h.slot), b.stored[h.slot]); !b.cached.entries[h.slot].Load().wasRead.Load() {
+		b.put(int(h.slot), b.stored[h.slot])
+		if !b.cached.entries[h.slot].Load().wasRead.Load() {
 			t.Error("a patch has made a hot vector the first to go")
 		}
 	}
 	a.search(query, k, 1, true)
-	if a.fill(4*hotRows, draw); b.search(query, k, 1, false).read != 0 {
+	a.fill(4*hotRows, draw)
+	if b.search(query, k, 1, false).read != 0 {
 		t.Error("another tenant's exact search and writes pushed out the hot vectors")
 	}
 	if got := a.cache.Bytes(); got != bound {
@@ -65,7 +68,8 @@ func TestFootprintAndCacheCoverTheHeap(t *testing.T) {
 			}
 			heap := enginetest.HeapBytes() - before
 			if estimate := vectors.Footprint(count) + cache.Bytes(); estimate < heap || estimate > heap*3/2 {
-				t.Errorf("%d vectors of %d dimensions take %d bytes, and are charged %d", count, dimension, heap, estimate)
+				t.Errorf("%d vectors of %d dimensions take %d bytes, and are charged %d",
+					count, dimension, heap, estimate)
 			}
 		}
 	}

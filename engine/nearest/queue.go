@@ -15,9 +15,9 @@ var negativeInfinity = float32(math.Inf(-1))
 
 // A queue gives the selected slots in order of upper bound. Few are ever taken, so only its blocks are in order.
 type queue struct {
-	masks    []uint32
+	masks       []uint32
 	upperBounds []float32
-	highest  []float32
+	highest     []float32
 	// blocks is a heap by highest.
 	blocks []rankedBlock
 }
@@ -43,11 +43,16 @@ func resized[T any](buffer []T, length int) []T { return slices.Grow(buffer[:0],
 
 // newQueue takes the selected slots as a bitmap.
 func newQueue(slots int, selected []uint64) *queue {
-	q, blocks := spareQueues.Get().(*queue), slots/vector.BlockRows
-	q.masks, q.highest, q.upperBounds = resized(q.masks, blocks), resized(q.highest, blocks), resized(q.upperBounds, slots)
+	q := spareQueues.Get().(*queue)
+	blocks := slots / vector.BlockRows
+	q.masks = resized(q.masks, blocks)
+	q.highest = resized(q.highest, blocks)
+	q.upperBounds = resized(q.upperBounds, slots)
 	for block := range q.masks {
-		if q.masks[block] = 0; block/2 < len(selected) {
-			q.masks[block] = uint32(selected[block/2] >> (block % 2 * vector.BlockRows)) //nolint:gosec // half is wanted
+		q.masks[block] = 0
+		if block/2 < len(selected) {
+			shift := block % 2 * vector.BlockRows
+			q.masks[block] = uint32(selected[block/2] >> shift) //nolint:gosec // half is wanted
 		}
 	}
 	return q
@@ -68,7 +73,8 @@ func (q *queue) scan(segments []vector.Codes, query *vector.Query) {
 		for segment := int(next.Add(1)) - 1; segment < len(segments); segment = int(next.Add(1)) - 1 {
 			from, to := firstSlot(segment)/vector.BlockRows, firstSlot(segment+1)/vector.BlockRows
 			if segments[segment].Blocks != nil {
-				segments[segment].Scan(query, q.masks[from:to], q.upperBounds[from*vector.BlockRows:], q.highest[from:to])
+				upperBounds := q.upperBounds[from*vector.BlockRows:]
+				segments[segment].Scan(query, q.masks[from:to], upperBounds, q.highest[from:to])
 			}
 			left.Done()
 		}
@@ -123,14 +129,16 @@ func (q *queue) peek() float32 {
 func (q *queue) pop() uint32 {
 	block := q.blocks[0].number()
 	upperBounds := q.upperBounds[block*vector.BlockRows:][:vector.BlockRows]
-	row, highest := slices.Index(upperBounds, q.highest[block]), negativeInfinity
+	row := slices.Index(upperBounds, q.highest[block])
+	highest := negativeInfinity
 	upperBounds[row] = highest
 	for _, upperBound := range upperBounds {
 		if upperBound > highest {
 			highest = upperBound
 		}
 	}
-	q.highest[block], q.blocks[0] = highest, rankBlock(block, highest)
+	q.highest[block] = highest
+	q.blocks[0] = rankBlock(block, highest)
 	q.sink(0)
 	return block*vector.BlockRows + uint32(row) //nolint:gosec // below BlockRows
 }

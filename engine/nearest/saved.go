@@ -45,7 +45,9 @@ func (v *Vectors) SavedSegmentBytes() int {
 
 // AppendSaved appends the segment that is saved in this place. Each stands alone, so Vectors may change between calls.
 func (v *Vectors) AppendSaved(data []byte, storeID string, place int, label func(slot uint32) Label) []byte {
-	start, codes, pairs := len(data), v.segments[smallSegments+place], make([]int64, 2*segmentRows)
+	start := len(data)
+	codes := v.segments[smallSegments+place]
+	pairs := make([]int64, 2*segmentRows)
 	for row := range segmentRows {
 		l := label(uint32(FirstSaved + place*segmentRows + row)) //nolint:gosec // slots are 32-bit
 		pairs[2*row], pairs[2*row+1] = l.Number, l.Stamp
@@ -62,9 +64,11 @@ func (v *Vectors) checksum(storeID string, place int, data []byte) uint32 {
 	return crc32.Update(crc32.Checksum(context, castagnoli), castagnoli, data)
 }
 
-// Restore reads saved segments into empty Vectors, up to the first that is not whole, and passes visit each slot that has a label.
+// Restore reads saved segments into empty Vectors, up to the first that is not whole.
+// It passes visit each slot that has a label.
 func (v *Vectors) Restore(saved io.Reader, storeID string, visit func(slot uint32, label Label) error) error {
-	data, pairs := make([]byte, v.SavedSegmentBytes()), make([]int64, 2*segmentRows)
+	data := make([]byte, v.SavedSegmentBytes())
+	pairs := make([]int64, 2*segmentRows)
 	content, sum := data[:len(data)-crc32.Size], data[len(data)-crc32.Size:]
 	for place := 0; ; place++ {
 		if _, err := io.ReadFull(saved, data); errors.Is(err, io.EOF) {

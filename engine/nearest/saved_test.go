@@ -20,7 +20,8 @@ func TestRestoredCodesSearchAsBefore(t *testing.T) {
 	before, after := newSet(100, 0).fill(3500, draw), newSet(100, 0)
 	next := uint32(FirstSaved)
 	err := after.Restore(bytes.NewReader(before.saved()), "store", func(slot uint32, label Label) error {
-		if next++; slot != next-1 || label != (Label{int64(slot), -1}) {
+		next++
+		if slot != next-1 || label != (Label{int64(slot), -1}) {
 			t.Fatalf("slot %d came with %v", slot, label)
 		}
 		return nil
@@ -34,7 +35,8 @@ func TestRestoredCodesSearchAsBefore(t *testing.T) {
 	}
 	for range 20 {
 		query := draw()
-		if want, got := before.search(query, k, 1, false), after.search(query, k, 1, false); got.scored != want.scored || !slices.Equal(got.Sorted(), want.Sorted()) {
+		want, got := before.search(query, k, 1, false), after.search(query, k, 1, false)
+		if got.scored != want.scored || !slices.Equal(got.Sorted(), want.Sorted()) {
 			t.Fatalf("got %v, want %v", got.Sorted(), want.Sorted())
 		}
 	}

@@ -35,16 +35,16 @@ type Search struct {
 	// A zero query has cosine 0 with everything, and needs no vector.
 	isZero bool
 	batch  []candidate
-	// boundSlack is added to every upper bound once a cosine has been seen above its own. Codes that were
-	// of no use would so turn the search into an exact one.
-	boundSlack    float32
-	supplied int
+	// boundSlack is added to every upper bound once a cosine has been seen above its own. So if the codes
+	// were of no use, the search would turn into an exact one.
+	boundSlack float32
+	supplied   int
 }
 
 type candidate struct {
-	slot    uint32
+	slot       uint32
 	upperBound float32
-	unit    []float32
+	unit       []float32
 }
 
 // Search scans the codes of the slots whose bits are set, unless it is to be exact. The result must be closed.
@@ -54,10 +54,15 @@ func (v *Vectors) Search(query []float32, selected []uint64, isExact bool, ranki
 		rows += bits.OnesCount64(word)
 	}
 	s := &Search{
-		vectors: v, ranking: ranking, unit: vector.Unit(query), queue: newQueue(v.Slots(), selected), isExact: isExact || rows <= fewRows,
-		batch: make([]candidate, 0, max(1, min(batchRows, batchBytes/4/len(query)))),
+		vectors: v,
+		ranking: ranking,
+		unit:    vector.Unit(query),
+		queue:   newQueue(v.Slots(), selected),
+		isExact: isExact || rows <= fewRows,
+		batch:   make([]candidate, 0, max(1, min(batchRows, batchBytes/4/len(query)))),
 	}
-	if s.isZero = vector.Dot(s.unit, s.unit) == 0; s.isZero {
+	s.isZero = vector.Dot(s.unit, s.unit) == 0
+	if s.isZero {
 		s.isExact = true
 	} else if !s.isExact {
 		s.queue.scan(v.segments, vector.NewQuery(v.cache.rotation.Apply(s.unit)))
@@ -74,7 +79,8 @@ func (s *Search) Close() { spareQueues.Put(s.queue) }
 func (s *Search) Advance(supplied [][]float32) (needed []uint32) {
 	s.receive(supplied)
 	for s.score() {
-		if needed = s.takeBatch(); len(needed) > 0 || len(s.batch) == 0 {
+		needed = s.takeBatch()
+		if len(needed) > 0 || len(s.batch) == 0 {
 			break
 		}
 	}
@@ -85,7 +91,8 @@ func (s *Search) receive(supplied [][]float32) {
 	v := s.vectors
 	for i := range s.batch {
 		if c := &s.batch[i]; c.unit == nil {
-			c.unit, supplied = vector.Unit(supplied[0]), supplied[1:]
+			c.unit = vector.Unit(supplied[0])
+			supplied = supplied[1:]
 			s.supplied++
 			v.cache.put(&v.cached, c.slot, c.unit, s.supplied <= hotRows)
 		}
@@ -116,11 +123,14 @@ func (s *Search) takeBatch() (missing []uint32) {
 		}
 		s.batch = append(s.batch, c)
 	}
-	// Apart from the taking, these loads wait for memory together.
+	// The cache is read in a loop of its own, so that the processor overlaps the waits for memory.
 	for i, c := range s.batch {
 		if s.isZero {
 			s.batch[i].unit = s.unit
-		} else if s.batch[i].unit = s.vectors.cached.get(c.slot); s.batch[i].unit == nil {
+			continue
+		}
+		s.batch[i].unit = s.vectors.cached.get(c.slot)
+		if s.batch[i].unit == nil {
 			missing = append(missing, c.slot)
 		}
 	}
@@ -130,7 +140,8 @@ func (s *Search) takeBatch() (missing []uint32) {
 func (s *Search) next(threshold float32) (c candidate, found bool) {
 	q := s.queue
 	if !s.isExact {
-		if c.upperBound = q.peek(); c.upperBound == negativeInfinity || c.upperBound+s.boundSlack < threshold {
+		c.upperBound = q.peek()
+		if c.upperBound == negativeInfinity || c.upperBound+s.boundSlack < threshold {
 			return c, false
 		}
 		c.slot = q.pop()

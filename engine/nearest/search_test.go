@@ -57,20 +57,24 @@ func TestRecallDoesNotDependOnLuck(t *testing.T) {
 		// mostScored bounds the share of vectors that an unfiltered search scores, or an exact scan would pass.
 		mostScored float64
 	}{
-		"clusters":               {384, clustered(100, 0.6, 0.7), 0.03},
-		"a large shared mean":    {384, clustered(100, 4, 0.7), 0.03},
-		"no structure":           {384, alike(func(s sampler) func() []float32 { return s.anywhere }), 0.7},
-		"near-duplicates":        {384, clustered(10, 0.6, 0.02), 0.15},
-		"identical vectors":      {384, clustered(10, 0.6, 0), 0.15},
-		"sparse hashed vectors":  {384, alike(func(s sampler) func() []float32 { return s.hashed }), 0.05},
-		"first records unlike":   {384, afterFirst(func(s sampler) func() []float32 { return s.clusters(3, 5, 0.1) }), 0.03},
-		"first records all zero": {384, afterFirst(func(s sampler) func() []float32 { return func() []float32 { return s.near(nil, 0) } }), 0.03},
-		"heavy churn":            {384, churned, 0.03},
-		"1 dimension":            {1, clustered(100, 0.1, 0.7), 0.7},
-		"2 dimensions":           {2, clustered(100, 0.6, 0.7), 0.4},
-		"7 dimensions":           {7, clustered(100, 0.6, 0.7), 0.1},
-		"100 dimensions":         {100, clustered(100, 0.6, 0.7), 0.03},
-		"777 dimensions":         {777, clustered(100, 0.6, 0.7), 0.03},
+		"clusters":              {384, clustered(100, 0.6, 0.7), 0.03},
+		"a large shared mean":   {384, clustered(100, 4, 0.7), 0.03},
+		"no structure":          {384, alike(func(s sampler) func() []float32 { return s.anywhere }), 0.7},
+		"near-duplicates":       {384, clustered(10, 0.6, 0.02), 0.15},
+		"identical vectors":     {384, clustered(10, 0.6, 0), 0.15},
+		"sparse hashed vectors": {384, alike(func(s sampler) func() []float32 { return s.hashed }), 0.05},
+		"first records unlike": {384, afterFirst(func(s sampler) func() []float32 {
+			return s.clusters(3, 5, 0.1)
+		}), 0.03},
+		"first records all zero": {384, afterFirst(func(s sampler) func() []float32 {
+			return func() []float32 { return s.near(nil, 0) }
+		}), 0.03},
+		"heavy churn":    {384, churned, 0.03},
+		"1 dimension":    {1, clustered(100, 0.1, 0.7), 0.7},
+		"2 dimensions":   {2, clustered(100, 0.6, 0.7), 0.4},
+		"7 dimensions":   {7, clustered(100, 0.6, 0.7), 0.1},
+		"100 dimensions": {100, clustered(100, 0.6, 0.7), 0.03},
+		"777 dimensions": {777, clustered(100, 0.6, 0.7), 0.03},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -92,7 +96,8 @@ func TestRecallDoesNotDependOnLuck(t *testing.T) {
 				}
 				recall, share := float64(found)/queries/k, float64(scored)/queries/rows
 				if recall < leastRecall || (every == 1 && share > c.mostScored) {
-					t.Errorf("with one in %d selected: recall %.4f, from scoring %.3f of the vectors", every, recall, share)
+					t.Errorf("with one in %d selected: recall %.4f, from scoring %.3f of the vectors",
+						every, recall, share)
 				}
 			}
 		})
@@ -139,7 +144,8 @@ func TestExactAndSmallSearchesUseNoCodes(t *testing.T) {
 		isExact bool
 	}{{1, true}, {3, true}, {2000/fewRows + 1, false}} {
 		query := s.anywhere()
-		if got := set.search(query, k, c.every, c.isExact); !slices.Equal(got.Sorted(), set.bruteForce(query, k, c.every)) {
+		got := set.search(query, k, c.every, c.isExact)
+		if !slices.Equal(got.Sorted(), set.bruteForce(query, k, c.every)) {
 			t.Errorf("%+v: got %v", c, got.Sorted())
 		}
 	}

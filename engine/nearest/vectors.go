@@ -38,7 +38,7 @@ func rowsOf(segment int) int { return firstSlot(segment+1) - firstSlot(segment) 
 
 // Vectors is one tenant's codes, and its part of the Cache.
 type Vectors struct {
-	cache *Cache
+	cache  *Cache
 	cached cachePart
 	// segments may have gaps, whose Blocks are nil, while saved codes are being loaded.
 	segments []vector.Codes
@@ -58,7 +58,9 @@ func (v *Vectors) Close() { v.cache.empty(&v.cached) }
 func (v *Vectors) Put(slot uint32, values []float32) {
 	rotation := v.cache.rotation
 	if v.recent == nil {
-		v.recent, v.rotated, v.spare = make([]float32, rotation.Width()), make([]float32, rotation.Width()), make([]float32, rotation.Width())
+		v.recent = make([]float32, rotation.Width())
+		v.rotated = make([]float32, rotation.Width())
+		v.spare = make([]float32, rotation.Width())
 	}
 	unit := vector.Unit(values)
 	rotation.ApplyInto(v.rotated, v.spare, unit)
@@ -71,7 +73,8 @@ func (v *Vectors) Put(slot uint32, values []float32) {
 	v.cache.put(&v.cached, slot, unit, false)
 }
 
-// addToRecent counts a vector once, or one that is patched or stored many times would become an axis, and outlast its deletion.
+// addToRecent counts each vector once. Otherwise one that is patched or stored many
+// times would become an axis, and so remain after it has been deleted.
 func (v *Vectors) addToRecent() {
 	if mark := [2]float32(v.rotated); len(v.summed) < segmentRows && !v.summed[mark] {
 		v.summed[mark] = true
@@ -129,7 +132,11 @@ func (v *Vectors) Footprint(slots int) int64 {
 	const page, perSlot, perSegment, perSummed = 8 << 10, 10, 128, 32
 	width := v.cache.rotation.Width()
 	last, _ := segmentOf(uint32(slots - 1)) //nolint:gosec // slots are 32-bit
-	rows, floats := firstSlot(last+1), 5*width
+	rows := firstSlot(last + 1)
+	floats := 5 * width
 	codes := rows / vector.BlockRows * vector.BlockBytes(width)
-	return int64(codes + min(codes/5, (last+1)*page) + rows*perSlot + (last+1)*(floats+perSegment) + 3*floats + min(rows, segmentRows)*perSummed)
+	segments := last + 1
+	forCodes := codes + min(codes/5, segments*page)
+	forAxes := segments*(floats+perSegment) + 3*floats + min(rows, segmentRows)*perSummed
+	return int64(forCodes + forAxes + rows*perSlot)
 }

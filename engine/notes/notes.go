@@ -72,7 +72,8 @@ func (s Service) Around(ctx context.Context, window tenant.NoteWindow) (Timeline
 	case len(notes) == 0:
 		return Timeline{}, record.Invalidf("Observation #%d not found", window.Anchor)
 	default:
-		return Timeline{Before: notes[:before], Anchor: &notes[before], After: notes[before+1:], IsCut: found.IsCut}, nil
+		anchor := &notes[before]
+		return Timeline{Before: notes[:before], Anchor: anchor, After: notes[before+1:], IsCut: found.IsCut}, nil
 	}
 }
 

@@ -71,9 +71,11 @@ func TestStoredNotesAreReadAndStayRepeats(t *testing.T) {
 	must(t, err)
 	_, err = opened.Commit(t.Context(), store.Batch{Inserts: []record.Record{{
 		Key: record.Key{Kind: record.Note, ID: "QZ-mre14puszPS-IxW3vq5-x7IFZriqdSyx0aIufC7k"}, Text: "first",
-		Metadata: []byte(`{"project":"p","title":"t","source":"crewai","saved_at":1772366400123,"metadata":{"n":1.50}}`),
+		Metadata: []byte(`{"project":"p","title":"t","source":"crewai","saved_at":1772366400123,` +
+			`"metadata":{"n":1.50}}`),
 	}, {
-		Key: record.Key{Kind: record.Note, ID: "6-QUaTtlh03PXSY035OcuW2Q3oIjN7OG_wjHTXPafdU"}, Text: strings.Repeat("é", 61),
+		Key:      record.Key{Kind: record.Note, ID: "6-QUaTtlh03PXSY035OcuW2Q3oIjN7OG_wjHTXPafdU"},
+		Text:     strings.Repeat("é", 61),
 		Metadata: []byte(`{"project":"p","source":"claude","saved_at":0}`),
 	}}})
 	must(t, errors.Join(err, opened.Close()))
@@ -89,8 +91,10 @@ func TestStoredNotesAreReadAndStayRepeats(t *testing.T) {
 	page, err := service.List(t.Context(), "", tenant.NoteListing{Order: tenant.OldestFirst, Limit: 5})
 	must(t, err)
 	first := page.Notes[0]
-	got := fmt.Sprintf("%s %s %s %v %s %s", first.Project, first.Title, first.Text, first.SavedAt, first.Metadata, page.Notes[1].Title)
-	if want := `p t first 2026-03-01 12:00:00.123 +0000 UTC {"n":1.50} ` + strings.Repeat("é", 60) + "..."; got != want {
+	got := fmt.Sprintf("%s %s %s %v %s %s",
+		first.Project, first.Title, first.Text, first.SavedAt, first.Metadata, page.Notes[1].Title)
+	want := `p t first 2026-03-01 12:00:00.123 +0000 UTC {"n":1.50} ` + strings.Repeat("é", 60) + "..."
+	if got != want {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
 }
@@ -103,23 +107,27 @@ func TestANoteMayReachEveryLimitAtOnce(t *testing.T) {
 		return []byte(start + strings.Repeat("a", bytes-len(start)-2) + `"}`)
 	}
 	largest := notes.Draft{
-		Project: escaped(notes.MaxProjectBytes), Title: escaped(notes.MaxTitleBytes), Text: escaped(record.MaxNoteTextBytes),
+		Project: escaped(notes.MaxProjectBytes), Title: escaped(notes.MaxTitleBytes),
+		Text:     escaped(record.MaxNoteTextBytes),
 		Metadata: metadata(256, notes.MaxMetadataBytes),
 	}
 	_, err := service.Save(t.Context(), largest)
 	must(t, err)
 	for cause, change := range map[string]func(*notes.Draft){
-		"project has 1025 bytes":                func(d *notes.Draft) { d.Project += "a" },
-		"title has 4097 bytes":                  func(d *notes.Draft) { d.Title += "a" },
-		"text has 65537 bytes":                  func(d *notes.Draft) { d.Text += "a" },
-		"metadata has 32769 bytes":              func(d *notes.Draft) { d.Metadata = metadata(1, notes.MaxMetadataBytes+1) },
+		"project has 1025 bytes": func(d *notes.Draft) { d.Project += "a" },
+		"title has 4097 bytes":   func(d *notes.Draft) { d.Title += "a" },
+		"text has 65537 bytes":   func(d *notes.Draft) { d.Text += "a" },
+		"metadata has 32769 bytes": func(d *notes.Draft) {
+			d.Metadata = metadata(1, notes.MaxMetadataBytes+1)
+		},
 		"metadata.platformSource has 257 bytes": func(d *notes.Draft) { d.Metadata = metadata(257, 2000) },
 		"text is required":                      func(d *notes.Draft) { d.Text = "\ufeff\u00a0\n\u200b" },
 		"project is required":                   func(d *notes.Draft) { d.Project = "\u3000" },
 	} {
 		draft := largest
 		change(&draft)
-		if _, err := service.Save(t.Context(), draft); !errors.Is(err, record.ErrInvalid) || !strings.HasPrefix(err.Error(), cause) {
+		_, err := service.Save(t.Context(), draft)
+		if !errors.Is(err, record.ErrInvalid) || !strings.HasPrefix(err.Error(), cause) {
 			t.Errorf("got %v, want %s", err, cause)
 		}
 	}
@@ -135,7 +143,8 @@ func (m model) list(words string, listing tenant.NoteListing) []int64 {
 	}
 	scores := maps.Collect(x.Scores(keyword.ParseQuery(words)))
 	ids := idsOf(slices.DeleteFunc(slices.Clone(m), func(note notes.Note) bool {
-		return (words != "" && scores[note.ID] == 0) || (listing.Projects != nil && !slices.Contains(listing.Projects, note.Project))
+		return (words != "" && scores[note.ID] == 0) ||
+			(listing.Projects != nil && !slices.Contains(listing.Projects, note.Project))
 	}))
 	if listing.Order != tenant.OldestFirst {
 		slices.Reverse(ids)
@@ -148,23 +157,31 @@ func (m model) list(words string, listing tenant.NoteListing) []int64 {
 
 func (m model) check(t *testing.T, service notes.Service, source *rand.Rand) {
 	selection := tenant.NoteSelection{Projects: [][]string{nil, {}, {"p0"}, {"p2", "p1"}}[source.IntN(4)]}
-	listing := tenant.NoteListing{NoteSelection: selection, Order: tenant.NoteOrder(source.IntN(3)), Offset: source.IntN(4), Limit: 1 + source.IntN(9)}
+	listing := tenant.NoteListing{
+		NoteSelection: selection, Order: tenant.NoteOrder(source.IntN(3)),
+		Offset: source.IntN(4), Limit: 1 + source.IntN(9),
+	}
 	words := []string{"", "w1", "w2 w7 absent"}[source.IntN(3)]
 	page, err := service.List(t.Context(), words, listing)
 	must(t, err)
 	all, end := m.list(words, listing), listing.Offset+listing.Limit
-	if want := all[min(listing.Offset, len(all)):min(end, len(all))]; !slices.Equal(idsOf(page.Notes), want) || page.Total != len(all) || page.HasMore != (end < len(all)) {
+	want := all[min(listing.Offset, len(all)):min(end, len(all))]
+	if !slices.Equal(idsOf(page.Notes), want) || page.Total != len(all) || page.HasMore != (end < len(all)) {
 		t.Fatalf("%q, %+v: got %v of %d, want %v of %d", words, listing, idsOf(page.Notes), page.Total, want, len(all))
 	}
 
-	window := tenant.NoteWindow{NoteSelection: selection, Anchor: m[len(m)-1].ID - source.Int64N(30), Before: source.IntN(4), After: source.IntN(4)}
+	window := tenant.NoteWindow{
+		NoteSelection: selection, Anchor: m[len(m)-1].ID - source.Int64N(30),
+		Before: source.IntN(4), After: source.IntN(4),
+	}
 	found, err := service.Around(t.Context(), window)
 	all = m.list("", tenant.NoteListing{NoteSelection: selection, Order: tenant.OldestFirst})
 	if at := slices.Index(all, window.Anchor); at < 0 {
 		if !errors.Is(err, record.ErrInvalid) {
 			t.Fatalf("%+v: got %v for an anchor that is not selected", window, err)
 		}
-	} else if err != nil || found.Anchor.ID != window.Anchor || !slices.Equal(idsOf(found.Before), all[max(0, at-window.Before):at]) ||
+	} else if err != nil || found.Anchor.ID != window.Anchor ||
+		!slices.Equal(idsOf(found.Before), all[max(0, at-window.Before):at]) ||
 		!slices.Equal(idsOf(found.After), all[at+1:min(len(all), at+1+window.After)]) {
 		t.Fatalf("%+v: got %+v, %v among %v", window, found, err, all)
 	}
@@ -172,20 +189,26 @@ func (m model) check(t *testing.T, service notes.Service, source *rand.Rand) {
 
 func TestReadsMatchBruteForceThroughChurn(t *testing.T) {
 	source, backend := rand.New(rand.NewPCG(1, 1)), notestest.Backend(t)
-	writer, follower, laggard := notestest.Open(t, backend, 1<<30), notestest.Open(t, backend, 1<<30), notestest.Open(t, backend, 1<<30)
+	open := func() notes.Service { return notestest.Open(t, backend, 1<<30) }
+	writer, follower, lagging := open(), open(), open()
 	word := func() string { return fmt.Sprint(" w", source.IntN(9)) }
 	var saved model
 	for step := range 2 * store.KeptVersions {
 		if len(saved) > 20 && source.IntN(4) == 0 {
 			at := source.IntN(len(saved) - 3)
-			_, err := writer.Tenant.DeleteNotes(t.Context(), tenant.NoteSelection{Numbers: idsOf(saved[at : at+3])}, tenant.WriteOptions{})
+			three := tenant.NoteSelection{Numbers: idsOf(saved[at : at+3])}
+			_, err := writer.Tenant.DeleteNotes(t.Context(), three, tenant.WriteOptions{})
 			must(t, err)
 			saved = slices.Delete(saved, at, at+3)
 		} else {
-			draft := notes.Draft{Project: fmt.Sprint("p", source.IntN(3)), Title: word(), Text: strings.Repeat(word(), 1+source.IntN(3))}
+			draft := notes.Draft{
+				Project: fmt.Sprint("p", source.IntN(3)), Title: word(), Text: strings.Repeat(word(), 1+source.IntN(3)),
+			}
 			result, err := writer.Save(t.Context(), draft)
-			if must(t, err); result.Outcome == notes.Added {
-				saved = append(saved, notes.Note{ID: result.ID, Project: draft.Project, Title: draft.Title, Text: draft.Text})
+			must(t, err)
+			if result.Outcome == notes.Added {
+				note := notes.Note{ID: result.ID, Project: draft.Project, Title: draft.Title, Text: draft.Text}
+				saved = append(saved, note)
 			}
 		}
 		saved.check(t, writer, source)
@@ -193,7 +216,7 @@ func TestReadsMatchBruteForceThroughChurn(t *testing.T) {
 			saved.check(t, follower, source)
 		}
 		for i := 0; i < 9 && (step == 0 || step == 2*store.KeptVersions-1); i++ {
-			saved.check(t, laggard, source)
+			saved.check(t, lagging, source)
 		}
 	}
 }
@@ -221,7 +244,9 @@ func TestAFullTenantStillRepeatsSearchesAndDeletes(t *testing.T) {
 		_, err := service.Save(t.Context(), draft(accepted))
 		if errors.Is(err, record.ErrMemoryFull) {
 			break
-		} else if must(t, err); accepted == 5 {
+		}
+		must(t, err)
+		if accepted == 5 {
 			finds(service, 5) // this builds a keyword index, which must later give way
 		}
 	}
@@ -243,7 +268,8 @@ func TestAFullTenantStillRepeatsSearchesAndDeletes(t *testing.T) {
 func TestATimelineTooLargeForMemoryIsCut(t *testing.T) {
 	service := notestest.Open(t, notestest.Backend(t), 1<<30)
 	for i := range 101 {
-		_, err := service.Save(t.Context(), notes.Draft{Project: "p", Title: fmt.Sprint(i), Text: strings.Repeat("a", record.MaxNoteTextBytes)})
+		draft := notes.Draft{Project: "p", Title: fmt.Sprint(i), Text: strings.Repeat("a", record.MaxNoteTextBytes)}
+		_, err := service.Save(t.Context(), draft)
 		must(t, err)
 	}
 	found, err := service.Around(t.Context(), tenant.NoteWindow{Anchor: 51, Before: 2, After: 50})

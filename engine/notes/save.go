@@ -61,7 +61,8 @@ func (s Service) Save(ctx context.Context, draft Draft) (SaveResult, error) {
 		return SaveResult{}, err
 	}
 	details, err := json.Marshal(record.NoteDetails{
-		Project: draft.Project, Title: draft.Title, Source: source, SavedAt: time.Now().UnixMilli(), Metadata: draft.Metadata,
+		Project: draft.Project, Title: draft.Title, Source: source,
+		SavedAt: time.Now().UnixMilli(), Metadata: draft.Metadata,
 	})
 	if err != nil {
 		return SaveResult{}, err
@@ -69,11 +70,13 @@ func (s Service) Save(ctx context.Context, draft Draft) (SaveResult, error) {
 	result := SaveResult{Outcome: SameFingerprint, Title: titleOf(draft.Title, draft.Text)}
 	id := identity("fingerprint", draft.Project, source, fingerprint)
 	if fingerprint == "" {
-		result.Outcome, id = SameContent, identity("content", draft.Project, result.Title, draft.Text)
+		result.Outcome = SameContent
+		id = identity("content", draft.Project, result.Title, draft.Text)
 	}
 	note := record.Record{Key: record.Key{Kind: record.Note, ID: id}, Text: draft.Text, Metadata: details}
 	var isNew bool
-	if result.ID, isNew, err = s.Tenant.InsertNote(ctx, note, s.Quota); isNew {
+	result.ID, isNew, err = s.Tenant.InsertNote(ctx, note, s.Quota)
+	if isNew {
 		result.Outcome = Added
 	}
 	return result, err
@@ -100,7 +103,8 @@ func within(field string, bytes, limit int) error {
 
 // IsBlank reports whether nothing of a text can be seen.
 func IsBlank(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return !unicode.In(r, unicode.White_Space, unicode.Cc, unicode.Cf) })
+	isVisible := func(r rune) bool { return !unicode.In(r, unicode.White_Space, unicode.Cc, unicode.Cf) }
+	return !strings.ContainsFunc(text, isVisible)
 }
 
 // provenance takes only strings: the metadata is free-form, so a missing value, or one of another type, is no error.

@@ -40,7 +40,8 @@ func DecodeVector(data []byte) []float32 {
 }
 
 func memoryOf(vector []float32) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(vector))), 4*len(vector)) //nolint:gosec // the same bytes, and no more
+	//nolint:gosec // the same bytes, and no more
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(vector))), 4*len(vector))
 }
 
 func swapIfBigEndian(data []byte) {

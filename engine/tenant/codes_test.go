@@ -28,7 +28,7 @@ const large, unsaved = 2500, 1024
 // A watched backend counts the vectors that loads read, and can act once as a search reads some.
 type watched struct {
 	store.Backend
-	tenantDir                        string
+	tenantDir                   string
 	loaded                      atomic.Int64
 	beforeVectors, afterVectors func()
 }
@@ -46,7 +46,9 @@ func (w *watched) Open(ctx context.Context, id string, space store.Space, create
 	return watchedStore{opened, w}, nil
 }
 
-func (s watchedStore) Snapshot(ctx context.Context, skip func(record.Record) bool, visit func(record.Record) error) (store.Version, error) {
+func (s watchedStore) Snapshot(
+	ctx context.Context, skip func(record.Record) bool, visit func(record.Record) error,
+) (store.Version, error) {
 	// The check that follows a load with codes is not counted.
 	isLoad := s.loaded.CompareAndSwap(-1, 0)
 	return s.Store.Snapshot(ctx, skip, func(r record.Record) error {
@@ -115,7 +117,8 @@ func (w *watched) reopen(t *testing.T, documents []record.Record, wantRead int64
 	for i := 0; i < len(documents); i += 97 {
 		query := tenant.Query{Vector: documents[i].Vector, K: 10}
 		got := searchIDs(s, query)
-		if query.IsExact = true; got[0] != documents[i].ID || !slices.Equal(got, searchIDs(s, query)) {
+		query.IsExact = true
+		if got[0] != documents[i].ID || !slices.Equal(got, searchIDs(s, query)) {
 			t.Fatalf("searching for %s found %v", documents[i].ID, got)
 		}
 	}
@@ -128,13 +131,16 @@ func (w *watched) reopen(t *testing.T, documents []record.Record, wantRead int64
 func TestSavedCodesSpareALoadItsVectors(t *testing.T) {
 	w, documents := largeTenant(t, 1)
 	s := w.reopen(t, documents, unsaved)
-	fetched, err := s.Tenant("acme").Fetch(t.Context(), []string{documents[2000].ID}, tenant.Include{Text: true, Vector: true})
-	if must(t, err); !slices.Equal(fetched[0].Vector, documents[2000].Vector) {
+	ids := []string{documents[2000].ID}
+	fetched, err := s.Tenant("acme").Fetch(t.Context(), ids, tenant.Include{Text: true, Vector: true})
+	must(t, err)
+	if !slices.Equal(fetched[0].Vector, documents[2000].Vector) {
 		t.Error("the vector is not as it was sent")
 	}
 
 	// Too few changes to save the codes again for.
-	_, err = s.Tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{"a":1}`)}, tenant.WriteOptions{})
+	patch := tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{"a":1}`)}
+	_, err = s.Tenant("acme").Patch(t.Context(), patch, tenant.WriteOptions{})
 	must(t, err)
 	documents = append(documents, document("new", 0, randomVector(rand.New(rand.NewPCG(9, 9)))))
 	must(t, s.Put("acme", documents[large]))
@@ -195,14 +201,16 @@ func TestCodesWithManyGapsAreNotKept(t *testing.T) {
 	s := newServer(t, w, registry.Config{})
 	s.Delete("acme", inGroup(t, 0))
 	s.Delete("acme", inGroup(t, 1))
-	if s.Close(); w.hasCodes() {
+	s.Close()
+	if w.hasCodes() {
 		t.Error("codes were saved for a store that is mostly gaps")
 	}
 
 	must(t, os.WriteFile(w.codes(), saved, 0o600))
 	s = newServer(t, w, registry.Config{})
 	s.Delete("acme", tenant.Selection{IDs: []string{"waits for the check"}})
-	if s.Close(); w.hasCodes() {
+	s.Close()
+	if w.hasCodes() {
 		t.Error("the codes of deleted records were left")
 	}
 }
@@ -210,7 +218,8 @@ func TestCodesWithManyGapsAreNotKept(t *testing.T) {
 func TestAPatchedTenantLoadsInTheMemoryThatItHad(t *testing.T) {
 	w, documents := tenantOf(t, 1, 3*unsaved)
 	s := newServer(t, w, registry.Config{})
-	_, err := s.Tenant("acme").Patch(t.Context(), tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{}`)}, tenant.WriteOptions{})
+	patch := tenant.Patch{Selection: tenant.Selection{IDs: []string{documents[2000].ID}}, Set: []byte(`{}`)}
+	_, err := s.Tenant("acme").Patch(t.Context(), patch, tenant.WriteOptions{})
 	must(t, err)
 	want := s.Status().Open["acme"].Memory
 	s.Close()
@@ -228,7 +237,8 @@ func TestDamageBehindSavedCodesIsRefusedBeforeAnyWrite(t *testing.T) {
 	must(t, os.WriteFile(path, content, 0o600))
 
 	s := newServer(t, w, registry.Config{})
-	if err := s.Put("acme", document("new", 0, documents[0].Vector)); !errors.Is(err, record.ErrDamaged) || s.Refusal("acme") == nil {
+	err = s.Put("acme", document("new", 0, documents[0].Vector))
+	if !errors.Is(err, record.ErrDamaged) || s.Refusal("acme") == nil {
 		t.Errorf("a write got %v", err)
 	}
 	if _, err := s.Tenant("acme").Count(t.Context(), tenant.Selection{}); !errors.Is(err, record.ErrDamaged) {
@@ -265,11 +275,14 @@ func TestSearchSeesOneVersionThoughWritesComeBetweenItsReads(t *testing.T) {
 				// This leaves room for a write, and for few vectors.
 				s = newServer(t, w, registry.Config{Memory: charge + 8<<10})
 				*hook(w) = func() { write(s, documents[2000]) }
-				matches, err := s.Tenant("acme").Search(t.Context(), tenant.Query{Vector: documents[2000].Vector, K: 10})
-				if must(t, err); *hook(w) != nil || len(matches) != 10 || matches[0].Score > 0.99 {
+				query := tenant.Query{Vector: documents[2000].Vector, K: 10}
+				matches, err := s.Tenant("acme").Search(t.Context(), query)
+				must(t, err)
+				if *hook(w) != nil || len(matches) != 10 || matches[0].Score > 0.99 {
 					t.Errorf("a vector that has gone was found: %v", matches[0])
 				}
-				if status := s.Status(); status.VectorReads == 0 || status.CacheBytes+status.Open["acme"].Memory > status.MemoryBudget {
+				status := s.Status()
+				if status.VectorReads == 0 || status.CacheBytes+status.Open["acme"].Memory > status.MemoryBudget {
 					t.Errorf("got %+v", status)
 				}
 			})

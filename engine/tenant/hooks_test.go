@@ -117,12 +117,11 @@ func (s hookedStore) Changes(
 func (s hookedStore) Snapshot(
 	ctx context.Context, skip func(record.Record) bool, visit func(record.Record) error,
 ) (store.Version, error) {
-	step := "snapshot with some vectors"
-	if skip == nil {
-		step = "whole snapshot"
+	if err := s.backend.reach("snapshot"); err != nil {
+		return 0, err
 	}
 	return s.Store.Snapshot(ctx, skip, func(r record.Record) error {
-		if err := s.backend.reach(step); err != nil {
+		if err := s.backend.reach("snapshot record"); err != nil {
 			return err
 		}
 		return visit(r)

@@ -81,7 +81,8 @@ func (im *importer) accept(incoming record.Record) error {
 	im.estimate.Add(parsed)
 	// The estimate runs high, and a full tenant must fit its own backup. A load may go further still.
 	if storeFootprint+im.estimate.Footprint() > im.memoryLimit+im.memoryLimit/3 {
-		return fmt.Errorf("%w: a tenant may take %d MiB on this server, and the file needs more; raise its memory limit",
+		return fmt.Errorf(
+			"%w: a tenant may take %d MiB on this server, and the file needs more; raise its memory limit",
 			record.ErrMemoryFull, im.memoryLimit>>20)
 	}
 	im.held.Records++

@@ -25,8 +25,8 @@ type keywordIndex struct {
 	kind     record.Kind
 	purpose  budget.Purpose
 	memory   memory
-	store *storeHandle
-	view *view
+	store    *storeHandle
+	view     *view
 	follower *follower
 
 	mu sync.Mutex
@@ -57,8 +57,12 @@ func (k *keywordIndex) search(
 	if err == nil && !fits {
 		// Each search must then read every text, for an index of only its own words, which is too small to charge.
 		defer k.clear()
-		forQuery := func() *keyword.Index { return keyword.NewFor(query) }
-		chosen, err = k.update(ctx, forQuery, func(int64) error { return nil })
+		chosen, err = k.update(ctx, keywordBuild{
+			empty: func() *keyword.Index { return keyword.NewFor(query) },
+			grown: func(int64) error { return nil },
+			// With a snapshot, one search after another would keep the store from ever erasing anything.
+			usesSnapshot: false,
+		})
 	}
 	if err != nil || chosen.hasConflict {
 		return chosen, err
@@ -74,7 +78,12 @@ func (k *keywordIndex) updateIfItFits() (chosen choice, fits bool, err error) {
 		return choice{}, false, nil
 	}
 	k.refusedAt = 0
-	chosen, err = k.update(k.running, keyword.New, k.memory.reserveAsItGrows(k.running, k.purpose))
+	chosen, err = k.update(k.running, keywordBuild{
+		empty: keyword.New,
+		grown: k.memory.reserveAsItGrows(k.running, k.purpose),
+		// For notes, a snapshot would read all of a crew's documents too.
+		usesSnapshot: k.kind == record.Document,
+	})
 	if err == nil {
 		k.memory.set(k.purpose, k.index.Footprint()+changeLogFootprint(k.logLimit))
 		return chosen, true, nil
@@ -87,11 +96,17 @@ func (k *keywordIndex) updateIfItFits() (chosen choice, fits bool, err error) {
 	return choice{}, false, err
 }
 
-// update needs the lock. It starts from an empty index if it must. It tells grown of the
-// index's footprint as it rises. After an error the index must be cleared.
-func (k *keywordIndex) update(
-	ctx context.Context, empty func() *keyword.Index, grown func(footprint int64) error,
-) (choice, error) {
+// keywordBuild says how an index is made.
+type keywordBuild struct {
+	empty func() *keyword.Index
+	// grown is told of the index's footprint as it rises.
+	grown func(footprint int64) error
+	// usesSnapshot fills an empty index from a snapshot of the store, and not by fetching each record.
+	usesSnapshot bool
+}
+
+// update needs the lock. It starts from an empty index if it must. After an error the index must be cleared.
+func (k *keywordIndex) update(ctx context.Context, build keywordBuild) (choice, error) {
 	// A pass brings the index to the view's version, apart from the records that change before it has
 	// read them. The next pass has only the changes of that time to read, so it is much shorter.
 	for pass := 1; ; pass++ {
@@ -99,10 +114,7 @@ func (k *keywordIndex) update(
 		if err != nil {
 			return choice{}, err
 		}
-		if work.isRebuild {
-			k.index = empty()
-		}
-		if err := k.apply(ctx, work, grown); err != nil {
+		if err := k.apply(ctx, work, build); err != nil {
 			return choice{}, err
 		}
 		if len(k.unread) == 0 || pass == maxKeywordPasses {
@@ -151,22 +163,37 @@ func (k *keywordIndex) takeWork(ctx context.Context) (work keywordWork, err erro
 	return work, err
 }
 
-func (k *keywordIndex) apply(ctx context.Context, work keywordWork, grown func(footprint int64) error) error {
+func (k *keywordIndex) apply(ctx context.Context, work keywordWork, build keywordBuild) error {
+	if work.isRebuild {
+		k.index = build.empty()
+	}
 	for _, number := range work.removed {
 		k.index.Remove(number)
+	}
+	if len(work.written) == 0 {
+		k.unread = nil
+		return nil
 	}
 	reserved, err := k.reserveForText(ctx, work.longestText)
 	if err != nil {
 		return err
 	}
 	defer k.memory.release(budget.ForLongText, reserved)
-	texts := textReader{kind: k.kind, store: k.store, view: k.view}
-	k.unread, err = texts.read(ctx, work.written, work.version, func(r record.Record, text string) error {
+
+	put := func(r record.Record, text string) error {
 		if r.Kind == record.Note {
 			r.ID = "" // notes are ranked by number, so their ids would only take memory
 		}
-		return k.index.PutWithin(r.Number, r.ID, text, grown)
-	})
+		return k.index.PutWithin(r.Number, r.ID, text, build.grown)
+	}
+	texts := textReader{
+		kind: k.kind, store: k.store, view: k.view, version: work.version, wanted: work.written, visit: put,
+	}
+	if work.isRebuild && build.usesSnapshot {
+		k.unread, err = texts.scanAll(ctx)
+	} else {
+		k.unread, err = texts.fetchAll(ctx)
+	}
 	return err
 }
 

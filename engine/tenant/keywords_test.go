@@ -38,18 +38,25 @@ func TestASearchByWordsSeesOneVersionThoughAWriteComesWhileTextsAreRead(t *testi
 			Puts:   []record.Record{withText("a", "hen"), withText("b", "fox")},
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			backend := &hookedBackend{Backend: newBackend(t)}
-			s := newServer(t, backend, registry.Config{})
-			must(t, s.Put("acme", withText("a", "fox"), withText("b", "hen"), withText("c", "owl")))
-			backend.onNth(1, "fetch", func() error {
-				_, err := s.Tenant("acme").Write(t.Context(), change, tenant.WriteOptions{})
-				return err
+		// The first search reads a snapshot, and a later one fetches the records that have changed.
+		for _, step := range []string{"snapshot", "fetch"} {
+			t.Run(name+" before a "+step, func(t *testing.T) {
+				backend := &hookedBackend{Backend: newBackend(t)}
+				s := newServer(t, backend, registry.Config{})
+				must(t, s.Put("acme", withText("c", "owl")))
+				if step == "fetch" {
+					searchWords(s, "owl")
+				}
+				must(t, s.Put("acme", withText("a", "fox"), withText("b", "hen")))
+				backend.onNth(1, step, func() error {
+					_, err := s.Tenant("acme").Write(t.Context(), change, tenant.WriteOptions{})
+					return err
+				})
+				if found := searchWords(s, "fox owl"); !slices.Equal(found, []string{"b", "c"}) {
+					t.Errorf("found %v", found)
+				}
 			})
-			if found := searchWords(s, "fox owl"); !slices.Equal(found, []string{"b", "c"}) {
-				t.Errorf("found %v", found)
-			}
-		})
+		}
 	}
 }
 

@@ -71,7 +71,8 @@ func TestTheIndexIsNotLockedWhileAStoreIsMadeWrittenOrSearchedByWords(t *testing
 	acme := s.Tenant("acme")
 
 	must(t, s.Put("acme", numbered(0, large)...))
-	_, err := acme.Patch(t.Context(), tenant.Patch{Selection: inGroup(t, 0), Set: []byte(`{"a":1}`)}, tenant.WriteOptions{})
+	patch := tenant.Patch{Selection: inGroup(t, 0), Set: []byte(`{"a":1}`)}
+	_, err := acme.Patch(t.Context(), patch, tenant.WriteOptions{})
 	must(t, err)
 	_, _, err = acme.InsertNote(t.Context(), note("n", "a word"), tenant.Quota{})
 	must(t, err)
@@ -82,7 +83,7 @@ func TestTheIndexIsNotLockedWhileAStoreIsMadeWrittenOrSearchedByWords(t *testing
 	if err != nil || page.Total != 1 {
 		t.Errorf("%d notes were found: %v", page.Total, err)
 	}
-	probe.awaitSteps("open", "version read", "commit", "lock", "change", "fetch", "write codes")
+	probe.awaitSteps("open", "version read", "commit", "lock", "change", "snapshot record", "fetch", "write codes")
 }
 
 func TestTheIndexIsNotLockedWhileVectorsAreReadOrVerified(t *testing.T) {
@@ -91,7 +92,7 @@ func TestTheIndexIsNotLockedWhileVectorsAreReadOrVerified(t *testing.T) {
 	// Until the store is verified, the cache lacks the vectors that the load skipped.
 	verifying := newGate()
 	defer verifying.open()
-	backend.onNth(1, "whole snapshot", verifying.pass)
+	backend.onNth(2, "snapshot", verifying.pass) // the first is the load
 	s := newServer(t, backend, registry.Config{})
 	probe := probeIndexLock(s, "acme")
 	<-verifying.reached
@@ -101,7 +102,7 @@ func TestTheIndexIsNotLockedWhileVectorsAreReadOrVerified(t *testing.T) {
 		t.Errorf("found %v", found)
 	}
 	verifying.open()
-	probe.awaitSteps("vectors", "whole snapshot")
+	probe.awaitSteps("vectors", "snapshot record")
 }
 
 func TestTheIndexIsNotLockedWhileAWriteWaitsForMemory(t *testing.T) {

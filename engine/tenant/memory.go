@@ -10,7 +10,7 @@ import (
 const (
 	// storeFootprint covers an open store's connections, with their caches full.
 	storeFootprint = 5 << 18
-	// textCopies is how many copies of a text there are while it is read: the database's, the driver's and the record's.
+	// textCopies counts the copies of a text while it is read: the database's, the driver's and the record's.
 	textCopies = 3
 	// growthStep is how much something that is being built may grow before it is charged for that.
 	growthStep = 256 << 10

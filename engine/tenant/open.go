@@ -63,7 +63,7 @@ func NewOpen(running context.Context, id string, resources *Resources, charges *
 
 	keywords := func(kind record.Kind, purpose budget.Purpose) *keywordIndex {
 		return &keywordIndex{
-			running: running, kind: kind, purpose: purpose, 
+			running: running, kind: kind, purpose: purpose,
 			memory: o.memory, store: o.store, view: o.view, follower: o.follower,
 		}
 	}

@@ -46,7 +46,9 @@ func (b *sharedBackend) Open(ctx context.Context, id string, space store.Space, 
 	return sharedStore{opened, b}, nil
 }
 
-func (s sharedStore) Changes(ctx context.Context, since store.Version, visit func(store.Change) error) (store.Version, error) {
+func (s sharedStore) Changes(
+	ctx context.Context, since store.Version, visit func(store.Change) error,
+) (store.Version, error) {
 	return s.Store.Changes(ctx, since, func(change store.Change) error {
 		if err := s.backend.onChange(); err != nil {
 			return err
@@ -96,14 +98,16 @@ func TestAConditionalWriteUnlocksTheStoreWhileItWaitsForMemory(t *testing.T) {
 			return nil
 		})
 	}
-	_, err := s.Tenant("busy").Write(t.Context(), tenant.Change{Required: tenant.Selection{IDs: []string{"0"}}, Puts: bulky(1, 60)}, tenant.WriteOptions{})
+	change := tenant.Change{Required: tenant.Selection{IDs: []string{"0"}}, Puts: bulky(1, 60)}
+	_, err := s.Tenant("busy").Write(t.Context(), change, tenant.WriteOptions{})
 	must(t, err)
 	s.AwaitOpen("busy")
 }
 
 func TestCatchingUpWithAnotherReplicaKeepsToTheBudget(t *testing.T) {
 	backend := newSharedBackend(t)
-	s, other := newServer(t, backend, registry.Config{Memory: smallBudget}), newServer(t, backend.Backend, registry.Config{})
+	s := newServer(t, backend, registry.Config{Memory: smallBudget})
+	other := newServer(t, backend.Backend, registry.Config{})
 	must(t, s.Put("idle", bulky(0, 70)...))
 	must(t, s.Put("behind", bulky(0, 1)...))
 	must(t, other.Put("behind", bulky(1, 80)...))

@@ -105,7 +105,8 @@ func (r request) write(ctx context.Context, options WriteOptions, plan writePlan
 		if err != nil {
 			return Result{}, err
 		}
-		// A plan that saw no store is void once there is one: another replica may have made it first, and written to it.
+		// A plan that saw no store is void once there is one.
+		// Another replica may have made that store first, and written to it.
 		if !outcome.needsNewPlan {
 			return outcome.result, outcome.err
 		}

@@ -61,13 +61,17 @@ func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 	source := rand.New(rand.NewPCG(1, 1))
 	backend := newBackend(t)
 	open := func() server { return newServer(t, backend, registry.Config{}) }
-	writer, follower, laggard := open(), open(), open()
+	writer, follower, lagging := open(), open(), open()
 	model := map[string]record.Record{}
 	check := func(reader server) {
 		query, group, k := randomVector(source), source.IntN(3), 1+source.IntN(20)
-		want := slices.DeleteFunc(slices.Collect(maps.Values(model)), func(r record.Record) bool { return r.Text != fmt.Sprint(group) })
-		slices.SortFunc(want, func(a, b record.Record) int { return cmp.Compare(cosine(query, b.Vector), cosine(query, a.Vector)) })
-		got, err := reader.Tenant("acme").Search(t.Context(), tenant.Query{Vector: query, K: k, Selection: inGroup(t, group)})
+		isOutside := func(r record.Record) bool { return r.Text != fmt.Sprint(group) }
+		want := slices.DeleteFunc(slices.Collect(maps.Values(model)), isOutside)
+		slices.SortFunc(want, func(a, b record.Record) int {
+			return cmp.Compare(cosine(query, b.Vector), cosine(query, a.Vector))
+		})
+		search := tenant.Query{Vector: query, K: k, Selection: inGroup(t, group)}
+		got, err := reader.Tenant("acme").Search(t.Context(), search)
 		must(t, err)
 		if !slices.EqualFunc(got, want[:min(k, len(want))], func(m tenant.Match, r record.Record) bool {
 			return m.ID == r.ID && m.Text == r.Text && math.Abs(float64(m.Score)-cosine(query, r.Vector)) < 1e-6
@@ -89,16 +93,18 @@ func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
 			check(follower)
 		}
 		if step == 10 {
-			check(laggard) // and not again until the store has forgotten this version
+			check(lagging) // and not again until the store has forgotten this version
 		}
 	}
 	backend.(*sqlite.Directory).Cleanup(t.Context())
-	check(laggard)
+	check(lagging)
 	check(open())
 }
 
 func TestSearchNeverMixesTwoVersionsOfARecord(t *testing.T) {
-	s, vector, first := newServer(t, newBackend(t), registry.Config{}), randomVector(rand.New(rand.NewPCG(2, 2))), inGroup(t, 0)
+	s := newServer(t, newBackend(t), registry.Config{})
+	vector := randomVector(rand.New(rand.NewPCG(2, 2)))
+	first := inGroup(t, 0)
 	var group sync.WaitGroup
 	group.Go(func() {
 		for i := range 100 {
@@ -110,7 +116,8 @@ func TestSearchNeverMixesTwoVersionsOfARecord(t *testing.T) {
 	for range 3 {
 		group.Go(func() {
 			for range 100 {
-				matches, err := s.Tenant("acme").Search(t.Context(), tenant.Query{Vector: vector, K: 1, Selection: first})
+				search := tenant.Query{Vector: vector, K: 1, Selection: first}
+				matches, err := s.Tenant("acme").Search(t.Context(), search)
 				if err != nil || (len(matches) == 1 && matches[0].Text != "0") {
 					t.Errorf("got %v, %v", matches, err)
 				}
@@ -126,7 +133,9 @@ func TestConcurrentPatchesLoseNoKey(t *testing.T) {
 	var group sync.WaitGroup
 	for i := range 20 {
 		group.Go(func() {
-			if _, err := s.Tenant("acme").Patch(t.Context(), tenant.Patch{Set: fmt.Appendf(nil, `{"%d":1}`, i)}, tenant.WriteOptions{}); err != nil {
+			patch := tenant.Patch{Set: fmt.Appendf(nil, `{"%d":1}`, i)}
+			_, err := s.Tenant("acme").Patch(t.Context(), patch, tenant.WriteOptions{})
+			if err != nil {
 				t.Error(err)
 			}
 		})
@@ -147,7 +156,8 @@ func TestAWriteThatRequiresADocumentNeverRevivesIt(t *testing.T) {
 		var group sync.WaitGroup
 		for range 3 {
 			group.Go(func() {
-				if _, err := s.Tenant("acme").Write(t.Context(), replacement, tenant.WriteOptions{}); err != nil && !errors.Is(err, record.ErrMissing) {
+				_, err := s.Tenant("acme").Write(t.Context(), replacement, tenant.WriteOptions{})
+				if err != nil && !errors.Is(err, record.ErrMissing) {
 					t.Error(err)
 				}
 			})
@@ -166,11 +176,13 @@ func TestAFullTenantStillReplaysSearchesAndDeletes(t *testing.T) {
 		worded.Text += fmt.Sprintf(" w%d", i)
 	}
 	first := func(sent record.Record) (tenant.Result, error) {
-		options := tenant.WriteOptions{Idempotency: &tenant.IdempotencyRecord{Key: "k", Digest: []byte("d"), Expires: time.Now().Add(time.Hour)}}
+		idempotency := tenant.IdempotencyRecord{Key: "k", Digest: []byte("d"), Expires: time.Now().Add(time.Hour)}
+		options := tenant.WriteOptions{Idempotency: &idempotency}
 		return s.Tenant("a").Write(t.Context(), tenant.Change{Puts: []record.Record{sent}}, options)
 	}
 	search := func() {
-		if found, err := s.Tenant("a").SearchWords(t.Context(), "w77", 5, tenant.Selection{}, false); err != nil || len(found) != 1 || found[0].ID != worded.ID {
+		found, err := s.Tenant("a").SearchWords(t.Context(), "w77", 5, tenant.Selection{}, false)
+		if err != nil || len(found) != 1 || found[0].ID != worded.ID {
 			t.Errorf("found %d documents: %v", len(found), err)
 		}
 	}
@@ -188,7 +200,8 @@ func TestAFullTenantStillReplaysSearchesAndDeletes(t *testing.T) {
 	must(t, s.Put("a", heavy(0))) // in place of itself
 	s.Delete("a", tenant.Selection{IDs: slices.DeleteFunc(s.IDs("a"), func(id string) bool { return id == worded.ID })})
 	withoutWords := s.Status().Open["a"].Memory
-	if search(); s.Status().Open["a"].Memory <= withoutWords {
+	search()
+	if s.Status().Open["a"].Memory <= withoutWords {
 		t.Error("the keyword index was not built again, though there is room")
 	}
 	must(t, s.Put("a", heavy(0)))

@@ -14,52 +14,68 @@ const (
 	textStepBytes   = 512 << 10
 )
 
-// A textReader reads the text of one kind of record for a keyword index.
-//
-// It fetches a few records at a time, and holds no snapshot. One snapshot after another would keep the store
-// from ever erasing anything, and each would keep a connection while its index waited for memory.
+// A textReader reads some records for a keyword index, as they were at one version. It is used once.
 type textReader struct {
-	kind  record.Kind
-	store *storeHandle
-	view  *view
+	kind    record.Kind
+	store   *storeHandle
+	view    *view
+	version store.Version
+	visit   func(r record.Record, text string) error
+
+	// wanted holds the numbers of the records that have yet to be read, in order.
+	wanted []int64
+	// unread holds the numbers of those that could not be, because they have since changed or gone.
+	unread []int64
 }
 
-// read visits the records with these numbers, as they were at a version. It returns the numbers
-// of those that it could not visit, because they have since changed or gone.
-func (t textReader) read(
-	ctx context.Context, numbers []int64, at store.Version, visit func(r record.Record, text string) error,
-) (unread []int64, err error) {
-	for len(numbers) > 0 {
-		keys, taken := t.nextStep(numbers)
+// fetchAll reads a few records at a time, and returns the numbers of those that it could not read.
+func (t *textReader) fetchAll(ctx context.Context) (unread []int64, err error) {
+	for rest := t.wanted; len(rest) > 0; {
+		keys, taken := t.nextStep(rest)
+		rest = rest[taken:]
 		records, err := t.store.fetch(ctx, keys, false)
 		if err != nil {
 			return nil, err
 		}
-		// A record that is newer may have another number. The rest come in the order of numbers.
-		for _, number := range numbers[:taken] {
-			for len(records) > 0 && records[0].Version > at {
-				records = records[1:]
-			}
-			if len(records) == 0 || records[0].Number != number {
-				unread = append(unread, number)
-				continue
-			}
-			text, err := searchableText(records[0])
-			if err != nil {
+		for _, r := range records {
+			if err := t.offer(r); err != nil {
 				return nil, err
 			}
-			if err := visit(records[0], text); err != nil {
-				return nil, err
-			}
-			records = records[1:]
 		}
-		numbers = numbers[taken:]
 	}
-	return unread, nil
+	return append(t.unread, t.wanted...), nil
+}
+
+// scanAll is fetchAll from a snapshot, which is about twice as fast if most of the store is wanted.
+func (t *textReader) scanAll(ctx context.Context) (unread []int64, err error) {
+	if _, err := t.store.snapshot(ctx, store.SkipVectors, t.offer); err != nil {
+		return nil, err
+	}
+	return append(t.unread, t.wanted...), nil
+}
+
+// offer visits a record if it is wanted. Those that are no newer than the version must come in order of number.
+func (t *textReader) offer(r record.Record) error {
+	if r.Version > t.version {
+		return nil
+	}
+	for len(t.wanted) > 0 && t.wanted[0] < r.Number {
+		t.unread = append(t.unread, t.wanted[0])
+		t.wanted = t.wanted[1:]
+	}
+	if len(t.wanted) == 0 || t.wanted[0] != r.Number {
+		return nil
+	}
+	t.wanted = t.wanted[1:]
+	text, err := searchableText(r)
+	if err != nil {
+		return err
+	}
+	return t.visit(r, text)
 }
 
 // nextStep takes the first few numbers, and returns the keys of those that are still in the index.
-func (t textReader) nextStep(numbers []int64) (keys []record.Key, taken int) {
+func (t *textReader) nextStep(numbers []int64) (keys []record.Key, taken int) {
 	numbers = numbers[:min(len(numbers), textStepRecords)]
 	keys = make([]record.Key, 0, len(numbers))
 	var unfetched, bytes int64

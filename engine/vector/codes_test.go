@@ -119,13 +119,15 @@ func TestUpperBoundsHoldAndAreTight(t *testing.T) {
 				query := draw(source, dimension)
 				for row, upperBound := range upperBoundsOf(codes, NewQuery(r.Apply(query))) {
 					gap := float64(upperBound - Cosine(query, units[row]))
-					if room += gap / queries / float64(len(units)); !(gap >= 0) {
+					room += gap / queries / float64(len(units))
+					if !(gap >= 0) {
 						above++
 					}
 				}
 			}
 			if above > queries*len(units)/1000 || room > 1.15*standardErrors*standardError {
-				t.Errorf("%s, dimension %d: %d cosines are above their upper bounds, which are %.1f errors up", name, dimension, above, room/standardError)
+				t.Errorf("%s, dimension %d: %d cosines are above their upper bounds, which are %.1f errors up",
+					name, dimension, above, room/standardError)
 			}
 		}
 	}

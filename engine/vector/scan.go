@@ -18,7 +18,8 @@ const (
 // Query is a unit vector made ready for scanning codes.
 type Query struct {
 	rotated []float32
-	// tables has, for each four coordinates, their dot product with each of the 16 patterns of signs, in steps above the least.
+	// tables has, for each four coordinates, their dot product with each of the 16 patterns of signs,
+	// in steps above the least.
 	tables []byte
 	// pairs has the same for eight coordinates. Only the portable kernel needs it.
 	pairs [][256]byte
@@ -80,7 +81,8 @@ type weights struct{ step, base, along, across, rounding float32 }
 // has a word for each block, and the highest in each block. The other rows get -Inf, but for
 // those of a block with none set, which is not read, and whose upper bounds are left as they were.
 func (c Codes) Scan(q *Query, masks []uint32, upperBounds, highest []float32) {
-	scan(c.Blocks[:len(masks)*BlockBytes(len(q.rotated))], q, c.weights(q), masks, upperBounds[:len(masks)*BlockRows], highest[:len(masks)])
+	blocks := c.Blocks[:len(masks)*BlockBytes(len(q.rotated))]
+	scan(blocks, q, c.weights(q), masks, upperBounds[:len(masks)*BlockRows], highest[:len(masks)])
 }
 
 func (c Codes) weights(q *Query) weights {
@@ -92,7 +94,8 @@ func (c Codes) weights(q *Query) weights {
 func scanGo(blocks []byte, q *Query, w weights, masks []uint32, upperBounds, highest []float32) {
 	size := BlockBytes(len(q.rotated))
 	for b, mask := range masks {
-		if highest[b] = float32(math.Inf(-1)); mask == 0 {
+		highest[b] = float32(math.Inf(-1))
+		if mask == 0 {
 			continue
 		}
 		block := blocks[b*size:][:size]
@@ -100,11 +103,15 @@ func scanGo(blocks []byte, q *Query, w weights, masks []uint32, upperBounds, hig
 		for row := range BlockRows {
 			upperBound := float32(math.Inf(-1))
 			if mask>>row&1 != 0 {
-				factor := func(f int) float32 { return math.Float32frombits(binary.LittleEndian.Uint32(factorIn(block, f, row))) }
+				factor := func(f int) float32 {
+					return math.Float32frombits(binary.LittleEndian.Uint32(factorIn(block, f, row)))
+				}
 				product := float32(float32(sums[column(row)])*w.step) + w.base
-				upperBound = float32(product*factor(scaleFactor)) + float32(w.along*factor(alongFactor)) + float32(w.across*factor(spreadFactor)) + w.rounding
+				upperBound = float32(product*factor(scaleFactor)) + float32(w.along*factor(alongFactor)) +
+					float32(w.across*factor(spreadFactor)) + w.rounding
 			}
-			upperBounds[b*BlockRows+row], highest[b] = upperBound, max(highest[b], upperBound)
+			upperBounds[b*BlockRows+row] = upperBound
+			highest[b] = max(highest[b], upperBound)
 		}
 	}
 }
@@ -113,7 +120,8 @@ func sumEntries(block []byte, pairs [][256]byte) (sums [BlockRows]int32) {
 	for line := 0; line < len(pairs); line += 4 {
 		codes, tables := (*[4 * BlockRows]byte)(block[line*BlockRows:]), (*[4][256]byte)(pairs[line:])
 		for i := range sums {
-			sums[i] += int32(tables[0][codes[i]]+tables[1][codes[BlockRows+i]]) + int32(tables[2][codes[2*BlockRows+i]]+tables[3][codes[3*BlockRows+i]])
+			sums[i] += int32(tables[0][codes[i]]+tables[1][codes[BlockRows+i]]) +
+				int32(tables[2][codes[2*BlockRows+i]]+tables[3][codes[3*BlockRows+i]])
 		}
 	}
 	return sums

@@ -62,7 +62,7 @@ GLOBL toSign<>(SB), RODATA|NOPTR, $32
 	VPSRLD    $8, Y9, Y9;                  \
 	VMOVUPS   sums, at(R10)
 
-// func scanAVX2(blocks, tables []byte, w *weights, masks []uint32, upper bounds, highest []float32)
+// func scanAVX2(blocks, tables []byte, w *weights, masks []uint32, upperBounds, highest []float32)
 //
 // Mirrors scanGo. A line of codes and its two tables both take 32 bytes, so AX indexes both.
 TEXT ·scanAVX2(SB), NOSPLIT, $0-128

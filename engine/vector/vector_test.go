@@ -31,7 +31,8 @@ func TestScalingKernelsAgreeToTheBit(t *testing.T) {
 	for length := range 40 {
 		v, got, want := random(source, length), make([]float32, length), make([]float32, length)
 		scale(got, v, 1/math.Pi)
-		if scaleGo(want, v, 1/math.Pi); !slices.Equal(got, want) {
+		scaleGo(want, v, 1/math.Pi)
+		if !slices.Equal(got, want) {
 			t.Fatalf("selected kernel gives %v, portable kernel %v", got, want)
 		}
 	}
