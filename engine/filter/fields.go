@@ -134,7 +134,7 @@ func (r *fieldReader) readField() (Field, error) {
 
 // readArray makes the array's own Value as it reads the elements, so that it need not read them twice.
 func (r *fieldReader) readArray(key string) (Field, error) {
-	const usualMaxElements = 8
+	const usualMaxElements, maxKeptElements = 8, 64
 	if err := r.skipDelimiter(); err != nil {
 		return Field{}, err
 	}
@@ -142,16 +142,21 @@ func (r *fieldReader) readArray(key string) (Field, error) {
 		r.elements = make([]Value, 0, usualMaxElements)
 	}
 	first := len(r.elements)
-	array := append(r.arrayBuffer[:0], FirstArray...)
+	r.arrayBuffer = append(r.arrayBuffer[:0], FirstArray...)
 	for r.decoder.PeekKind() != ']' {
 		source, err := r.decoder.ReadValue()
 		if err != nil {
 			return Field{}, err
 		}
-		r.elements = append(r.elements, r.keepValue(source))
-		array = append(appendCanonical(array, source), ',')
+		if len(r.elements) < maxKeptElements {
+			r.elements = append(r.elements, r.keepValue(source))
+		} else {
+			// In r.strings, the repeats in a long array would stay alive as long as the fields.
+			r.elements = append(r.elements, valueOf(source))
+		}
+		r.arrayBuffer = append(appendCanonical(r.arrayBuffer, source), ',')
 	}
-	r.arrayBuffer = append(bytes.TrimSuffix(array, []byte{','}), ']')
+	r.arrayBuffer = append(bytes.TrimSuffix(r.arrayBuffer, []byte{','}), ']')
 	elements := slices.Clip(r.elements[first:])
 	slices.Sort(elements)
 	return Field{Key: key, Value: Value(r.keep(r.arrayBuffer)), Elements: slices.Compact(elements)}, r.skipDelimiter()

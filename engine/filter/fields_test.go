@@ -46,6 +46,8 @@ func FuzzParseFields(f *testing.F) {
 	f.Add("{\"a\":\"\n\"}")
 	f.Add(`{"a":` + strings.Repeat("[", 10000) + strings.Repeat("]", 10000) + `}`)
 	f.Add(`{"a":["y","x","y"],"b":["z"],"c":[1,2,3,4,5,6,7,8,9],"d":[{"e":1,"e":2}]}`)
+	f.Add(`{"long":[` + strings.Repeat(`1,"a",`, 50) + `2],"next":[3]}`)
+	f.Add(`{` + strings.Repeat(`"a":1,"b":2,`, 50) + `"a":3}`)
 	f.Fuzz(func(t *testing.T, metadata string) {
 		got, err := ParseFields([]byte(metadata))
 		want, isObject := plainFields([]byte(metadata))
