@@ -51,7 +51,7 @@ test-go:
 	@hack/needs go race servers
 	for name in postgres seaweedfs helm kubectl promtool; do hack/tool $$name >/dev/null; done
 	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 ./...
-	go test -count=1 -tags purego ./engine/vector ./engine/nearest ./engine/tenant
+	go test -count=1 -tags purego ./engine/vector ./engine/nearest ./engine/tenant ./engine/registry
 
 # PostgreSQL is fetched first, or both suites would try to at once.
 test-python: .venv/ready newest-crewai

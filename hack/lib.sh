@@ -32,7 +32,8 @@ install_command() {
 	*:cc) echo "sudo apt-get install build-essential" ;;
 	*:docker) echo "sudo apt-get install docker.io && sudo usermod -aG docker \$USER, and then log in again" ;;
 	*:buildx) echo "sudo apt-get install docker-buildx" ;;
-	*:micromamba | *:seaweedfs) echo "bash <(curl -L https://micro.mamba.pm/install.sh)" ;;
+	# Ubuntu 24.04 has no SeaweedFS, and its PostgreSQL is too old.
+	*:micromamba | *:seaweedfs | *:postgresql) echo "bash <(curl -L https://micro.mamba.pm/install.sh)" ;;
 	*) echo "sudo apt-get install $1" ;;
 	esac
 }
@@ -40,13 +41,18 @@ install_command() {
 # Debian and Ubuntu ship the module venv, but put the part that it needs in another package.
 can_make_venv() { python3 -c 'import ensurepip, venv' 2>/dev/null; }
 
-# Print the directory of a PostgreSQL that the system's package manager installed. Debian and Homebrew keep the
-# server's programs off PATH. Of several versions this takes the last by name, which is the newest.
+# Print the directory of an installed PostgreSQL that is new enough for the tests, which use transaction_timeout.
+# Debian and Homebrew keep the server's programs off PATH.
 system_postgres() {
-	local initdb found=''
-	for initdb in "$(command -v initdb)" /usr/lib/postgresql/1*/bin/initdb \
-		{/usr/local,/opt/homebrew}/opt/postgresql@1*/bin/initdb; do
-		if [[ -x $initdb ]]; then found=$initdb; fi
+	local initdb major
+	for initdb in "$(command -v initdb)" /usr/lib/postgresql/*/bin/initdb \
+		{/opt/homebrew,/usr/local}/opt/postgresql@*/bin/initdb; do
+		[[ -x $initdb ]] || continue
+		major=$("$initdb" --version | sed 's/^[^0-9]*\([0-9]*\).*/\1/')
+		if ((major >= 17)); then
+			dirname "$(realpath "$initdb")"
+			return
+		fi
 	done
-	[[ -n $found ]] && dirname "$(realpath "$found")"
+	return 1
 }
