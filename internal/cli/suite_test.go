@@ -213,12 +213,12 @@ func document(id, text, metadata string) wire.Document {
 
 // memoryIn returns the least metadata that makes a document a memory in a scope.
 func memoryIn(path string) string {
-	metadata := `"_warm_collection": "", "crew_scope": "` + path + `"`
+	members := []string{`"_warm_collection": ""`, `"crew_scope": "` + path + `"`}
 	scope := crewlayout.ParseScope(path)
 	for depth := range scope {
-		metadata += fmt.Sprintf(", %q: true", scope[:depth+1].MarkerKey())
+		members = append(members, fmt.Sprintf("%q: true", scope[:depth+1].MarkerKey()))
 	}
-	return metadata
+	return strings.Join(members, ", ")
 }
 
 type result struct {

@@ -15,8 +15,8 @@ import (
 	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
-// session is one command line, run against a fake server whose tenant has two records and a replaced store.
-type session struct {
+// invocation is one command line, run against a fake server whose tenant has two records and a replaced store.
+type invocation struct {
 	stdout, stderr strings.Builder
 	err            error
 	// connected is the tenant and the access that the command asked for.
@@ -27,12 +27,12 @@ type session struct {
 
 const replacedJSON = `{"store": "OLD", "records": 2, "expires_at": "2030-01-02T00:00:00Z"}`
 
-func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (s *invocation) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body)
-	switch route := strings.TrimPrefix(r.URL.RequestURI(), "/api/v1/"); {
-	case route == "stats":
+	switch route := strings.TrimPrefix(r.URL.RequestURI(), "/api/v1/"); route {
+	case "stats":
 		fmt.Fprint(w, `{"documents": 2}`)
-	case route == "replaced":
+	case "replaced":
 		fmt.Fprint(w, `{"replaced": [`+replacedJSON+`]}`)
 	default:
 		s.writes = append(s.writes, r.Method+" "+route)
@@ -40,8 +40,8 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func run(t *testing.T, p Program, stdin string, args ...string) *session {
-	s := &session{}
+func run(t *testing.T, p Program, stdin string, args ...string) *invocation {
+	s := &invocation{}
 	server := httptest.NewServer(s)
 	defer server.Close()
 	p.Streams = &terminal.Streams{In: strings.NewReader(stdin), Out: &s.stdout, Err: &s.stderr}
@@ -89,7 +89,7 @@ func TestOnlyAProgramThatConfirmsNeedsYesToReplaceOrErase(t *testing.T) {
 	} {
 		plain := strings.Fields(args)
 		withYes := append(slices.Clip(plain), "--yes")
-		for _, done := range []*session{
+		for _, done := range []*invocation{
 			run(t, Program{}, file, plain...),
 			run(t, Program{Confirms: true}, file, withYes...),
 		} {
@@ -97,7 +97,7 @@ func TestOnlyAProgramThatConfirmsNeedsYesToReplaceOrErase(t *testing.T) {
 				t.Errorf("%s: got %v and %q", args, done.err, done.writes)
 			}
 		}
-		for cause, refused := range map[string]*session{
+		for cause, refused := range map[string]*invocation{
 			"unknown flag: --yes": run(t, Program{}, file, withYes...),
 			"nobody can be asked": run(t, Program{Confirms: true}, file, plain...),
 		} {
