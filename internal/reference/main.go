@@ -15,12 +15,12 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-const preface = `# API reference
+const preface = `# CrewMemory and MemoryTenant
 
 <!-- Generated from api/v1alpha1 by make generate. -->
 
 Both kinds are namespaced, and ` + "`kubectl get warm`" + ` lists them. ` +
-	`[Provision a crew](../guides/provision.md) shows them in use.
+	`[Provision memory for a crew](../guides/provision.md) shows them in use.
 `
 
 // kubernetesTypes names the fields whose members Kubernetes documents.
