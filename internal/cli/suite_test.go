@@ -30,7 +30,6 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 	engineclient "crewmemory.dev/warm-operator/engine/client"
 	"crewmemory.dev/warm-operator/engine/wire"
-	"crewmemory.dev/warm-operator/internal/crewlayout"
 	"crewmemory.dev/warm-operator/internal/terminal"
 	"crewmemory.dev/warm-operator/test/enginetest"
 	"crewmemory.dev/warm-operator/test/kubetest"
@@ -211,15 +210,7 @@ func document(id, text, metadata string) wire.Document {
 	return wire.Document{ID: &id, Text: text, Metadata: wire.Metadata("{" + metadata + "}"), Vector: wire.Vector{1}}
 }
 
-// memoryIn returns the least metadata that makes a document a memory in a scope.
-func memoryIn(path string) string {
-	members := []string{`"_warm_collection": ""`, `"crew_scope": "` + path + `"`}
-	scope := crewlayout.ParseScope(path)
-	for depth := range scope {
-		members = append(members, fmt.Sprintf("%q: true", scope[:depth+1].MarkerKey()))
-	}
-	return strings.Join(members, ", ")
-}
+func memoryIn(scope string) string { return `"_warm_collection": "", "crew_scope": "` + scope + `"` }
 
 type result struct {
 	out, err string

@@ -34,12 +34,16 @@ func OfKind(kind Kind) Filter {
 // InCollection selects the records of a collection. The default collection has an empty name.
 func InCollection(name string) Filter { return Filter{CollectionKey: name} }
 
-// InScope selects the memories in or below a scope.
+// InScope selects the memories in or below a scope. The Python package selects the same ones by a marker key.
+// This reads the scope itself, so that any record that a listing shows in a scope can be forgotten by that scope.
 func InScope(scope Scope) Filter {
 	if scope.IsRoot() {
 		return Filter{}
 	}
-	return Filter{scope.MarkerKey(): true}
+	path := scope.String()
+	// "0" is the byte after "/", so the range holds just the paths that go on with a slash.
+	below := Filter{"$gte": path + "/", "$lt": path + "0"}
+	return Filter{"$or": []Filter{{ScopeKey: path}, {ScopeKey: below}}}
 }
 
 // WithAnyCategory selects the memories that have at least one of the categories.

@@ -2,6 +2,7 @@ package crewlayout
 
 import (
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/enginetest"
@@ -57,23 +60,53 @@ func TestDocumentsAreReadAsPythonReadsThem(t *testing.T) {
 	}
 }
 
-func TestScopesHavePythonsPathsAndMarkers(t *testing.T) {
+func TestScopesHavePythonsPaths(t *testing.T) {
 	type testCase struct {
 		Given    string `json:"given"`
 		Path     string `json:"path"`
 		Segments Scope  `json:"segments"`
-		Marker   string `json:"marker"`
 	}
 	for _, want := range readFixture[testCase](t, "scopes") {
 		scope := ParseScope(want.Given)
 		got := testCase{Given: want.Given, Path: scope.String(), Segments: scope}
-		if !scope.IsRoot() {
-			got.Marker = scope.MarkerKey()
-		}
 		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 			t.Errorf("%q (-want +got):\n%s", want.Given, diff)
 		}
 	}
+}
+
+func TestAScopeSelectsTheMemoriesThatPythonSelects(t *testing.T) {
+	type testCase struct {
+		Name    string   `json:"name"`
+		Scope   string   `json:"scope"`
+		Inside  []string `json:"inside"`
+		Outside []string `json:"outside"`
+	}
+	for _, test := range readFixture[testCase](t, "within") {
+		for _, path := range slices.Concat(test.Inside, test.Outside) {
+			got := selects(t, InScope(ParseScope(test.Scope)), map[string]any{ScopeKey: path})
+			if got != slices.Contains(test.Inside, path) {
+				t.Errorf("%s: selecting %q is %v", test.Name, path, got)
+			}
+		}
+	}
+}
+
+// selects asks the engine's index whether a filter selects a document with this metadata.
+func selects(t *testing.T, f Filter, metadata map[string]any) bool {
+	encoded, err := json.Marshal(f)
+	must(t, err)
+	parsedFilter, err := filter.Parse(encoded)
+	must(t, err)
+	document := record.Record{Key: record.Key{Kind: record.Document, ID: "a"}, Number: 1, Vector: []float32{1, 0}}
+	document.Metadata, err = json.Marshal(metadata)
+	must(t, err)
+	parsed, err := index.Parse(document)
+	must(t, err)
+	x := index.New(nearest.NewCache(2))
+	defer x.Close()
+	x.Apply(parsed)
+	return x.Documents().Summarise(index.Selection{Filter: parsedFilter}, nil, nil).Count == 1
 }
 
 func TestAScopeHasTheChildrenThatPythonLists(t *testing.T) {
@@ -122,13 +155,12 @@ func TestPythonHashesExactlyTheIDsThatTheEngineRefuses(t *testing.T) {
 func TestFiltersAreThoseThatPythonSends(t *testing.T) {
 	type testCase struct {
 		Name       string         `json:"name"`
-		Scope      string         `json:"scope"`
 		Categories []string       `json:"categories"`
 		OlderThan  time.Time      `json:"older_than"`
 		Filter     jsontext.Value `json:"filter"`
 	}
 	for _, test := range readFixture[testCase](t, "filters") {
-		parts := []Filter{InScope(ParseScope(test.Scope))}
+		var parts []Filter
 		if test.Categories != nil {
 			parts = append(parts, WithAnyCategory(test.Categories))
 		}

@@ -61,10 +61,19 @@ def test_knowledge_has_the_metadata_that_go_shows(case):
 
 
 @each_case("scopes")
-def test_a_scope_has_the_path_and_the_marker_that_go_computes(case):
+def test_a_scope_has_its_marker_and_the_path_that_go_computes(case):
     assert layout.segments(case["given"]) == case["segments"]
     assert layout.path(case["segments"]) == case["path"]
     assert layout.selecting(case["given"]) == ({case["marker"]: True} if "marker" in case else {})
+
+
+@each_case("within")
+def test_a_scope_selects_the_memories_that_go_selects(case):
+    def is_selected(path):
+        document = layout.to_document(MemoryRecord(content="a", scope=path, embedding=[1.0, 0.0]))
+        return layout.selecting(case["scope"]).items() <= document.metadata.items()
+
+    assert list(filter(is_selected, case["inside"] + case["outside"])) == case["inside"]
 
 
 @each_case("children")
@@ -80,7 +89,7 @@ def test_a_record_gets_an_id_that_the_engine_accepts(case):
 @each_case("filters")
 def test_a_filter_is_the_one_that_go_sends(case):
     older_than = parse_time(case["older_than"]) if "older_than" in case else None
-    selected = layout.selecting(case.get("scope"), case.get("categories"), older_than=older_than)
+    selected = layout.selecting(None, case.get("categories"), older_than=older_than)
     assert selected == case["filter"]
 
 
