@@ -19,8 +19,8 @@ func Checksum(parts ...[]byte) int64 {
 	return int64(sum)
 }
 
-// FailsChecksum is the error for a record that is not as it was written.
-func FailsChecksum(number int64) error {
+// ChecksumError is the error for a record that is not as it was written.
+func ChecksumError(number int64) error {
 	return fmt.Errorf("%w: record %d fails its checksum", record.ErrDamaged, number)
 }
 

@@ -7,21 +7,21 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// KeepReplaced is how long a replaced store can be reinstated.
+// KeepReplaced is how long a replaced store can be restored.
 const KeepReplaced = 24 * time.Hour
 
 // Draft is a new store that no reader sees until it is published. It is for one goroutine.
 type Draft interface {
 	// Add keeps the records' numbers, which must rise. A key that it already has is ErrRepeatedKey.
 	Add(ctx context.Context, records []record.Record) error
-	// Publish makes it the tenant's store, in one step. It returns record.ErrNotEmpty if the present
-	// one holds records, unless replace is set. This process must have closed that one.
+	// Publish makes the draft the tenant's store, in one step. It returns record.ErrNotEmpty if the current
+	// store holds records, unless replace is set. This process must have closed the current store.
 	Publish(ctx context.Context, replace bool) (Swap, error)
 	// Close erases a draft that was not published.
 	Close() error
 }
 
-// ErrRepeatedKey is what a Draft makes of two records with one key.
+// ErrRepeatedKey means that a Draft was given two records with one key.
 var ErrRepeatedKey = record.Invalidf("two records have the same id")
 
 // Replaced is a store that has been set aside.
@@ -31,7 +31,7 @@ type Replaced struct {
 	At time.Time
 }
 
-// Swap describes the store that a tenant has been given.
+// Swap is the result of Publish or Restore: the tenant's new store, and the one that it replaced.
 type Swap struct {
 	ID string
 	Usage
@@ -39,18 +39,18 @@ type Swap struct {
 	Replaced *Replaced
 }
 
-// SkipAhead returns the last number of a store that takes another's place, given its own and the other's.
+// SkipAhead returns the last record number for a store that replaces another, given the last number of each.
 //
-// The store that an export came from may be lost, with every trace of how far its numbers had got, and
-// so may an earlier restore of the same export. Only the clock is sure to be past them all: it
-// counts faster than a tenant can be written, and stays below 2^52 for a thousand years.
+// A number must never be given twice. But the store that an export came from may be lost, and so may an earlier
+// restore of the same export, so nobody knows which numbers they gave. A number taken from the clock is past them
+// all: the clock counts faster than a tenant can be written, and stays below 2^52 for a thousand years.
 func SkipAhead(own, displaced int64, now time.Time) int64 {
 	const forSlowClocks = 1_000_000
 	return max(own+forSlowClocks, displaced, numberAt(now))
 }
 
-// HighestNumber bounds the numbers that a store is given. It moves with the clock, so that
-// those which the store goes on to give are within it too.
+// HighestNumber is the highest record number that an import may have. It moves with the clock, so that the
+// numbers which the imported store gives later can be imported too.
 func HighestNumber(now time.Time) int64 { return numberAt(now) + 1<<50 }
 
 func numberAt(now time.Time) int64 {

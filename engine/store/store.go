@@ -1,8 +1,10 @@
 // Package store defines durable storage for one tenant's records.
 //
-// A commit that changes something takes the next version, which concurrent commits may
-// share. A reader that holds a version follows the store through Changes, so several
-// readers, in one process or many, can keep the same index. Package storetest is the contract.
+// A commit that changes something takes the next version, which concurrent commits may share. A reader that holds
+// a version follows the store through Changes, so several readers, in one process or many, can keep the same index.
+//
+// There are two back ends, sqlite and postgres. Planner decides what a Batch does on both: a back end only reads the
+// rows that the batch names and writes the Plan. Package storetest is the contract that every back end must pass.
 package store
 
 import (
@@ -24,8 +26,8 @@ var (
 	ErrChangesGone = errors.New("the changes since that version are no longer known")
 	// ErrConflict means that a commit after the caller's version has changed what it asked for.
 	ErrConflict = errors.New("a write has changed the chosen records")
-	// ErrStale means that nothing was done, and that nothing learnt from this Store can be trusted: since it was
-	// opened, another process has erased or replaced it, or it has gone back to an earlier state. Open it again.
+	// ErrStale means that another process has erased or replaced the store since it was opened, or that it has gone
+	// back to an earlier state. The call did nothing. Discard what was read from this Store, and open it again.
 	ErrStale = errors.New("the store is no longer the one that was opened")
 )
 
@@ -58,55 +60,6 @@ type Usage struct {
 	Bytes   int64
 }
 
-// Quota bounds a store's Usage. Zero means no bound.
-type Quota Usage
-
-// Check refuses a change that grows a store past the quota. One that shrinks it always passes.
-func (q Quota) Check(before, after Usage) error {
-	check := func(unit string, before, after, limit int64) error {
-		if limit > 0 && after > limit && after > before {
-			return fmt.Errorf("%w: the tenant would hold %d %s; its limit is %d", record.ErrQuota, after, unit, limit)
-		}
-		return nil
-	}
-	if err := check("records", before.Records, after.Records, q.Records); err != nil {
-		return err
-	}
-	return check("bytes", before.Bytes, after.Bytes, q.Bytes)
-}
-
-// Patch gives a record new metadata, if the record exists.
-type Patch struct {
-	Key      record.Key
-	Metadata []byte
-}
-
-// Batch is one atomic change, applied in the order of its fields.
-type Batch struct {
-	Deletes []record.Key
-	// Puts are added, or replace the record with their key and keep its number.
-	Puts []record.Record
-	// Inserts are added only if their key is absent.
-	Inserts []record.Record
-	Patches []Patch
-	Quota   Quota
-	// IdempotencyRecord, if set, commits with the batch.
-	Idempotency *IdempotencyRecord
-}
-
-// Result describes a committed batch. Receipts keep it as JSON.
-type Result struct {
-	Version Version `json:"version"`
-	Deleted int     `json:"deleted,omitzero"`
-	Patched int     `json:"patched,omitzero"`
-	// Inserted counts the batch's Inserts whose key was absent.
-	Inserted int `json:"inserted,omitzero"`
-	// Numbers holds, for each of the batch's Inserts, the number of the record that has its key.
-	Numbers []int64 `json:"numbers,omitempty"`
-	// Replayed means that this is the result of an earlier batch with the same IdempotencyRecord.
-	Replayed bool `json:"-"`
-}
-
 // Change is the present state of a record. A deleted one has only its Number.
 type Change struct {
 	Record  record.Record
@@ -119,7 +72,7 @@ type Committer interface {
 	Commit(ctx context.Context, batch Batch) (Result, error)
 }
 
-// WriteLock is good for one Commit, and must be released. Meanwhile, its process must not commit in any other way.
+// WriteLock allows one Commit, and must be released. Until then, its process must not commit in any other way.
 type WriteLock interface {
 	Committer
 	Release()
@@ -134,17 +87,17 @@ type Store interface {
 	Committer
 	// Lock keeps other processes from committing, so that a batch can depend on what is stored.
 	Lock(ctx context.Context) (WriteLock, error)
-	// Replay returns what Commit would for a known receipt, and otherwise a Result that is not Replayed.
-	Replay(ctx context.Context, receipt IdempotencyRecord) (Result, error)
+	// Replay returns what Commit would for a known idempotency key, and otherwise a Result that is not Replayed.
+	Replay(ctx context.Context, idempotency IdempotencyRecord) (Result, error)
 	// Fetch returns the records that exist, in the order of keys, as of one version.
 	Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error)
-	// Vectors returns those of the records with these numbers, as they were at a version, or ErrConflict.
+	// Vectors returns the vectors of the records with these numbers, as they were at a version, or ErrConflict.
 	Vectors(ctx context.Context, numbers []int64, at Version) ([][]float32, error)
 	// Changes visits what differs from version since, deletions first, and returns
 	// the version that this leads to.
 	Changes(ctx context.Context, since Version, visit func(Change) error) (Version, error)
 	// Snapshot visits every record of one version in order of number, and returns that version.
-	// A record for which skipVector is true comes without its vector. With nil there, the whole store is checked.
+	// A record for which skipVector is true comes without its vector. If skipVector is nil, every checksum is checked.
 	Snapshot(ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error) (Version, error)
 	// Cache is nil if the store has no place for one.
 	Cache() Cache
@@ -172,7 +125,7 @@ type Backend interface {
 	// Open opens a tenant's store. If there is none, it makes one or returns ErrNotExist,
 	// as create says. A store that it refuses is left untouched.
 	Open(ctx context.Context, tenant string, space Space, create bool) (Store, error)
-	// Tenants lists those that have a store, in order.
+	// Tenants lists the tenants that have a store, in order.
 	Tenants(ctx context.Context) ([]string, error)
 	// Usage is cheap whether the store is open or not. It is zero if there is no store,
 	// and an error if the store's header is enough for Open to refuse it.
@@ -180,14 +133,16 @@ type Backend interface {
 	// CheckRoom returns ErrDiskFull if adding a record of this size would, and makes no store.
 	// A back end that cannot see its disk returns nil.
 	CheckRoom(ctx context.Context, tenant string, size int64) error
-	// Delete erases a closed store, even one that Open refuses, and those that it replaced. It returns ErrNotExist if there is none.
+	// Delete erases a closed store, even one that Open refuses, and those that it replaced.
+	// It returns ErrNotExist if there is none.
 	Delete(ctx context.Context, tenant string) error
 
 	// Draft begins a store to take the place of a tenant's.
 	Draft(ctx context.Context, tenant string, space Space) (Draft, error)
 	// Replaced lists the stores that a tenant has had within KeepReplaced, newest first.
 	Replaced(ctx context.Context, tenant string) ([]Replaced, error)
-	// Restore publishes one of those as if it were a Draft, and Discard erases one. Both may return ErrNotExist.
+	// Restore publishes a replaced store as if it were a Draft. It may return ErrNotExist.
 	Restore(ctx context.Context, tenant string, space Space, id string) (Swap, error)
+	// Discard erases a replaced store. It may return ErrNotExist.
 	Discard(ctx context.Context, tenant, id string) error
 }

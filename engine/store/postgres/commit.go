@@ -2,129 +2,161 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 	"slices"
-
-	"github.com/go-json-experiment/json"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// A hold is a transaction that has locked its store's row, or will with its first flush.
-type hold struct {
-	*handle
-	*transaction
-	locked entry
+// A large batch is sent in parts, since pgx holds each part whole in memory.
+const (
+	rowsAtOnce  = 10_000
+	bytesAtOnce = 512 << 10
+)
+
+// lockedStore is a transaction that has locked a store's row, or will with its first flush. It commits one batch.
+type lockedStore struct {
+	tx       *transaction
+	storeKey int64
+	// row is filled in once it is locked.
+	row storeRow
+	// unsent is roughly how many bytes of rows are queued.
+	unsent int64
 }
 
-func (h *handle) beginHold(ctx context.Context) (*hold, error) {
-	waiting, cancel := context.WithTimeout(ctx, lockTimeout)
-	defer cancel()
-	if h.writing.take(waiting) != nil {
-		return nil, fmt.Errorf("%w: the tenant's earlier writes are still waiting for the database; try again", record.ErrBusy)
-	}
-	t, err := h.database.beginWrite(ctx)
-	if err != nil {
-		h.writing.give()
-		return nil, err
-	}
-	held := &hold{handle: h, transaction: t}
-	t.queue(selectEntry+`WHERE key = $1 AND id = $2 AND state = 'current' FOR UPDATE`, h.key, h.id).QueryRow(into(held.locked.columns()...))
-	return held, nil
+func queueLockStore(t *transaction, ref storeRef) *lockedStore {
+	s := &lockedStore{tx: t, storeKey: ref.key}
+	t.queue(selectStore+`WHERE key = $1 AND id = $2 AND state = 'current' FOR UPDATE`, ref.key, ref.id).
+		QueryRow(into(s.row.columns()...))
+	return s
 }
 
-func (h *hold) awaitLock(ctx context.Context) error {
-	if err := h.flush(ctx, lockTimeout); err != nil {
+// flushAndCheck sends what is queued, and checks that there was a row to lock.
+func (s *lockedStore) flushAndCheck(ctx context.Context) error {
+	if err := s.tx.flush(ctx, lockTimeout); err != nil {
 		return err
-	} else if h.locked.key == 0 {
+	}
+	if !s.row.exists() {
 		return store.ErrStale
 	}
 	return nil
 }
 
-func (h *handle) Lock(ctx context.Context) (store.WriteLock, error) {
-	held, err := h.beginHold(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := held.awaitLock(ctx); err != nil {
-		held.Release()
-		return nil, err
-	}
-	return held, nil
-}
-
-func (h *hold) Release() {
-	h.end()
-	h.writing.give()
-}
-
-func (h *handle) Commit(ctx context.Context, batch store.Batch) (store.Result, error) {
-	held, err := h.beginHold(ctx)
+// Commit commits even if nothing changes. A replay or a repeated insert reports an earlier commit as durable, so
+// the standbys must have that one. Locking the row counts as a write, so this commit waits until they do.
+func (s *lockedStore) Commit(ctx context.Context, batch store.Batch) (store.Result, error) {
+	result, err := s.apply(ctx, batch)
 	if err != nil {
 		return store.Result{}, err
 	}
-	defer held.Release()
-	return held.Commit(ctx, batch)
-}
-
-// Commit commits even when nothing changes. The row's lock is a write, so that waits for the standbys,
-// and they then have the earlier commit that a replay or a repeated insert vouches for.
-func (h *hold) Commit(ctx context.Context, batch store.Batch) (result store.Result, err error) {
-	var saved *savedReceipt
-	if batch.Idempotency != nil {
-		saved = h.queueReceipt(h.pending, batch.Idempotency)
-	}
-	occupants, err := h.findOccupants(ctx, keysOf(batch))
-	if err == nil && batch.Idempotency != nil {
-		result, err = batch.Idempotency.Replay(saved.digest, saved.result)
-	}
-	if err == nil && !result.Replayed {
-		result, err = h.apply(ctx, batch, occupants)
-	}
-	if err == nil {
-		err = h.commit(ctx)
-	}
-	if err != nil {
+	if err := s.tx.commit(ctx); err != nil {
 		return store.Result{}, err
 	}
 	return result, nil
 }
 
-// findOccupants also takes the lock, if that is still to do.
-func (h *hold) findOccupants(ctx context.Context, keys []record.Key) (map[record.Key]occupant, error) {
-	occupants := make(map[record.Key]occupant, len(keys))
-	for part := range slices.Chunk(keys, rowsAtOnce) {
-		var place int
-		var found occupant
-		h.queue(`SELECT place, number, size, octet_length(metadata) `+fromNames, namesOf(h.key, part)).
-			Query(each([]any{&place, &found.number, &found.size, &found.metadataBytes}, func() { occupants[part[place-1]] = found }))
-		if err := h.awaitLock(ctx); err != nil {
-			return nil, err
-		}
+// apply reads all that it needs in one round trip. It leaves the writes of a small batch queued, for the commit's.
+func (s *lockedStore) apply(ctx context.Context, batch store.Batch) (store.Result, error) {
+	var saved *store.SavedResult
+	if batch.Idempotency != nil {
+		saved = queueFindResult(s.tx.client, s.tx.pending, s.storeKey, batch.Idempotency.Key)
 	}
-	return occupants, h.awaitLock(ctx)
-}
-
-func (h *hold) apply(ctx context.Context, batch store.Batch, occupants map[record.Key]occupant) (store.Result, error) {
-	p := plan{entry: h.locked, occupants: occupants}
-	result := p.apply(batch)
-	if err := batch.Quota.Check(h.locked.usage, p.usage); err != nil {
-		return result, err
+	rows, err := s.readRows(ctx, batch)
+	if err != nil {
+		return store.Result{}, err
 	}
-	if result.Version = h.locked.version; len(p.deleted)+len(p.puts)+len(p.patches) > 0 {
-		result.Version++
-		if err := h.writeRows(ctx, &p, result.Version); err != nil {
+	if batch.Idempotency != nil {
+		if result, err := batch.Idempotency.Replay(*saved); err != nil || result.Replayed {
 			return result, err
 		}
 	}
-	if batch.Idempotency == nil {
-		return result, nil
+	plan, err := store.NewPlanner(s.row.totals, s.row.totals.Version+1).Plan(batch, rows)
+	if err != nil {
+		return store.Result{}, err
 	}
-	saved, err := json.Marshal(result)
-	h.queue(`INSERT INTO warm.receipts (store, key, digest, expires, result) VALUES ($1, $2, $3, $4, $5)
-		ON CONFLICT (store, key) DO UPDATE SET digest = $3, expires = $4, result = $5`,
-		h.key, []byte(batch.Idempotency.Key), notNull(batch.Idempotency.Digest), batch.Idempotency.Expires, saved)
-	return result, err
+	if !plan.IsEmpty() {
+		if err := s.writePlan(ctx, plan); err != nil {
+			return store.Result{}, err
+		}
+	}
+	if batch.Idempotency != nil {
+		err = queueSaveResult(s.tx, s.storeKey, *batch.Idempotency, plan.Result)
+	}
+	return plan.Result, err
+}
+
+// readRows returns the row of each of the batch's keys. It flushes even if there are none.
+func (s *lockedStore) readRows(ctx context.Context, batch store.Batch) (map[record.Key]store.Row, error) {
+	keys := slices.AppendSeq(make([]record.Key, 0, batch.KeyCount()), batch.Keys())
+	rows := make(map[record.Key]store.Row, len(keys))
+	for part := range slices.Chunk(keys, rowsAtOnce) {
+		var place int
+		row := store.Row{Live: true}
+		s.tx.queue(`SELECT place, number, size, octet_length(metadata) `+fromNames, namesOf(s.storeKey, part)).
+			Query(each([]any{&place, &row.Number, &row.Size, &row.MetadataBytes}, func() { rows[part[place-1]] = row }))
+		if err := s.flushAndCheck(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return rows, s.flushAndCheck(ctx)
+}
+
+func (s *lockedStore) writePlan(ctx context.Context, plan store.Plan) error {
+	version := plan.Totals.Version
+	written := make([]int64, 0, len(plan.Puts)+len(plan.Patches))
+	for numbers := range slices.Chunk(plan.Deletes, rowsAtOnce) {
+		if err := s.delete(ctx, numbers); err != nil {
+			return err
+		}
+	}
+	for _, put := range plan.Puts {
+		written = append(written, put.Number)
+		if err := s.put(ctx, version, put.Record); err != nil {
+			return err
+		}
+	}
+	for _, patch := range plan.Patches {
+		written = append(written, patch.Number)
+		if err := s.patch(ctx, version, patch); err != nil {
+			return err
+		}
+	}
+	s.tx.queue(`UPDATE warm.stores SET version = $2, last_number = $3, records = $4, bytes = $5 WHERE key = $1`,
+		s.storeKey, version, plan.Totals.LastNumber, plan.Totals.Records, plan.Totals.Bytes)
+	s.tx.queue(`INSERT INTO warm.commits (store, version, token, written, deleted) VALUES ($1, $2, $3, $4, $5)`,
+		s.storeKey, version, newToken(), written, notNull(plan.Deletes))
+	return nil
+}
+
+func (s *lockedStore) delete(ctx context.Context, numbers []int64) error {
+	s.tx.queue(`DELETE FROM warm.records WHERE store = $1 AND number = ANY ($2)`, s.storeKey, numbers)
+	s.tx.queue(`DELETE FROM warm.vectors WHERE store = $1 AND number = ANY ($2)`, s.storeKey, numbers)
+	return s.flushIfLarge(ctx, 2*8*int64(len(numbers)))
+}
+
+func (s *lockedStore) put(ctx context.Context, version store.Version, r record.Record) error {
+	s.tx.queue(`INSERT INTO warm.records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (store, number)
+		DO UPDATE SET version = $3, size = $4, checksum = $5, metadata_checksum = $6, metadata = $8, text = $9`,
+		recordRow(s.storeKey, version, r)...)
+	s.tx.queue(`INSERT INTO warm.vectors VALUES ($1, $2, $3, $4, $5) ON CONFLICT (store, number)
+		DO UPDATE SET version = $3, checksum = $4, vector = $5`,
+		vectorRow(s.storeKey, version, r)...)
+	return s.flushIfLarge(ctx, r.Size())
+}
+
+func (s *lockedStore) patch(ctx context.Context, version store.Version, patch store.PlannedPatch) error {
+	s.tx.queue(`UPDATE warm.records SET version = $3, size = $4, metadata_checksum = $5, metadata = $6
+		WHERE store = $1 AND number = $2`,
+		s.storeKey, patch.Number, version, patch.Size, store.Checksum(patch.Metadata), notNull(patch.Metadata))
+	return s.flushIfLarge(ctx, int64(len(patch.Metadata)))
+}
+
+// flushIfLarge counts the bytes that were just queued.
+func (s *lockedStore) flushIfLarge(ctx context.Context, bytes int64) error {
+	s.unsent += bytes
+	if s.unsent < bytesAtOnce {
+		return nil
+	}
+	s.unsent = 0
+	return s.tx.flush(ctx, writeTimeout)
 }

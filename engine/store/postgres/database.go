@@ -1,35 +1,15 @@
-// Package postgres keeps the stores of all tenants in one PostgreSQL schema, which any number of processes may share.
-//
-// A commit locks its store's row and takes the next version from it, so versions become visible in order,
-// which a sequence would not promise. It also leaves a random token. An open store remembers the last commit
-// that it has read, and every read checks that this is still in the database's history: after a restore or a
-// failover, the same version may have been given to another commit.
-//
-// No session keeps any setting or lock between transactions, so a pooler may share them out.
 package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
-	"regexp"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
-)
 
-// There are three pools, so that neither a wait for a lock nor a long snapshot holds up a read.
-const (
-	readConnections  = 6
-	writeConnections = 4
-	scanConnections  = 6
+	"crewmemory.dev/warm-operator/engine/store"
 )
 
 // maxSchemaBytes is where PostgreSQL would silently cut a name, and so join two schemas.
@@ -37,114 +17,191 @@ const maxSchemaBytes = 63
 
 // Database is a schema in a PostgreSQL database. It implements store.Backend.
 type Database struct {
-	schema               string
-	reads, writes, scans *pgxpool.Pool
-	// statements holds each statement with the schema's name filled in.
-	statements sync.Map
-	log        *slog.Logger
-	// lastOutage is what was last logged, so that each request does not repeat it.
-	lastOutage atomic.Pointer[string]
+	client  *client
+	cleaner cleaner
+	log     *slog.Logger
 
 	running    context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
-	isPrepared atomic.Bool
 }
 
 // Connect checks its arguments, and dials only when a connection is needed. Call Prepare next.
 func Connect(url, schema string, log *slog.Logger) (*Database, error) {
-	if schema == "" || len(schema) > maxSchemaBytes || strings.HasPrefix(schema, "pg_") || strings.ContainsRune(schema, 0) {
+	if schema == "" || len(schema) > maxSchemaBytes ||
+		strings.HasPrefix(schema, "pg_") || strings.ContainsRune(schema, 0) {
 		return nil, fmt.Errorf("the schema's name must have 1 to %d bytes, and not begin with pg_", maxSchemaBytes)
 	}
 	config, err := parseURL(url)
 	if err != nil {
 		return nil, err
 	}
-	d := &Database{schema: schema, log: log}
-	d.running, d.stop = context.WithCancel(context.Background())
-	for pool, size := range map[**pgxpool.Pool]int32{&d.reads: readConnections, &d.writes: writeConnections, &d.scans: scanConnections} {
-		sized := config.Copy()
-		sized.MaxConns, sized.MinConns, sized.MinIdleConns = size, 0, 0
-		if *pool, err = pgxpool.NewWithConfig(d.running, sized); err != nil {
-			d.stop()
-			return nil, err
-		}
-	}
-	return d, nil
-}
-
-// knownForms keeps out JDBC's and other notations, which pgx would take for settings, and then dial the default host.
-var knownForms = regexp.MustCompile(`^(postgres(ql)?://|[a-z_]+\s*=)`)
-
-func parseURL(url string) (*pgxpool.Config, error) {
-	if !knownForms.MatchString(url) {
-		return nil, errURL(nil)
-	}
-	config, err := pgxpool.ParseConfig(url)
+	running, stop := context.WithCancel(context.Background())
+	client, err := newClient(running, config, schema, log)
 	if err != nil {
-		return nil, errURL(err)
+		stop()
+		return nil, err
 	}
-	// A special character in a password can push the rest of it into these, which errors quote.
-	quoted := []string{config.ConnConfig.Host, config.ConnConfig.Database}
-	for _, fallback := range config.ConnConfig.Fallbacks {
-		quoted = append(quoted, fallback.Host)
-	}
-	for name, value := range config.ConnConfig.RuntimeParams {
-		quoted = append(quoted, name, value)
-	}
-	if strings.Contains(strings.Join(quoted, ""), "@") {
-		return nil, errURL(nil)
-	}
-	// A standby would answer with stale data.
-	config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = 3 * time.Second // for each host
-	}
-	if parameters := config.ConnConfig.RuntimeParams; parameters["application_name"] == "" {
-		parameters["application_name"] = "warm-server"
-	}
-	config.MaxConnIdleTime = time.Minute
-	return config, nil
+	return &Database{client: client, cleaner: cleaner{client}, log: log, running: running, stop: stop}, nil
 }
 
-// errURL stands in for pgx's message, which quotes parts of the URL, and one of those may be the password.
-func errURL(cause error) error {
-	if file, ok := errors.AsType[*fs.PathError](cause); ok {
-		return fmt.Errorf("the database's URL names a file that cannot be read: %w", file)
+// Prepare makes the schema, or brings it to the present format. Of processes that start together, one does that
+// and the others wait. It may be called again after a record.ErrUnavailable.
+func (d *Database) Prepare(ctx context.Context) error {
+	schema := d.client.schema
+	err := d.client.write(ctx, func(t *transaction) error { return migrate(ctx, t, schema) })
+	if refusal := serverError(err, duplicateTable); refusal != nil {
+		return fmt.Errorf("schema %q holds another program's tables (%s); name a schema of its own",
+			schema, refusal.Message)
 	}
-	return errors.New("the database's URL must be like postgresql://USER:PASSWORD@HOST:5432/DATABASE?sslmode=require, " +
-		"with valid options, and with any special characters in the password percent-encoded")
+	if err == nil && d.client.startFormatChecks() {
+		d.background.Go(func() { d.cleaner.keepCleaning(d.running, d.log) })
+	}
+	return err
 }
 
 // Check returns a record.ErrUnavailable, which names the cause, unless the prepared schema can be used.
-func (d *Database) Check(ctx context.Context) error {
-	var b pgx.Batch
-	d.queueFormatCheck(&b)
-	if err := d.query(ctx, &b); err != nil {
-		return err
-	}
-	d.lastOutage.Store(nil)
-	return nil
-}
+func (d *Database) Check(ctx context.Context) error { return d.client.check(ctx) }
 
-// Close stops the janitor and closes the connections. Close the stores first.
+// Cleanup deletes old commits, expired idempotency records, and the stores that are erased, abandoned or no longer
+// kept. It runs by itself every minute.
+func (d *Database) Cleanup(ctx context.Context) error { return d.cleaner.clean(ctx) }
+
+// Close stops the background work and closes the connections. Close the stores first.
 func (d *Database) Close() error {
 	d.stop()
 	d.background.Wait()
-	for _, pool := range d.pools() {
-		pool.Close()
-	}
+	d.client.close()
 	return nil
 }
 
-func (d *Database) pools() []*pgxpool.Pool { return []*pgxpool.Pool{d.reads, d.writes, d.scans} }
-
-// sql puts the schema in place of each "warm.".
-func (d *Database) sql(statement string) string {
-	qualified, found := d.statements.Load(statement)
-	if !found {
-		qualified = strings.ReplaceAll(statement, "warm.", pgx.Identifier{d.schema}.Sanitize()+".")
-		d.statements.Store(statement, qualified)
+// Open implements store.Backend.
+func (d *Database) Open(ctx context.Context, tenant string, space store.Space, create bool) (store.Store, error) {
+	var row storeRow
+	var token int64
+	var b pgx.Batch
+	b.Queue(forceIndexScans)
+	b.Queue(d.client.sql(`SELECT `+storeColumns+`,
+		(SELECT token FROM warm.commits c WHERE c.store = s.key AND c.version = s.version)
+		FROM warm.stores s `+whereCurrent), tenant).QueryRow(into(append(row.columns(), &token)...))
+	err := d.client.query(ctx, &b)
+	if err == nil && !row.exists() {
+		if !create {
+			return nil, store.ErrNotExist
+		}
+		row, token, err = d.create(ctx, tenant, space)
 	}
-	return qualified.(string)
+	if err != nil {
+		return nil, err
+	}
+	if err := row.space.Check(space); err != nil {
+		return nil, err
+	}
+	return newTenantStore(d.client, row.storeRef, commitID{row.totals.Version, token}), nil
+}
+
+// create returns a new store and the token of its last commit, or those of the store that another process made first.
+func (d *Database) create(ctx context.Context, tenant string, space store.Space) (row storeRow, token int64, _ error) {
+	err := withTenantLock(ctx, d.client, tenant, func(t *transaction, current storeRow) error {
+		if current.exists() {
+			row = current
+			t.queue(`SELECT token FROM warm.commits WHERE store = $1 AND version = $2`, row.key, row.totals.Version).
+				QueryRow(into(&token))
+			return nil
+		}
+		queueInsertStore(t, &row, tenant, "current", space)
+		if err := t.flush(ctx, writeTimeout); err != nil {
+			return err
+		}
+		token = queueFirstCommit(t, row.key, 0)
+		return nil
+	})
+	return row, token, err
+}
+
+// Tenants implements store.Backend.
+func (d *Database) Tenants(ctx context.Context) (tenants []string, err error) {
+	var tenant string
+	var b pgx.Batch
+	b.Queue(d.client.sql(`SELECT tenant FROM warm.stores WHERE state = 'current' ORDER BY tenant`)).
+		Query(each([]any{&tenant}, func() { tenants = append(tenants, tenant) }))
+	err = d.client.query(ctx, &b)
+	return tenants, err
+}
+
+// Usage implements store.Backend.
+func (d *Database) Usage(ctx context.Context, tenant string, space store.Space) (store.Usage, error) {
+	var row storeRow
+	var b pgx.Batch
+	b.Queue(d.client.sql(selectStore+whereCurrent), tenant).QueryRow(into(row.columns()...))
+	if err := d.client.query(ctx, &b); err != nil || !row.exists() {
+		return store.Usage{}, err
+	}
+	return row.totals.Usage, row.space.Check(space)
+}
+
+// CheckRoom implements store.Backend. PostgreSQL does not tell its clients how much of its disk is free.
+func (*Database) CheckRoom(context.Context, string, int64) error { return nil }
+
+// Delete implements store.Backend.
+func (d *Database) Delete(ctx context.Context, tenant string) error {
+	return d.cleaner.erase(ctx, tenant, `tenant = $1 AND state IN ('current', 'replaced')`)
+}
+
+// Draft implements store.Backend.
+func (d *Database) Draft(ctx context.Context, tenant string, space store.Space) (store.Draft, error) {
+	begun := &draft{client: d.client, cleaner: d.cleaner, running: d.running, tenant: tenant}
+	err := d.client.write(ctx, func(t *transaction) error {
+		queueInsertStore(t, &begun.row, tenant, "draft", space)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return begun, nil
+}
+
+const (
+	// isKept takes the tenant and store.KeepReplaced. Only the database's clock counts, so that replicas agree.
+	isKept = `tenant = $1 AND state = 'replaced' AND since > now() - $2::interval `
+	// isKeptWithID also takes an id, as bytes. The id comes from a request, and may not be valid as text.
+	isKeptWithID = isKept + `AND convert_to(id, 'UTF8') = $3 `
+)
+
+// Replaced implements store.Backend.
+func (d *Database) Replaced(ctx context.Context, tenant string) (replaced []store.Replaced, err error) {
+	const query = `SELECT id, records, bytes, since FROM warm.stores WHERE ` + isKept + `ORDER BY since DESC`
+	var r store.Replaced
+	var b pgx.Batch
+	b.Queue(d.client.sql(query), tenant, store.KeepReplaced).
+		Query(each([]any{&r.ID, &r.Records, &r.Bytes, &r.At}, func() { replaced = append(replaced, r) }))
+	err = d.client.query(ctx, &b)
+	return replaced, err
+}
+
+// Restore implements store.Backend.
+func (d *Database) Restore(ctx context.Context, tenant string, space store.Space, id string) (store.Swap, error) {
+	var swap store.Swap
+	err := withTenantLock(ctx, d.client, tenant, func(t *transaction, current storeRow) error {
+		var incoming storeRow
+		t.queue(selectStore+`WHERE `+isKeptWithID+`FOR UPDATE`, tenant, store.KeepReplaced, []byte(id)).
+			QueryRow(into(incoming.columns()...))
+		if err := t.flush(ctx, lockTimeout); err != nil {
+			return err
+		}
+		if !incoming.exists() {
+			return store.ErrNotExist
+		}
+		if err := incoming.space.Check(space); err != nil {
+			return err
+		}
+		swap = queueSwap(t, current, incoming)
+		return nil
+	})
+	return swap, err
+}
+
+// Discard implements store.Backend.
+func (d *Database) Discard(ctx context.Context, tenant, id string) error {
+	return d.cleaner.erase(ctx, tenant, isKeptWithID, store.KeepReplaced, []byte(id))
 }

@@ -16,38 +16,47 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// classify sorts an error of pgx into the engine's classes. Those are shown to tenants, and at /readyz,
-// so they name no host, user or table. The log gets the rest.
-func (d *Database) classify(ctx context.Context, err error) error {
-	if err == nil || errors.Is(err, errMigrated) {
-		return err
-	} else if ctx.Err() != nil {
-		return ctx.Err()
-	} else if _, ok := errors.AsType[pgx.ScanArgError](err); ok {
-		return fmt.Errorf("%w: a column has the wrong type", record.ErrDamaged)
+// The SQLSTATEs that this package acts on.
+const (
+	uniqueViolation = "23505"
+	duplicateTable  = "42P07"
+	diskFull        = "53100"
+	dataCorrupted   = "XX001"
+	indexCorrupted  = "XX002"
+)
+
+// serverError returns the server's error if it has this SQLSTATE, and otherwise nil.
+func serverError(err error, code string) *pgconn.PgError {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == code {
+		return refusal
 	}
-	cause := networkCause(err)
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		_, isConnecting := errors.AsType[*pgconn.ConnectError](err)
-		switch cause = serverCause(refusal.Code); {
-		case isConnecting:
-			cause = cmp.Or(cause, "it refused the session, with SQLSTATE "+refusal.Code)
-		case refusal.Code == "53100":
-			return fmt.Errorf("%w: nothing was written; grow the database's volume", record.ErrDiskFull)
-		case refusal.Code == "XX001" || refusal.Code == "XX002":
-			return fmt.Errorf("%w: the database reports corrupt data", record.ErrDamaged)
-		case cause == "":
-			return err
-		}
+	return nil
+}
+
+// classify sorts an error of pgx into the engine's classes. If the database is unavailable, it also returns why.
+// Both are shown to tenants, and at /readyz, so they name no host, user or table.
+func classify(err error) (outage string, classified error) {
+	if _, ok := errors.AsType[pgx.ScanArgError](err); ok {
+		return "", fmt.Errorf("%w: a column has the wrong type", record.ErrDamaged)
 	}
-	if last := d.lastOutage.Swap(&cause); last == nil || *last != cause {
-		d.log.Error("the database is unavailable", "cause", cause, "error", err)
+	refusal, isRefusal := errors.AsType[*pgconn.PgError](err)
+	_, isConnecting := errors.AsType[*pgconn.ConnectError](err)
+	switch {
+	case !isRefusal:
+		outage = networkCause(err)
+	case isConnecting:
+		outage = cmp.Or(serverCause(refusal.Code), "it refused the session, with SQLSTATE "+refusal.Code)
+	case refusal.Code == diskFull:
+		return "", fmt.Errorf("%w: nothing was written; grow the database's volume", record.ErrDiskFull)
+	case refusal.Code == dataCorrupted || refusal.Code == indexCorrupted:
+		return "", fmt.Errorf("%w: the database reports corrupt data", record.ErrDamaged)
+	default:
+		outage = serverCause(refusal.Code)
 	}
-	// The other connections are likely to be dead too, and each would cost a request.
-	for _, pool := range d.pools() {
-		pool.Reset()
+	if outage == "" {
+		return "", err
 	}
-	return fmt.Errorf("%w: %s", record.ErrUnavailable, cause)
+	return outage, fmt.Errorf("%w: %s", record.ErrUnavailable, outage)
 }
 
 // serverCauses is by SQLSTATE, or by its class.

@@ -2,11 +2,9 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"crewmemory.dev/warm-operator/engine/record"
 )
@@ -44,7 +42,8 @@ var formats = [...][]string{{
 		written bigint[]    NOT NULL DEFAULT '{}',
 		deleted bigint[]    NOT NULL DEFAULT '{}',
 		PRIMARY KEY (store, version))`,
-	// A name is STORE/KIND/ID. If its index began with the store, as the other does, the planner could take either.
+	// A name is STORE/KIND/ID. If its index began with the store, as the primary key does, PostgreSQL
+	// could pick the wrong one of the two.
 	// Text is bytea since it may hold NUL. Metadata has its own checksum, so that a patch need not read the text.
 	`CREATE TABLE warm.records (
 		store             bigint NOT NULL,
@@ -66,6 +65,7 @@ var formats = [...][]string{{
 		vector   bytea  NOT NULL,
 		PRIMARY KEY (store, number)) WITH (toast_tuple_target = 8160)`,
 	`ALTER TABLE warm.vectors ALTER vector SET STORAGE EXTERNAL`,
+	// These are the idempotency records.
 	`CREATE TABLE warm.receipts (
 		store   bigint      NOT NULL,
 		key     bytea       NOT NULL,
@@ -75,72 +75,57 @@ var formats = [...][]string{{
 		PRIMARY KEY (store, key))`,
 }}
 
-// Prepare makes the schema, or brings it to the present format. Of processes that start together, one does that
-// and the others wait. It may be called again after a record.ErrUnavailable.
-func (d *Database) Prepare(ctx context.Context) error {
-	err := d.write(ctx, func(t *transaction) error {
-		format, err := d.lockFormat(ctx, t)
-		if err != nil || format >= FormatVersion {
-			return errors.Join(err, checkFormat(format))
-		}
-		for _, steps := range formats[format:] {
-			// A batch is parsed before any of it runs, so each step needs its own.
-			for _, step := range steps {
-				t.queue(step)
-				if err := t.flush(ctx, writeTimeout); err != nil {
-					return err
-				}
-			}
-		}
-		t.queue(`UPDATE warm.warm_format SET version = $1`, FormatVersion)
-		return nil
-	})
-	const duplicateTable = "42P07"
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == duplicateTable {
-		return fmt.Errorf("schema %q holds another program's tables (%s); name a schema of its own", d.schema, refusal.Message)
-	} else if err == nil && !d.isPrepared.Swap(true) {
-		d.background.Go(d.keepTidy)
+// errMigrated stops a replica once a newer one has upgraded the schema. Its clients get 503, and so try another.
+var errMigrated = fmt.Errorf("%w: a newer warm-server has changed the schema's format", record.ErrUnavailable)
+
+// checkNotMigrated takes the row of selectFormat.
+func checkNotMigrated(row pgx.Row) error {
+	var format int
+	if err := into(&format)(row); err != nil || format <= FormatVersion {
+		return err
 	}
-	return err
+	return errMigrated
 }
 
-// lockFormat makes the schema if there is none. IF NOT EXISTS would need a privilege that the schema's owner may lack.
-func (d *Database) lockFormat(ctx context.Context, t *transaction) (format int, err error) {
+// migrate makes the schema, or brings it to the present format.
+func migrate(ctx context.Context, t *transaction, schema string) error {
+	format, err := lockSchema(ctx, t, schema)
+	if err != nil || format == FormatVersion {
+		return err
+	}
+	if format > FormatVersion {
+		return fmt.Errorf("%w: the schema has format version %d, but this server reads up to version %d; "+
+			"run a newer warm-server", record.ErrIncompatible, format, FormatVersion)
+	}
+	for _, statements := range formats[format:] {
+		// A batch is parsed before any of it runs, so each statement needs its own.
+		for _, statement := range statements {
+			t.queue(statement)
+			if err := t.flush(ctx, writeTimeout); err != nil {
+				return err
+			}
+		}
+	}
+	t.queue(`UPDATE warm.warm_format SET version = $1`, FormatVersion)
+	return nil
+}
+
+// lockSchema returns the schema's format, or 0 if it has no tables yet. It makes the schema if there is none.
+// CREATE SCHEMA IF NOT EXISTS would need a privilege that the schema's owner may lack.
+func lockSchema(ctx context.Context, t *transaction, schema string) (format int, err error) {
 	var hasSchema, hasFormat bool
-	t.lockName("")
+	t.lock(schemaLock)
 	t.queue(`SELECT true, EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = 'warm_format')
-		FROM pg_namespace n WHERE nspname = $1`, d.schema).QueryRow(into(&hasSchema, &hasFormat))
-	switch err := t.flush(ctx, writeTimeout); {
-	case err != nil:
+		FROM pg_namespace n WHERE nspname = $1`, schema).QueryRow(into(&hasSchema, &hasFormat))
+	if err := t.flush(ctx, writeTimeout); err != nil {
 		return 0, err
-	case !hasSchema:
-		t.pending.Queue(`CREATE SCHEMA ` + pgx.Identifier{d.schema}.Sanitize())
-	case hasFormat:
+	}
+	if !hasSchema {
+		// This bypasses queue, which would rewrite a name that has "warm." in it.
+		t.pending.Queue(`CREATE SCHEMA ` + pgx.Identifier{schema}.Sanitize())
+	} else if hasFormat {
 		t.queue(selectFormat).QueryRow(into(&format))
 	}
 	err = t.flush(ctx, writeTimeout)
 	return format, err
-}
-
-var errMigrated = fmt.Errorf("%w: a newer warm-server has changed the schema's format", record.ErrUnavailable)
-
-// queueFormatCheck stops a replica that a newer one has overtaken. Its clients get 503, and so try another.
-func (d *Database) queueFormatCheck(b *pgx.Batch) {
-	if d.isPrepared.Load() {
-		b.Queue(d.sql(selectFormat)).QueryRow(func(row pgx.Row) error {
-			var format int
-			if err := into(&format)(row); err != nil || format <= FormatVersion {
-				return err
-			}
-			return errMigrated
-		})
-	}
-}
-
-func checkFormat(format int) error {
-	if format > FormatVersion {
-		return fmt.Errorf("%w: the schema has format version %d, but this server reads up to version %d; run a newer warm-server",
-			record.ErrIncompatible, format, FormatVersion)
-	}
-	return nil
 }

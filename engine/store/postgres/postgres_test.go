@@ -38,12 +38,12 @@ func newDatabase(t *testing.T) *Database {
 
 func exec(t *testing.T, d *Database, statement string) {
 	t.Helper()
-	_, err := d.reads.Exec(t.Context(), d.sql(statement))
+	_, err := d.client.reads.Exec(t.Context(), d.client.sql(statement))
 	must(t, err)
 }
 
 func countRows(t *testing.T, d *Database, table string) (count int) {
-	must(t, d.reads.QueryRow(t.Context(), d.sql(`SELECT count(*) FROM warm.`+table)).Scan(&count))
+	must(t, d.client.reads.QueryRow(t.Context(), d.client.sql(`SELECT count(*) FROM warm.`+table)).Scan(&count))
 	return count
 }
 
@@ -54,7 +54,12 @@ func open(t *testing.T, d *Database) store.Store {
 }
 
 func document(id, text string) record.Record {
-	return record.Record{Key: record.Key{Kind: record.Document, ID: id}, Text: text, Metadata: []byte(`{}`), Vector: []float32{1, 2}}
+	return record.Record{
+		Key:      record.Key{Kind: record.Document, ID: id},
+		Text:     text,
+		Metadata: []byte(`{}`),
+		Vector:   []float32{1, 2},
+	}
 }
 
 func put(t *testing.T, s store.Store, records ...record.Record) {
@@ -79,22 +84,23 @@ func TestContract(t *testing.T) {
 func TestScansCrossPagesOfAnySize(t *testing.T) {
 	s := open(t, newDatabase(t))
 	var records []record.Record
-	var doomed []record.Key
+	var deleted []record.Key
 	var want []int64
 	for i := range 3 * pageRows {
 		r := document(fmt.Sprint(i), "")
 		if i < 50 {
 			r.Text = strings.Repeat("x", pageBytes/16)
 		}
+		records = append(records, r)
 		// More than a page in a row are deleted.
-		if records = append(records, r); i >= 100 && i < 110+2*pageRows {
-			doomed = append(doomed, r.Key)
+		if i >= 100 && i < 110+2*pageRows {
+			deleted = append(deleted, r.Key)
 		} else {
 			want = append(want, int64(i+1))
 		}
 	}
 	put(t, s, records...)
-	_, err := s.Commit(t.Context(), store.Batch{Deletes: doomed})
+	_, err := s.Commit(t.Context(), store.Batch{Deletes: deleted})
 	must(t, err)
 	var changed, held []int64
 	_, err = s.Changes(t.Context(), 0, func(c store.Change) error {
@@ -113,8 +119,12 @@ func TestScansCrossPagesOfAnySize(t *testing.T) {
 
 func TestDamageIsRefused(t *testing.T) {
 	for _, damage := range []string{
-		`UPDATE warm.records SET text = 'other'`, `UPDATE warm.records SET metadata = '{"a":1}'`, `UPDATE warm.records SET name = ''`,
-		`UPDATE warm.vectors SET vector = '12345678'`, `DELETE FROM warm.vectors`, `DELETE FROM warm.records`,
+		`UPDATE warm.records SET text = 'other'`,
+		`UPDATE warm.records SET metadata = '{"a":1}'`,
+		`UPDATE warm.records SET name = ''`,
+		`UPDATE warm.vectors SET vector = '12345678'`,
+		`DELETE FROM warm.vectors`,
+		`DELETE FROM warm.records`,
 	} {
 		d := newDatabase(t)
 		s := open(t, d)
@@ -132,8 +142,11 @@ func isStale(t *testing.T, s store.Store) {
 	ctx := t.Context()
 	second := func(_ any, err error) error { return err }
 	for name, err := range map[string]error{
-		"Version": second(s.Version(ctx)), "Fetch": second(s.Fetch(ctx, []record.Key{document("a", "").Key}, false)),
-		"Vectors": second(s.Vectors(ctx, []int64{1}, 1)), "Changes": second(s.Changes(ctx, 0, ignore)), "Snapshot": second(s.Snapshot(ctx, nil, ignore)),
+		"Version":  second(s.Version(ctx)),
+		"Fetch":    second(s.Fetch(ctx, []record.Key{document("a", "").Key}, false)),
+		"Vectors":  second(s.Vectors(ctx, []int64{1}, 1)),
+		"Changes":  second(s.Changes(ctx, 0, ignore)),
+		"Snapshot": second(s.Snapshot(ctx, nil, ignore)),
 	} {
 		if !errors.Is(err, store.ErrStale) {
 			t.Errorf("%s: got %v, want ErrStale", name, err)
@@ -165,13 +178,13 @@ func TestAStoreThatAnotherProcessErasesTakesNoWrite(t *testing.T) {
 			t.Errorf("%s keeps %d rows", table, left)
 		}
 	}
-	put(t, open(t, d), document("a", "a namesake's"))
+	put(t, open(t, d), document("a", "in a new store"))
 	isStale(t, s)
 	_, err := s.Commit(t.Context(), store.Batch{Puts: []record.Record{document("b", "")}})
 	failsWith(t, store.ErrStale, err)
 }
 
-func TestTheJanitorDeletesOnlyWhatIsOld(t *testing.T) {
+func TestCleanupDeletesOnlyWhatIsOld(t *testing.T) {
 	d, ctx := newDatabase(t), t.Context()
 	put(t, open(t, d), document("a", "replaced"))
 	published, err := d.Draft(ctx, "a", storetest.Space)
@@ -191,14 +204,15 @@ func TestTheJanitorDeletesOnlyWhatIsOld(t *testing.T) {
 	for i := range store.KeptVersions + 1 {
 		life := time.Duration(i%2) * time.Hour
 		result, err := s.Commit(ctx, store.Batch{
-			Puts: []record.Record{document("a", "")}, Idempotency: &store.IdempotencyRecord{Key: fmt.Sprint(i), Expires: time.Now().Add(life)},
+			Puts:        []record.Record{document("a", "")},
+			Idempotency: &store.IdempotencyRecord{Key: fmt.Sprint(i), Expires: time.Now().Add(life)},
 		})
 		must(t, err)
 		last = result.Version
 	}
 	_, err = s.Changes(ctx, last, ignore)
 	must(t, err)
-	tidy := func(want ...int) {
+	cleanUp := func(want ...int) {
 		t.Helper()
 		must(t, d.Cleanup(ctx))
 		var got []int
@@ -209,9 +223,10 @@ func TestTheJanitorDeletesOnlyWhatIsOld(t *testing.T) {
 			t.Fatalf("got %v rows, want %v", got, want)
 		}
 	}
-	tidy(3, 4502, 4502, store.KeptVersions+4, store.KeptVersions/2)
-	exec(t, d, `UPDATE warm.stores SET since = since - interval '23 hours'; UPDATE warm.commits SET at = at - interval '23 hours'`)
-	tidy(2, 2, 2, store.KeptVersions+3, store.KeptVersions/2)
+	cleanUp(3, 4502, 4502, store.KeptVersions+4, store.KeptVersions/2)
+	exec(t, d, `UPDATE warm.stores SET since = since - interval '23 hours';
+		UPDATE warm.commits SET at = at - interval '23 hours'`)
+	cleanUp(2, 2, 2, store.KeptVersions+3, store.KeptVersions/2)
 	failsWith(t, record.ErrUnavailable, abandoned.Add(ctx, nil))
 	isStale(t, behind)
 	_, err = s.Changes(ctx, last-store.KeptVersions, ignore)
@@ -219,12 +234,12 @@ func TestTheJanitorDeletesOnlyWhatIsOld(t *testing.T) {
 	_, err = s.Changes(ctx, last-store.KeptVersions-1, ignore)
 	failsWith(t, store.ErrChangesGone, err)
 	exec(t, d, `UPDATE warm.stores SET since = since - interval '1 hour'`)
-	tidy(1, 1, 1, store.KeptVersions+1, store.KeptVersions/2)
+	cleanUp(1, 1, 1, store.KeptVersions+1, store.KeptVersions/2)
 }
 
 func TestASchemaThatIsNotOursIsRefusedUntouched(t *testing.T) {
 	d := newDatabase(t)
-	s, starting := open(t, d), connect(t, postgrestest.URL(t), d.schema)
+	s, starting := open(t, d), connect(t, postgrestest.URL(t), d.client.schema)
 	exec(t, d, `UPDATE warm.warm_format SET version = version + 1`)
 	failsWith(t, record.ErrIncompatible, starting.Prepare(t.Context()))
 	_, readErr := s.Version(t.Context())
@@ -249,15 +264,18 @@ func TestAUserWhoOwnsOnlyItsSchemaIsEnough(t *testing.T) {
 	config, err := pgx.ParseConfig(server.URL())
 	must(t, err)
 	server.Exec(t, fmt.Sprintf(`REVOKE CREATE ON DATABASE %[1]s FROM %[2]s; CREATE SCHEMA own AUTHORIZATION %[2]s;
-		ALTER ROLE %[2]s SET default_transaction_isolation = serializable; ALTER ROLE %[2]s SET synchronous_commit = off`, config.Database, config.User))
-	if err := connect(t, server.URL(), "other").Prepare(t.Context()); !errors.Is(err, record.ErrUnavailable) || !strings.Contains(err.Error(), "CREATE") {
+		ALTER ROLE %[2]s SET default_transaction_isolation = serializable;
+		ALTER ROLE %[2]s SET synchronous_commit = off`, config.Database, config.User))
+	err = connect(t, server.URL(), "other").Prepare(t.Context())
+	if !errors.Is(err, record.ErrUnavailable) || !strings.Contains(err.Error(), "CREATE") {
 		t.Errorf("got %v", err)
 	}
 	d := connect(t, server.URL(), "own")
 	must(t, d.Prepare(t.Context()))
 	var commit, isolation string
-	must(t, d.write(t.Context(), func(tx *transaction) error {
-		tx.queue(`SELECT current_setting('synchronous_commit'), current_setting('transaction_isolation')`).QueryRow(into(&commit, &isolation))
+	must(t, d.client.write(t.Context(), func(tx *transaction) error {
+		tx.queue(`SELECT current_setting('synchronous_commit'), current_setting('transaction_isolation')`).
+			QueryRow(into(&commit, &isolation))
 		return nil
 	}))
 	if commit != "on" || isolation != "read committed" {
@@ -265,12 +283,18 @@ func TestAUserWhoOwnsOnlyItsSchemaIsEnough(t *testing.T) {
 	}
 }
 
-func TestAnyRefusalOfASessionIsAnOutage(t *testing.T) {
-	config, err := pgx.ParseConfig(postgrestest.URL(t))
+// urlOfDatabase names another database on the tests' server.
+func urlOfDatabase(t *testing.T, name string) string {
+	url := postgrestest.URL(t)
+	config, err := pgx.ParseConfig(url)
 	must(t, err)
-	closed := strings.Replace(postgrestest.URL(t), fmt.Sprint(config.Port, "/", config.Database), fmt.Sprint(config.Port, "/template0"), 1)
-	err = connect(t, closed, "a").Prepare(t.Context())
-	if failsWith(t, record.ErrUnavailable, err); !strings.HasSuffix(err.Error(), "unavailable: it refused the session, with SQLSTATE 55000") {
+	return strings.Replace(url, fmt.Sprint(config.Port, "/", config.Database), fmt.Sprint(config.Port, "/", name), 1)
+}
+
+func TestAnyRefusalOfASessionIsAnOutage(t *testing.T) {
+	err := connect(t, urlOfDatabase(t, "template0"), "a").Prepare(t.Context())
+	failsWith(t, record.ErrUnavailable, err)
+	if !strings.HasSuffix(err.Error(), "unavailable: it refused the session, with SQLSTATE 55000") {
 		t.Error(err)
 	}
 }
@@ -278,18 +302,18 @@ func TestAnyRefusalOfASessionIsAnOutage(t *testing.T) {
 func TestAFullPoolIsNoOutage(t *testing.T) {
 	d := newDatabase(t)
 	for range scanConnections {
-		conn, err := d.acquire(t.Context(), d.scans, time.Minute)
+		conn, err := d.client.acquire(t.Context(), d.client.scans, time.Minute)
 		must(t, err)
 		defer conn.Release()
 	}
-	_, err := d.acquire(t.Context(), d.scans, time.Millisecond)
+	_, err := d.client.acquire(t.Context(), d.client.scans, time.Millisecond)
 	failsWith(t, record.ErrBusy, err)
 }
 
 func TestAWriteHasALimitOnItsWholeTransaction(t *testing.T) {
 	d := newDatabase(t)
 	var limit string
-	must(t, d.write(t.Context(), func(tx *transaction) error {
+	must(t, d.client.write(t.Context(), func(tx *transaction) error {
 		tx.queue(`SHOW transaction_timeout`).QueryRow(into(&limit))
 		return nil
 	}))
@@ -303,9 +327,10 @@ func TestBadSettingsNameTheCauseAndNotThePassword(t *testing.T) {
 	config, err := pgx.ParseConfig(good)
 	must(t, err)
 	const secret = "s3cret"
+	noFile := t.TempDir() + "/absent"
 	for _, c := range []struct{ url, schema, want string }{
 		{"postgresql://app:" + secret + "/%zz@127.0.0.1/app", "a", "percent-encoded"},
-		{"postgresql://app:" + secret + "@127.0.0.1/app?sslmode=verify-full&sslrootcert=" + t.TempDir() + "/absent", "a", "absent"},
+		{"postgresql://app:" + secret + "@127.0.0.1/app?sslmode=verify-full&sslrootcert=" + noFile, "a", "absent"},
 		{"postgresql://app:p@" + secret + "@127.0.0.1/app", "a", "percent-encoded"},
 		{"postgresql://app:12/" + secret + "@127.0.0.1/app", "a", "percent-encoded"},
 		{"jdbc:postgresql://127.0.0.1/app?user=app&password=" + secret, "a", "must be like"},
@@ -314,12 +339,12 @@ func TestBadSettingsNameTheCauseAndNotThePassword(t *testing.T) {
 		{good, strings.Repeat("é", 32), "63 bytes"},
 		{good, "pg_own", "pg_"},
 		{strings.Replace(good, postgrestest.Password, secret, 1), "a", "refused the user or the password"},
-		{strings.Replace(good, fmt.Sprint(config.Port, "/", config.Database), fmt.Sprint(config.Port, "/absent"), 1), "a", "no database of that name"},
+		{urlOfDatabase(t, "absent"), "a", "no database of that name"},
 	} {
 		d, err := Connect(c.url, c.schema, slog.New(slog.DiscardHandler))
 		if err == nil {
 			// A URL that should have been refused names no server of this test's, and must not be dialled.
-			if d.reads.Config().ConnConfig.Port == config.Port {
+			if d.client.reads.Config().ConnConfig.Port == config.Port {
 				err = d.Prepare(t.Context())
 			}
 			must(t, d.Close())

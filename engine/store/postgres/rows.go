@@ -1,28 +1,58 @@
 package postgres
 
 import (
-	"context"
-	"slices"
+	"fmt"
+	"strconv"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// A large batch is sent in parts, since pgx holds each whole.
-const (
-	rowsAtOnce  = 10_000
-	bytesAtOnce = 512 << 10
-)
+// This file turns records into rows of the tables records and vectors, and back.
+
+// nameOf returns a record's name, STORE/KIND/ID.
+func nameOf(storeKey int64, key record.Key) []byte {
+	name := strconv.AppendInt(make([]byte, 0, 24+len(key.ID)), storeKey, 10)
+	name = append(name, '/', '0'+byte(key.Kind), '/')
+	return append(name, key.ID...)
+}
+
+func namesOf(storeKey int64, keys []record.Key) [][]byte {
+	names := make([][]byte, len(keys))
+	for i, key := range keys {
+		names[i] = nameOf(storeKey, key)
+	}
+	return names
+}
+
+func keyOf(storeKey int64, name []byte) (record.Key, error) {
+	start := len(nameOf(storeKey, record.Key{}))
+	if len(name) < start {
+		return record.Key{}, fmt.Errorf("%w: a record has lost its name", record.ErrDamaged)
+	}
+	return record.Key{Kind: record.Kind(name[start-2] - '0'), ID: string(name[start:])}, nil
+}
 
 // These name the values of recordRow and vectorRow.
 var (
-	recordFields = []string{"store", "number", "version", "size", "checksum", "metadata_checksum", "name", "metadata", "text"}
+	recordFields = []string{
+		"store", "number", "version", "size", "checksum", "metadata_checksum", "name", "metadata", "text",
+	}
 	vectorFields = []string{"store", "number", "version", "checksum", "vector"}
 )
 
+// rowFunc is recordRow or vectorRow.
+type rowFunc func(storeKey int64, version store.Version, r record.Record) []any
+
 func recordRow(storeKey int64, version store.Version, r record.Record) []any {
 	name, text := nameOf(storeKey, r.Key), []byte(r.Text)
-	return []any{storeKey, r.Number, version, r.Size(), store.Checksum(name, text), store.Checksum(r.Metadata), name, notNull(r.Metadata), text}
+	return []any{
+		storeKey, r.Number, version, r.Size(), store.Checksum(name, text), store.Checksum(r.Metadata),
+		name, notNull(r.Metadata), text,
+	}
 }
 
 func vectorRow(storeKey int64, version store.Version, r record.Record) []any {
@@ -30,6 +60,7 @@ func vectorRow(storeKey int64, version store.Version, r record.Record) []any {
 	return []any{storeKey, r.Number, version, store.Checksum(vector), vector}
 }
 
+// notNull keeps pgx from sending a nil slice as NULL.
 func notNull[T any](list []T) []T {
 	if list == nil {
 		return []T{}
@@ -37,36 +68,49 @@ func notNull[T any](list []T) []T {
 	return list
 }
 
-func (h *hold) writeRows(ctx context.Context, p *plan, version store.Version) (err error) {
-	var unsent int64
-	flushAfter := func(bytes int64) {
-		if unsent += bytes; unsent >= bytesAtOnce && err == nil {
-			unsent, err = 0, h.flush(ctx, writeTimeout)
+const (
+	// Both give the columns that decodedRecords reads, from a table r. The checksum of no vector is 0, so -1 makes a
+	// lost vector fail. selectWithVectors needs joinVectors.
+	selectWithVectors    = selectRecord + `coalesce(v.checksum, -1), v.vector `
+	selectWithoutVectors = selectRecord + `0::bigint, NULL::bytea `
+
+	selectRecord = `SELECT r.number, r.version, r.name, r.checksum, r.metadata_checksum, r.metadata, r.text, `
+)
+
+// Lookups are lateral joins with a LIMIT, which PostgreSQL cannot turn into a scan of the whole store.
+const (
+	joinVectors = ` LEFT JOIN LATERAL
+		(SELECT * FROM warm.vectors WHERE store = r.store AND number = r.number LIMIT 1) v ON true `
+	// fromNames takes an array of names. The column place is a name's position in it, from 1.
+	fromNames = `FROM unnest($1::bytea[]) WITH ORDINALITY k (wanted, place),
+		LATERAL (SELECT * FROM warm.records WHERE name = wanted LIMIT 1) r `
+)
+
+// decodedRecords holds the records of a query, and any damage that was found among them.
+// The callback does not return the damage, because the client takes an error that it does not know for an outage.
+type decodedRecords struct {
+	records []record.Record
+	damage  error
+}
+
+// decode is a callback for Query.
+func (d *decodedRecords) decode(storeKey int64) func(pgx.Rows) error {
+	var r record.Record
+	var name, text, vector pgtype.DriverBytes
+	var sum, metadataSum, vectorSum int64
+	columns := []any{&r.Number, &r.Version, &name, &sum, &metadataSum, &r.Metadata, &text, &vectorSum, &vector}
+	return each(columns, func() {
+		if sum != store.Checksum(name, text) || metadataSum != store.Checksum(r.Metadata) ||
+			vectorSum != store.Checksum(vector) {
+			d.damage = store.ChecksumError(r.Number)
 		}
-	}
-	for part := range slices.Chunk(p.deleted, rowsAtOnce) {
-		h.queue(`DELETE FROM warm.records WHERE store = $1 AND number = ANY ($2)`, h.key, part)
-		h.queue(`DELETE FROM warm.vectors WHERE store = $1 AND number = ANY ($2)`, h.key, part)
-		flushAfter(16 * int64(len(part)))
-	}
-	written := []int64{}
-	for _, r := range p.puts {
-		h.queue(`INSERT INTO warm.records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (store, number)
-			DO UPDATE SET version = $3, size = $4, checksum = $5, metadata_checksum = $6, metadata = $8, text = $9`, recordRow(h.key, version, r)...)
-		h.queue(`INSERT INTO warm.vectors VALUES ($1, $2, $3, $4, $5) ON CONFLICT (store, number)
-			DO UPDATE SET version = $3, checksum = $4, vector = $5`, vectorRow(h.key, version, r)...)
-		written = append(written, r.Number)
-		flushAfter(r.Size())
-	}
-	for _, r := range p.patches {
-		h.queue(`UPDATE warm.records SET version = $3, size = size - octet_length(metadata) + octet_length($5::bytea), metadata_checksum = $4, metadata = $5
-			WHERE store = $1 AND number = $2`, h.key, r.Number, version, store.Checksum(r.Metadata), notNull(r.Metadata))
-		written = append(written, r.Number)
-		flushAfter(r.Size())
-	}
-	h.queue(`UPDATE warm.stores SET version = $2, last_number = $3, records = $4, bytes = $5 WHERE key = $1`,
-		h.key, version, p.lastNumber, p.usage.Records, p.usage.Bytes)
-	h.queue(`INSERT INTO warm.commits (store, version, token, written, deleted) VALUES ($1, $2, $3, $4, $5)`,
-		h.key, version, newToken(), written, notNull(p.deleted))
-	return err
+		key, err := keyOf(storeKey, name)
+		if d.damage == nil {
+			d.damage = err
+		}
+		r.Key = key
+		r.Text = string(text)
+		r.Vector = record.DecodeVector(vector)
+		d.records = append(d.records, r)
+	})
 }

@@ -17,10 +17,10 @@ import (
 // The page caches are small because many stores are open at once, and the system caches the files too.
 // The driver's allocator makes each take twice its size.
 var (
-	reading = url.Values{"mode": {"ro"}, "_pragma": {"busy_timeout(10000)", "cache_size(-64)", "temp_store(MEMORY)"}}
-	// peeking takes no locks and makes no files. It is for a store that is closed and has no log.
-	peeking = url.Values{"mode": {"ro"}, "immutable": {"1"}}
-	writing = url.Values{"mode": {"rw"}, "_pragma": {
+	readOnly = url.Values{"mode": {"ro"}, "_pragma": {"busy_timeout(10000)", "cache_size(-64)", "temp_store(MEMORY)"}}
+	// immutable takes no locks and makes no files. It is for a store that is closed and has no log.
+	immutable = url.Values{"mode": {"ro"}, "immutable": {"1"}}
+	readWrite = url.Values{"mode": {"rw"}, "_pragma": {
 		// There is one writer, so only a checkpoint waits, for readers. It can try again later.
 		"busy_timeout(250)",
 		"cache_size(-256)",
@@ -28,7 +28,7 @@ var (
 		"synchronous(FULL)", "fullfsync(1)",
 		// A pod has no writable directory for temporary files.
 		"temp_store(MEMORY)",
-		// Both are for erasing what is deleted: see checkpoint.
+		// Both are for erasing what is deleted: see package scrub.
 		"secure_delete(ON)", "wal_autocheckpoint(0)",
 	}}
 )
@@ -57,19 +57,23 @@ func (c *connection) close() (err error) {
 	return errors.Join(err, c.db.Close())
 }
 
-func (c *connection) prepared(query string) (statement *sql.Stmt, err error) {
-	if statement = c.statements[query]; statement != nil {
+func (c *connection) prepared(query string) (*sql.Stmt, error) {
+	if statement := c.statements[query]; statement != nil {
 		return statement, nil
 	}
 	if c.conn == nil {
-		if c.conn, err = c.db.Conn(context.Background()); err != nil {
+		conn, err := c.db.Conn(context.Background())
+		if err != nil {
 			return nil, err
 		}
+		c.conn = conn
 	}
-	if statement, err = c.conn.PrepareContext(context.Background(), query); err == nil {
-		c.statements[query] = statement
+	statement, err := c.conn.PrepareContext(context.Background(), query)
+	if err != nil {
+		return nil, err
 	}
-	return statement, err
+	c.statements[query] = statement
+	return statement, nil
 }
 
 // change runs a statement, and returns how many rows it changed.
@@ -85,13 +89,13 @@ func (c *connection) change(query string, args ...any) (int64, error) {
 	return result.RowsAffected()
 }
 
-func (c *connection) exec(query string, args ...any) error {
+func (c *connection) Exec(query string, args ...any) error {
 	_, err := c.change(query, args...)
 	return err
 }
 
-// each scans every row into columns, and calls visit, which may only read, with other queries.
-func (c *connection) each(columns []any, visit func() error, query string, args ...any) error {
+// Each scans every row into columns, and calls visit. That may run other queries, but must not write.
+func (c *connection) Each(columns []any, visit func() error, query string, args ...any) error {
 	statement, err := c.prepared(query)
 	if err != nil {
 		return err
@@ -113,37 +117,40 @@ func (c *connection) each(columns []any, visit func() error, query string, args 
 	return rows.Err()
 }
 
-// get scans the query's last row into columns, and leaves them as they are if there is none.
-func (c *connection) get(columns []any, query string, args ...any) error {
-	return c.each(columns, func() error { return nil }, query, args...)
+// Get scans the query's last row into columns, and leaves them as they are if there is none.
+func (c *connection) Get(columns []any, query string, args ...any) error {
+	return c.Each(columns, func() error { return nil }, query, args...)
 }
 
 // transact runs work in a transaction, which commits only if work succeeds.
-func (c *connection) transact(begin string, work func() error) (err error) {
-	if err := c.exec(begin); err != nil {
+func (c *connection) transact(begin string, work func() error) error {
+	if err := c.Exec(begin); err != nil {
 		return classify(err)
 	}
 	committed := false
 	defer func() {
 		if !committed {
-			_ = c.exec("ROLLBACK") // fails if SQLite has rolled back already
+			_ = c.Exec("ROLLBACK") // fails if SQLite has rolled back already
 		}
 	}()
-	if err = work(); err == nil {
-		err = c.exec("COMMIT")
+	err := work()
+	if err == nil {
+		err = c.Exec("COMMIT")
 	}
 	committed = err == nil
 	return classify(err)
 }
 
-func (c *connection) write(work func() error) error { return c.transact("BEGIN IMMEDIATE", work) }
+func (c *connection) Write(work func() error) error { return c.transact("BEGIN IMMEDIATE", work) }
 
+// classify turns errors of SQLite and of the file system into the engine's classes, where one fits.
 func classify(err error) error {
 	if cause, ok := errors.AsType[*driver.Error](err); ok {
 		const primaryCode = 0xff
 		switch primary := cause.Code() & primaryCode; {
 		case primary == codes.SQLITE_CORRUPT || primary == codes.SQLITE_NOTADB:
-			return fmt.Errorf("%w: %v", record.ErrDamaged, cause) //nolint:errorlint // so that it is classified once
+			// The cause is not wrapped, so that a second call leaves this error as it is.
+			return fmt.Errorf("%w: %s", record.ErrDamaged, cause.Error())
 		case primary == codes.SQLITE_FULL || cause.Code() == codes.SQLITE_IOERR_SHMSIZE:
 			return errDiskFull
 		}

@@ -6,54 +6,79 @@ import (
 	"syscall"
 
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store/sqlite/scrub"
 )
 
 // These give no figures, which would tell one tenant about the others.
 var (
-	errDiskFull       = fmt.Errorf("%w: nothing was written; delete records, or grow the volume", record.ErrDiskFull)
-	errDeleteTooLarge = fmt.Errorf("%w: nothing was deleted; delete %d records at a time, or grow the volume", record.ErrDiskFull, smallDelete)
+	errDiskFull = fmt.Errorf("%w: nothing was written; delete records, or grow the volume", record.ErrDiskFull)
+
+	errDeleteTooLarge = fmt.Errorf("%w: nothing was deleted; delete %d records at a time, or grow the volume",
+		record.ErrDiskFull, smallDelete)
 )
 
-// The reserve is an eighth of the volume within these bounds, which hold a log and a
-// step of scrubbing, and enough on top to delete every record of every store.
+// The reserve is the free space that writes must leave. It has two parts.
 const (
-	leastReserve     = 8 << 20
-	mostReserve      = 128 << 20
+	// The fixed part is an eighth of the volume, within these bounds. It holds a log and a step of scrubbing.
+	minReserve = 8 << 20
+	maxReserve = 128 << 20
+	// The other part is enough to delete every record of every store.
 	reservePerRecord = 48
-	// smallDelete is always tried, as it is the way out of a disk that something else has filled.
-	smallDelete = 1000
 )
 
-// A floor says how much of the reserve a claim must leave.
+// smallDelete is how many deletes are tried without a claim. They are the way out of a disk that something else
+// has filled.
+const smallDelete = 1000
+
+// floor says how much of the reserve a claim must leave.
 type floor int
 
 const (
-	wholeReserve floor = iota
-	mostOfReserve
-	roomToScrub
+	// floorForWrites is the whole reserve.
+	floorForWrites floor = iota
+	// floorForEmptyBatches leaves out a quarter of the fixed part.
+	floorForEmptyBatches
+	// floorForLargeDeletes is only the room to scrub.
+	floorForLargeDeletes
 )
+
+// bytesToWrite is the disk space for a record in the log and then in the file, for the pages
+// of indexes that it touches, and for the zeros that overwrite what it replaces.
+func bytesToWrite(oldSize, newSize int64) int64 { return 3*newSize + 2*scrub.PageBytes + 2*oldSize }
 
 // disk refuses writes before the volume is full, since SQLite needs room to open a store or delete from it.
 type disk struct {
 	path string
-	// claimed is what writes under way may yet take, and records the number in all stores.
-	claimed, records atomic.Int64
+	// claimed is how many bytes the writes that are under way may still take.
+	claimed atomic.Int64
+	// records counts the records of all stores.
+	records atomic.Int64
 }
 
-// above returns how much is free above a floor.
-func (d *disk) above(keep floor) (int64, error) {
+func (d *disk) addRecords(count int64) { d.records.Add(count) }
+
+// freeAbove returns how many bytes are free above a floor.
+func (d *disk) freeAbove(keep floor) (int64, error) {
 	var volume syscall.Statfs_t
 	if err := syscall.Statfs(d.path, &volume); err != nil {
 		return 0, err
 	}
-	inBytes := func(blocks uint64) int64 { return int64(blocks) * blockBytes(&volume) } //nolint:gosec // no volume has 2^63 bytes
-	fixed, forDeletes := min(max(inBytes(volume.Blocks)/8, leastReserve), mostReserve), d.records.Load()*reservePerRecord
-	floors := [...]int64{wholeReserve: fixed + forDeletes, mostOfReserve: fixed*3/4 + forDeletes, roomToScrub: leastReserve / 2}
+	inBytes := func(blocks uint64) int64 {
+		return int64(blocks) * blockBytes(&volume) //nolint:gosec // no volume has 2^63 bytes
+	}
+	fixed := min(max(inBytes(volume.Blocks)/8, minReserve), maxReserve)
+	forDeletes := d.records.Load() * reservePerRecord
+	floors := [...]int64{
+		floorForWrites:       fixed + forDeletes,
+		floorForEmptyBatches: fixed*3/4 + forDeletes,
+		floorForLargeDeletes: minReserve / 2,
+	}
 	return inBytes(volume.Bavail) - floors[keep], nil
 }
 
+// claim sets bytes aside for a write, until release.
 func (d *disk) claim(bytes int64, keep floor) error {
-	free, err := d.above(keep)
+	free, err := d.freeAbove(keep)
 	if err != nil {
 		return err
 	}
@@ -64,9 +89,11 @@ func (d *disk) claim(bytes int64, keep floor) error {
 	return nil
 }
 
-// check returns what a claim that leaves the whole reserve would.
+func (d *disk) release(bytes int64) { d.claimed.Add(-bytes) }
+
+// check returns what a claim with floorForWrites would, and claims nothing.
 func (d *disk) check(bytes int64) error {
-	free, err := d.above(wholeReserve)
+	free, err := d.freeAbove(floorForWrites)
 	if err == nil && d.claimed.Load()+bytes > free {
 		return errDiskFull
 	}
@@ -74,5 +101,3 @@ func (d *disk) check(bytes int64) error {
 }
 
 func (d *disk) hasRoom(bytes int64) bool { return d.check(bytes) == nil }
-
-func (d *disk) release(bytes int64) { d.claimed.Add(-bytes) }

@@ -21,28 +21,32 @@ func TestErasingGoesOnWhenSomethingElseFillsTheDisk(t *testing.T) {
 		volume := t.TempDir()
 		enginetest.MountTmpfs(t, volume, "size=64m")
 		d := lockDirectory(t, filepath.Join(volume, "data"))
-		s := subjectIn(t, d)
+		s := testStoreIn(t, d)
 		var fill, deletion store.Batch
 		for i := range 2000 {
 			text := "kept"
 			if i%9 > 1 {
-				text, deletion.Deletes = "gone", append(deletion.Deletes, document(fmt.Sprint(i), "", 0).Key)
+				text = "gone"
+				deletion.Deletes = append(deletion.Deletes, document(fmt.Sprint(i), "", 0).Key)
 			}
 			fill.Puts = append(fill.Puts, document(fmt.Sprint(i), strings.Repeat(text, 75), 2))
 		}
 		s.mustCommit(fill)
 		s.mustCommit(deletion)
-		must(t, s.checkpoint())
+		if emptied, err := s.file.writer.checkpointLocked(); err != nil || !emptied {
+			t.Fatalf("the log was not emptied: %v", err)
+		}
 		for range 8 {
-			_, err := s.tidyStep()
+			_, err := s.file.writer.cleanupStep()
 			must(t, err)
 		}
 
-		if err := os.WriteFile(filepath.Join(volume, "other"), make([]byte, 64<<20), fileMode); !errors.Is(err, syscall.ENOSPC) {
+		err := os.WriteFile(filepath.Join(volume, "other"), make([]byte, 64<<20), fileMode)
+		if !errors.Is(err, syscall.ENOSPC) {
 			t.Fatalf("the disk did not fill: %v", err)
 		}
-		for step := 0; step < 200 && s.home.isUntidy.Load(); step++ {
-			if _, err := s.tidyStep(); err != nil && !errors.Is(err, record.ErrDiskFull) {
+		for step := 0; step < 200 && s.state.needsScrub.Load(); step++ {
+			if _, err := s.file.writer.cleanupStep(); err != nil && !errors.Is(err, record.ErrDiskFull) {
 				t.Fatal(err)
 			}
 		}

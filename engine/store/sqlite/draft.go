@@ -10,41 +10,51 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// A draft is a store like any other, in a home that the janitor does not know.
-type draft struct{ *handle }
+// swapFunc closes incoming and makes it a tenant's store, as store.Draft's Publish describes.
+type swapFunc func(ctx context.Context, incoming *storeFile, replace bool) (store.Swap, error)
 
-// Draft implements store.Backend.
-func (d *Directory) Draft(ctx context.Context, tenant string, space store.Space) (store.Draft, error) {
-	d.countRecords()
-	h := &home{directory: d, tenant: tenant, path: uniquePath(d.homePath(tenant), erasedSuffix)}
-	opened, err := h.open(ctx, space, true)
-	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(h.path))
+// draft is a store like any other, in a directory that neither the catalog nor the cleaner knows.
+// It implements store.Draft.
+type draft struct {
+	file *storeFile
+	swap swapFunc
+}
+
+func newDraft(ctx context.Context, state *storeState, space store.Space, swap swapFunc) (store.Draft, error) {
+	if err := createFile(state, space); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(state.files.dir))
 	}
-	return draft{opened}, nil
+	file, err := openFile(ctx, state, &space)
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(state.files.dir))
+	}
+	return draft{file: file, swap: swap}, nil
 }
 
 func (d draft) Add(_ context.Context, records []record.Record) error {
-	return d.asWriter(func() error {
-		return d.transact(func(t *transaction) error {
-			for _, r := range records {
-				t.totals.lastNumber = r.Number - 1
-				if number, err := t.put(r, false); err != nil {
-					return err
-				} else if number != r.Number {
-					return store.ErrRepeatedKey
-				}
+	return d.file.writer.transact(func(t *transaction) error {
+		for i := range records {
+			// An insert takes the next number, so this makes the record keep its own.
+			t.totals.LastNumber = records[i].Number - 1
+			result, err := t.apply(store.Batch{Inserts: records[i : i+1]})
+			if err != nil {
+				return err
 			}
-			return nil
-		})
+			if result.Inserted == 0 {
+				return store.ErrRepeatedKey
+			}
+		}
+		return nil
 	})
 }
 
 func (d draft) Publish(ctx context.Context, replace bool) (store.Swap, error) {
-	return d.home.directory.home(d.home.tenant).swapFor(ctx, d.handle, replace)
+	return d.swap(ctx, d.file, replace)
 }
 
+// Close finds nothing to remove if the draft was published, since its directory has been renamed.
 func (d draft) Close() error {
-	defer d.home.setRecords(0)
-	return errors.Join(d.handle.Close(), os.RemoveAll(d.home.path), syncDirectory(filepath.Dir(d.home.path)))
+	defer d.file.state.setRecords(0)
+	dir := d.file.state.files.dir
+	return errors.Join(d.file.close(), os.RemoveAll(dir), syncDirectory(filepath.Dir(dir)))
 }

@@ -16,6 +16,7 @@ const FormatVersion = len(formats)
 const applicationID = 0x5741524d
 
 // formats holds the step that leads to each format from the one before. A new store takes them all.
+// SQLite stores this text as it is written. The table receipts holds the idempotency records.
 var formats = [...]string{`
 CREATE TABLE store (
 	id          TEXT    NOT NULL,
@@ -72,41 +73,35 @@ UPDATE store SET forgotten = max(0, version - 256), repack_from = 1;
 
 func migrate(c *connection, from int) error {
 	for _, step := range formats[from:] {
-		if err := c.exec(step); err != nil {
+		if err := c.Exec(step); err != nil {
 			return err
 		}
 	}
-	return c.exec(fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, FormatVersion))
+	return c.Exec(fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, FormatVersion))
 }
 
+// initialise writes the schema of a new store into an empty file.
 func initialise(path string, space store.Space) (err error) {
-	c, err := connect(path, writing)
+	c, err := connect(path, readWrite)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, c.close()) }()
 	// This cannot be turned on once there are tables.
-	if err := c.exec(`PRAGMA auto_vacuum = INCREMENTAL`); err != nil {
+	if err := c.Exec(`PRAGMA auto_vacuum = INCREMENTAL`); err != nil {
 		return err
 	}
-	if err := c.write(func() error {
+	if err := c.Write(func() error {
 		if err := migrate(c, 0); err != nil {
 			return err
 		}
-		return c.exec(`INSERT INTO store (id, dimension, model, revision) VALUES (?, ?, ?, ?)`,
+		return c.Exec(`INSERT INTO store (id, dimension, model, revision) VALUES (?, ?, ?, ?)`,
 			rand.Text(), space.Dimension, space.Model, space.Revision)
 	}); err != nil {
 		return err
 	}
 	// Last, so that all of the above is in the file itself when it is renamed.
-	return c.exec(`PRAGMA journal_mode = WAL`)
-}
-
-// totals mirrors the counters in the store table.
-type totals struct {
-	store.Usage
-	version    store.Version
-	lastNumber int64
+	return c.Exec(`PRAGMA journal_mode = WAL`)
 }
 
 // header is what every format says about a store.
@@ -114,23 +109,26 @@ type header struct {
 	format int
 	id     string
 	space  store.Space
-	totals totals
+	totals store.Totals
 }
 
 func readHeader(c *connection) (h header, err error) {
 	var application int64
-	switch err := c.get([]any{&application, &h.format}, `SELECT * FROM pragma_application_id, pragma_user_version`); {
+	err = c.Get([]any{&application, &h.format}, `SELECT * FROM pragma_application_id, pragma_user_version`)
+	switch {
 	case err != nil:
 		return h, err
 	case application != applicationID || h.format < 1:
 		return h, fmt.Errorf("%w: the file is not a warm-server store", record.ErrDamaged)
 	case h.format > FormatVersion:
-		return h, fmt.Errorf("%w: it has format version %d, but this server reads up to version %d; run a newer warm-server",
-			record.ErrIncompatible, h.format, FormatVersion)
+		return h, fmt.Errorf("%w: it has format version %d, but this server reads up to version %d; "+
+			"run a newer warm-server", record.ErrIncompatible, h.format, FormatVersion)
 	}
-	space, t := &h.space, &h.totals
-	err = c.get([]any{&h.id, &space.Dimension, &space.Model, &space.Revision, &t.version, &t.lastNumber, &t.Records, &t.Bytes},
-		`SELECT id, dimension, model, revision, version, last_number, records, bytes FROM store`)
+	columns := []any{
+		&h.id, &h.space.Dimension, &h.space.Model, &h.space.Revision,
+		&h.totals.Version, &h.totals.LastNumber, &h.totals.Records, &h.totals.Bytes,
+	}
+	err = c.Get(columns, `SELECT id, dimension, model, revision, version, last_number, records, bytes FROM store`)
 	if err == nil && h.id == "" {
 		err = fmt.Errorf("%w: the store has lost its header", record.ErrDamaged)
 	}

@@ -18,8 +18,12 @@ import (
 var writeFixture = flag.Bool("write-fixture", false, "write testdata's store of the present format, if there is none")
 
 var (
-	fixtureSpace   = store.Space{Dimension: 3, Model: "client-supplied", Revision: "unversioned"}
-	fixtureReceipt = store.IdempotencyRecord{Key: "key", Digest: []byte("digest"), Expires: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
+	fixtureSpace       = store.Space{Dimension: 3, Model: "client-supplied", Revision: "unversioned"}
+	fixtureIdempotency = store.IdempotencyRecord{
+		Key:     "key",
+		Digest:  []byte("digest"),
+		Expires: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
+	}
 )
 
 // fixtureRecords is what every fixture holds. Record 2 was deleted at version 3.
@@ -31,7 +35,13 @@ func fixtureRecords() []record.Record {
 			Metadata: []byte(`{"n":1.50,"big":12345678901234567890,"tags":["a","b"],"at":"2026-01-02T03:04:05"}`),
 		},
 		{Key: key("b"), Number: 3, Version: 2, Text: "replaced", Metadata: []byte(`{}`), Vector: []float32{0, 0, 1}},
-		{Key: key("odd"), Number: 4, Version: 1, Metadata: []byte(`{"k":1,"k":2,"s":"\ud800"}`), Vector: []float32{0, 0, 0}},
+		{
+			Key:      key("odd"),
+			Number:   4,
+			Version:  1,
+			Metadata: []byte(`{"k":1,"k":2,"s":"\ud800"}`),
+			Vector:   []float32{0, 0, 0},
+		},
 	}
 }
 
@@ -39,7 +49,7 @@ func fixturePath(format int) string {
 	return filepath.Join("testdata", fmt.Sprintf("format-%d.db", format))
 }
 
-// saveFixture leaves the deleted record unscrubbed, and its receipt.
+// saveFixture leaves the deleted record unscrubbed, and its idempotency record.
 func saveFixture(t *testing.T) {
 	d := newDirectory(t)
 	d.stop()
@@ -49,13 +59,13 @@ func saveFixture(t *testing.T) {
 	for _, batch := range []store.Batch{
 		{Puts: []record.Record{records[0], gone, document("b", "old", 3), records[2]}},
 		{Puts: records[1:2]},
-		{Deletes: []record.Key{gone.Key}, Idempotency: &fixtureReceipt},
+		{Deletes: []record.Key{gone.Key}, Idempotency: &fixtureIdempotency},
 	} {
 		_, err := s.Commit(t.Context(), batch)
 		must(t, err)
 	}
 	must(t, s.Close())
-	file, err := os.ReadFile(d.home("a").file())
+	file, err := os.ReadFile(filesOf(d).database)
 	must(t, err)
 	must(t, os.WriteFile(fixturePath(FormatVersion), file, fileMode))
 }
@@ -70,8 +80,8 @@ func TestAStoreOfEveryFormatOpensWhole(t *testing.T) {
 			d := newDirectory(t)
 			fixture, err := os.ReadFile(fixturePath(format))
 			must(t, err)
-			must(t, os.MkdirAll(d.home("a").path, directoryMode))
-			must(t, os.WriteFile(d.home("a").file(), fixture, fileMode))
+			must(t, os.MkdirAll(filesOf(d).dir, directoryMode))
+			must(t, os.WriteFile(filesOf(d).database, fixture, fileMode))
 			s, err := d.Open(t.Context(), "a", fixtureSpace, false)
 			must(t, err)
 			var got []record.Record
@@ -80,17 +90,19 @@ func TestAStoreOfEveryFormatOpensWhole(t *testing.T) {
 			if diff := cmp.Diff(fixtureRecords(), got); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
-			replayed, err := s.Replay(t.Context(), fixtureReceipt)
-			if want := (store.Result{Version: 3, Deleted: 1, Replayed: true}); err != nil || (format > 1 && !cmp.Equal(want, replayed)) {
-				t.Errorf("the receipt: %+v, %v", replayed, err)
+			replayed, err := s.Replay(t.Context(), fixtureIdempotency)
+			want := store.Result{Version: 3, Deleted: 1, Replayed: true}
+			if err != nil || (format > 1 && !cmp.Equal(want, replayed)) {
+				t.Errorf("the idempotency record: %+v, %v", replayed, err)
 			}
 			result, err := s.Commit(t.Context(), store.Batch{Inserts: []record.Record{document("new", "", 3)}})
-			if want := (store.Result{Version: 4, Inserted: 1, Numbers: []int64{5}}); err != nil || !cmp.Equal(want, result) {
+			want = store.Result{Version: 4, Inserted: 1, Numbers: []int64{5}}
+			if err != nil || !cmp.Equal(want, result) {
 				t.Errorf("the next commit: %+v, %v", result, err)
 			}
 			d.Cleanup(t.Context())
 			must(t, s.Close())
-			if file, err := os.ReadFile(d.home("a").file()); err != nil || bytes.Contains(file, []byte("gone")) {
+			if file, err := os.ReadFile(filesOf(d).database); err != nil || bytes.Contains(file, []byte("gone")) {
 				t.Errorf("the deleted record is still in the file, or: %v", err)
 			}
 		})

@@ -28,6 +28,9 @@ func lockDirectory(t *testing.T, path string) *Directory {
 	return d
 }
 
+// filesOf returns the paths of the tenant "a".
+func filesOf(d *Directory) storeFiles { return filesIn(d.catalog.root.pathOf("a")) }
+
 func TestContract(t *testing.T) {
 	newBackend := func(t *testing.T) store.Backend { return newDirectory(t) }
 	storetest.Run(t, newBackend)
@@ -35,7 +38,7 @@ func TestContract(t *testing.T) {
 }
 
 func TestOneProcessHoldsADirectory(t *testing.T) {
-	if _, err := Lock(newDirectory(t).path, slog.Default()); !errors.Is(err, ErrLocked) {
+	if _, err := Lock(newDirectory(t).disk.path, slog.Default()); !errors.Is(err, ErrLocked) {
 		t.Fatalf("got %v, want ErrLocked", err)
 	}
 }
@@ -44,19 +47,21 @@ func TestARefusedStoreKeepsTheLogThatACrashLeft(t *testing.T) {
 	live, crashed := newDirectory(t), newDirectory(t)
 	s, err := live.Open(t.Context(), "a", storetest.Space, true)
 	must(t, err)
-	_, err = s.Commit(t.Context(), store.Batch{Puts: []record.Record{{Key: record.Key{Kind: record.Note, ID: "id"}, Metadata: []byte("{}")}}})
+	note := record.Record{Key: record.Key{Kind: record.Note, ID: "id"}, Metadata: []byte("{}")}
+	_, err = s.Commit(t.Context(), store.Batch{Puts: []record.Record{note}})
 	must(t, err)
-	must(t, os.CopyFS(filepath.Join(crashed.path, "tenants"), os.DirFS(filepath.Join(live.path, "tenants"))))
+	must(t, os.CopyFS(filepath.Join(crashed.disk.path, "tenants"), os.DirFS(filepath.Join(live.disk.path, "tenants"))))
 	must(t, s.Close())
 	files := func() []byte {
-		path := filepath.Join(crashed.path, "tenants", "61", "store.db")
+		path := filepath.Join(crashed.disk.path, "tenants", "61", "store.db")
 		file, fileErr := os.ReadFile(path)
 		log, logErr := os.ReadFile(path + "-wal")
 		must(t, errors.Join(fileErr, logErr))
 		return append(file, log...)
 	}
 	before := files()
-	if _, err := crashed.Open(t.Context(), "a", store.Space{Dimension: 9}, true); !errors.Is(err, record.ErrIncompatible) {
+	_, err = crashed.Open(t.Context(), "a", store.Space{Dimension: 9}, true)
+	if !errors.Is(err, record.ErrIncompatible) {
 		t.Fatalf("got %v, want ErrIncompatible", err)
 	}
 	if !bytes.Equal(before, files()) {
@@ -67,6 +72,10 @@ func TestARefusedStoreKeepsTheLogThatACrashLeft(t *testing.T) {
 func TestBadFilesAreRefusedUntouched(t *testing.T) {
 	const userVersionLastByte = 63 // in SQLite's file header
 	vector := []float32{1.25, -7.5}
+	raiseFormat := func(file []byte) []byte {
+		file[userVersionLastByte]++
+		return file
+	}
 	replace := func(old []byte) func([]byte) []byte {
 		return func(file []byte) []byte { return bytes.ReplaceAll(file, old, bytes.Repeat([]byte{'x'}, len(old))) }
 	}
@@ -75,7 +84,7 @@ func TestBadFilesAreRefusedUntouched(t *testing.T) {
 		class  error
 		cause  string
 	}{
-		"newer format":   {func(f []byte) []byte { f[userVersionLastByte]++; return f }, record.ErrIncompatible, "format version 3"},
+		"newer format":   {raiseFormat, record.ErrIncompatible, "format version 3"},
 		"emptied":        {func([]byte) []byte { return nil }, record.ErrDamaged, "not a warm-server store"},
 		"cut short":      {func(f []byte) []byte { return f[:len(f)/2] }, record.ErrDamaged, "malformed"},
 		"not SQLite":     {replace([]byte("SQLite format")), record.ErrDamaged, "not a database"},
@@ -87,16 +96,22 @@ func TestBadFilesAreRefusedUntouched(t *testing.T) {
 			s, err := d.Open(t.Context(), "a", storetest.Space, true)
 			must(t, err)
 			_, err = s.Commit(t.Context(), store.Batch{Puts: []record.Record{
-				{Key: record.Key{Kind: record.Document, ID: "id"}, Text: "Friday", Metadata: []byte("{}"), Vector: vector},
+				{
+					Key:      record.Key{Kind: record.Document, ID: "id"},
+					Text:     "Friday",
+					Metadata: []byte("{}"),
+					Vector:   vector,
+				},
 			}})
 			must(t, errors.Join(err, s.Close()))
-			path := filepath.Join(d.path, "tenants", "61", "store.db")
+			path := filepath.Join(d.disk.path, "tenants", "61", "store.db")
 			file, err := os.ReadFile(path)
 			must(t, err)
 			file = c.change(file)
 			must(t, os.WriteFile(path, file, fileMode))
 
-			if s, err = d.Open(t.Context(), "a", storetest.Space, true); err == nil {
+			s, err = d.Open(t.Context(), "a", storetest.Space, true)
+			if err == nil {
 				_, err = s.Snapshot(t.Context(), nil, func(record.Record) error { return nil })
 				must(t, s.Close())
 			}
@@ -113,10 +128,10 @@ func TestBadFilesAreRefusedUntouched(t *testing.T) {
 }
 
 func TestALogLeftByARemovedStoreIsNotReplayed(t *testing.T) {
-	s, d := newSubject(t), newDirectory(t)
+	s, d := newTestStore(t), newDirectory(t)
 	s.mustCommit(store.Batch{Puts: []record.Record{document("old", "", 2)}})
-	must(t, os.CopyFS(d.tenantsPath(), os.DirFS(s.home.directory.tenantsPath())))
-	must(t, os.Remove(d.home("a").file()))
+	must(t, os.CopyFS(string(d.catalog.root), os.DirFS(string(s.catalog.root))))
+	must(t, os.Remove(filesOf(d).database))
 	made, err := d.Open(t.Context(), "a", storetest.Space, true)
 	must(t, err)
 	defer made.Close()
@@ -126,10 +141,11 @@ func TestALogLeftByARemovedStoreIsNotReplayed(t *testing.T) {
 }
 
 func TestRowsThatHaveGoneAreDamage(t *testing.T) {
-	s := newSubject(t)
+	s := newTestStore(t)
 	s.mustCommit(store.Batch{Puts: []record.Record{document("a", "", 2), document("b", "", 2)}})
-	must(t, s.writer.exec(`DELETE FROM records WHERE number = 2`))
-	if _, err := s.Snapshot(t.Context(), nil, func(record.Record) error { return nil }); !errors.Is(err, record.ErrDamaged) {
+	must(t, s.file.writer.conn.Exec(`DELETE FROM records WHERE number = 2`))
+	_, err := s.Snapshot(t.Context(), nil, func(record.Record) error { return nil })
+	if !errors.Is(err, record.ErrDamaged) {
 		t.Errorf("got %v, want ErrDamaged", err)
 	}
 }

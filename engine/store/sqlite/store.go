@@ -2,85 +2,41 @@ package sqlite
 
 import (
 	"context"
-	"errors"
-	"sync"
-	"sync/atomic"
 
-	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// A fileStore is an open file. All who open one tenant share it, so it has the only writer.
-type fileStore struct {
-	home    *home
-	id      string
-	space   store.Space
-	readers *readers
-	// totals is as of the last commit.
-	totals atomic.Pointer[totals]
-
-	// writerTurn is a lock on the fields below it, which can be given up on.
-	writerTurn   chan struct{}
-	writer       *connection
-	checkpointAt int64
-	// lastErasure is the version that last deleted or replaced a vector, as far as is known.
-	lastErasure store.Version
-
-	queueLock sync.Mutex
-	queue     []*submission
+// tenantStore is one caller's reference to a tenant's storeFile. It implements store.Store.
+type tenantStore struct {
+	*reader
+	file *storeFile
+	// release may be called more than once.
+	release func() error
+	catalog *catalog
+	cleaner *cleaner
 }
 
-// openFile writes nothing unless the store has an older format and is sound. A nil space accepts any.
-func openFile(ctx context.Context, h *home, space *store.Space) (*fileStore, error) {
-	writer, err := connect(h.file(), writing)
-	if err != nil {
-		return nil, err
-	}
-	s := &fileStore{
-		home: h, readers: newReaders(h.file()),
-		writerTurn: make(chan struct{}, 1), writer: writer, checkpointAt: checkpointBytes,
-	}
-	var found header
-	err = s.readers.read(ctx, func(c *connection) (err error) {
-		if found, err = readHeader(c); err == nil && space != nil {
-			err = found.space.Check(*space)
-		}
-		if err == nil && found.format < FormatVersion {
-			err = scanAll(ctx, c, selectWithVectors, func(record.Record) error { return nil })
-		}
+func (s *tenantStore) ID() string         { return s.file.id }
+func (s *tenantStore) Cache() store.Cache { return fileCache{s.file} }
+func (s *tenantStore) Close() error       { return s.release() }
+
+func (s *tenantStore) Version(context.Context) (store.Version, error) {
+	return s.file.writer.totals().Version, nil
+}
+
+// Commit does not give up when ctx ends, as it could not then say whether the batch took effect.
+func (s *tenantStore) Commit(ctx context.Context, batch store.Batch) (result store.Result, err error) {
+	s.catalog.countRecords()
+	err = s.cleaner.withReclaim(ctx, func() (err error) {
+		result, err = s.file.writer.commit(batch)
 		return err
 	})
-	if err == nil && found.format < FormatVersion {
-		h.markUntidy()
-		err = writer.write(func() error { return migrate(writer, found.format) })
-	}
-	if err != nil {
-		return nil, errors.Join(err, s.readers.close(), writer.close())
-	}
-	s.id, s.space, s.lastErasure = found.id, found.space, found.totals.version
-	s.totals.Store(&found.totals)
-	h.setRecords(found.totals.Records)
-	return s, nil
+	return result, err
 }
 
-func (s *fileStore) ID() string { return s.id }
+// Lock has nothing to do, since the lock on the data directory keeps other processes out.
+func (s *tenantStore) Lock(context.Context) (store.WriteLock, error) { return noLock{s}, nil }
 
-func (s *fileStore) Version(context.Context) (store.Version, error) {
-	return s.totals.Load().version, nil
-}
+type noLock struct{ store.Committer }
 
-func (s *fileStore) asWriter(work func() error) error {
-	s.writerTurn <- struct{}{}
-	defer func() { <-s.writerTurn }()
-	return work()
-}
-
-// close closes the writer last, because only it removes the log and the log's index. It
-// has never connected unless the store is sound, which leaves a refused store's log alone.
-func (s *fileStore) close() error {
-	err := s.readers.close()
-	if s.home.isSound.Load() {
-		err = errors.Join(err, s.asWriter(s.checkpoint))
-	}
-	return errors.Join(err, s.writer.close())
-}
+func (noLock) Release() {}

@@ -1,111 +1,127 @@
 package sqlite
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
-	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// nextSuffix marks a directory that is to take a home's place. That takes two renames, so
-// the rename to this name is what commits a swap, and a restart finishes it.
-const nextSuffix = ".next"
+// This file swaps and erases whole directories, in steps that a crash cannot leave half done.
 
-// swapFor closes incoming, which is a store in another directory, and moves it into this home.
-func (h *home) swapFor(ctx context.Context, incoming *handle, replace bool) (store.Swap, error) {
-	if h.isUntidy.Load() {
-		h.directory.reclaim(ctx) // nothing erases deleted text from a store that is set aside
+const (
+	// nextSuffix marks a directory that is to become a tenant's. That takes two more renames, so
+	// the rename to this name is what commits a swap, and a restart finishes it.
+	nextSuffix = ".next"
+	// erasedSuffix marks a directory that a restart removes: a draft, or one that is being erased.
+	erasedSuffix = ".erased"
+)
+
+// recoverFromCrash finishes the erasures and swaps that an earlier process left, and removes its drafts.
+func recoverFromCrash(root tenantsRoot) error {
+	names, err := root.names()
+	for _, name := range names {
+		if strings.HasSuffix(name, erasedSuffix) {
+			err = errors.Join(err, os.RemoveAll(root.join(name)))
+		} else if target, isNext := strings.CutSuffix(name, nextSuffix); isNext {
+			err = errors.Join(err, resumeSwap(filesIn(root.join(target))))
+		}
 	}
-	h.tidying.Lock()
-	defer h.tidying.Unlock()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.users > 0 {
-		return store.Swap{}, errOpen
-	}
-	present, mayHoldRecords := h.inspect()
-	if mayHoldRecords && !replace {
-		return store.Swap{}, record.ErrNotEmpty
-	}
-	if err := errors.Join(incoming.skipAhead(present.totals.lastNumber), incoming.Close()); err != nil {
-		return store.Swap{}, err
-	}
-	from, next := incoming.home.path, h.path+nextSuffix
-	if err := moveDurably(from, next); err != nil {
-		return store.Swap{}, errors.Join(classify(err), undoMove(from, next))
-	}
-	replaced, err := h.finishSwap()
+	return err
+}
+
+func resumeSwap(target storeFiles) error {
+	old, err := promoteNext(target)
 	if err != nil {
-		return store.Swap{}, errors.Join(classify(err), undoMove(from, next))
+		return err
 	}
-	held := incoming.totals.Load().Usage
-	h.setRecords(held.Records)
-	return store.Swap{ID: incoming.id, Usage: held, Replaced: replaced}, nil
+	return old.finishSwap()
 }
 
-func (s *fileStore) skipAhead(displaced int64) error {
-	return s.asWriter(func() error {
-		return s.transact(func(t *transaction) error {
-			t.totals.lastNumber = store.SkipAhead(t.totals.lastNumber, displaced, time.Now())
-			t.account(0, 0)
-			return nil
-		})
-	})
+// moveIntoPlace renames the directory from to target's, and moves the store that was there aside.
+// If it fails, it undoes its renames. If it succeeds, the caller must call finishSwap.
+func moveIntoPlace(from string, target storeFiles) (oldStore, error) {
+	next := target.dir + nextSuffix
+	if err := renameDurably(from, next); err != nil {
+		return oldStore{}, errors.Join(classify(err), undoRename(from, next))
+	}
+	old, err := promoteNext(target)
+	if err != nil {
+		return oldStore{}, errors.Join(classify(err), undoRename(from, next))
+	}
+	return old, nil
 }
 
-// inspect describes the closed store. One whose header cannot be read gets an id to be known by.
-func (h *home) inspect() (found header, mayHoldRecords bool) {
-	if !h.hasStore() {
+// promoteNext moves target's directory aside, if there is one, and gives its name to the one with nextSuffix.
+func promoteNext(target storeFiles) (oldStore, error) {
+	old := oldStore{path: temporaryPath(target.dir)}
+	if current, mayHoldRecords := inspect(target); mayHoldRecords {
+		now := time.Now().Truncate(time.Microsecond)
+		old.replaced = &store.Replaced{ID: current.id, Usage: current.totals.Usage, At: now}
+		old.path = replacedPath(target.dir, now, current.id)
+	}
+	if err := os.Rename(target.dir, old.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return oldStore{}, err
+	}
+	if err := os.Rename(target.dir+nextSuffix, target.dir); err != nil {
+		return oldStore{}, errors.Join(err, undoRename(target.dir, old.path))
+	}
+	return old, nil
+}
+
+// oldStore is the directory that a swap has moved aside.
+type oldStore struct {
+	path string
+	// replaced is nil if it held no records, and so is not kept.
+	replaced *store.Replaced
+}
+
+// finishSwap makes the swap's renames durable, and then removes the old store unless it is kept.
+func (o oldStore) finishSwap() error {
+	if err := syncDirectory(filepath.Dir(o.path)); err != nil || o.replaced != nil {
+		return err
+	}
+	return os.RemoveAll(o.path)
+}
+
+// inspect describes a closed store. If its header cannot be read, it may hold records, and gets a random id.
+func inspect(files storeFiles) (found header, mayHoldRecords bool) {
+	if !files.exists() {
 		return header{}, false
 	}
-	found, err := h.peek()
+	found, err := files.readHeader()
 	if err != nil || !storeIDPattern.MatchString(found.id) {
 		return header{id: rand.Text()}, true
 	}
 	return found, found.totals.Records > 0
 }
 
-// finishSwap sets the present store aside, unless it is empty, and gives its place to the next.
-func (h *home) finishSwap() (replaced *store.Replaced, err error) {
-	aside := uniquePath(h.path, erasedSuffix)
-	if present, mayHoldRecords := h.inspect(); mayHoldRecords {
-		replaced = &store.Replaced{ID: present.id, Usage: present.totals.Usage, At: time.Now().Truncate(time.Microsecond)}
-		aside = fmt.Sprintf(replacedFormat, h.path, replaced.At.UnixMicro(), replaced.ID)
+// eraseDirectory renames first, so that a crash leaves the store whole or gone.
+func eraseDirectory(path string) error {
+	erased := path + erasedSuffix
+	if err := errors.Join(os.RemoveAll(erased), os.Rename(path, erased)); err != nil {
+		return err
 	}
-	h.directory.swapping.Lock()
-	if err = os.Rename(h.path, aside); err == nil || errors.Is(err, fs.ErrNotExist) {
-		if err = os.Rename(h.path+nextSuffix, h.path); err != nil {
-			err = errors.Join(err, undoMove(h.path, aside))
-		}
-	}
-	h.directory.swapping.Unlock()
-	if err != nil {
-		return nil, err
-	}
-	h.forget()
-	if err := syncDirectory(filepath.Dir(h.path)); err != nil || replaced != nil {
-		return replaced, err
-	}
-	return nil, os.RemoveAll(aside)
+	return errors.Join(syncDirectory(filepath.Dir(path)), os.RemoveAll(erased))
 }
 
-func uniquePath(homePath, suffix string) string { return homePath + "." + rand.Text() + suffix }
+// temporaryPath returns an unused name beside a tenant's directory, which a restart removes.
+func temporaryPath(tenantPath string) string { return tenantPath + "." + rand.Text() + erasedSuffix }
 
-func moveDurably(from, to string) error {
+func renameDurably(from, to string) error {
 	if err := errors.Join(syncDirectory(from), os.Rename(from, to)); err != nil {
 		return err
 	}
 	return syncDirectory(filepath.Dir(to))
 }
 
-func undoMove(from, to string) error {
+// undoRename does nothing if the rename did not happen.
+func undoRename(from, to string) error {
 	if err := os.Rename(to, from); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -7,184 +7,184 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// A transaction applies batches, which share the version next.
+// deletesPerPlan bounds the memory for planning a delete of any size.
+const deletesPerPlan = 1000
+
+// transaction applies batches inside one SQLite transaction. For each, it reads the rows that store.Planner needs
+// and writes the plan, claiming disk space as it goes.
 type transaction struct {
-	*connection
-	home   *home
-	totals totals
-	next   store.Version
-	// slack is how many bytes records have shrunk by, and claimed how much of the disk is held.
-	slack, claimed int64
-	erasesVector   bool
+	conn  *connection
+	state *storeState
+	// version is the one that the store takes if a batch changes it. All the batches share it.
+	version store.Version
+	totals  store.Totals
+	// slack is how many bytes records have shrunk by.
+	slack int64
+	// claimed is how many bytes of the disk it holds.
+	claimed      int64
+	erasesVector bool
 }
 
-func (t *transaction) apply(batch store.Batch) (result store.Result, err error) {
-	if batch.Idempotency != nil {
-		if result, err = findReceipt(t.connection, *batch.Idempotency); err != nil || result.Replayed {
-			return result, err
-		}
-	}
-	before := t.totals.Usage
-	if result, err = t.applyRecords(batch); err != nil {
-		return result, err
-	}
-	if err := batch.Quota.Check(before, t.totals.Usage); err != nil {
-		return result, err
-	}
-	if result.Version = t.totals.version; batch.Idempotency == nil {
-		return result, nil
-	}
-	// Deleting must work on a full disk, but receipts of nothing must not use up the reserve.
-	if t.totals.version != t.next {
-		if err := t.claim(0, mostOfReserve); err != nil {
-			return result, err
-		}
-	}
-	return result, saveReceipt(t.connection, *batch.Idempotency, result)
+func newTransaction(conn *connection, state *storeState, totals store.Totals) *transaction {
+	return &transaction{conn: conn, state: state, version: totals.Version + 1, totals: totals}
 }
 
-func (t *transaction) applyRecords(batch store.Batch) (result store.Result, err error) {
-	if count := int64(len(batch.Deletes)); count > smallDelete && t.claim(count*reservePerRecord, roomToScrub) != nil {
-		return result, errDeleteTooLarge
+func (t *transaction) hasChanges() bool { return t.totals.Version == t.version }
+
+func (t *transaction) apply(batch store.Batch) (store.Result, error) {
+	if batch.Idempotency == nil {
+		return t.applyRecords(batch)
 	}
-	for _, key := range batch.Deletes {
-		if err := t.delete(key, &result); err != nil {
-			return result, err
+	if result, err := replay(t.conn, *batch.Idempotency); err != nil || result.Replayed {
+		return result, err
+	}
+	result, err := t.applyRecords(batch)
+	if err != nil {
+		return store.Result{}, err
+	}
+	// A delete must work on a full disk, with its idempotency record. But batches that change
+	// nothing must not use up the reserve with theirs.
+	if !t.hasChanges() {
+		if err := t.claim(0, floorForEmptyBatches); err != nil {
+			return store.Result{}, err
 		}
 	}
-	for _, r := range batch.Puts {
-		if _, err := t.put(r, true); err != nil {
-			return result, err
-		}
+	return result, saveResult(t.conn, *batch.Idempotency, result)
+}
+
+func (t *transaction) applyRecords(batch store.Batch) (store.Result, error) {
+	deletes := int64(len(batch.Deletes))
+	if deletes > smallDelete && t.claim(deletes*reservePerRecord, floorForLargeDeletes) != nil {
+		return store.Result{}, errDeleteTooLarge
 	}
-	before := t.totals.Records
-	for _, r := range batch.Inserts {
-		number, err := t.put(r, false)
+	planner := store.NewPlanner(t.totals, t.version)
+	var result store.Result
+	for part := range batch.Parts(deletesPerPlan) {
+		rows := make(map[record.Key]store.Row, part.KeyCount())
+		if err := t.readRows(part, rows); err != nil {
+			return store.Result{}, err
+		}
+		plan, err := planner.Plan(part, rows)
 		if err != nil {
-			return result, err
+			return store.Result{}, err
 		}
-		result.Numbers = append(result.Numbers, number)
-	}
-	result.Inserted = int(t.totals.Records - before)
-	for _, patch := range batch.Patches {
-		if err := t.patch(patch, &result); err != nil {
-			return result, err
+		if err := t.writePlan(plan); err != nil {
+			return store.Result{}, err
 		}
+		result = plan.Result
 	}
 	return result, nil
 }
 
-// occupant is the row that has a key. Its number is 0 if there is none.
-type occupant struct {
-	number, size int64
-	isLive       bool
+// readRows adds the row of each of the batch's keys to rows.
+func (t *transaction) readRows(batch store.Batch, rows map[record.Key]store.Row) error {
+	const query = `SELECT number, size, length(metadata), ` + isLive + `FROM records WHERE kind = ? AND id = ?`
+	var row store.Row
+	columns := []any{&row.Number, &row.Size, &row.MetadataBytes, &row.Live}
+	for key := range batch.Keys() {
+		row = store.Row{}
+		if err := t.conn.Get(columns, query, int64(key.Kind), []byte(key.ID)); err != nil {
+			return err
+		}
+		rows[key] = row
+	}
+	return nil
 }
 
-func (t *transaction) find(key record.Key) (o occupant, err error) {
-	err = t.get([]any{&o.number, &o.size, &o.isLive},
-		`SELECT number, size, `+isLive+`FROM records WHERE kind = ? AND id = ?`, int64(key.Kind), []byte(key.ID))
-	return o, err
+func (t *transaction) writePlan(plan store.Plan) error {
+	for _, number := range plan.Deletes {
+		if err := t.delete(number); err != nil {
+			return err
+		}
+	}
+	for _, put := range plan.Puts {
+		if err := t.put(put); err != nil {
+			return err
+		}
+	}
+	for _, patch := range plan.Patches {
+		if err := t.patch(patch); err != nil {
+			return err
+		}
+	}
+	t.totals = plan.Totals
+	t.erasesVector = t.erasesVector || plan.ErasesVector
+	return nil
 }
 
-// delete only hides the record. Erasing it takes as much log as it is large, so scrub does that in steps.
-func (t *transaction) delete(key record.Key, result *store.Result) error {
-	old, err := t.find(key)
-	if err != nil || !old.isLive {
+// delete only hides the record. Erasing it takes as much log as it is large, so package scrub does that in steps.
+func (t *transaction) delete(number int64) error {
+	t.state.markNeedsScrub()
+	if err := t.conn.Exec(`INSERT INTO unscrubbed VALUES (?)`, number); err != nil {
 		return err
 	}
-	t.home.markUntidy()
-	t.erasesVector = t.erasesVector || key.Kind == record.Document
-	t.account(-1, -old.size)
-	result.Deleted++
-	if err := t.exec(`INSERT INTO unscrubbed VALUES (?)`, old.number); err != nil {
-		return err
-	}
-	return t.exec(`INSERT INTO deletions (version, number) VALUES (?, ?)`, t.next, old.number)
+	return t.conn.Exec(`INSERT INTO deletions (version, number) VALUES (?, ?)`, t.version, number)
 }
 
-func (t *transaction) put(r record.Record, replace bool) (int64, error) {
-	old, err := t.find(r.Key)
-	if err != nil || (old.isLive && !replace) {
-		return old.number, err
-	}
-	if err := t.prepareToWrite(old.size, r.Size()); err != nil {
-		return 0, err
-	}
-	if old.isLive {
-		r.Number, t.erasesVector = old.number, true
-		t.account(0, r.Size()-old.size)
-	} else {
-		t.totals.lastNumber++
-		r.Number = t.totals.lastNumber
-		t.account(1, r.Size())
-	}
-	// REPLACE also drops a hidden row that has the key. Its vector is left for scrub.
-	if err := t.writeRow(r, r.Size()); err != nil {
-		return 0, err
-	}
-	vector := record.EncodeVector(r.Vector)
-	return r.Number, t.exec(`REPLACE INTO vectors (number, checksum, vector) VALUES (?, ?, ?)`, r.Number, store.Checksum(vector), vector)
-}
-
-func (t *transaction) patch(patch store.Patch, result *store.Result) error {
-	old, err := t.find(patch.Key)
-	if err != nil || !old.isLive {
+func (t *transaction) put(put store.PlannedPut) error {
+	if err := t.prepareToWrite(put.OldSize, put.Size()); err != nil {
 		return err
 	}
-	// Reading it checks its text, which a new checksum would otherwise vouch for.
+	// This also drops a hidden row that has the key. That row's vector is left for package scrub.
+	if err := t.replaceRow(put.Record, put.Size()); err != nil {
+		return err
+	}
+	vector := record.EncodeVector(put.Vector)
+	return t.conn.Exec(`REPLACE INTO vectors (number, checksum, vector) VALUES (?, ?, ?)`,
+		put.Number, store.Checksum(vector), vector)
+}
+
+func (t *transaction) patch(patch store.PlannedPatch) error {
+	// One checksum covers the text and the metadata. Reading the record checks the old one, so that the
+	// new one does not hide damage to the text.
 	var r record.Record
-	if err := scanRecords(context.Background(), t.connection, func(found record.Record) error { r = found; return nil },
-		selectWithoutVectors+`WHERE number = ?`, old.number); err != nil {
+	keep := func(found record.Record) error {
+		r = found
+		return nil
+	}
+	const query = selectWithoutVectors + `WHERE number = ?`
+	if err := scanRecords(context.Background(), t.conn, keep, query, patch.Number); err != nil {
 		return err
 	}
-	growth := int64(len(patch.Metadata) - len(r.Metadata))
-	if err := t.prepareToWrite(r.Size(), r.Size()+growth); err != nil {
-		return err
-	}
+	oldSize := r.Size()
 	r.Metadata = patch.Metadata
-	t.account(0, growth)
-	result.Patched++
-	return t.writeRow(r, old.size+growth)
+	if err := t.prepareToWrite(oldSize, r.Size()); err != nil {
+		return err
+	}
+	return t.replaceRow(r, patch.Size)
 }
 
-func (t *transaction) writeRow(r record.Record, size int64) error {
+// replaceRow writes all of a record but its vector. The size includes the vector.
+func (t *transaction) replaceRow(r record.Record, size int64) error {
 	id, text := []byte(r.ID), []byte(r.Text)
-	return t.exec(`REPLACE INTO records (number, kind, id, version, size, checksum, metadata, text) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
-		r.Number, int64(r.Kind), id, t.next, size, recordChecksum(r.Kind, id, r.Metadata, text), r.Metadata, text)
+	return t.conn.Exec(`REPLACE INTO records (number, kind, id, version, size, checksum, metadata, text)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
+		r.Number, int64(r.Kind), id, t.version, size, recordChecksum(r.Kind, id, r.Metadata, text), r.Metadata, text)
 }
 
-// bytesToWrite is the disk for a record in the log and then in the file, for the pages
-// of indexes that it touches, and for the zeros that overwrite what it replaces.
-func bytesToWrite(oldSize, newSize int64) int64 { return 3*newSize + 2*pageBytes + 2*oldSize }
-
+// prepareToWrite comes before newSize bytes are written in place of oldSize, which may be 0.
 func (t *transaction) prepareToWrite(oldSize, newSize int64) error {
 	if oldSize > 0 {
-		t.home.markUntidy()
+		t.state.markNeedsScrub()
 		t.slack += max(0, oldSize-newSize)
 	}
-	return t.claim(bytesToWrite(oldSize, newSize), wholeReserve)
+	return t.claim(bytesToWrite(oldSize, newSize), floorForWrites)
 }
 
 func (t *transaction) claim(bytes int64, keep floor) error {
-	err := t.home.directory.disk.claim(bytes, keep)
+	err := t.state.disk.claim(bytes, keep)
 	if err == nil {
 		t.claimed += bytes
 	}
 	return err
 }
 
-func (t *transaction) releaseDisk() { t.home.directory.disk.release(t.claimed) }
-
-func (t *transaction) account(records, bytes int64) {
-	t.totals.version = t.next
-	t.totals.Records += records
-	t.totals.Bytes += bytes
-}
+func (t *transaction) releaseDisk() { t.state.disk.release(t.claimed) }
 
 func (t *transaction) saveTotals() error {
-	if t.totals.version != t.next {
+	if !t.hasChanges() {
 		return nil
 	}
-	return t.exec(`UPDATE store SET version = ?, last_number = ?, records = ?, bytes = ?, slack = slack + ?`,
-		t.totals.version, t.totals.lastNumber, t.totals.Records, t.totals.Bytes, t.slack)
+	return t.conn.Exec(`UPDATE store SET version = ?, last_number = ?, records = ?, bytes = ?, slack = slack + ?`,
+		t.totals.Version, t.totals.LastNumber, t.totals.Records, t.totals.Bytes, t.slack)
 }

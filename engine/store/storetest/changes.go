@@ -5,15 +5,6 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-func (f fixture) changes(since store.Version) ([]store.Change, store.Version, error) {
-	var changes []store.Change
-	version, err := f.store.Changes(f.Context(), since, func(c store.Change) error {
-		changes = append(changes, c)
-		return nil
-	})
-	return changes, version, err
-}
-
 func changesLeadToThePresent(f fixture) {
 	since := f.put(document("same", ""), document("recreated", "old")).Version
 	recreated := document("recreated", "new")
@@ -28,7 +19,7 @@ func changesLeadToThePresent(f fixture) {
 	f.equal(latest, version)
 }
 
-func historyIsKept(f fixture) {
+func recentChangesAreKept(f fixture) {
 	since := f.put(document("a", "")).Version
 	f.commit(store.Batch{Deletes: []record.Key{key("a")}})
 	for range store.KeptVersions - 1 {

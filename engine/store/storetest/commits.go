@@ -13,7 +13,14 @@ import (
 
 func recordsSurviveReopening(f fixture) {
 	records := []record.Record{
-		{Key: key("a'; --"), Number: 1, Version: 1, Text: " 記憶\x00\r\n", Metadata: []byte(`{"n":1.50}`), Vector: []float32{-0.1, 3e38}},
+		{
+			Key:      key("a'; --"),
+			Number:   1,
+			Version:  1,
+			Text:     " 記憶\x00\r\n",
+			Metadata: []byte(`{"n":1.50}`),
+			Vector:   []float32{-0.1, 3e38},
+		},
 		{Key: record.Key{Kind: record.Note, ID: "a'; --"}, Number: 2, Version: 1, Metadata: []byte(`{}`)},
 	}
 	f.put(records...)
@@ -76,7 +83,8 @@ func concurrentInsertsAgree(f fixture) {
 	results, errs := make([]store.Result, 8), make([]error, 8)
 	for i := range results {
 		group.Go(func() {
-			results[i], errs[i] = f.store.Commit(f.Context(), store.Batch{Inserts: []record.Record{document("a", "first")}})
+			batch := store.Batch{Inserts: []record.Record{document("a", "first")}}
+			results[i], errs[i] = f.store.Commit(f.Context(), batch)
 		})
 	}
 	group.Wait()
@@ -110,8 +118,12 @@ func patchChangesOnlyMetadata(f fixture) {
 	patched := document("a", "text")
 	since := f.put(patched).Version
 	patched.Number, patched.Version, patched.Metadata = 1, since+1, []byte(`{"n":1.0}`)
-	batch := store.Batch{Patches: []store.Patch{{Key: key("a"), Metadata: patched.Metadata}, {Key: key("absent"), Metadata: []byte(`{}`)}}}
-	_, err := f.store.Commit(f.Context(), store.Batch{Patches: batch.Patches, Quota: store.Quota{Bytes: patched.Size() - 1}})
+	batch := store.Batch{Patches: []store.Patch{
+		{Key: key("a"), Metadata: patched.Metadata},
+		{Key: key("absent"), Metadata: []byte(`{}`)},
+	}}
+	tooSmall := store.Quota{Bytes: patched.Size() - 1}
+	_, err := f.store.Commit(f.Context(), store.Batch{Patches: batch.Patches, Quota: tooSmall})
 	f.failsWith(record.ErrQuota, err)
 	f.equal(store.Result{Version: since + 1, Patched: 1}, f.commit(batch))
 	changes, _, err := f.changes(since)
@@ -126,7 +138,8 @@ func refusalsFailNoOther(f fixture) {
 	errs := make([]error, 2*room)
 	for i := range errs {
 		group.Go(func() {
-			_, errs[i] = f.store.Commit(f.Context(), store.Batch{Puts: []record.Record{document(fmt.Sprint(i), "")}, Quota: store.Quota{Records: room}})
+			puts := []record.Record{document(fmt.Sprint(i), "")}
+			_, errs[i] = f.store.Commit(f.Context(), store.Batch{Puts: puts, Quota: store.Quota{Records: room}})
 		})
 	}
 	group.Wait()
@@ -142,13 +155,17 @@ func refusalsFailNoOther(f fixture) {
 	f.equal(room, len(f.contents()))
 }
 
-func receipt(digest string, life time.Duration) *store.IdempotencyRecord {
+func idempotencyRecord(digest string, life time.Duration) *store.IdempotencyRecord {
 	return &store.IdempotencyRecord{Key: "key", Digest: []byte(digest), Expires: time.Now().Add(life)}
 }
 
-func receiptsTakeEffectOnce(f fixture) {
+func retriesTakeEffectOnce(f fixture) {
 	f.put(document("a", "old"))
-	batch := store.Batch{Deletes: []record.Key{key("a")}, Inserts: []record.Record{document("b", "")}, Idempotency: receipt("same", time.Hour)}
+	batch := store.Batch{
+		Deletes:     []record.Key{key("a")},
+		Inserts:     []record.Record{document("b", "")},
+		Idempotency: idempotencyRecord("same", time.Hour),
+	}
 	unknown, err := f.store.Replay(f.Context(), *batch.Idempotency)
 	f.must(err)
 	f.equal(false, unknown.Replayed)
@@ -158,12 +175,13 @@ func receiptsTakeEffectOnce(f fixture) {
 	f.must(f.store.Close())
 	f.store = f.open("acme")
 
-	want.Replayed, batch.Quota = true, store.Quota{Records: 1}
+	want.Replayed = true
+	batch.Quota = store.Quota{Records: 1}
 	f.equal(want, f.commit(batch))
 	known, err := f.store.Replay(f.Context(), *batch.Idempotency)
 	f.must(err)
 	f.equal(want, known)
-	batch.Idempotency = receipt("other", time.Hour)
+	batch.Idempotency = idempotencyRecord("other", time.Hour)
 	_, err = f.store.Commit(f.Context(), batch)
 	f.failsWith(record.ErrKeyReused, err)
 	f.equal([]string{"2 b ", "3 a new"}, f.contents())
@@ -171,12 +189,19 @@ func receiptsTakeEffectOnce(f fixture) {
 	f.equal(false, f.commit(batch).Replayed)
 }
 
-func receiptsAreNotKeptForEver(f fixture) {
+func idempotencyRecordsExpire(f fixture) {
 	puts := []record.Record{document("a", ""), document("b", "")}
-	_, err := f.store.Commit(f.Context(), store.Batch{Puts: puts, Quota: store.Quota{Records: 1}, Idempotency: receipt("refused", time.Hour)})
+	refused := store.Batch{
+		Puts:        puts,
+		Quota:       store.Quota{Records: 1},
+		Idempotency: idempotencyRecord("refused", time.Hour),
+	}
+	_, err := f.store.Commit(f.Context(), refused)
 	f.failsWith(record.ErrQuota, err)
-	f.equal(store.Result{Version: 1}, f.commit(store.Batch{Puts: puts, Idempotency: receipt("expired", -time.Second)}))
-	f.equal(store.Result{Version: 2}, f.commit(store.Batch{Puts: puts, Idempotency: receipt("third", time.Hour)}))
+	expired := store.Batch{Puts: puts, Idempotency: idempotencyRecord("expired", -time.Second)}
+	f.equal(store.Result{Version: 1}, f.commit(expired))
+	third := store.Batch{Puts: puts, Idempotency: idempotencyRecord("third", time.Hour)}
+	f.equal(store.Result{Version: 2}, f.commit(third))
 }
 
 func tenantsCanBeManaged(f fixture) {
@@ -197,4 +222,43 @@ func tenantsCanBeManaged(f fixture) {
 	f.equal(store.Usage{}, f.usage("acme"))
 	f.equal([]string(nil), f.contents())
 	f.equal(false, f.store.ID() == oldID)
+}
+
+func repeatedKeysSeeEarlierChanges(f fixture) {
+	f.put(document("a", "old"))
+	patched := document("a", "second")
+	patched.Metadata = []byte(`{"n":2}`)
+	result := f.commit(store.Batch{
+		Deletes: []record.Key{key("a")},
+		Puts:    []record.Record{document("a", "first"), document("a", "second")},
+		Inserts: []record.Record{document("a", "late"), document("b", "first"), document("b", "late")},
+		Patches: []store.Patch{
+			{Key: key("a"), Metadata: []byte(`{"longer":1}`)},
+			{Key: key("a"), Metadata: patched.Metadata},
+		},
+	})
+	f.equal(store.Result{Version: 2, Deleted: 1, Patched: 2, Inserted: 1, Numbers: []int64{2, 3, 3}}, result)
+	f.equal([]string{"2 a second", "3 b first"}, f.contents())
+	f.equal(store.Usage{Records: 2, Bytes: patched.Size() + document("b", "first").Size()}, f.usage("acme"))
+	// This subtracts the sizes that were stored with the rows.
+	f.commit(store.Batch{Deletes: []record.Key{key("a"), key("b")}})
+	f.equal(store.Usage{}, f.usage("acme"))
+}
+
+// A back end may plan this in parts. Its first key comes again in the last.
+func largeDeletesAreOneChange(f fixture) {
+	f.put(document("a", ""), document("b", ""), document("c", ""))
+	batch := store.Batch{Deletes: []record.Key{key("a")}, Quota: store.Quota{Records: 1}}
+	for i := range 10_000 {
+		batch.Deletes = append(batch.Deletes, key(fmt.Sprint(i)))
+	}
+	batch.Deletes = append(batch.Deletes, key("a"), key("b"))
+	batch.Puts = []record.Record{document("d", ""), document("e", ""), document("f", "")}
+	_, err := f.store.Commit(f.Context(), batch)
+	f.failsWith(record.ErrQuota, err)
+	f.equal([]string{"1 a ", "2 b ", "3 c "}, f.contents())
+
+	batch.Puts = batch.Puts[:2]
+	f.equal(store.Result{Version: 2, Deleted: 2}, f.commit(batch))
+	f.equal([]string{"3 c ", "4 d ", "5 e "}, f.contents())
 }

@@ -16,7 +16,8 @@ func longestTextComesBack(f fixture) {
 	records := []record.Record{document("a", string(text)), document("b", "short"), document("c", string(text[1:])+"c")}
 	want, size := map[string]string{}, int64(0)
 	for _, r := range records {
-		want[r.ID], size = r.Text, size+r.Size()
+		want[r.ID] = r.Text
+		size += r.Size()
 	}
 	check := func(how string, read func(visit func(record.Record) error) error) {
 		f.Helper()

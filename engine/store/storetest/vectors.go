@@ -1,8 +1,6 @@
 package storetest
 
 import (
-	"io"
-
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -28,7 +26,8 @@ func vectorsAreThoseOfAVersion(f fixture) {
 func snapshotSkipsVectors(f fixture) {
 	f.put(withVector("a", 1, 2), withVector("b", 3, 4), withVector("c", 5, 6))
 	var vectors [][]float32
-	_, err := f.store.Snapshot(f.Context(), func(r record.Record) bool { return r.ID == "b" }, func(r record.Record) error {
+	skipB := func(r record.Record) bool { return r.ID == "b" }
+	_, err := f.store.Snapshot(f.Context(), skipB, func(r record.Record) error {
 		f.put(withVector("c", 7, 8))
 		vectors = append(vectors, r.Vector)
 		return nil
@@ -37,32 +36,14 @@ func snapshotSkipsVectors(f fixture) {
 	f.equal([][]float32{{1, 2}, nil, {5, 6}}, vectors)
 }
 
-func (f fixture) saveCache(from store.Version, meanwhile func()) error {
-	return f.store.Cache().Save(f.Context(), from, 5, func(w io.Writer) error {
-		meanwhile()
-		_, err := io.WriteString(w, "codes")
-		return err
-	})
-}
-
-func (f fixture) cached() (content string) {
-	err := f.store.Cache().Load(f.Context(), func(r io.Reader) error {
-		data, err := io.ReadAll(r)
-		content = string(data)
-		return err
-	})
-	if f.store.Cache().Exists() {
-		f.must(err)
-	} else {
-		f.failsWith(store.ErrNotExist, err)
-	}
-	return content
-}
-
 func cacheKeepsNothingOfWhatIsErased(f fixture) {
-	for _, erasing := range []store.Batch{{Deletes: []record.Key{key("a")}}, {Puts: []record.Record{document("a", "")}}} {
+	for _, erasing := range []store.Batch{
+		{Deletes: []record.Key{key("a")}},
+		{Puts: []record.Record{document("a", "")}},
+	} {
 		from := f.put(document("a", "")).Version
-		f.must(f.saveCache(from, func() { f.commit(store.Batch{Patches: []store.Patch{{Key: key("a"), Metadata: []byte(`{}`)}}}) }))
+		patch := store.Batch{Patches: []store.Patch{{Key: key("a"), Metadata: []byte(`{}`)}}}
+		f.must(f.saveCache(from, func() { f.commit(patch) }))
 		f.commit(store.Batch{Inserts: []record.Record{document("b", "")}})
 		f.equal("codes", f.cached())
 		f.commit(erasing)

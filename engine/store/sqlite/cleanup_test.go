@@ -13,72 +13,83 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/sqlite/scrub"
 	"crewmemory.dev/warm-operator/engine/store/storetest"
 )
 
-// A subject is a store whose janitor works only when the test says so.
-type subject struct {
+// testStore is a store that is cleaned only when the test says so.
+type testStore struct {
 	*testing.T
-	*handle
+	*tenantStore
 }
 
-func newSubject(t *testing.T) subject { return subjectIn(t, newDirectory(t)) }
+func newTestStore(t *testing.T) testStore { return testStoreIn(t, newDirectory(t)) }
 
-func subjectIn(t *testing.T, d *Directory) subject {
+func testStoreIn(t *testing.T, d *Directory) testStore {
 	d.stop()
-	opened, err := d.home("a").open(t.Context(), storetest.Space, true)
+	opened, err := d.Open(t.Context(), "a", storetest.Space, true)
 	must(t, err)
 	t.Cleanup(func() { must(t, opened.Close()) })
-	return subject{t, opened}
+	return testStore{t, opened.(*tenantStore)}
 }
 
-func (s subject) mustCommit(batch store.Batch) store.Version {
+func (s testStore) mustCommit(batch store.Batch) store.Version {
 	result, err := s.Commit(s.Context(), batch)
 	must(s, err)
 	return result.Version
 }
 
-// tidy returns the largest that the log has been between steps.
-func (s subject) tidy() (largestLog int64) {
+// clean does all the cleanup, and returns the largest that the log has been between steps.
+func (s testStore) clean() (largestLog int64) {
 	for more := true; more; {
 		var err error
-		more, err = s.tidyStep()
+		more, err = s.file.writer.cleanupStep()
 		must(s, err)
-		largestLog = max(largestLog, s.home.logBytes())
+		largestLog = max(largestLog, s.state.files.logBytes())
+	}
+	if s.state.needsCleanup.Load() {
+		s.Fatal("cleanup stopped before it was done")
 	}
 	var verdict string
-	must(s, s.writer.get([]any{&verdict}, `PRAGMA integrity_check`))
+	must(s, s.file.writer.conn.Get([]any{&verdict}, `PRAGMA integrity_check`))
 	if verdict != "ok" {
 		s.Fatal(verdict)
 	}
 	return largestLog
 }
 
-func (s subject) files() []byte {
-	file, fileErr := os.ReadFile(s.home.file())
-	log, logErr := os.ReadFile(s.home.log())
+func (s testStore) files() []byte {
+	file, fileErr := os.ReadFile(s.state.files.database)
+	log, logErr := os.ReadFile(s.state.files.log)
 	must(s, errors.Join(fileErr, logErr))
 	return append(file, log...)
 }
 
 func document(id, text string, dimension int) record.Record {
-	return record.Record{Key: record.Key{Kind: record.Document, ID: id}, Text: text, Metadata: []byte(`{}`), Vector: make([]float32, dimension)}
+	return record.Record{
+		Key:      record.Key{Kind: record.Document, ID: id},
+		Text:     text,
+		Metadata: []byte(`{}`),
+		Vector:   make([]float32, dimension),
+	}
 }
 
 // This much churn leaves copies behind under secure_delete alone.
 func TestNothingDeletedOrReplacedIsLeftInTheFiles(t *testing.T) {
-	s, source, marks := newSubject(t), rand.New(rand.NewPCG(1, 1)), regexp.MustCompile(`<[a-z]\d+>`)
+	s, source, marks := newTestStore(t), rand.New(rand.NewPCG(1, 1)), regexp.MustCompile(`<[a-z]\d+>`)
 	for round := range 4 {
 		for commit := range 40 {
 			var batch store.Batch
 			for i := range 40 {
 				serial := (round*40+commit)*40 + i
-				r := document(fmt.Sprintf("<i%d>", source.IntN(1500)), strings.Repeat(fmt.Sprintf("<t%d>", serial), 1+source.IntN(80)), 2)
+				id := fmt.Sprintf("<i%d>", source.IntN(1500))
+				r := document(id, strings.Repeat(fmt.Sprintf("<t%d>", serial), 1+source.IntN(80)), 2)
 				switch source.IntN(10) {
 				case 0, 1:
 					batch.Deletes = append(batch.Deletes, r.Key)
 				case 2:
-					batch.Patches = append(batch.Patches, store.Patch{Key: r.Key, Metadata: fmt.Appendf(nil, `{"k":"<m%d>"}`, serial)})
+					metadata := fmt.Appendf(nil, `{"k":"<m%d>"}`, serial)
+					batch.Patches = append(batch.Patches, store.Patch{Key: r.Key, Metadata: metadata})
 				case 3:
 					r.Text = strings.Repeat(r.Text, 12) // past one page
 					fallthrough
@@ -88,7 +99,7 @@ func TestNothingDeletedOrReplacedIsLeftInTheFiles(t *testing.T) {
 			}
 			s.mustCommit(batch)
 		}
-		s.tidy()
+		s.clean()
 		left := map[string]bool{}
 		for _, mark := range marks.FindAll(s.files(), -1) {
 			left[string(mark)] = true
@@ -116,7 +127,7 @@ func TestDeletingHalfGivesItsSpaceBackInSmallSteps(t *testing.T) {
 		"every other, larger": {600, 3072, func(i, _ int) bool { return i%2 == 0 }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSubject(t)
+			s := newTestStore(t)
 			var fill, deletion store.Batch
 			for i := range c.count {
 				fill.Puts = append(fill.Puts, document(fmt.Sprint(i), strings.Repeat("x", 300), c.dimension))
@@ -125,14 +136,15 @@ func TestDeletingHalfGivesItsSpaceBackInSmallSteps(t *testing.T) {
 				}
 			}
 			s.mustCommit(fill)
-			s.tidy()
+			s.clean()
 			before := len(s.files())
 			s.mustCommit(deletion)
-			if size := s.home.logBytes(); size > int64(8*pageBytes+len(deletion.Deletes)*reservePerRecord/2) {
+			limit := int64(8*scrub.PageBytes + len(deletion.Deletes)*reservePerRecord/2)
+			if size := s.state.files.logBytes(); size > limit {
 				t.Errorf("the delete wrote %d bytes of log", size)
 			}
-			if size := s.tidy(); size > checkpointBytes {
-				t.Errorf("tidying let the log reach %d bytes", size)
+			if size := s.clean(); size > checkpointBytes {
+				t.Errorf("cleanup let the log reach %d bytes", size)
 			}
 			if after := len(s.files()); after > before*6/10 {
 				t.Errorf("the store went from %d bytes to %d", before, after)
@@ -145,12 +157,12 @@ func TestDeletingHalfGivesItsSpaceBackInSmallSteps(t *testing.T) {
 }
 
 func TestAReaderBehindDroppedDeletionsIsTold(t *testing.T) {
-	s, a := newSubject(t), document("a", "", 2)
+	s, a := newTestStore(t), document("a", "", 2)
 	since := s.mustCommit(store.Batch{Puts: []record.Record{a}})
 	s.mustCommit(store.Batch{Deletes: []record.Key{a.Key}})
 	for commits, want := range []error{store.KeptVersions - 1: nil, store.KeptVersions: store.ErrChangesGone} {
 		if commits >= store.KeptVersions-1 {
-			s.tidy()
+			s.clean()
 			if _, err := s.Changes(t.Context(), since, func(store.Change) error { return nil }); !errors.Is(err, want) {
 				t.Errorf("%d commits after the delete: got %v, want %v", commits, err, want)
 			}
@@ -160,7 +172,7 @@ func TestAReaderBehindDroppedDeletionsIsTold(t *testing.T) {
 }
 
 func TestHolesMadeDuringARepackAreClosedToo(t *testing.T) {
-	s := newSubject(t)
+	s := newTestStore(t)
 	var fill store.Batch
 	var deletions [2]store.Batch
 	for i := range 3000 {
@@ -170,18 +182,18 @@ func TestHolesMadeDuringARepackAreClosedToo(t *testing.T) {
 		}
 	}
 	s.mustCommit(fill)
-	s.tidy()
+	s.clean()
 	before := len(s.files())
 	s.mustCommit(deletions[0])
 	for from := int64(0); from < 2700; {
-		worked, err := s.tidyStep()
-		must(t, errors.Join(err, s.writer.get([]any{&from}, `SELECT repack_from FROM store`)))
+		worked, err := s.file.writer.cleanupStep()
+		must(t, errors.Join(err, s.file.writer.conn.Get([]any{&from}, `SELECT repack_from FROM store`)))
 		if !worked {
 			t.Fatal("there was no repack")
 		}
 	}
 	s.mustCommit(deletions[1])
-	s.tidy()
+	s.clean()
 	if after := len(s.files()); after > before*6/10 {
 		t.Errorf("the store went from %d bytes to %d", before, after)
 	}

@@ -1,0 +1,98 @@
+package store
+
+import (
+	"fmt"
+	"iter"
+
+	"crewmemory.dev/warm-operator/engine/record"
+)
+
+// Batch is one atomic change, applied in the order of its fields. A key may occur in it any number of times.
+type Batch struct {
+	Deletes []record.Key
+	// Puts are added, or replace the record with their key and keep its number.
+	Puts []record.Record
+	// Inserts are added only if their key is absent.
+	Inserts []record.Record
+	Patches []Patch
+	Quota   Quota
+	// Idempotency, if set, commits with the batch.
+	Idempotency *IdempotencyRecord
+}
+
+// Patch gives a record new metadata, if the record exists.
+type Patch struct {
+	Key      record.Key
+	Metadata []byte
+}
+
+// Result describes a committed batch. Its JSON is part of the stored format: see SavedResult.
+type Result struct {
+	Version Version `json:"version"`
+	Deleted int     `json:"deleted,omitzero"`
+	Patched int     `json:"patched,omitzero"`
+	// Inserted counts the batch's Inserts whose key was absent.
+	Inserted int `json:"inserted,omitzero"`
+	// Numbers holds, for each of the batch's Inserts, the number of the record that has its key.
+	Numbers []int64 `json:"numbers,omitempty"`
+	// Replayed means that this is the result of an earlier batch with the same IdempotencyRecord.
+	Replayed bool `json:"-"`
+}
+
+// KeyCount is how many keys Keys yields.
+func (b Batch) KeyCount() int { return len(b.Deletes) + len(b.Puts) + len(b.Inserts) + len(b.Patches) }
+
+// Keys yields the keys whose rows a Planner needs, with any repeats.
+func (b Batch) Keys() iter.Seq[record.Key] {
+	return func(yield func(record.Key) bool) {
+		for _, key := range b.Deletes {
+			if !yield(key) {
+				return
+			}
+		}
+		for _, records := range [...][]record.Record{b.Puts, b.Inserts} {
+			for i := range records {
+				if !yield(records[i].Key) {
+					return
+				}
+			}
+		}
+		for _, patch := range b.Patches {
+			if !yield(patch.Key) {
+				return
+			}
+		}
+	}
+}
+
+// Parts splits a batch into parts of at most maxDeletes deletes. The last part has everything else.
+// A delete by filter can name every record of a store, and planning it in parts bounds the memory that it takes.
+func (b Batch) Parts(maxDeletes int) iter.Seq[Batch] {
+	return func(yield func(Batch) bool) {
+		rest := b
+		for len(rest.Deletes) > maxDeletes {
+			if !yield(Batch{Deletes: rest.Deletes[:maxDeletes]}) {
+				return
+			}
+			rest.Deletes = rest.Deletes[maxDeletes:]
+		}
+		yield(rest)
+	}
+}
+
+// Quota bounds a store's Usage. Zero means no bound.
+type Quota Usage
+
+// Check refuses a change that grows a store past the quota. One that shrinks it always passes.
+func (q Quota) Check(before, after Usage) error {
+	check := func(unit string, before, after, limit int64) error {
+		if limit > 0 && after > limit && after > before {
+			return fmt.Errorf("%w: the tenant would hold %d %s; its limit is %d", record.ErrQuota, after, unit, limit)
+		}
+		return nil
+	}
+	if err := check("records", before.Records, after.Records, q.Records); err != nil {
+		return err
+	}
+	return check("bytes", before.Bytes, after.Bytes, q.Bytes)
+}

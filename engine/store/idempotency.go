@@ -1,0 +1,47 @@
+package store
+
+import (
+	"bytes"
+	"fmt"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"crewmemory.dev/warm-operator/engine/record"
+)
+
+// IdempotencyRecord makes a batch safe to send again. Until it expires, a batch with the same Key changes nothing.
+// That batch gets the first one's Result, or record.ErrKeyReused if its Digest differs.
+type IdempotencyRecord struct {
+	Key     string
+	Digest  []byte
+	Expires time.Time
+}
+
+// SavedResult is what a back end keeps under the Key of an IdempotencyRecord. It is zero if nothing is kept.
+type SavedResult struct {
+	Digest []byte
+	// JSON is the batch's Result.
+	JSON []byte
+}
+
+// Save returns what a back end must keep, so that Replay can return this result.
+func (r IdempotencyRecord) Save(result Result) (SavedResult, error) {
+	encoded, err := json.Marshal(result)
+	return SavedResult{Digest: r.Digest, JSON: encoded}, err
+}
+
+// Replay returns the result of the earlier batch with this Key. If there was none, the result is not Replayed.
+func (r IdempotencyRecord) Replay(saved SavedResult) (Result, error) {
+	if saved.JSON == nil {
+		return Result{}, nil
+	}
+	if !bytes.Equal(saved.Digest, r.Digest) {
+		return Result{}, record.ErrKeyReused
+	}
+	result := Result{Replayed: true}
+	if json.Unmarshal(saved.JSON, &result) != nil {
+		return Result{}, fmt.Errorf("%w: a receipt cannot be read", record.ErrDamaged)
+	}
+	return result, nil
+}

@@ -1,0 +1,128 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+const (
+	cleanupInterval = time.Minute
+	// keepCommits is longer than a replica keeps an idle tenant open, so it can catch up and need not reload.
+	keepCommits = time.Hour
+	// keepDraft is how long a draft may go without growing before it counts as abandoned.
+	keepDraft = 15 * time.Minute
+	// recordsPerStep keeps each transaction short while a large store is deleted.
+	recordsPerStep = 2000
+)
+
+// cleaner deletes the rows that are no longer needed. Every replica runs one.
+//
+// A store goes in two stages. Setting its state to erased takes effect at once. Its rows are then deleted in steps,
+// and if that is interrupted, any replica's next cleanup finishes it.
+type cleaner struct{ client *client }
+
+// keepCleaning runs until ctx ends.
+func (c cleaner) keepCleaning(ctx context.Context, log *slog.Logger) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(cleanupInterval):
+		}
+		// The client has already logged an outage.
+		if err := c.clean(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, record.ErrUnavailable) {
+			log.Error("old rows are not yet deleted", "error", err)
+		}
+	}
+}
+
+func (c cleaner) clean(ctx context.Context) error {
+	var key int64
+	var erased []int64
+	err := c.client.write(ctx, func(t *transaction) error {
+		// Without the lock, the cleaners of two replicas could deadlock.
+		t.lock(cleanupLock)
+		// Unlike all others, these statements are meant to read whole tables.
+		t.queue(`SELECT set_config('enable_seqscan', 'on', true)`)
+		t.queue(`UPDATE warm.stores SET state = 'erased'
+			WHERE (state = 'replaced' AND since <= now() - $1::interval)
+			OR (state = 'draft' AND since <= now() - $2::interval)`, store.KeepReplaced, keepDraft)
+		t.queue(`DELETE FROM warm.commits c USING warm.stores s WHERE c.store = s.key AND s.state <> 'erased'
+			AND c.version < s.version - $1 AND c.at < now() - $2::interval`, store.KeptVersions, keepCommits)
+		t.queue(`DELETE FROM warm.receipts r USING warm.stores s WHERE r.store = s.key AND s.state <> 'erased'
+			AND expires <= $1`, time.Now())
+		t.queue(`SELECT key FROM warm.stores WHERE state = 'erased'`).
+			Query(each([]any{&key}, func() { erased = append(erased, key) }))
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.deleteStores(ctx, erased)
+}
+
+// erase erases those of a tenant's stores that meet a condition, in which $1 is the tenant and args follow.
+// It returns store.ErrNotExist if there are none.
+func (c cleaner) erase(ctx context.Context, tenant, condition string, args ...any) error {
+	var key int64
+	var erased []int64
+	args = append([]any{tenant}, args...)
+	err := withTenantLock(ctx, c.client, tenant, func(t *transaction, _ storeRow) error {
+		t.queue(`UPDATE warm.stores SET state = 'erased' WHERE `+condition+` RETURNING key`, args...).
+			Query(each([]any{&key}, func() { erased = append(erased, key) }))
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if len(erased) == 0 {
+		return store.ErrNotExist
+	}
+	return c.deleteStores(ctx, erased)
+}
+
+// deleteStores deletes all rows of erased stores.
+func (c cleaner) deleteStores(ctx context.Context, keys []int64) error {
+	for _, key := range keys {
+		var last int64
+		for more := true; more; {
+			err := c.client.write(ctx, func(t *transaction) (err error) {
+				last, more, err = deleteStep(ctx, t, key, last)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// deleteStep deletes some of an erased store's records after a number, and returns the last of their numbers.
+// If few are left, it deletes the whole store, and more is false.
+func deleteStep(ctx context.Context, t *transaction, key, after int64) (last int64, more bool, err error) {
+	var isErased bool
+	// After a failover, the key may be that of a store in use.
+	t.queue(`SELECT true FROM warm.stores WHERE key = $1 AND state = 'erased' FOR UPDATE`, key).
+		QueryRow(into(&isErased))
+	t.queue(`SELECT number, true FROM warm.records WHERE store = $1 AND number > $2 ORDER BY number OFFSET $3 LIMIT 1`,
+		key, after, recordsPerStep).QueryRow(into(&last, &more))
+	if err := t.flush(ctx, lockTimeout); err != nil || !isErased {
+		return 0, false, err
+	}
+	if more {
+		t.queue(`DELETE FROM warm.records WHERE store = $1 AND number > $2 AND number <= $3`, key, after, last)
+		t.queue(`DELETE FROM warm.vectors WHERE store = $1 AND number > $2 AND number <= $3`, key, after, last)
+		return last, true, nil
+	}
+	for _, table := range []string{"records", "vectors", "commits", "receipts"} {
+		t.queue(`DELETE FROM warm.`+table+` WHERE store = $1`, key)
+	}
+	t.queue(`DELETE FROM warm.stores WHERE key = $1`, key)
+	return 0, false, nil
+}

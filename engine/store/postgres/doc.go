@@ -1,0 +1,41 @@
+// Package postgres keeps the stores of all tenants in one PostgreSQL schema, which any number of processes may share.
+//
+// A commit locks its store's row and takes the next version from it. So versions become visible in order, which a
+// sequence would not promise.
+//
+// After a restore or a failover, the database may give the same version to another commit. So each commit also
+// leaves a random token. An open store remembers the last commit that it has read, and every read checks that the
+// database still has that commit. If not, the read returns store.ErrStale.
+//
+// No session keeps any setting or lock between transactions, so a pooler may share them out.
+//
+// # Types
+//
+// Each type uses only those below it.
+//
+//	Database     the store.Backend
+//	draft        the store.Draft
+//	cleaner      deletes the rows of erased stores, old commits and expired idempotency records
+//	tenantStore  the store.Store: a reader, a scanner and a writer
+//	reader       reads that take one round trip
+//	scanner      Changes and Snapshot, which read one version page by page
+//	writer       begins commits, one at a time
+//	lockedStore  one commit: reads the rows that store.Planner needs, and writes its plan
+//	cursor       the last commit that an open store has read
+//	client       the pools of connections, with their time limits and errors
+//	transaction  gathers statements, and sends them together
+//
+// # Locks
+//
+// A goroutine that holds one of these may wait only for those after it:
+//
+//  1. writer.lock, from the start of a commit to its end.
+//  2. A connection from one of the client's pools. Whoever holds one for writing may also take one for reading.
+//  3. One advisory lock, through transaction.lock: on the schema, on a tenant, or on cleanup.
+//  4. The row in the table stores of the tenant's current store. It guards that store's rows in all other tables.
+//  5. Rows of stores that are not current: drafts, replaced stores and erased ones.
+//  6. cursor.lock, while a scan finds the version that it sees. A scan takes no lock in the database.
+//
+// The database's locks, 3 to 5, last until their transaction ends. A commit takes 1, 2 and 4. Whatever changes which
+// store is a tenant's takes 2 to 5, through withTenantLock.
+package postgres

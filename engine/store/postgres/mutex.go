@@ -1,0 +1,19 @@
+package postgres
+
+import "context"
+
+// mutex is a lock that a goroutine stops waiting for when its context ends.
+type mutex chan struct{}
+
+func newMutex() mutex { return make(mutex, 1) }
+
+func (m mutex) acquire(ctx context.Context) error {
+	select {
+	case m <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (m mutex) release() { <-m }

@@ -1,0 +1,165 @@
+package postgres
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// Scans go by pages, so that each round trip has a time limit while their callers have none.
+const (
+	pageRows  = 256
+	pageBytes = 1 << 20
+)
+
+const (
+	// withSizeBefore adds the column before: the total size of the earlier rows.
+	withSizeBefore = `SELECT *, sum(size) OVER (ORDER BY number ROWS UNBOUNDED PRECEDING) - size AS before FROM `
+	// fromPageAfter takes up to $4 records after the number $2.
+	fromPageAfter = `FROM (` + withSizeBefore + `
+		(SELECT * FROM warm.records WHERE store = $1 AND number > $2 ORDER BY number LIMIT $4) page) r `
+	// fromPageAmong takes the records with the numbers $2.
+	fromPageAmong = `FROM (` + withSizeBefore + `unnest($2::bigint[]) wanted,
+		LATERAL (SELECT * FROM warm.records WHERE store = $1 AND number = wanted LIMIT 1) found) r `
+	// withinPage ends either with the row that takes it past $3 bytes.
+	withinPage = ` WHERE r.before < $3 ORDER BY r.number`
+)
+
+// scanner has the methods of store.Store that read many records of one version. Each moves the cursor to it.
+type scanner struct {
+	client   *client
+	storeKey int64
+	cursor   *cursor
+}
+
+// begin starts a transaction that sees one version. The cursor must make its first flush.
+func (s *scanner) begin(ctx context.Context, pool *pgxpool.Pool) (*transaction, error) {
+	return s.client.begin(ctx, pool, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`, forceIndexScans,
+		`SET LOCAL idle_in_transaction_session_timeout = '5min'`)
+}
+
+func (s *scanner) Changes(
+	ctx context.Context, since store.Version, visit func(store.Change) error,
+) (store.Version, error) {
+	t, err := s.begin(ctx, s.client.reads)
+	if err != nil {
+		return 0, err
+	}
+	defer t.end()
+	changes := s.queueCommitsSince(t, since)
+	latest, err := s.cursor.advance(ctx, t)
+	if err != nil {
+		return 0, err
+	}
+	if since > latest.version || changes.commits != latest.version-since+1 {
+		return 0, store.ErrChangesGone
+	}
+	for _, number := range changes.deleted {
+		if err := visit(store.Change{Record: record.Record{Number: number}, Deleted: true}); err != nil {
+			return 0, err
+		}
+	}
+	slices.Sort(changes.written)
+	return latest.version, s.visitNumbers(ctx, t, slices.Compact(changes.written), func(r record.Record) error {
+		return visit(store.Change{Record: r})
+	})
+}
+
+// changedNumbers holds the numbers of the records that were written and deleted after a version.
+type changedNumbers struct {
+	written, deleted []int64
+	// commits counts the commits that were found. It includes the one of that version, which proves
+	// that the store had it.
+	commits int64
+}
+
+func (s *scanner) queueCommitsSince(t *transaction, since store.Version) *changedNumbers {
+	changes := &changedNumbers{}
+	var written, deleted []int64
+	t.queue(`SELECT CASE WHEN version > $2 THEN written END, CASE WHEN version > $2 THEN deleted END
+		FROM warm.commits WHERE store = $1 AND version >= $2`, s.storeKey, since).
+		Query(each([]any{&written, &deleted}, func() {
+			changes.commits++
+			changes.written = append(changes.written, written...)
+			changes.deleted = append(changes.deleted, deleted...)
+		}))
+	return changes
+}
+
+func (s *scanner) Snapshot(
+	ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error,
+) (store.Version, error) {
+	t, err := s.begin(ctx, s.client.scans)
+	if err != nil {
+		return 0, err
+	}
+	defer t.end()
+	latest, err := s.cursor.advance(ctx, t)
+	if err != nil {
+		return 0, err
+	}
+	query := selectWithoutVectors + fromPageAfter + withinPage
+	if skipVector == nil {
+		query = selectWithVectors + fromPageAfter + joinVectors + withinPage
+	}
+	var last, count int64
+	for {
+		page, err := s.readPage(ctx, t, query, s.storeKey, last, pageBytes, pageRows)
+		if err != nil {
+			return 0, err
+		}
+		if len(page) == 0 {
+			return latest.version, store.CheckCount(count, latest.records)
+		}
+		for _, r := range page {
+			if skipVector == nil || skipVector(r) {
+				err = visit(r)
+			} else {
+				err = s.visitNumbers(ctx, t, []int64{r.Number}, visit)
+			}
+			if err != nil {
+				return 0, err
+			}
+		}
+		last = page[len(page)-1].Number
+		count += int64(len(page))
+	}
+}
+
+// visitNumbers visits those of the records that exist, with their vectors. The numbers must rise.
+func (s *scanner) visitNumbers(
+	ctx context.Context, t *transaction, numbers []int64, visit func(record.Record) error,
+) error {
+	const query = selectWithVectors + fromPageAmong + joinVectors + withinPage
+	for len(numbers) > 0 {
+		done := min(pageRows, len(numbers))
+		page, err := s.readPage(ctx, t, query, s.storeKey, numbers[:done], pageBytes)
+		if err != nil {
+			return err
+		}
+		for _, r := range page {
+			if err := visit(r); err != nil {
+				return err
+			}
+		}
+		// The page may have ended early for its size.
+		if len(page) > 0 {
+			done = slices.Index(numbers, page[len(page)-1].Number) + 1
+		}
+		numbers = numbers[done:]
+	}
+	return nil
+}
+
+func (s *scanner) readPage(ctx context.Context, t *transaction, query string, args ...any) ([]record.Record, error) {
+	var page decodedRecords
+	t.queue(query, args...).Query(page.decode(s.storeKey))
+	if err := t.flush(ctx, readTimeout); err != nil {
+		return nil, err
+	}
+	return page.records, page.damage
+}

@@ -1,0 +1,29 @@
+package postgres
+
+import (
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// tenantStore is an open store, which holds no connection. It implements store.Store.
+type tenantStore struct {
+	id string
+	reader
+	scanner
+	writer
+}
+
+func newTenantStore(c *client, ref storeRef, last commitID) *tenantStore {
+	cursor := newCursor(c, ref, last)
+	return &tenantStore{
+		id:      ref.id,
+		reader:  reader{client: c, storeKey: ref.key, cursor: cursor},
+		scanner: scanner{client: c, storeKey: ref.key, cursor: cursor},
+		writer:  writer{client: c, ref: ref, lock: newMutex()},
+	}
+}
+
+func (s *tenantStore) ID() string   { return s.id }
+func (s *tenantStore) Close() error { return nil }
+
+// Cache is nil: every replica would write its codes to the database's log, again after each delete.
+func (s *tenantStore) Cache() store.Cache { return nil }

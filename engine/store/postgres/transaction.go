@@ -1,0 +1,102 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"hash/fnv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// advisoryLock names a lock on something in the schema that may have no row to lock.
+// Replicas of every release must agree on these names, and on how they are hashed.
+type advisoryLock string
+
+// No tenant has one of these as its id.
+const (
+	schemaLock  advisoryLock = ""
+	cleanupLock advisoryLock = "/janitor"
+)
+
+func tenantLock(tenant string) advisoryLock { return advisoryLock(tenant) }
+
+func (l advisoryLock) key(schema string) int64 {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(schema + "\x00" + string(l))) // a hash never fails
+	return int64(hash.Sum64())                             //nolint:gosec // the bits are wanted
+}
+
+// transaction gathers statements, and sends them together at each flush. It must be ended.
+type transaction struct {
+	client  *client
+	conn    *pgxpool.Conn
+	pending *pgx.Batch
+}
+
+func (t *transaction) queue(statement string, args ...any) *pgx.QueuedQuery {
+	return t.pending.Queue(t.client.sql(statement), args...)
+}
+
+// lock queues the wait for an advisory lock, which lasts until the transaction ends.
+func (t *transaction) lock(name advisoryLock) {
+	t.queue(`SELECT pg_advisory_xact_lock($1)`, name.key(t.client.schema))
+}
+
+// flush sends the queued statements in one round trip, and runs their callbacks.
+func (t *transaction) flush(ctx context.Context, timeout time.Duration) error {
+	if t.pending.Len() == 0 {
+		return nil
+	}
+	sent := t.pending
+	t.pending = &pgx.Batch{}
+	return t.client.send(ctx, t.conn, sent, timeout)
+}
+
+// copyRows sends many rows to a table at once. Flush first.
+func (t *transaction) copyRows(ctx context.Context, table string, fields []string, rows pgx.CopyFromSource) error {
+	limited, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	_, err := t.conn.CopyFrom(limited, pgx.Identifier{t.client.schema, table}, fields, rows)
+	return t.client.handleError(ctx, err)
+}
+
+// commit does not give up when ctx ends. A commit that is cancelled while it waits for a standby
+// takes effect on the primary alone.
+func (t *transaction) commit(ctx context.Context) error {
+	t.queue(`COMMIT`)
+	return t.flush(context.WithoutCancel(ctx), writeTimeout)
+}
+
+// end rolls back what is not committed, and gives the connection back.
+func (t *transaction) end() {
+	const idle = 'I'
+	if session := t.conn.Conn().PgConn(); !session.IsClosed() && session.TxStatus() != idle {
+		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
+		defer cancel()
+		_, _ = t.conn.Exec(ctx, `ROLLBACK`) // if this fails, the pool closes the connection, which does the same
+	}
+	t.conn.Release()
+}
+
+// into is a callback for QueryRow that scans the row. Without one, it leaves the columns as they are.
+func into(columns ...any) func(pgx.Row) error {
+	return func(row pgx.Row) error {
+		if err := row.Scan(columns...); !errors.Is(err, pgx.ErrNoRows) {
+			return err
+		}
+		return nil
+	}
+}
+
+// each is a callback for Query that scans every row into columns, and calls visit, which must not block.
+func each(columns []any, visit func()) func(pgx.Rows) error {
+	return func(rows pgx.Rows) error {
+		_, err := pgx.ForEachRow(rows, columns, func() error {
+			visit()
+			return nil
+		})
+		return err
+	}
+}

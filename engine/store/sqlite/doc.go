@@ -1,0 +1,47 @@
+// Package sqlite keeps each tenant's store in one SQLite file:
+//
+//	DIR/lock
+//	DIR/tenants/<hex of the tenant id>/store.db
+//	DIR/tenants/<hex of the tenant id>/untidy     exists while deleted text awaits scrubbing
+//	DIR/tenants/<hex of the tenant id>/codes      the store.Cache
+//	DIR/tenants/<hex>.<time>.<store id>.replaced  a replaced store's directory, kept for a day
+//	DIR/tenants/<hex>.next                        a directory that is being swapped in
+//	DIR/tenants/<anything>.erased                 a draft, or a directory that is being removed
+//
+// Ids are in hex because they are case-sensitive and some file systems are not.
+//
+// A commit returns after its entry in the write-ahead log is synced. A delete only hides its records. The cleaner
+// then erases them and shrinks the file in small steps, which package scrub explains.
+//
+// # Types
+//
+// Each type uses only those below it.
+//
+//	Directory       the store.Backend
+//	tenantStore     the store.Store: one caller's reference to a storeFile
+//	draft           the store.Draft
+//	replacedStores  lists and erases replaced stores
+//	cleaner         scrubs the stores, in the background and when the disk is full
+//	catalog         which tenants have a store, and the tenantDir of each
+//	tenantDir       opens, shares, erases and replaces one tenant's store
+//	storeFile       an open file: a reader with a connectionPool, a writer and a fileCache
+//	transaction     reads the rows that store.Planner needs, and writes its plan
+//	storeState      what is remembered about a store, whether it is open or not
+//	storeFiles      the paths in a store's directory
+//	disk            the free space, and the reserve that writes must leave
+//
+// # Locks
+//
+// The flock on DIR/lock keeps other processes out. Within the process, only the methods of a lock's own type take
+// it. A goroutine that holds one of these may take only those after it:
+//
+//  1. replacedStores.mu, while a replaced store is read, moved or erased.
+//  2. cleaner.mu, while any store is being cleaned.
+//  3. tenantDir.backgroundMu, while the cleaner has that store open.
+//  4. tenantDir.mu, while that store is opened, closed, erased or replaced.
+//  5. writer.lock, while the writing connection is in use.
+//  6. catalog.mu or commitQueue.mu, each only to read or change one map or slice.
+//
+// A read takes none of them. It waits only for a connection from its store's pool. A commit takes the last two,
+// and first waits for catalog.countRecords, which runs once and must be called with no lock held.
+package sqlite

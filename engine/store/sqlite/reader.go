@@ -1,0 +1,132 @@
+package sqlite
+
+import (
+	"context"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+// reader has the methods of store.Store that read. Each sees one version, and none waits for the writer.
+type reader struct {
+	pool  *connectionPool
+	state *storeState
+}
+
+func (r *reader) Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error) {
+	const byKey = `WHERE kind = ? AND id = ? AND ` + isLive
+	query := selectWithoutVectors + byKey
+	if withVectors {
+		query = selectWithVectors + byKey
+	}
+	records := make([]record.Record, 0, len(keys))
+	keep := func(found record.Record) error {
+		records = append(records, found)
+		return nil
+	}
+	err := r.pool.read(ctx, func(c *connection) error {
+		for _, key := range keys {
+			if err := scanRecords(ctx, c, keep, query, int64(key.Kind), []byte(key.ID)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return records, err
+}
+
+func (r *reader) Vectors(ctx context.Context, numbers []int64, at store.Version) ([][]float32, error) {
+	vectors := make([][]float32, len(numbers))
+	err := r.pool.read(ctx, func(c *connection) error {
+		version, err := readVersion(c)
+		if err != nil {
+			return err
+		}
+		for i, number := range numbers {
+			var found bool
+			if version == at {
+				vectors[i], found, err = readVector(c, selectVector, number)
+			} else {
+				vectors[i], found, err = readVector(c, selectVectorAsOf, number, at)
+			}
+			if err != nil {
+				return err
+			}
+			if !found {
+				return store.ErrConflict
+			}
+		}
+		return nil
+	})
+	return vectors, err
+}
+
+func (r *reader) Replay(ctx context.Context, idempotency store.IdempotencyRecord) (result store.Result, err error) {
+	err = r.pool.read(ctx, func(c *connection) (err error) {
+		result, err = replay(c, idempotency)
+		return err
+	})
+	return result, err
+}
+
+func (r *reader) Changes(
+	ctx context.Context, since store.Version, visit func(store.Change) error,
+) (store.Version, error) {
+	var version, forgotten store.Version
+	err := r.pool.read(ctx, func(c *connection) error {
+		if err := c.Get([]any{&version, &forgotten}, `SELECT version, forgotten FROM store`); err != nil {
+			return err
+		}
+		if since > version || since < forgotten {
+			return store.ErrChangesGone
+		}
+		deletion := store.Change{Deleted: true}
+		if err := c.Each([]any{&deletion.Record.Number}, func() error { return visit(deletion) },
+			`SELECT number FROM deletions WHERE version > ?`, since); err != nil {
+			return err
+		}
+		return scanRecords(ctx, c, func(written record.Record) error { return visit(store.Change{Record: written}) },
+			selectWithVectors+`WHERE version > ? AND `+isLive+`ORDER BY version`, since)
+	})
+	return version, err
+}
+
+func (r *reader) Snapshot(
+	ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error,
+) (store.Version, error) {
+	var version store.Version
+	err := r.pool.read(ctx, func(c *connection) (err error) {
+		version, err = readVersion(c)
+		if err != nil {
+			return err
+		}
+		if skipVector == nil {
+			return scanAll(ctx, c, selectWithVectors+`WHERE `+isLive, visit)
+		}
+		return scanAll(ctx, c, selectWithoutVectors+`WHERE `+isLive, func(found record.Record) error {
+			if skipVector(found) {
+				return visit(found)
+			}
+			vector, exists, err := readVector(c, selectVector, found.Number)
+			if err != nil {
+				return err
+			}
+			if !exists {
+				// No write changes what a snapshot sees, so the vector is lost.
+				return store.ChecksumError(found.Number)
+			}
+			found.Vector = vector
+			return visit(found)
+		})
+	})
+	if err == nil && skipVector == nil {
+		r.state.markVerified()
+	}
+	return version, err
+}
+
+// verify checks every checksum of the store.
+func (r *reader) verify(ctx context.Context) error {
+	_, err := r.Snapshot(ctx, nil, func(record.Record) error { return nil })
+	return err
+}

@@ -1,0 +1,83 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/sqlite/scrub"
+)
+
+const newStoreBytes = 32 * scrub.PageBytes
+
+// storeFile is an open store. A file must have only one.
+type storeFile struct {
+	id     string
+	space  store.Space
+	state  *storeState
+	reader *reader
+	writer *writer
+	// close may be called more than once.
+	close func() error
+}
+
+// createFile makes an empty store, if the disk has room.
+func createFile(state *storeState, space store.Space) error {
+	if err := state.disk.claim(newStoreBytes, floorForWrites); err != nil {
+		return classify(err)
+	}
+	defer state.disk.release(newStoreBytes)
+	return classify(state.files.create(space))
+}
+
+// openFile writes nothing, unless the store has an older format and is undamaged. A nil space accepts any.
+func openFile(ctx context.Context, state *storeState, space *store.Space) (*storeFile, error) {
+	conn, err := connect(state.files.database, readWrite)
+	if err != nil {
+		return nil, err
+	}
+	pool := newConnectionPool(state.files.database)
+	var found header
+	err = pool.read(ctx, func(c *connection) (err error) {
+		found, err = checkFile(ctx, c, space)
+		return err
+	})
+	if err == nil && found.format < FormatVersion {
+		state.markNeedsScrub()
+		err = conn.Write(func() error { return migrate(conn, found.format) })
+	}
+	if err != nil {
+		return nil, errors.Join(err, pool.close(), conn.close())
+	}
+	state.setRecords(found.totals.Records)
+	writer := newWriter(state, conn, found.totals)
+	return &storeFile{
+		id:     found.id,
+		space:  found.space,
+		state:  state,
+		reader: &reader{pool: pool, state: state},
+		writer: writer,
+		// The writer goes last, because only it can remove the log and the log's index.
+		close: sync.OnceValue(func() error { return errors.Join(pool.close(), writer.close()) }),
+	}, nil
+}
+
+// checkFile returns the header of a store that may be opened. A store of an older format is about to be written, so
+// all of its records are checked first.
+func checkFile(ctx context.Context, c *connection, space *store.Space) (header, error) {
+	found, err := readHeader(c)
+	if err != nil {
+		return header{}, err
+	}
+	if space != nil {
+		if err := found.space.Check(*space); err != nil {
+			return header{}, err
+		}
+	}
+	if found.format < FormatVersion {
+		err = scanAll(ctx, c, selectWithVectors, func(record.Record) error { return nil })
+	}
+	return found, err
+}

@@ -1,0 +1,209 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"sync"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
+)
+
+var errOpen = errors.New("the store is open")
+
+// tenantDir opens, erases and replaces the store in one tenant's directory.
+// Everyone who opens the store shares one storeFile, so the store has one writer.
+type tenantDir struct {
+	tenant string
+	state  *storeState
+
+	// backgroundMu is held while the cleaner has the store open. A caller cannot know about that reference, so
+	// erase and swap wait for it here, where any other reference gets them errOpen.
+	backgroundMu sync.Mutex
+
+	// mu guards the fields below, and which store is in the directory.
+	mu sync.Mutex
+	// file is nil unless it has references.
+	file *storeFile
+	refs int
+	// closed describes the closed store. It is nil if that is not known yet.
+	closed *summary
+}
+
+type summary struct {
+	space store.Space
+	usage store.Usage
+}
+
+// hasStore waits for a swap that is under way.
+func (d *tenantDir) hasStore() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.state.files.exists()
+}
+
+// open returns a reference to the store, which the caller must release.
+func (d *tenantDir) open(ctx context.Context, space store.Space, create bool) (*storeFile, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.file != nil {
+		if err := d.file.space.Check(space); err != nil {
+			return nil, err
+		}
+		return d.addRefLocked(ctx, &space)
+	}
+	if !d.state.files.exists() {
+		if !create {
+			return nil, store.ErrNotExist
+		}
+		if err := createFile(d.state, space); err != nil {
+			return nil, err
+		}
+	}
+	// The file may have changed since it was last open. But a store that awaits cleanup must stay cleanable.
+	if !d.state.needsCleanup.Load() {
+		d.state.isVerified.Store(false)
+	}
+	return d.addRefLocked(ctx, &space)
+}
+
+// openForCleanup is like open, but returns nil if there is nothing to clean.
+func (d *tenantDir) openForCleanup(ctx context.Context) (*storeFile, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// Closing a store empties its log, so only scrubbing is worth opening it again.
+	if d.file == nil && !d.state.needsScrub.Load() {
+		d.state.needsCleanup.Store(false)
+	}
+	if !d.state.needsCleanup.Load() {
+		return nil, nil
+	}
+	return d.addRefLocked(ctx, nil)
+}
+
+func (d *tenantDir) addRefLocked(ctx context.Context, space *store.Space) (*storeFile, error) {
+	if d.file == nil {
+		file, err := openFile(ctx, d.state, space)
+		if err != nil {
+			return nil, err
+		}
+		d.file = file
+	}
+	d.refs++
+	return d.file, nil
+}
+
+// release gives up one reference, and closes the file with the last.
+func (d *tenantDir) release() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.refs--
+	if d.refs > 0 {
+		return nil
+	}
+	file := d.file
+	d.file = nil
+	d.closed = &summary{file.space, file.writer.totals().Usage}
+	return file.close()
+}
+
+// clean calls work with the store's writer, if the store needs cleanup.
+func (d *tenantDir) clean(ctx context.Context, work func(*writer) error) error {
+	d.backgroundMu.Lock()
+	defer d.backgroundMu.Unlock()
+	file, err := d.openForCleanup(ctx)
+	if file == nil {
+		return err
+	}
+	err = work(file.writer)
+	return errors.Join(err, d.release())
+}
+
+// verify reads the whole store, if there is one, so that it may be cleaned.
+func (d *tenantDir) verify(ctx context.Context, space store.Space) error {
+	d.backgroundMu.Lock()
+	defer d.backgroundMu.Unlock()
+	file, err := d.open(ctx, space, false)
+	if errors.Is(err, store.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	err = file.reader.verify(ctx)
+	return errors.Join(err, d.release())
+}
+
+// summarise reads at most the store's header.
+func (d *tenantDir) summarise() (summary, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.file != nil {
+		return summary{d.file.space, d.file.writer.totals().Usage}, nil
+	}
+	if d.closed == nil {
+		found, err := d.state.files.readHeader()
+		if err != nil {
+			return summary{}, err
+		}
+		d.closed = &summary{found.space, found.totals.Usage}
+		d.state.setRecords(found.totals.Records)
+	}
+	return *d.closed, nil
+}
+
+// whileClosed runs work while nobody can open the store.
+func (d *tenantDir) whileClosed(work func() error) error {
+	d.backgroundMu.Lock()
+	defer d.backgroundMu.Unlock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.refs > 0 {
+		return errOpen
+	}
+	return work()
+}
+
+func (d *tenantDir) erase() error {
+	return d.whileClosed(func() error {
+		defer d.resetLocked()
+		err := eraseDirectory(d.state.files.dir)
+		if errors.Is(err, fs.ErrNotExist) {
+			return store.ErrNotExist
+		}
+		return err
+	})
+}
+
+// swap closes incoming, which is a store in another directory, and makes it the tenant's.
+func (d *tenantDir) swap(incoming *storeFile, replace bool) (store.Swap, error) {
+	var swap store.Swap
+	err := d.whileClosed(func() error {
+		current, mayHoldRecords := inspect(d.state.files)
+		if mayHoldRecords && !replace {
+			return record.ErrNotEmpty
+		}
+		err := incoming.writer.skipAhead(current.totals.LastNumber)
+		if err := errors.Join(err, incoming.close()); err != nil {
+			return err
+		}
+		old, err := moveIntoPlace(incoming.state.files.dir, d.state.files)
+		if err != nil {
+			return err
+		}
+		d.resetLocked()
+		if err := old.finishSwap(); err != nil {
+			return classify(err)
+		}
+		swap = store.Swap{ID: incoming.id, Usage: incoming.writer.totals().Usage, Replaced: old.replaced}
+		d.state.setRecords(swap.Records)
+		return nil
+	})
+	return swap, err
+}
+
+// resetLocked forgets a store that is no longer the one in this directory.
+func (d *tenantDir) resetLocked() {
+	d.closed = nil
+	d.state.reset()
+}
