@@ -20,7 +20,8 @@ func admit(n kubetest.Namespace, manifest string) error {
 }
 
 func manifest(kind, name, spec string) string {
-	return fmt.Sprintf("apiVersion: crewmemory.dev/v1alpha1\nkind: %s\nmetadata: {name: %s}\nspec: %s", kind, name, spec)
+	return fmt.Sprintf("apiVersion: crewmemory.dev/v1alpha1\nkind: %s\nmetadata: {name: %s}\nspec: %s", kind, name,
+		spec)
 }
 
 // expectRefusal takes an empty cause to mean that there must be no error.
@@ -38,7 +39,8 @@ func TestAdmission(t *testing.T) {
 		return "{inputDim: 3, replicas: 3, storage: {postgres: {secretRef: {name: db}, " + fields + "}}}"
 	}
 	backupWith := func(schedule, endpoint, fields string) string {
-		return fmt.Sprintf("{inputDim: 3, backup: {schedule: '%s', s3: {endpoint: '%s', bucket: memory, secretRef: {name: s3}, %s}}}", schedule, endpoint, fields)
+		return fmt.Sprintf("{inputDim: 3, backup: {schedule: '%s', s3: {endpoint: '%s', bucket: memory, "+
+			"secretRef: {name: s3}, %s}}}", schedule, endpoint, fields)
 	}
 	for _, c := range []struct{ kind, spec, cause string }{
 		{"CrewMemory", "", "spec: Required value"},
@@ -48,8 +50,15 @@ func TestAdmission(t *testing.T) {
 		// Go could decode none of these.
 		{"CrewMemory", "{inputDim: 3, resources: {requests: {cpu: '1e1.5'}}}", "should match"},
 		{"CrewMemory", "{inputDim: 3, resources: {limits: {cpu: '1e99999999999999999999'}}}", "should match"},
-		{"CrewMemory", "{inputDim: 3, pod: {topologySpreadConstraints: [{maxSkew: 99999999999, topologyKey: a, whenUnsatisfiable: b}]}}", "maxSkew"},
-		{"CrewMemory", "{inputDim: 3, pod: {affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: -99999999999, preference: {}}]}}}}", "weight"},
+		{
+			"CrewMemory", "{inputDim: 3, pod: {topologySpreadConstraints: [{maxSkew: 99999999999, topologyKey: a, " +
+				"whenUnsatisfiable: b}]}}", "maxSkew",
+		},
+		{
+			"CrewMemory", "{inputDim: 3, pod: {affinity: {nodeAffinity: " +
+				"{preferredDuringSchedulingIgnoredDuringExecution: [{weight: -99999999999, preference: {}}]}}}}",
+			"weight",
+		},
 		{"CrewMemory", "{inputDim: 3, pod: {securityContext: {runAsUser: 99999999999999999999}}}", "runAsUser"},
 		{"CrewMemory", "{inputDim: 3, replicas: 99999999999}", "replicas"},
 		{"MemoryTenant", tenantWith("quota: {requestsPerSecond: 99999999999}"), "requestsPerSecond"},
@@ -119,7 +128,7 @@ func TestAdmission(t *testing.T) {
 	}
 }
 
-func TestO10ANameThatCannotServeIsRefusedWithTheRule(t *testing.T) {
+func TestANameThatCannotServeIsRefusedWithTheRule(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	for name, cause := range map[string]struct{ crew, tenant string }{
 		strings.Repeat("a", 58):  {"", ""},
@@ -135,10 +144,11 @@ func TestO10ANameThatCannotServeIsRefusedWithTheRule(t *testing.T) {
 	}
 }
 
-func TestO21AVolumeThatHasNoStatusYetCannotShrink(t *testing.T) {
+func TestAVolumeThatHasNoStatusYetCannotShrink(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	crew := n.CrewMemory("a", crewSpec(n, "{inputDim: 3, storage: {volume: {size: 8Gi}}}"))
-	expectRefusal(t, "a smaller size", n.Patch(crew, `{"spec": {"storage": {"volume": {"size": "8G"}}}}`), "cannot shrink")
+	expectRefusal(t, "a smaller size", n.Patch(crew, `{"spec": {"storage": {"volume": {"size": "8G"}}}}`),
+		"cannot shrink")
 	expectRefusal(t, "the default size", n.Patch(crew, `{"spec": {"storage": null}}`), "cannot shrink")
 	expectRefusal(t, "no volume", n.Patch(crew, `{"spec": {"storage": {"volume": null}}}`), "cannot shrink")
 	expectRefusal(t, "the same size", n.Patch(crew, `{"spec": {"storage": {"volume": {"size": 8589934592}}}}`), "")
@@ -149,7 +159,9 @@ func TestAdmissionKnowsTheSameModelsAsTheOperator(t *testing.T) {
 	for model, known := range v1alpha1.KnownModels {
 		embedder := "embedder: {provider: any, model: " + model + "}"
 		expectRefusal(t, model, admit(n, manifest("CrewMemory", "a", "{"+embedder+"}")), "")
-		for dimension, cause := range map[int32]string{known.Min: "", known.Max: "", known.Min - 1: "cannot produce", known.Max + 1: "cannot produce"} {
+		for dimension, cause := range map[int32]string{
+			known.Min: "", known.Max: "", known.Min - 1: "cannot produce", known.Max + 1: "cannot produce",
+		} {
 			spec := fmt.Sprintf("{%s, inputDim: %d}", embedder, dimension)
 			expectRefusal(t, spec, admit(n, manifest("CrewMemory", "a", spec)), cause)
 		}
@@ -158,7 +170,8 @@ func TestAdmissionKnowsTheSameModelsAsTheOperator(t *testing.T) {
 
 func TestImmutableFields(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
-	crew := n.CrewMemory("a", v1alpha1.CrewMemorySpec{Embedder: &v1alpha1.Embedder{Provider: "openai", Model: "text-embedding-3-small"}})
+	crew := n.CrewMemory("a",
+		v1alpha1.CrewMemorySpec{Embedder: &v1alpha1.Embedder{Provider: "openai", Model: "text-embedding-3-small"}})
 	tenant := n.Tenant("a", "a")
 	for spec, resource := range map[string]client.Object{
 		`{"inputDim": 512}`: crew,
@@ -175,7 +188,8 @@ func TestTheStorageIsImmutable(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	onVolume := n.CrewMemory("a", crewSpec(n, "{inputDim: 3, storage: {volume: {storageClassName: fast}}}"))
 	onPostgres := n.CrewMemory("b", crewSpec(n, "{inputDim: 3, storage: {postgres: {secretRef: {name: db}}}}"))
-	inSchema := n.CrewMemory("c", crewSpec(n, "{inputDim: 3, storage: {postgres: {secretRef: {name: db}, schema: mine}}}"))
+	inSchema := n.CrewMemory("c",
+		crewSpec(n, "{inputDim: 3, storage: {postgres: {secretRef: {name: db}, schema: mine}}}"))
 	for _, c := range []struct {
 		crew           *v1alpha1.CrewMemory
 		storage, cause string
@@ -191,6 +205,7 @@ func TestTheStorageIsImmutable(t *testing.T) {
 	}
 	for crew, cause := range map[*v1alpha1.CrewMemory]string{onVolume: "a volume serves one pod", onPostgres: ""} {
 		scale := client.RawPatch(client.Merge.Type(), []byte(`{"spec": {"replicas": 2}}`))
-		expectRefusal(t, "scaling "+crew.Name, admin.SubResource("scale").Patch(t.Context(), crew, scale, client.WithSubResourceBody(&autoscalingv1.Scale{})), cause)
+		expectRefusal(t, "scaling "+crew.Name, admin.SubResource("scale").Patch(t.Context(), crew, scale,
+			client.WithSubResourceBody(&autoscalingv1.Scale{})), cause)
 	}
 }

@@ -25,13 +25,15 @@ import (
 )
 
 const (
-	dailyBackup = "backup: {schedule: '0 3 * * *', s3: {endpoint: 'https://s3.example.com', bucket: memory, secretRef: {name: s3}}}"
-	backupName  = "research-warm-backup"
+	dailyBackup = "backup: {schedule: '0 3 * * *', s3: {endpoint: 'https://s3.example.com', bucket: memory, " +
+		"secretRef: {name: s3}}}"
+	backupName = "research-warm-backup"
 )
 
 func createCredentials(n kubetest.Namespace) {
 	createLabelledSecret(n, "s3", map[string][]byte{
-		"AWS_ACCESS_KEY_ID": []byte("id"), "AWS_SECRET_ACCESS_KEY": []byte("secret"), "ca.crt": []byte("ca"), "WARM_URL": []byte("http://elsewhere"),
+		"AWS_ACCESS_KEY_ID": []byte("id"), "AWS_SECRET_ACCESS_KEY": []byte("secret"), "ca.crt": []byte("ca"),
+		"WARM_URL": []byte("http://elsewhere"),
 	})
 }
 
@@ -43,7 +45,8 @@ func newBackedUp(t *testing.T) *tenancy {
 	s.RefreshUntil(func() error {
 		status := kubetest.Get[v1alpha1.CrewMemory](s.Namespace, "research").Status
 		backedUp := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionBackedUp)
-		return holds(meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady) && backedUp != nil && backedUp.Status == metav1.ConditionUnknown, "%+v", status)
+		return holds(meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady) && backedUp != nil &&
+			backedUp.Status == metav1.ConditionUnknown, "%+v", status)
 	})
 	s.Must(s.Client.Get(t.Context(), client.ObjectKey{Name: backupName}, &batchv1.CronJob{}))
 	return s
@@ -56,7 +59,8 @@ func (s *tenancy) awaitBackups(reason, text string) *v1alpha1.BackupStatus {
 	s.RefreshUntil(func() error {
 		status = kubetest.Get[v1alpha1.CrewMemory](s.Namespace, "research").Status
 		is := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionBackedUp)
-		return holds(is != nil && is.ObservedGeneration == s.crew.Generation && is.Reason == reason && strings.Contains(is.Message, text), "BackedUp is %+v", is)
+		return holds(is != nil && is.ObservedGeneration == s.crew.Generation && is.Reason == reason &&
+			strings.Contains(is.Message, text), "BackedUp is %+v", is)
 	})
 	return status.Backup
 }
@@ -69,6 +73,19 @@ func (s *tenancy) awaitCronJob(isAsWanted func(batchv1.CronJobSpec) bool) {
 	})
 }
 
+// reconcileBackups returns once both controllers of the CrewMemory have had this many whole reconciles.
+// Each new generation makes the backup controller write its condition, after the other has written its own.
+func (s *tenancy) reconcileBackups(times int) {
+	s.T.Helper()
+	for range times {
+		s.edit(s.crew, fmt.Sprintf("backup: {keep: %d}", s.crew.Spec.Backup.Keep+1))
+		awaitObject(s.Namespace, s.crew.Name, func(crew *v1alpha1.CrewMemory) bool {
+			backedUp := meta.FindStatusCondition(crew.Status.Conditions, v1alpha1.ConditionBackedUp)
+			return backedUp.ObservedGeneration == s.crew.Generation
+		})
+	}
+}
+
 // startJob does what kubectl create job --from does, and then the Job controller.
 func (s *tenancy) startJob(name string) (*batchv1.Job, *corev1.Pod) {
 	template := kubetest.Get[batchv1.CronJob](s.Namespace, backupName).Spec.JobTemplate
@@ -76,23 +93,29 @@ func (s *tenancy) startJob(name string) (*batchv1.Job, *corev1.Pod) {
 	job.Name = name
 	s.Must(s.Client.Create(s.T.Context(), job))
 	pod := &corev1.Pod{ObjectMeta: job.Spec.Template.ObjectMeta, Spec: job.Spec.Template.Spec}
-	pod.Name, pod.OwnerReferences = name, []metav1.OwnerReference{*metav1.NewControllerRef(job, batchv1.SchemeGroupVersion.WithKind("Job"))}
+	pod.Name = name
+	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(job,
+		batchv1.SchemeGroupVersion.WithKind("Job"))}
 	s.Must(s.Client.Create(s.T.Context(), pod)) // under Pod Security "restricted"
 	return job, pod
 }
 
 func (s *tenancy) completeJob(job *batchv1.Job, at time.Time) {
 	patchStatusOf(s.Namespace, job, fmt.Sprintf(`{startTime: %q, completionTime: %[1]q,
-		conditions: [{type: SuccessCriteriaMet, status: 'True'}, {type: Complete, status: 'True'}]}`, at.Format(time.RFC3339)))
+		conditions: [{type: SuccessCriteriaMet, status: 'True'}, {type: Complete, status: 'True'}]}`,
+		at.Format(time.RFC3339)))
 }
 
 func (s *tenancy) failJob(job *batchv1.Job, at time.Time, message string) {
 	patchStatusOf(s.Namespace, job, fmt.Sprintf(`{startTime: %q,
-		conditions: [{type: FailureTarget, status: 'True'}, {type: Failed, status: 'True', lastTransitionTime: %[1]q, message: %q}]}`, at.Format(time.RFC3339), message))
+		conditions: [{type: FailureTarget, status: 'True'},
+			{type: Failed, status: 'True', lastTransitionTime: %[1]q, message: %q}]}`,
+		at.Format(time.RFC3339), message))
 }
 
 func (s *tenancy) failPod(pod *corev1.Pod, message string) {
-	patchStatusOf(s.Namespace, pod, fmt.Sprintf("{phase: Failed, containerStatuses: [{name: warm-backup, state: {terminated: {exitCode: 1, message: %q}}}]}", message))
+	patchStatusOf(s.Namespace, pod, fmt.Sprintf("{phase: Failed, containerStatuses: [{name: warm-backup, "+
+		"state: {terminated: {exitCode: 1, message: %q}}}]}", message))
 }
 
 func TestBackupsGetAKeyThatOnlyReadsAndEndsWithThem(t *testing.T) {
@@ -112,10 +135,14 @@ func TestBackupsGetAKeyThatOnlyReadsAndEndsWithThem(t *testing.T) {
 	s.Must(holds(engineclient.Status(err) == http.StatusForbidden, "a write gives %v", err))
 
 	s.Must(s.Patch(objectNamed("Secret s3"), `{"stringData": {"AWS_SECRET_ACCESS_KEY": "rotated"}}`))
-	copied := awaitObject(s.Namespace, backupName, func(secret *corev1.Secret) bool { return string(secret.Data["AWS_SECRET_ACCESS_KEY"]) == "rotated" }).Data
-	s.Must(holds(string(copied["ca.crt"]) == "ca" && string(copied["WARM_URL"]) == resources.URL(s.crew) && string(copied["WARM_API_KEY"]) == binding.APIKey, "the copy is wrong"))
+	copied := awaitObject(s.Namespace, backupName, func(secret *corev1.Secret) bool {
+		return string(secret.Data["AWS_SECRET_ACCESS_KEY"]) == "rotated"
+	}).Data
+	s.Must(holds(string(copied["ca.crt"]) == "ca" && string(copied["WARM_URL"]) == resources.URL(s.crew) &&
+		string(copied["WARM_API_KEY"]) == binding.APIKey, "the copy is wrong"))
 	s.operator.awaitQuiet(s.Namespace, s.crew, 3)
-	s.Must(holds(kubetest.Get[v1alpha1.CrewMemory](s.Namespace, "research").Status.Replicas == 1, "a backup's pod counts as a replica"))
+	s.Must(holds(kubetest.Get[v1alpha1.CrewMemory](s.Namespace, "research").Status.Replicas == 1,
+		"a backup's pod counts as a replica"))
 
 	s.edit(s.crew, "backup: null")
 	awaitAbsent(s.Namespace, "CronJob "+backupName, "Secret "+backupName)
@@ -140,55 +167,58 @@ func TestTheEngineTakesTheCronJobsArgumentsAndLeavesItsCause(t *testing.T) {
 	n.Must(os.MkdirAll(filepath.Dir(root+container.TerminationMessagePath), 0o700))
 	output, err := enginetest.Program(t, nil, args...).CombinedOutput()
 	cause, _ := os.ReadFile(root + container.TerminationMessagePath)
-	n.Must(holds(err != nil && strings.Contains(string(cause), container.VolumeMounts[0].MountPath+"/WARM_URL is missing"), "it left %q, and printed %s", cause, output))
+	missing := container.VolumeMounts[0].MountPath + "/WARM_URL is missing"
+	n.Must(holds(err != nil && strings.Contains(string(cause), missing), "it left %q, and printed %s", cause, output))
 }
 
 func TestTheStatusFollowsBackupsAndOutlastsTheirJobs(t *testing.T) {
 	s := newBackedUp(t)
 	first := s.awaitBackups(v1alpha1.ReasonNoBackupYet, "")
 	due := first.DueAt.UTC()
-	s.Must(holds(due.Hour() == 3 && due.After(first.EnabledAt.Time) && due.Sub(first.EnabledAt.Time) <= 24*time.Hour, "the status is %+v", first))
+	s.Must(holds(due.Hour() == 3 && due.After(first.EnabledAt.Time) && due.Sub(first.EnabledAt.Time) <= 24*time.Hour,
+		"the status is %+v", first))
 
 	job, pod := s.startJob("blocked")
-	patchStatusOf(s.Namespace, pod, "{containerStatuses: [{name: warm-backup, state: {waiting: {reason: ErrImagePull, message: no such tag}}}]}")
+	patchStatusOf(s.Namespace, pod,
+		"{containerStatuses: [{name: warm-backup, state: {waiting: {reason: ErrImagePull, message: no such tag}}}]}")
 	s.awaitBackups(v1alpha1.ReasonBackupBlocked, "no such tag")
 	s.failJob(job, due, "Job was active longer than specified deadline")
 	s.awaitBackups(v1alpha1.ReasonBackupFailed, "deadline; it was stuck: ErrImagePull: no such tag")
-
-	job, pod = s.startJob("outdated")
-	s.failPod(pod, "Error: unknown command \"backup\" for \"warm-server\"\nRun 'warm-server --help' for usage.\n")
-	s.failJob(job, due.Add(time.Minute), "Job has reached the specified backoff limit")
-	s.awaitBackups(v1alpha1.ReasonBackupFailed, "too old for backups")
 
 	job, pod = s.startJob("refused")
 	s.failPod(pod, "{}\nError: the bucket does not exist\n")
 	s.failJob(job, due.Add(2*time.Minute), "Job has reached the specified backoff limit")
 	s.awaitBackups(v1alpha1.ReasonBackupFailed, "Job refused failed: the bucket does not exist")
-	awaitAnnouncement(s.Namespace, "Warning BackupFailed")
+	awaitEventLine(s.Namespace, "Warning BackupFailed")
 	prune := func() {
-		s.Must(s.Client.DeleteAllOf(t.Context(), &corev1.Pod{}, client.MatchingLabels(resources.BackupID(s.crew).Labels)))
-		s.operator.reconcile(s.Namespace, s.crew, 2)
-		s.Must(s.Client.DeleteAllOf(t.Context(), &batchv1.Job{}, client.PropagationPolicy(metav1.DeletePropagationBackground)))
-		s.operator.reconcile(s.Namespace, s.crew, 2)
+		s.Must(s.Client.DeleteAllOf(t.Context(), &corev1.Pod{},
+			client.MatchingLabels(resources.BackupID(s.crew).Labels)))
+		s.reconcileBackups(2)
+		s.Must(s.Client.DeleteAllOf(t.Context(), &batchv1.Job{},
+			client.PropagationPolicy(metav1.DeletePropagationBackground)))
+		s.reconcileBackups(2)
 	}
 	prune()
 	failed := s.awaitBackups(v1alpha1.ReasonBackupFailed, "Job refused failed: the bucket does not exist")
-	s.Must(holds(failed.DueAt.Equal(first.DueAt) && failed.LastSuccessAt == nil, "after failures the status is %+v", failed))
+	s.Must(holds(failed.DueAt.Equal(first.DueAt) && failed.LastSuccessAt == nil,
+		"after failures the status is %+v", failed))
 	s.AwaitReady(s.crew, s.acme)
 
 	job, _ = s.startJob("sound")
 	s.completeJob(job, due.Add(time.Hour))
-	awaitAnnouncement(s.Namespace, "Normal BackupSucceeded")
+	awaitEventLine(s.Namespace, "Normal BackupSucceeded")
 	prune()
 	done := s.awaitBackups(v1alpha1.ReasonBackupSucceeded, "")
-	s.Must(holds(done.LastSuccessAt.Time.Equal(due.Add(time.Hour)) && done.DueAt.Time.Equal(due.Add(24*time.Hour)) && done.LastFailure == nil, "the status is %+v", done))
+	s.Must(holds(done.LastSuccessAt.Time.Equal(due.Add(time.Hour)) && done.DueAt.Time.Equal(due.Add(24*time.Hour)) &&
+		done.LastFailure == nil, "the status is %+v", done))
 }
 
 func TestAStuckJobIsShownUntilALaterOneSucceedsUnlessItHoldsUpTheSchedule(t *testing.T) {
 	s := newBackedUp(t)
 	stuck, pod := s.startJob("meshed")
 	patchStatusOf(s.Namespace, pod, `{phase: Running, containerStatuses: [
-		{name: warm-backup, state: {terminated: {exitCode: 0, finishedAt: '2026-01-01T00:00:00Z'}}}, {name: proxy, state: {running: {}}}]}`)
+		{name: warm-backup, state: {terminated: {exitCode: 0, finishedAt: '2026-01-01T00:00:00Z'}}},
+		{name: proxy, state: {running: {}}}]}`)
 	s.awaitBackups(v1alpha1.ReasonBackupBlocked, "Job meshed is stuck: container proxy runs on")
 	later, _ := s.startJob("later")
 	s.completeJob(later, time.Now().Add(time.Minute))
@@ -196,11 +226,11 @@ func TestAStuckJobIsShownUntilALaterOneSucceedsUnlessItHoldsUpTheSchedule(t *tes
 
 	cronJob := kubetest.Get[batchv1.CronJob](s.Namespace, backupName)
 	patchStatusOf(s.Namespace, cronJob, fmt.Sprintf("{active: [{uid: %s}]}", stuck.UID))
-	s.operator.reconcile(s.Namespace, s.crew, 1)
+	s.reconcileBackups(1)
 	s.awaitBackups(v1alpha1.ReasonBackupBlocked, "Job meshed")
 	patchStatusOf(s.Namespace, cronJob, "{active: null}")
 	s.failJob(stuck, time.Now().Add(time.Hour), "Job was active longer than specified deadline")
-	s.operator.reconcile(s.Namespace, s.crew, 2)
+	s.reconcileBackups(2)
 	s.awaitBackups(v1alpha1.ReasonBackupSucceeded, "")
 }
 
@@ -209,24 +239,27 @@ func TestBackupsSleepWithTheEngineAndResumeOnceItServes(t *testing.T) {
 	absences["hibernated"].begin(s)
 	s.awaitCronJob(func(spec batchv1.CronJobSpec) bool { return *spec.Suspend })
 	absences["hibernated"].end(s)
-	s.operator.reconcile(s.Namespace, s.crew, 2)
+	s.reconcileBackups(2)
 	s.awaitCronJob(func(spec batchv1.CronJobSpec) bool { return *spec.Suspend })
 	s.startAgain()
 	s.awaitCronJob(func(spec batchv1.CronJobSpec) bool {
-		return !*spec.Suspend && spec.ConcurrencyPolicy == batchv1.ForbidConcurrent && spec.StartingDeadlineSeconds == nil
+		return !*spec.Suspend && spec.ConcurrencyPolicy == batchv1.ForbidConcurrent &&
+			spec.StartingDeadlineSeconds == nil
 	})
 }
 
 func TestMisconfiguredBackupsLeaveTheEngineReady(t *testing.T) {
 	s := newBackedUp(t)
-	for schedule, cause := range map[string]string{"0 25 * * *": "above maximum", "0 0 30 2 *": "no day has that date", "@fortnightly": "unrecognized"} {
+	for schedule, cause := range map[string]string{
+		"0 25 * * *": "above maximum", "0 0 30 2 *": "no day has that date", "@fortnightly": "unrecognized",
+	} {
 		s.edit(s.crew, "backup: {schedule: '"+schedule+"'}")
 		status := s.awaitBackups(v1alpha1.ReasonScheduleInvalid, cause)
 		s.Must(holds(status.DueAt.Equal(&status.EnabledAt), "with no schedule the status is %+v", status))
 		s.awaitCronJob(func(spec batchv1.CronJobSpec) bool { return spec.Schedule == "0 3 * * *" })
 	}
 	s.AwaitReady(s.crew)
-	awaitAnnouncement(s.Namespace, "Warning ScheduleInvalid")
+	awaitEventLine(s.Namespace, "Warning ScheduleInvalid")
 	s.edit(s.crew, "backup: {schedule: '@hourly'}")
 	s.awaitCronJob(func(spec batchv1.CronJobSpec) bool { return spec.Schedule == "@hourly" })
 
@@ -243,10 +276,10 @@ func TestMisconfiguredBackupsLeaveTheEngineReady(t *testing.T) {
 
 func TestAnEngineThatCannotExportGetsNoCronJob(t *testing.T) {
 	var isUpgraded atomic.Bool
-	n := newNamespace(t, withoutRoute(t, "/api/v1/tenants", &isUpgraded))
+	n := newNamespace(t, withoutCapabilities(t, &isUpgraded, wire.CapabilityExport))
 	createCredentials(n)
 	s := tenancyIn(n, crewSpec(n, "{inputDim: 3, tls: {disabled: true}, "+dailyBackup+"}"))
-	s.awaitBackups(v1alpha1.ReasonEngineOutdated, "too old for backups")
+	s.awaitBackups(v1alpha1.ReasonEngineOutdated, "too old for backup; set spec.image")
 	s.AwaitReady(s.crew, s.acme)
 	s.Must(checkAbsent(n, "CronJob "+backupName))
 	isUpgraded.Store(true)
@@ -254,7 +287,7 @@ func TestAnEngineThatCannotExportGetsNoCronJob(t *testing.T) {
 	s.awaitCronJob(func(spec batchv1.CronJobSpec) bool { return !*spec.Suspend })
 }
 
-func TestO10TheLongestNameGetsItsCronJob(t *testing.T) {
+func TestTheLongestNameGetsItsCronJob(t *testing.T) {
 	n := newNamespace(t)
 	createCredentials(n)
 	crew := n.CrewMemory(strings.Repeat("a", 58), crewSpec(n, "{inputDim: 3, replicas: 0, "+dailyBackup+"}"))

@@ -76,7 +76,8 @@ func TestACertificateNearItsEndIsRenewedWithoutARestart(t *testing.T) {
 	first := kubetest.Get[corev1.Secret](n, "research-warm-tls").Data["tls.crt"]
 	aged, err := pki.Leaf(pki.Pair{}, authority, resources.Hosts(crew), time.Now().AddDate(0, -9, 0))
 	n.Must(err)
-	replaceSecretData(n, "research-warm-tls", map[string][]byte{"tls.crt": aged.Cert, "tls.key": aged.Key, "ca.crt": authority.Cert})
+	replaceSecretData(n, "research-warm-tls",
+		map[string][]byte{"tls.crt": aged.Cert, "tls.key": aged.Key, "ca.crt": authority.Cert})
 
 	renewed := resources.PairIn(awaitObject(n, "research-warm-tls", func(s *corev1.Secret) bool {
 		return !bytes.Equal(s.Data["tls.crt"], aged.Cert) && !bytes.Equal(s.Data["tls.crt"], first)
@@ -87,10 +88,11 @@ func TestACertificateNearItsEndIsRenewedWithoutARestart(t *testing.T) {
 	n.AwaitReady(crew)
 	leaf, err := renewed.Leaf()
 	n.Must(err)
-	if expiry := kubetest.Get[v1alpha1.CrewMemory](n, crew.Name).Status.CertificateExpiresAt; !expiry.Time.Equal(leaf.NotAfter) {
+	expiry := kubetest.Get[v1alpha1.CrewMemory](n, crew.Name).Status.CertificateExpiresAt
+	if !expiry.Time.Equal(leaf.NotAfter) {
 		t.Errorf("the status says %v, and the certificate %v", expiry, leaf.NotAfter)
 	}
-	awaitAnnouncement(n, "Normal CertificateChanged: the new certificate lasts until "+leaf.NotAfter.Format(time.RFC3339))
+	awaitEventLine(n, "Normal CertificateChanged: the new certificate lasts until "+leaf.NotAfter.Format(time.RFC3339))
 	expectNoRestart(n)
 }
 
@@ -102,14 +104,16 @@ func TestARenewedCAIsTrustedByCrewsThatHaveTheOldOne(t *testing.T) {
 	first := kubetest.Get[corev1.Secret](n, "research-warm-tls").Data["ca.crt"]
 	replaceSecretData(n, "research-warm-ca", map[string][]byte{"tls.crt": aged.Cert, "tls.key": aged.Key})
 
-	renewed := awaitObject(n, "research-warm-tls", func(s *corev1.Secret) bool { return !bytes.Equal(s.Data["ca.crt"], first) }).Data
+	renewed := awaitObject(n, "research-warm-tls", func(s *corev1.Secret) bool {
+		return !bytes.Equal(s.Data["ca.crt"], first)
+	}).Data
 	if bytes.Equal(renewed["ca.crt"], aged.Cert) {
 		t.Fatal("the CA was not renewed")
 	}
 	awaitServed(pod, renewed["tls.crt"], aged.Cert)
 	pod.AwaitKeyOf(tenant)
 	n.AwaitReady(crew, tenant)
-	awaitAnnouncement(n, "Warning AuthorityChanged")
+	awaitEventLine(n, "Warning AuthorityChanged")
 	expectNoRestart(n)
 }
 
@@ -181,7 +185,8 @@ func TestTLSIsSwitchedOffAndOnAgain(t *testing.T) {
 	})
 	n.Must(errors.Join(pod.Try(n.Binding(tenant)), checkAbsent(n, "Secret research-warm-tls")))
 	engine, ports := pod.Object.Spec.Containers[0], kubetest.Get[corev1.Service](n, "research-warm").Spec.Ports
-	if probe := engine.ReadinessProbe.HTTPGet; probe.Scheme != corev1.URISchemeHTTP || probe.Port.StrVal != engine.Ports[0].Name ||
+	if probe := engine.ReadinessProbe.HTTPGet; probe.Scheme != corev1.URISchemeHTTP ||
+		probe.Port.StrVal != engine.Ports[0].Name ||
 		len(ports) != 1 || ports[0].Name != "http" || ports[0].TargetPort != probe.Port {
 		t.Errorf("the probe %v and the Service's %v do not lead to %v", probe, ports, engine.Ports)
 	}
@@ -195,11 +200,12 @@ func TestTLSIsSwitchedOffAndOnAgain(t *testing.T) {
 	n.AwaitReady(crew, tenant)
 }
 
-func TestO15NothingAssumesTheClustersDomain(t *testing.T) {
+func TestNothingAssumesTheClustersDomain(t *testing.T) {
 	// A pod's resolver tries its search domain after the name as it is.
 	dialInCorpTest := func(ctx context.Context, network, address string) (net.Conn, error) {
 		host, port, _ := net.SplitHostPort(address)
-		if service, isKnown := strings.CutSuffix(strings.TrimSuffix(host, ".corp.test")+".corp.test", ".svc.corp.test"); isKnown {
+		service, isKnown := strings.CutSuffix(strings.TrimSuffix(host, ".corp.test")+".corp.test", ".svc.corp.test")
+		if isKnown {
 			address = net.JoinHostPort(service+".svc", port)
 		} else if net.ParseIP(host) == nil {
 			return nil, fmt.Errorf("no such host: %s", host)

@@ -7,7 +7,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -19,7 +18,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -34,15 +32,20 @@ const everyPodSetting = `
   labels: {team: research}
   annotations: {example.com/note: kept}
   nodeSelector: {disk: ssd}
-  affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: {}}]}, podAffinity: {}}
+  affinity:
+    nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: {}}]}
+    podAffinity: {}
   tolerations: [{key: dedicated, operator: Exists}]
   topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway, labelSelector: {}}]
   priorityClassName: system-cluster-critical
   imagePullSecrets: [{name: registry}]
-  securityContext: {runAsUser: 1234, supplementalGroups: [5], sysctls: [{name: net.ipv4.tcp_syncookies, value: "1"}], seLinuxOptions: {}}`
+  securityContext: {runAsUser: 1234, supplementalGroups: [5],
+    sysctls: [{name: net.ipv4.tcp_syncookies, value: "1"}], seLinuxOptions: {}}`
 
 func createLabelledSecret(n kubetest.Namespace, name string, data map[string][]byte) *corev1.Secret {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1alpha1.LabelUsable: "true"}}, Data: data}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+		Name: name, Labels: map[string]string{v1alpha1.LabelUsable: "true"},
+	}, Data: data}
 	n.Must(n.Client.Create(n.T.Context(), secret))
 	return secret
 }
@@ -51,7 +54,8 @@ func TestAConvergedOperatorAttemptsNoWrite(t *testing.T) {
 	t.Parallel()
 	for name, spec := range map[string]string{
 		"defaults": "inputDim: 3",
-		"no TLS":   "{inputDim: 3, tls: {disabled: true}, networkPolicy: {}, monitoring: {}, resources: {}, pod: {labels: {}}}",
+		"no TLS": "{inputDim: 3, tls: {disabled: true}, networkPolicy: {}, monitoring: {}, resources: {}, " +
+			"pod: {labels: {}}}",
 		"every field": `
 inputDim: 3
 embedder: {provider: openai, model: text-embedding-3-small}
@@ -96,7 +100,9 @@ func mutateLikeAutopilot(_ context.Context, request admission.Request) admission
 	metav1.SetMetaDataAnnotation(&template.ObjectMeta, "example.com/adjusted", "true")
 	template.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("500m")}
 	if len(template.Spec.Containers) == 1 {
-		sidecar := corev1.Container{Name: "sidecar", Image: "sidecar", SecurityContext: template.Spec.Containers[0].SecurityContext}
+		sidecar := corev1.Container{
+			Name: "sidecar", Image: "sidecar", SecurityContext: template.Spec.Containers[0].SecurityContext,
+		}
 		template.Spec.Containers = append(template.Spec.Containers, sidecar)
 	}
 	mutated, err := json.Marshal(deployment)
@@ -104,12 +110,6 @@ func mutateLikeAutopilot(_ context.Context, request admission.Request) admission
 		return admission.Denied(err.Error())
 	}
 	return admission.PatchResponseFromRaw(request.Object.Raw, mutated)
-}
-
-func firstReleaseDeployment(n kubetest.Namespace) *unstructured.Unstructured {
-	content, err := os.ReadFile("testdata/first-release-deployment.yaml")
-	n.Must(err)
-	return &unstructured.Unstructured{Object: fromYAML[map[string]any](n, string(content))}
 }
 
 func installAutopilot(n kubetest.Namespace) {
@@ -128,22 +128,27 @@ rules: [{operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], res
 		ObjectMeta: metav1.ObjectMeta{Name: n.Name}, Webhooks: []admissionregistrationv1.MutatingWebhook{webhook},
 	}))
 	enginetest.Eventually(n.T, func() error {
-		probe := firstReleaseDeployment(n)
-		n.Must(n.Client.Create(n.T.Context(), probe, client.DryRunAll))
-		if containers, _, _ := unstructured.NestedSlice(probe.Object, "spec", "template", "spec", "containers"); len(containers) < 2 {
+		probe := fromYAML[appsv1.Deployment](n, `
+metadata: {name: probe}
+spec:
+  selector: {matchLabels: {a: b}}
+  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}`)
+		n.Must(n.Client.Create(n.T.Context(), &probe, client.DryRunAll))
+		if len(probe.Spec.Template.Spec.Containers) < 2 {
 			return errors.New("the API server does not call the webhook yet")
 		}
 		return nil
 	})
 }
 
-func TestO9AMutatingWebhookIsNotFought(t *testing.T) {
+func TestAMutatingWebhookIsNotFought(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	installAutopilot(n)
 	o := startOperator(n)
 	crew, _, _ := serve(n, threeDimensions)
 	before := kubetest.Get[appsv1.Deployment](n, "research-warm")
-	if containers := before.Spec.Template.Spec.Containers; len(containers) != 2 || containers[0].Resources.Requests.Cpu().String() != "500m" {
+	containers := before.Spec.Template.Spec.Containers
+	if len(containers) != 2 || containers[0].Resources.Requests.Cpu().String() != "500m" {
 		t.Fatalf("the webhook's changes are missing: %+v", containers)
 	}
 	o.awaitQuiet(n, crew, 20)
@@ -154,7 +159,8 @@ func TestO9AMutatingWebhookIsNotFought(t *testing.T) {
 
 	// A search and replace changes the template's record too.
 	content, err := json.Marshal(edited)
-	n.Must(errors.Join(err, json.Unmarshal(bytes.ReplaceAll(content, []byte("--input-dim=3"), []byte("--input-dim=9")), edited)))
+	n.Must(errors.Join(err,
+		json.Unmarshal(bytes.ReplaceAll(content, []byte("--input-dim=3"), []byte("--input-dim=9")), edited)))
 	n.Must(n.Client.Update(t.Context(), edited, client.FieldOwner("kubectl-edit")))
 	awaitArg(n, "--input-dim=3")
 	o.awaitQuiet(n, crew, 3)
@@ -163,7 +169,7 @@ func TestO9AMutatingWebhookIsNotFought(t *testing.T) {
 	}
 }
 
-func TestO11UnrelatedSecretsStayOutOfMemory(t *testing.T) {
+func TestUnrelatedSecretsStayOutOfMemory(t *testing.T) {
 	n := serialNamespace(t)
 	o, crew := startOperator(n), n.CrewMemory("research", threeDimensions)
 	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
@@ -173,7 +179,10 @@ func TestO11UnrelatedSecretsStayOutOfMemory(t *testing.T) {
 	for range 8 {
 		writers.Go(func() {
 			for range 2000 / 8 {
-				secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "unrelated-"}, Data: map[string][]byte{"blob": make([]byte, 100<<10)}}
+				secret := &corev1.Secret{
+					ObjectMeta: metav1.ObjectMeta{GenerateName: "unrelated-"},
+					Data:       map[string][]byte{"blob": make([]byte, 100<<10)},
+				}
 				if err := n.Client.Create(t.Context(), secret); err != nil {
 					t.Error(err)
 					return
@@ -183,25 +192,27 @@ func TestO11UnrelatedSecretsStayOutOfMemory(t *testing.T) {
 	}
 	writers.Wait()
 	o.stop()
-	// No pass begins until every cache is full.
+	// No reconcile begins until every cache is full.
 	startOperator(n).reconcile(n, crew, 1)
 	if growth := enginetest.HeapBytes() - before; growth >= 10<<20 {
 		t.Errorf("the heap grew by %d MiB", growth>>20)
 	}
 }
 
-func TestO11ASecretThatLeavesTheCacheKeepsItsKey(t *testing.T) {
+func TestASecretThatLeavesTheCacheKeepsItsKey(t *testing.T) {
 	n := newNamespace(t)
 	crew := n.CrewMemory("research", threeDimensions)
 	for _, name := range []string{"research-warm-operator", "research-warm-tls"} {
 		before := kubetest.Get[corev1.Secret](n, name)
 		n.Must(n.Patch(before.DeepCopy(), `{"metadata": {"labels": null}}`))
-		after := awaitObject(n, name, func(secret *corev1.Secret) bool { return len(secret.Labels) == len(before.Labels) })
+		after := awaitObject(n, name, func(secret *corev1.Secret) bool {
+			return len(secret.Labels) == len(before.Labels)
+		})
 		if !cmp.Equal(before.Data, after.Data) {
 			t.Errorf("Secret %s has new content", name)
 		}
 	}
-	// With no owner either, the CA cannot be told from a stranger.
+	// With no owner either, the CA cannot be told from an unowned object.
 	authority := kubetest.Get[corev1.Secret](n, "research-warm-ca")
 	n.Must(n.Patch(authority, `{"metadata": {"labels": null}}`))
 	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "give it back the labels")
@@ -210,7 +221,7 @@ func TestO11ASecretThatLeavesTheCacheKeepsItsKey(t *testing.T) {
 	}
 }
 
-func TestO12ANewerOperatorRestartsNoEngine(t *testing.T) {
+func TestANewerOperatorRestartsNoEngine(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	o := startOperator(n)
 	var crews []*v1alpha1.CrewMemory
@@ -225,8 +236,11 @@ func TestO12ANewerOperatorRestartsNoEngine(t *testing.T) {
 
 	startOperator(n, withDefaultImage("warm-server:0.3.0"))
 	for _, crew := range crews {
-		status := awaitObject(n, crew.Name, func(c *v1alpha1.CrewMemory) bool { return c.Status.AvailableImage == "warm-server:0.3.0" }).Status
-		if generation := kubetest.Get[appsv1.Deployment](n, crew.Name+"-warm").Generation; generation != 1 || status.Image != "warm-server:0.2.0" {
+		status := awaitObject(n, crew.Name, func(c *v1alpha1.CrewMemory) bool {
+			return c.Status.AvailableImage == "warm-server:0.3.0"
+		}).Status
+		generation := kubetest.Get[appsv1.Deployment](n, crew.Name+"-warm").Generation
+		if generation != 1 || status.Image != "warm-server:0.2.0" {
 			t.Errorf("%s: generation %d, image %s", crew.Name, generation, status.Image)
 		}
 	}
@@ -234,51 +248,14 @@ func TestO12ANewerOperatorRestartsNoEngine(t *testing.T) {
 	awaitImage(n, crews[0], "warm-server:0.3.0")
 }
 
-func TestO12TheFirstReleasesDeploymentKeepsItsTemplate(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		hasWebhook bool
-		edit       string
-	}{
-		"as it was left":       {},
-		"changed by a webhook": {hasWebhook: true},
-		"edited meanwhile":     {edit: `{"spec": {"template": {"spec": {"securityContext": {"fsGroup": null}, "enableServiceLinks": true}}}}`},
-	} {
-		t.Run(name, func(t *testing.T) {
-			n := kubetest.NewNamespace(t, admin)
-			if c.hasWebhook {
-				installAutopilot(n)
-			}
-			crew := n.CrewMemory("research", crewSpec(n, "{inputDim: 3, resources: {requests: {cpu: 100m}, limits: {memory: 256Mi}}}"))
-			released := firstReleaseDeployment(n)
-			patchStatusOf(n, crew, "{image: 'warm-server:0.1.0'}")
-			released.SetNamespace(n.Name)
-			n.Must(admin.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(released), client.FieldOwner("warm-operator")))
-			before := podTemplateOf(n, crew)
-			if c.edit != "" {
-				n.Must(n.Patch(released, c.edit))
-			}
-
-			startOperator(n).awaitQuiet(n, crew, 3)
-			if diff := cmp.Diff(before, podTemplateOf(n, crew)); diff != "" {
-				t.Error(diff)
-			}
-			n.Must(n.Patch(crew, `{"spec": {"maxTopK": 500}}`))
-			awaitArg(n, "--max-top-k=500")
-			if len(podTemplateOf(n, crew).Spec.Containers[0].Env) == 0 {
-				t.Error("the restart did not bring the present template")
-			}
-		})
-	}
-}
-
-func TestO12ARecordedTemplateOutlivesItsBuilder(t *testing.T) {
+func TestARecordedTemplateOutlivesItsBuilder(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	o, crew := startOperator(n), n.CrewMemory("research", threeDimensions)
 	deployment := kubetest.Get[appsv1.Deployment](n, "research-warm")
 	o.stop()
 	const record = "crewmemory.dev/pod-template"
-	deployment.Annotations[record] = strings.Replace(deployment.Annotations[record], `"periodSeconds":10`, `"periodSeconds":11`, 1)
+	deployment.Annotations[record] = strings.Replace(deployment.Annotations[record], `"periodSeconds":10`,
+		`"periodSeconds":11`, 1)
 	// Every later release must digest the same bytes, or it would restart every engine.
 	const inputs = `{"image":"warm-server:0.2.0","dimension":3,"maxTopK":100}`
 	deployment.Annotations[record+"-digest"] = auth.Hash([]byte(inputs + deployment.Annotations[record]))

@@ -33,7 +33,8 @@ func expectMessage(t *testing.T, got, want string) {
 func awaitArg(n kubetest.Namespace, arg string) {
 	n.T.Helper()
 	enginetest.Eventually(n.T, func() error {
-		if args := kubetest.Get[appsv1.Deployment](n, "research-warm").Spec.Template.Spec.Containers[0].Args; !slices.Contains(args, arg) {
+		args := kubetest.Get[appsv1.Deployment](n, "research-warm").Spec.Template.Spec.Containers[0].Args
+		if !slices.Contains(args, arg) {
 			return fmt.Errorf("%s is not in %q", arg, args)
 		}
 		return nil
@@ -55,23 +56,26 @@ func awaitHibernation(n kubetest.Namespace, crew *v1alpha1.CrewMemory) {
 	n.T.Helper()
 	awaitObject(n, crew.Name, func(c *v1alpha1.CrewMemory) bool {
 		conditions := c.Status.Conditions
-		return len(conditions) == 1 && conditions[0].Reason == v1alpha1.ReasonHibernated && meta.IsStatusConditionFalse(conditions, v1alpha1.ConditionReady)
+		return len(conditions) == 1 && conditions[0].Reason == v1alpha1.ReasonHibernated &&
+			meta.IsStatusConditionFalse(conditions, v1alpha1.ConditionReady)
 	})
 }
 
-func TestO4TheOldPodStopsBeforeTheNewOneStarts(t *testing.T) {
+func TestTheOldPodStopsBeforeTheNewOneStarts(t *testing.T) {
 	n := newNamespace(t)
 	crew, tenant, pod := serve(n, threeDimensions)
 	expectRefusal(t, "two replicas", n.Patch(crew, `{"spec": {"replicas": 2}}`), "a volume serves one pod")
 	n.Must(n.Patch(crew, `{"spec": {"maxTopK": 500}}`))
 	n.Await(tenant, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
 	awaitArg(n, "--max-top-k=500")
-	if spec := kubetest.Get[appsv1.Deployment](n, "research-warm").Spec; spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType || *spec.Replicas != 1 {
+	spec := kubetest.Get[appsv1.Deployment](n, "research-warm").Spec
+	if spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType || *spec.Replicas != 1 {
 		t.Errorf("the strategy is %s, for %d replicas", spec.Strategy.Type, *spec.Replicas)
 	}
 	n.Must(n.Patch(pod.Object, `{"metadata": {"finalizers": ["example.com/stopping"]}}`))
 	pod.Stop()
-	awaitCause(n, crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting, "waiting for pod "+pod.Object.Name+" to stop")
+	awaitCause(n, crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting,
+		"waiting for pod "+pod.Object.Name+" to stop")
 	n.Must(n.Patch(pod.Object, `{"metadata": {"finalizers": null}}`))
 	n.StartPodIn(crew, pod.Root)
 	n.AwaitReady(crew, tenant)
@@ -80,7 +84,7 @@ func TestO4TheOldPodStopsBeforeTheNewOneStarts(t *testing.T) {
 	}
 }
 
-func TestO22ReadyWaitsForThePodOfTheNewSpec(t *testing.T) {
+func TestReadyWaitsForThePodOfTheNewSpec(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	o := startOperator(n)
 	crew, _, pod := serve(n, threeDimensions)
@@ -91,7 +95,8 @@ func TestO22ReadyWaitsForThePodOfTheNewSpec(t *testing.T) {
 		t.Helper()
 		patchStatusOf(n, deployment, status)
 		o.reconcile(n, crew, 3)
-		if got := kubetest.Get[v1alpha1.CrewMemory](n, crew.Name).Status; !meta.IsStatusConditionFalse(got.Conditions, v1alpha1.ConditionReady) {
+		got := kubetest.Get[v1alpha1.CrewMemory](n, crew.Name).Status
+		if !meta.IsStatusConditionFalse(got.Conditions, v1alpha1.ConditionReady) {
 			t.Errorf("%s: %+v", stage, got)
 		}
 	}
@@ -104,7 +109,7 @@ func TestO22ReadyWaitsForThePodOfTheNewSpec(t *testing.T) {
 	n.AwaitReady(crew)
 }
 
-func TestO10TheLongestNamesGiveValidAndDistinctChildren(t *testing.T) {
+func TestTheLongestNamesGiveValidAndDistinctChildren(t *testing.T) {
 	n := newNamespace(t)
 	for _, last := range []string{"1", "2"} {
 		crew := n.CrewMemory(strings.Repeat("c", 57)+last, crewSpec(n, withEveryChild))
@@ -113,31 +118,36 @@ func TestO10TheLongestNamesGiveValidAndDistinctChildren(t *testing.T) {
 		// A child that was refused, or whose name was taken, would stall its resource.
 		n.AwaitReady(crew, tenant)
 		var pods corev1.PodList
-		n.Must(n.Client.List(t.Context(), &pods, client.MatchingLabels(kubetest.Get[corev1.Service](n, crew.Name+"-warm").Spec.Selector)))
+		n.Must(n.Client.List(t.Context(), &pods,
+			client.MatchingLabels(kubetest.Get[corev1.Service](n, crew.Name+"-warm").Spec.Selector)))
 		if len(pods.Items) != 1 {
 			t.Errorf("the Service selects %d pods", len(pods.Items))
 		}
 	}
 }
 
-func TestO13OnlyOpenShiftChoosesTheUserAndGroups(t *testing.T) {
+func TestOnlyOpenShiftChoosesTheUserAndGroups(t *testing.T) {
 	t.Parallel()
-	for platform, ids := range map[string]string{"OpenShift": "", "Kubernetes": "runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532"} {
+	for platform, ids := range map[string]string{
+		"OpenShift": "", "Kubernetes": "runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532",
+	} {
 		t.Run(platform, func(t *testing.T) {
 			n := newNamespace(t, func(o *controllers.Options) { o.OpenShift = platform == "OpenShift" })
 			spec := n.StartPod(n.CrewMemory("research", threeDimensions)).Object.Spec // admitted as "restricted"
-			want := fromYAML[*corev1.PodSecurityContext](n, "{runAsNonRoot: true, fsGroupChangePolicy: OnRootMismatch, seccompProfile: {type: RuntimeDefault}, "+ids+"}")
+			want := fromYAML[*corev1.PodSecurityContext](n, "{runAsNonRoot: true, "+
+				"fsGroupChangePolicy: OnRootMismatch, seccompProfile: {type: RuntimeDefault}, "+ids+"}")
 			if diff := cmp.Diff(want, spec.SecurityContext); diff != "" {
 				t.Error(diff)
 			}
-			if engine := spec.Containers[0].SecurityContext; engine.RunAsUser != nil || !*engine.ReadOnlyRootFilesystem {
+			engine := spec.Containers[0].SecurityContext
+			if engine.RunAsUser != nil || !*engine.ReadOnlyRootFilesystem {
 				t.Errorf("the container has %v", engine)
 			}
 		})
 	}
 }
 
-func TestO20NothingBlocksADrain(t *testing.T) {
+func TestNothingBlocksADrain(t *testing.T) {
 	n := newNamespace(t)
 	crew, _, pod := serve(n, threeDimensions)
 	patchStatusOf(n, pod.Object, "{phase: Running}") // no budget protects a pending pod
@@ -164,7 +174,8 @@ func TestScalingToZeroHibernatesAndKeepsRecordsAndKeys(t *testing.T) {
 	}
 	expectRefusal(t, "two replicas", scaleTo(2), "a volume serves one pod")
 	n.Must(scaleTo(0))
-	if selector := metav1.FormatLabelSelector(kubetest.Get[appsv1.Deployment](n, "research-warm").Spec.Selector); scale.Status.Replicas != 1 || scale.Status.Selector != selector {
+	selector := metav1.FormatLabelSelector(kubetest.Get[appsv1.Deployment](n, "research-warm").Spec.Selector)
+	if scale.Status.Replicas != 1 || scale.Status.Selector != selector {
 		t.Errorf("the scale is %+v", scale.Status)
 	}
 	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStopping)
@@ -172,14 +183,16 @@ func TestScalingToZeroHibernatesAndKeepsRecordsAndKeys(t *testing.T) {
 	pod.Stop()
 	awaitHibernation(n, crew)
 	awaitObject(n, tenant.Name, func(tenant *v1alpha1.MemoryTenant) bool {
-		return meta.FindStatusCondition(tenant.Status.Conditions, v1alpha1.ConditionReady).Reason == v1alpha1.ReasonHibernated
+		return tenant.Status.ReadyReason() == v1alpha1.ReasonHibernated
 	})
-	awaitAnnouncement(n, "Normal Hibernated")
+	awaitEventLine(n, "Normal Hibernated")
 
 	if n.Must(scaleTo(1)); scale.Status.Replicas != 0 {
 		t.Errorf("the scale is %+v", scale.Status)
 	}
-	awaitObject(n, "research-warm", func(d *appsv1.Deployment) bool { return *d.Spec.Replicas == 1 && cmp.Equal(template, d.Spec.Template) })
+	awaitObject(n, "research-warm", func(d *appsv1.Deployment) bool {
+		return *d.Spec.Replicas == 1 && cmp.Equal(template, d.Spec.Template)
+	})
 	n.StartPodIn(crew, pod.Root)
 	n.AwaitReady(crew, tenant)
 	expectHundredRecords(n, binding)
@@ -194,7 +207,8 @@ func TestPodSettingsReachTheTemplateAndLeaveIt(t *testing.T) {
 	patch := client.MergeFrom(crew.DeepCopy())
 	crew.Spec.Pod = fromYAML[v1alpha1.Pod](n, everyPodSetting)
 	n.Must(n.Client.Patch(t.Context(), crew, patch))
-	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonSecretNotUsable), "Secret registry does not exist, or lacks the label crewmemory.dev/usable=true")
+	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonSecretNotUsable),
+		"Secret registry does not exist, or lacks the label crewmemory.dev/usable=true")
 	expectNoRestart(n)
 
 	n.Must(n.Patch(registry, `{"metadata": {"labels": {"crewmemory.dev/usable": "true"}}}`))
@@ -203,7 +217,8 @@ func TestPodSettingsReachTheTemplateAndLeaveIt(t *testing.T) {
 	want.Labels["team"], want.Annotations = "research", settings.Annotations
 	spec, security := &want.Spec, want.Spec.SecurityContext
 	spec.NodeSelector, spec.Affinity, spec.Tolerations = settings.NodeSelector, settings.Affinity, settings.Tolerations
-	spec.TopologySpreadConstraints, spec.PriorityClassName = settings.TopologySpreadConstraints, settings.PriorityClassName
+	spec.TopologySpreadConstraints = settings.TopologySpreadConstraints
+	spec.PriorityClassName = settings.PriorityClassName
 	spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "registry"}}
 	security.RunAsUser, security.SupplementalGroups = new(int64(1234)), []int64{5}
 	security.Sysctls, security.SELinuxOptions = settings.SecurityContext.Sysctls, &corev1.SELinuxOptions{}
@@ -222,7 +237,8 @@ func TestPodSettingsReachTheTemplateAndLeaveIt(t *testing.T) {
 
 func TestTheEngineKnowsItsMemoryLimit(t *testing.T) {
 	n := newNamespace(t)
-	container := podTemplateOf(n, n.CrewMemory("research", crewSpec(n, "{inputDim: 3, resources: {limits: {memory: 48Mi}}}"))).Spec.Containers[0]
+	crew := n.CrewMemory("research", crewSpec(n, "{inputDim: 3, resources: {limits: {memory: 48Mi}}}"))
+	container := podTemplateOf(n, crew).Spec.Containers[0]
 	// This is the kubelet's work.
 	env := []string{"WARM_API_KEY=" + strings.Repeat("k", 40)}
 	for _, variable := range container.Env {
@@ -258,20 +274,42 @@ func TestWhatStopsAPodIsInTheCondition(t *testing.T) {
 		object                           client.Object
 		status, condition, reason, cause string
 	}{
-		{pod, "{conditions: [{type: PodScheduled, status: 'False', message: no node fits}]}", waits, v1alpha1.ReasonPodBlocked, "is not serving: no node fits"},
-		{pod, "{conditions: [{type: PodScheduled, status: 'False', message: no volume}]}", waits, v1alpha1.ReasonVolumeUnbound, `5Gi of storage class "typo", is not bound: no volume`},
+		{
+			pod, "{conditions: [{type: PodScheduled, status: 'False', message: no node fits}]}", waits,
+			v1alpha1.ReasonPodBlocked, "is not serving: no node fits",
+		},
+		{
+			pod, "{conditions: [{type: PodScheduled, status: 'False', message: no volume}]}", waits,
+			v1alpha1.ReasonVolumeUnbound, `5Gi of storage class "typo", is not bound: no volume`,
+		},
 		{claim, "{phase: Bound}", waits, v1alpha1.ReasonPodBlocked, "is not serving: no volume"},
-		{pod, engine("state: {waiting: {reason: ImagePullBackOff, message: not found}}"), stalls, v1alpha1.ReasonImagePullFailed, "cannot pull image typo; correct spec.image"},
-		{pod, engine("state: {waiting: {reason: CreateContainerConfigError, message: runs as root}}"), waits, v1alpha1.ReasonPodBlocked, "CreateContainerConfigError: runs as root"},
-		{pod, engine("state: {terminated: {reason: OOMKilled, exitCode: 137}}"), stalls, v1alpha1.ReasonEngineCrashing, "raise the request and the limit"},
-		{pod, engine(`state: {waiting: {message: back-off}}, lastState: {terminated: {exitCode: 1, message: "first\nlast words\n"}}`), stalls, v1alpha1.ReasonEngineCrashing, "than this: last words"},
+		{
+			pod, engine("state: {waiting: {reason: ImagePullBackOff, message: not found}}"), stalls,
+			v1alpha1.ReasonImagePullFailed, "cannot pull image typo; correct spec.image",
+		},
+		{
+			pod, engine("state: {waiting: {reason: CreateContainerConfigError, message: runs as root}}"), waits,
+			v1alpha1.ReasonPodBlocked, "CreateContainerConfigError: runs as root",
+		},
+		{
+			pod, engine("state: {terminated: {reason: OOMKilled, exitCode: 137}}"), stalls,
+			v1alpha1.ReasonEngineCrashing, "raise the request and the limit",
+		},
+		{
+			pod, engine(`state: {waiting: {message: back-off}},
+			lastState: {terminated: {exitCode: 1, message: "first\nlast words\n"}}`),
+			stalls, v1alpha1.ReasonEngineCrashing, "than this: last words",
+		},
 		{pod, "{phase: Failed, reason: Evicted}", waits, v1alpha1.ReasonEngineStarting, "waiting for the pod"},
-		{deployment, "{conditions: [{type: ReplicaFailure, status: 'True', message: exceeded quota}]}", waits, v1alpha1.ReasonPodBlocked, "cannot be made: exceeded quota"},
+		{
+			deployment, "{conditions: [{type: ReplicaFailure, status: 'True', message: exceeded quota}]}", waits,
+			v1alpha1.ReasonPodBlocked, "cannot be made: exceeded quota",
+		},
 	} {
 		patchStatusOf(n, c.object, c.status)
 		awaitCause(n, crew, c.condition, c.reason, c.cause)
 		if c.reason != v1alpha1.ReasonEngineStarting {
-			awaitAnnouncement(n, "Warning "+c.reason)
+			awaitEventLine(n, "Warning "+c.reason)
 		}
 	}
 }
@@ -301,5 +339,5 @@ func TestAnEngineThatStartsWithStaleSecretsIsAnnounced(t *testing.T) {
 	n.Must(n.Client.Delete(t.Context(), objectNamed("Secret research-warm-tls")))
 	startOperator(n)
 	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
-	awaitAnnouncement(n, "Normal Serving: the engine is serving")
+	awaitEventLine(n, "Normal Serving: the engine is serving")
 }

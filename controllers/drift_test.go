@@ -28,7 +28,8 @@ func editAs(n kubetest.Namespace, manager, kindAndName, change string) {
 	object, patchType := objectNamed(kindAndName), types.StrategicMergePatchType
 	options := []client.PatchOption{client.FieldOwner(manager)}
 	if manager == "kubectl" {
-		change += "\napiVersion: " + object.GetAPIVersion() + "\nkind: " + object.GetKind() + "\nmetadata: {name: " + object.GetName() + "}"
+		change += "\napiVersion: " + object.GetAPIVersion() + "\nkind: " + object.GetKind() +
+			"\nmetadata: {name: " + object.GetName() + "}"
 		patchType, options = types.ApplyPatchType, append(options, client.ForceOwnership)
 	} else if object.GetKind() == "ServiceMonitor" {
 		patchType = types.MergePatchType
@@ -51,7 +52,10 @@ func TestDriftIsReverted(t *testing.T) {
 	inEngine := func(fields string) string {
 		return "spec: {template: {spec: {containers: [{name: warm-server, " + fields + "}]}}}"
 	}
-	const deployment, service, policy, monitor = "Deployment research-warm", "Service research-warm", "NetworkPolicy research-warm", "ServiceMonitor research-warm"
+	const deployment = "Deployment research-warm"
+	const service = "Service research-warm"
+	const policy = "NetworkPolicy research-warm"
+	const monitor = "ServiceMonitor research-warm"
 	for _, c := range []struct{ manager, object, change string }{
 		{"script", deployment, inEngine("args: [--input-dim=9]")},
 		{"kubectl-set", deployment, inEngine("image: other")},
@@ -92,9 +96,11 @@ func TestDriftIsReverted(t *testing.T) {
 			return nil
 		})
 	}
-	awaitAnnouncement(n, "Warning DriftReverted: an edit of Service research-warm")
+	awaitEventLine(n, "Warning DriftReverted: an edit of Service research-warm")
 
-	for _, name := range []string{monitor, deployment, service, policy, "Secret research-warm-keys", "Secret research-warm-tls"} {
+	for _, name := range []string{
+		monitor, deployment, service, policy, "Secret research-warm-keys", "Secret research-warm-tls",
+	} {
 		n.Must(n.Client.Delete(t.Context(), objectNamed(name)))
 		o.reconcile(n, crew, 1)
 		fetchNamed(n, name)
@@ -109,7 +115,8 @@ func TestARestartAndOtherControllersAdditionsAreNotDrift(t *testing.T) {
 	const deployment, restartedAt = "Deployment research-warm", "kubectl.kubernetes.io/restartedAt"
 	editAs(n, "kubectl-rollout", deployment, "spec: {template: {metadata: {annotations: {"+restartedAt+": now}}}}")
 	editAs(n, "reloader", deployment, "spec: {template: {metadata: {annotations: {reloaded: now}}}}")
-	editAs(n, "kubectl-edit", "Service research-warm", "{metadata: {annotations: {note: mine}}, spec: {type: NodePort}}")
+	editAs(n, "kubectl-edit", "Service research-warm",
+		"{metadata: {annotations: {note: mine}}, spec: {type: NodePort}}")
 	editAs(n, "kubectl-edit", "Secret research-warm-tls", "stringData: {bundle: theirs}")
 	// They also outlast the removal of what is drift, and a new template.
 	editAs(n, "kubectl-set", deployment, "spec: {minReadySeconds: 5}")
@@ -125,8 +132,8 @@ func TestARestartAndOtherControllersAdditionsAreNotDrift(t *testing.T) {
 	}
 }
 
-// strangers has an object for each name that a CrewMemory needs.
-func strangers(n kubetest.Namespace) map[string]*unstructured.Unstructured {
+// unownedObjects has an object for each name that a CrewMemory needs.
+func unownedObjects(n kubetest.Namespace) map[string]*unstructured.Unstructured {
 	objects := map[string]*unstructured.Unstructured{}
 	for name, spec := range map[string]string{
 		"Secret research-warm-operator":       "",
@@ -139,7 +146,8 @@ func strangers(n kubetest.Namespace) map[string]*unstructured.Unstructured {
 		"Service research-warm":               "{ports: [{name: theirs, port: 80}]}",
 		"NetworkPolicy research-warm":         "{podSelector: {}}",
 		"ServiceMonitor research-warm":        "{sampleLimit: 1}",
-		"Deployment research-warm":            "{selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}}",
+		"Deployment research-warm": "{selector: {matchLabels: {a: b}}, " +
+			"template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}}",
 	} {
 		if objects[name] = objectNamed(name); spec != "" {
 			objects[name].Object["spec"] = fromYAML[map[string]any](n, spec)
@@ -148,18 +156,19 @@ func strangers(n kubetest.Namespace) map[string]*unstructured.Unstructured {
 	return objects
 }
 
-func expectUntouched(n kubetest.Namespace, stranger *unstructured.Unstructured) {
+func expectUntouched(n kubetest.Namespace, unowned *unstructured.Unstructured) {
 	n.T.Helper()
-	if diff := cmp.Diff(stranger, fetchNamed(n, stranger.GetKind()+" "+stranger.GetName())); diff != "" {
+	if diff := cmp.Diff(unowned, fetchNamed(n, unowned.GetKind()+" "+unowned.GetName())); diff != "" {
 		n.T.Error(diff)
 	}
 }
 
-// awaitNameTaken returns the stranger that the CrewMemory names next.
+// awaitNameTaken returns the unowned object that the CrewMemory names next.
 func awaitNameTaken(n kubetest.Namespace, left map[string]*unstructured.Unstructured) (name string) {
 	n.T.Helper()
 	enginetest.Eventually(n.T, func() error {
-		message := n.Await(kubetest.Get[v1alpha1.CrewMemory](n, "research"), v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken)
+		message := n.Await(kubetest.Get[v1alpha1.CrewMemory](n, "research"), v1alpha1.ConditionStalled,
+			v1alpha1.ReasonNameTaken)
 		if name, _, _ = strings.Cut(message, " exists, but"); left[name] == nil {
 			return errors.New(message)
 		}
@@ -168,11 +177,11 @@ func awaitNameTaken(n kubetest.Namespace, left map[string]*unstructured.Unstruct
 	return name
 }
 
-func TestAStrangerOfAnyKindIsNamedAndLeftAlone(t *testing.T) {
+func TestAnUnownedObjectOfAnyKindIsNamedAndLeftAlone(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
-	o, left := startOperator(n), strangers(n)
-	for _, stranger := range left {
-		n.Must(n.Client.Create(t.Context(), stranger))
+	o, left := startOperator(n), unownedObjects(n)
+	for _, unowned := range left {
+		n.Must(n.Client.Create(t.Context(), unowned))
 	}
 	crew := n.CrewMemory("research", crewSpec(n, withEveryChild))
 	for len(left) > 0 {
@@ -186,10 +195,13 @@ func TestAStrangerOfAnyKindIsNamedAndLeftAlone(t *testing.T) {
 	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
 }
 
-func TestAStrangerIsNotDeletedInPlaceOfWhatIsNotWanted(t *testing.T) {
+func TestAnUnownedObjectIsNotDeletedInPlaceOfWhatIsNotWanted(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
-	o, all := startOperator(n), strangers(n)
-	names := []string{"Secret research-warm-ca", "Secret research-warm-tls", "Secret research-warm-metrics", "NetworkPolicy research-warm", "ServiceMonitor research-warm"}
+	o, all := startOperator(n), unownedObjects(n)
+	names := []string{
+		"Secret research-warm-ca", "Secret research-warm-tls", "Secret research-warm-metrics",
+		"NetworkPolicy research-warm", "ServiceMonitor research-warm",
+	}
 	for _, name := range names {
 		n.Must(n.Client.Create(t.Context(), all[name]))
 	}
@@ -202,7 +214,7 @@ func TestAStrangerIsNotDeletedInPlaceOfWhatIsNotWanted(t *testing.T) {
 	}
 }
 
-func TestAStrangerThatComesBetweenTheReadAndTheWriteIsLeftAlone(t *testing.T) {
+func TestAnUnownedObjectThatComesBetweenTheReadAndTheWriteIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	// Without the check of the version, the API server would take the operator's write over each of these.
 	for name, path := range map[string]string{
@@ -212,7 +224,7 @@ func TestAStrangerThatComesBetweenTheReadAndTheWriteIsLeftAlone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := kubetest.NewNamespace(t, admin)
-			o, all := startOperator(n), strangers(n)
+			o, all := startOperator(n), unownedObjects(n)
 			created := make(chan error, 1)
 			intrude := sync.OnceFunc(func() { created <- n.Client.Create(t.Context(), all[name]) })
 			o.beforeWrite.Store(new(func(request *http.Request) {
@@ -222,7 +234,7 @@ func TestAStrangerThatComesBetweenTheReadAndTheWriteIsLeftAlone(t *testing.T) {
 			}))
 			n.CrewMemory("research", crewSpec(n, withEveryChild))
 			if taken := awaitNameTaken(n, all); taken != name {
-				t.Fatalf("the stranger is %s", taken)
+				t.Fatalf("the unowned object is %s", taken)
 			}
 			n.Must(<-created)
 			expectUntouched(n, all[name])

@@ -51,22 +51,27 @@ func TestADeletedCrewMemoryThatIsHeldStopsItsEngine(t *testing.T) {
 	s.Must(s.Patch(s.crew, `{"metadata": {"finalizers": ["example.com/hold"]}}`))
 	s.Must(s.Client.Delete(t.Context(), s.crew))
 	awaitAbsent(s.Namespace, "Deployment research-warm")
-	s.Await(kubetest.Get[v1alpha1.CrewMemory](s.Namespace, s.crew.Name), v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStopping)
+	s.Await(kubetest.Get[v1alpha1.CrewMemory](s.Namespace, s.crew.Name), v1alpha1.ConditionReconciling,
+		v1alpha1.ReasonEngineStopping)
 	fetchNamed(s.Namespace, "PersistentVolumeClaim research-warm")
 }
 
 func TestSecretsThatGoBadHoldUpNoRepairAndHideNoOutage(t *testing.T) {
 	n := newNamespace(t)
-	own, registry := createLabelledSecret(n, "own", issueCertificate(n, serviceHost(n), 0)), createLabelledSecret(n, "registry", nil)
-	crew, _, pod := serve(n, crewSpec(n, "{inputDim: 3, tls: {secretRef: {name: own}}, pod: {imagePullSecrets: [{name: registry}]}}"))
+	own := createLabelledSecret(n, "own", issueCertificate(n, serviceHost(n), 0))
+	registry := createLabelledSecret(n, "registry", nil)
+	crew, _, pod := serve(n,
+		crewSpec(n, "{inputDim: 3, tls: {secretRef: {name: own}}, pod: {imagePullSecrets: [{name: registry}]}}"))
 	n.Must(n.Client.Delete(t.Context(), own))
 	n.Must(n.Client.Delete(t.Context(), registry))
 	awaitCause(n, crew, v1alpha1.ConditionStalled, v1alpha1.ReasonSecretNotUsable, "Secret own")
 	awaitObject(n, crew.Name, func(c *v1alpha1.CrewMemory) bool { return c.Status.Serving })
 
-	editAs(n, "kubectl-set", "Deployment research-warm", "spec: {template: {spec: {containers: [{name: warm-server, image: other}]}}}")
+	editAs(n, "kubectl-set", "Deployment research-warm",
+		"spec: {template: {spec: {containers: [{name: warm-server, image: other}]}}}")
 	awaitImage(n, crew, "warm-server:0.2.0")
 	pod.Stop()
-	awaitCause(n, crew, v1alpha1.ConditionStalled, v1alpha1.ReasonSecretNotUsable, "The engine is not serving: waiting for the pod")
+	awaitCause(n, crew, v1alpha1.ConditionStalled, v1alpha1.ReasonSecretNotUsable,
+		"The engine is not serving: waiting for the pod")
 	awaitObject(n, crew.Name, func(c *v1alpha1.CrewMemory) bool { return !c.Status.Serving })
 }

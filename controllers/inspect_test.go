@@ -53,13 +53,17 @@ func objectNamed(kindAndName string) *unstructured.Unstructured {
 		"Deployment": "apps/", "CronJob": "batch/", "PodDisruptionBudget": "policy/",
 		"NetworkPolicy": "networking.k8s.io/", "ServiceMonitor": "monitoring.coreos.com/",
 	}[kind]
-	return &unstructured.Unstructured{Object: map[string]any{"apiVersion": group + "v1", "kind": kind, "metadata": map[string]any{"name": name}}}
+	return &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": group + "v1", "kind": kind, "metadata": map[string]any{"name": name},
+	}}
 }
 
 func fetchNamed(n kubetest.Namespace, kindAndName string) *unstructured.Unstructured {
 	n.T.Helper()
 	object := objectNamed(kindAndName)
-	enginetest.Eventually(n.T, func() error { return n.Client.Get(n.T.Context(), client.ObjectKeyFromObject(object), object) })
+	enginetest.Eventually(n.T, func() error {
+		return n.Client.Get(n.T.Context(), client.ObjectKeyFromObject(object), object)
+	})
 	return object
 }
 
@@ -99,8 +103,8 @@ func podTemplateOf(n kubetest.Namespace, crew *v1alpha1.CrewMemory) corev1.PodTe
 	return kubetest.Get[appsv1.Deployment](n, crew.Name+"-warm").Spec.Template
 }
 
-// announcements lists the namespace's Events, as in "Normal Serving: the engine is serving".
-func announcements(n kubetest.Namespace) (lines []string) {
+// eventLines lists the namespace's Events, as in "Normal Serving: the engine is serving".
+func eventLines(n kubetest.Namespace) (lines []string) {
 	var events corev1.EventList
 	n.Must(n.Client.List(n.T.Context(), &events))
 	for _, event := range events.Items {
@@ -109,42 +113,46 @@ func announcements(n kubetest.Namespace) (lines []string) {
 	return lines
 }
 
-func awaitAnnouncement(n kubetest.Namespace, prefix string) {
+func awaitEventLine(n kubetest.Namespace, prefix string) {
 	n.T.Helper()
 	enginetest.Eventually(n.T, func() error {
-		if lines := announcements(n); !slices.ContainsFunc(lines, func(line string) bool { return strings.HasPrefix(line, prefix) }) {
+		lines := eventLines(n)
+		if !slices.ContainsFunc(lines, func(line string) bool { return strings.HasPrefix(line, prefix) }) {
 			return fmt.Errorf("no Event begins with %q: %q", prefix, lines)
 		}
 		return nil
 	})
 }
 
-// reconcile returns once the operator has made this many whole passes over a CrewMemory. No other may be busy.
+// reconcile returns once the operator has made this many whole reconciles of a CrewMemory. No other may be busy.
 func (o *operator) reconcile(n kubetest.Namespace, crew *v1alpha1.CrewMemory, times int32) {
 	n.T.Helper()
 	// A change of the CrewMemory itself would make the operator's write of its status fail.
 	nudge := objectNamed("NetworkPolicy nudge")
-	nudge.SetLabels(map[string]string{resources.LabelManagedBy: resources.Manager, resources.LabelCrewMemory: crew.Name})
+	nudge.SetLabels(map[string]string{
+		resources.LabelManagedBy: resources.Manager, resources.LabelCrewMemory: crew.Name,
+	})
 	n.Must(client.IgnoreAlreadyExists(n.Client.Create(n.T.Context(), nudge)))
-	// A pass has ended when the next one has begun.
-	for goal := o.passes.Load() + times + 1; o.passes.Load() < goal; {
-		begun := o.passes.Load()
+	// A reconcile has ended when the next one has begun.
+	for goal := o.reconciles.Load() + times + 1; o.reconciles.Load() < goal; {
+		begun := o.reconciles.Load()
 		n.Must(n.Patch(nudge, `{"metadata": {"annotations": {"nudge": "`+rand.Text()+`"}}}`))
 		enginetest.Eventually(n.T, func() error {
-			if o.passes.Load() == begun {
-				return errors.New("no pass has begun")
+			if o.reconciles.Load() == begun {
+				return errors.New("no reconcile has begun")
 			}
 			return nil
 		})
 	}
 }
 
-// awaitQuiet waits for passes in a row with no write. Events are sent in the background, so the first ones may see some.
-func (o *operator) awaitQuiet(n kubetest.Namespace, crew *v1alpha1.CrewMemory, passes int32) {
+// awaitQuiet waits for reconciles in a row with no write.
+// Events are sent in the background, so the first ones may see some.
+func (o *operator) awaitQuiet(n kubetest.Namespace, crew *v1alpha1.CrewMemory, times int32) {
 	n.T.Helper()
 	enginetest.Eventually(n.T, func() error {
 		o.takeWrites()
-		o.reconcile(n, crew, passes)
+		o.reconcile(n, crew, times)
 		if writes := o.takeWrites(); len(writes) > 0 {
 			return fmt.Errorf("the operator still writes: %q", writes)
 		}

@@ -31,27 +31,28 @@ func (s *tenancy) addDoomed() (*v1alpha1.MemoryTenant, string) {
 func (s *tenancy) expectErased(tenant string, want bool) {
 	s.T.Helper()
 	_, err := os.Stat(s.storeOf(tenant))
-	s.Must(holds(errors.Is(err, fs.ErrNotExist) == want, "the store of %s should be erased: %t; looking for it gives %v", tenant, want, err))
-	s.Must(holds(want || len(s.notes("TenantErased")) == 0, "an erasure was announced before the fact"))
+	s.Must(holds(errors.Is(err, fs.ErrNotExist) == want,
+		"the store of %s should be erased: %t; looking for it gives %v", tenant, want, err))
+	s.Must(holds(want || len(s.eventMessages("TenantErased")) == 0, "an erasure was announced before the fact"))
 }
 
-// expectFreshNamesake uses the namesake's key at the first moment that it works, as a crew might.
-func (s *tenancy) expectFreshNamesake(namesake *v1alpha1.MemoryTenant, oldKey string) {
+// expectRecreatedEmpty uses a recreated tenant's key at the first moment that it works, as a crew might.
+func (s *tenancy) expectRecreatedEmpty(recreated *v1alpha1.MemoryTenant, oldKey string) {
 	s.T.Helper()
 	var key string
 	s.RefreshUntil(func() error {
-		key = s.keyIn(namesake.SecretName())
-		return cmp.Or(holds(key != oldKey, "the Secret has the old key"), s.opens(namesake.Name, key))
+		key = s.keyIn(recreated.SecretName())
+		return cmp.Or(holds(key != oldKey, "the Secret has the old key"), s.opens(recreated.Name, key))
 	})
 	s.expectRecords(key, 0)
 	s.Must(s.put(key, "new", "text"))
-	expectMessage(s.T, s.awaitNote("TenantErased"), namesake.Name)
-	s.settle(namesake, s.addTenant("later", ""))
+	expectMessage(s.T, s.awaitEvent("TenantErased"), recreated.Name)
+	s.settle(recreated, s.addTenant("later", ""))
 	s.expectRecords(key, 1)
 	s.Must(s.refuses(oldKey))
 }
 
-func TestGuarantee4NoDefaultDeletesRecords(t *testing.T) {
+func TestNoDefaultDeletesRecords(t *testing.T) {
 	s := newTenancy(t)
 	oldKey := s.keyIn("acme-memory")
 	s.Must(s.put(oldKey, "a", "text"))
@@ -66,8 +67,12 @@ func TestGuarantee4NoDefaultDeletesRecords(t *testing.T) {
 	s.remove(s.crew)
 	s.Stop()
 	startOperator(s.Namespace)
-	for _, kept := range []client.Object{kubetest.Get[corev1.PersistentVolumeClaim](s.Namespace, "research-warm"), s.secret("research-warm-ca"), s.secret("research-warm-state")} {
-		s.Must(holds(kept.GetDeletionTimestamp() == nil && len(kept.GetOwnerReferences()) == 0, "%s would not be kept", kept.GetName()))
+	for _, kept := range []client.Object{
+		kubetest.Get[corev1.PersistentVolumeClaim](s.Namespace, "research-warm"), s.secret("research-warm-ca"),
+		s.secret("research-warm-state"),
+	} {
+		s.Must(holds(kept.GetDeletionTimestamp() == nil && len(kept.GetOwnerReferences()) == 0,
+			"%s would not be kept", kept.GetName()))
 	}
 
 	s.crew, s.acme = s.CrewMemory("research", threeDimensions), s.Tenant("acme", "research")
@@ -82,17 +87,18 @@ func TestDeletingATenantErasesItOnceItsKeyIsDead(t *testing.T) {
 	s.Must(s.put(s.keyIn("acme-memory"), "a", "text"))
 	doomed, oldKey := s.addDoomed()
 	s.Must(s.Client.Delete(t.Context(), doomed))
-	s.Await(kubetest.Get[v1alpha1.MemoryTenant](s.Namespace, doomed.Name), v1alpha1.ConditionReconciling, v1alpha1.ReasonErasing)
+	s.Await(kubetest.Get[v1alpha1.MemoryTenant](s.Namespace, doomed.Name), v1alpha1.ConditionReconciling,
+		v1alpha1.ReasonErasing)
 	s.Await(s.crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
 	s.expectErased(doomed.Name, false)
 
 	s.RefreshUntil(func() error { return s.isGone(doomed) })
 	s.expectErased(doomed.Name, true)
-	s.expectFreshNamesake(s.addTenant(doomed.Name, ""), oldKey)
+	s.expectRecreatedEmpty(s.addTenant(doomed.Name, ""), oldKey)
 	s.expectRecords(s.keyIn("acme-memory"), 1)
 }
 
-func TestAnErasureWithNoEngineIsCarriedOutBeforeANamesakeIsServed(t *testing.T) {
+func TestAnErasureWithNoEngineIsCarriedOutBeforeARecreatedTenantIsServed(t *testing.T) {
 	for name, absence := range absences {
 		t.Run(name, func(t *testing.T) {
 			s := newTenancy(t)
@@ -100,22 +106,22 @@ func TestAnErasureWithNoEngineIsCarriedOutBeforeANamesakeIsServed(t *testing.T) 
 			absence.begin(s)
 			s.awaitReason(doomed, absence.reason)
 			s.remove(doomed)
-			namesake := s.addTenant(doomed.Name, "")
-			expectMessage(t, s.awaitNote("ErasurePending"), "not erased yet")
+			recreated := s.addTenant(doomed.Name, "")
+			expectMessage(t, s.awaitEvent("ErasurePending"), "not erased yet")
 
 			s.operator.stop()
 			absence.end(s)
 			startOperator(s.Namespace)
-			s.Await(namesake, v1alpha1.ConditionReconciling, v1alpha1.ReasonErasing)
+			s.Await(recreated, v1alpha1.ConditionReconciling, v1alpha1.ReasonErasing)
 			s.expectErased(doomed.Name, false)
 			s.startAgain()
 			s.Must(s.refuses(oldKey))
-			s.expectFreshNamesake(namesake, oldKey)
+			s.expectRecreatedEmpty(recreated, oldKey)
 		})
 	}
 }
 
-func TestO8NoFinalizerHoldsUpANamespace(t *testing.T) {
+func TestNoFinalizerHoldsUpANamespace(t *testing.T) {
 	for _, replicas := range []int{1, 0} {
 		t.Run(fmt.Sprint(replicas, " replicas"), func(t *testing.T) {
 			s := newTenancy(t)
@@ -131,7 +137,8 @@ func TestO8NoFinalizerHoldsUpANamespace(t *testing.T) {
 			// With the objects gone before this operator starts, any write of one is an attempt to make it.
 			s.operator.stop()
 			s.Must(admin.Delete(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Name}}))
-			s.Must(errors.Join(s.Client.DeleteAllOf(t.Context(), &corev1.Secret{}), s.Client.DeleteAllOf(t.Context(), &appsv1.Deployment{})))
+			s.Must(errors.Join(s.Client.DeleteAllOf(t.Context(), &corev1.Secret{}),
+				s.Client.DeleteAllOf(t.Context(), &appsv1.Deployment{})))
 			s.operator = startOperator(s.Namespace)
 			s.Must(s.Client.DeleteAllOf(t.Context(), &v1alpha1.MemoryTenant{}))
 			for _, tenant := range tenants {

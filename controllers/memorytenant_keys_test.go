@@ -42,21 +42,25 @@ func TestARotatedKeyIsPublishedOnceAcceptedEvenAcrossARestart(t *testing.T) {
 	s.edit(s.acme, "key: {overlap: 1h}")
 	startOperator(s.Namespace)
 	s.Await(s.acme, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
-	s.Must(holds(s.keyIn("acme-memory") == first && s.statusOf(s.acme).KeyGeneration == 0, "a key that the engine lacks was published"))
+	s.Must(holds(s.keyIn("acme-memory") == first &&
+		s.statusOf(s.acme).KeyGeneration == 0, "a key that the engine lacks was published"))
 	s.settle(s.acme)
 	s.Must(holds(s.keyIn("acme-memory") == second, "the restart changed the next key"))
-	expectMessage(t, s.awaitNote("KeyRotated"), "the old one works until")
+	expectMessage(t, s.awaitEvent("KeyRotated"), "the old one works until")
 
 	third := s.changeKey("generation: 2")
 	s.Must(s.opens("acme", first, second, third))
 	status := s.statusOf(s.acme)
-	s.Must(holds(third != second && status.KeyGeneration == 2 && status.OldKeysExpireAt != nil, "after two rotations the status is %+v", status))
+	s.Must(holds(third != second && status.KeyGeneration == 2 && status.OldKeysExpireAt != nil,
+		"after two rotations the status is %+v", status))
 
 	s.Must(holds(s.changeKey("generation: 0") == third, "lowering the generation changed the key"))
-	s.Must(holds(s.changeKey("overlap: 0s") == third && s.statusOf(s.acme).OldKeysExpireAt == nil, "ending the overlaps changed the key, or left an expiry"))
+	s.Must(holds(s.changeKey("overlap: 0s") == third &&
+		s.statusOf(s.acme).OldKeysExpireAt == nil, "ending the overlaps changed the key, or left an expiry"))
 	s.Must(s.refuses(first, second))
 	fourth := s.changeKey("generation: 1, overlap: 24h")
-	s.Must(cmp.Or(holds(fourth != third, "a raise after a lowering changed no key"), s.opens("acme", third, fourth), s.refuses(first, second)))
+	s.Must(cmp.Or(holds(fourth != third, "a raise after a lowering changed no key"), s.opens("acme", third, fourth),
+		s.refuses(first, second)))
 }
 
 func TestAnOldKeyExpiresWithTheOperatorStopped(t *testing.T) {
@@ -108,10 +112,10 @@ func TestARevocationReachesAnEngineThatTheOperatorCannot(t *testing.T) {
 	kubetest.Routes.Store(s.Address(), s.Engine.Address)
 	current := s.changeKey("overlap: 24h")
 	s.Must(cmp.Or(s.opens("acme", current), s.refuses(revoked)))
-	expectMessage(t, s.awaitNote("KeyRotated"), "is revoked")
+	expectMessage(t, s.awaitEvent("KeyRotated"), "is revoked")
 }
 
-func TestO2AUsersOwnKeyRotatesUnderSteadyTraffic(t *testing.T) {
+func TestAUsersOwnKeyRotatesUnderSteadyTraffic(t *testing.T) {
 	s := newTenancy(t)
 	generated := s.keyIn("acme-memory")
 	// One crew has read its key once, and another reads the Secret for each request.
@@ -148,7 +152,7 @@ func TestO2AUsersOwnKeyRotatesUnderSteadyTraffic(t *testing.T) {
 	s.RefreshUntil(func() error { return cmp.Or(s.opens("acme", thirdOwnKey), s.refuses(secondOwnKey)) })
 }
 
-func TestO11AnUnusableOwnKeyStallsItsTenantWhichKeepsItsKey(t *testing.T) {
+func TestAnUnusableOwnKeyStallsItsTenantWhichKeepsItsKey(t *testing.T) {
 	s := newTenancy(t)
 	expectStall := func(reason, message string) {
 		t.Helper()
@@ -163,7 +167,8 @@ func TestO11AnUnusableOwnKeyStallsItsTenantWhichKeepsItsKey(t *testing.T) {
 
 	s.bringKey("vault", firstOwnKey)
 	s.settle(s.acme)
-	s.Must(s.Patch(s.secret("vault"), `{"metadata": {"labels": null}, "stringData": {"WARM_API_KEY": "`+secondOwnKey+`"}}`))
+	s.Must(s.Patch(s.secret("vault"),
+		`{"metadata": {"labels": null}, "stringData": {"WARM_API_KEY": "`+secondOwnKey+`"}}`))
 	expectStall(v1alpha1.ReasonSecretNotUsable, "lacks the label crewmemory.dev/usable=true")
 	s.settle(s.addTenant("later", ""))
 	s.Must(cmp.Or(s.opens("acme", firstOwnKey), s.refuses(generated, secondOwnKey)))
@@ -183,7 +188,8 @@ func TestASharedKeyStaysWithTheTenantThatHadItFirst(t *testing.T) {
 	s.settle(s.addTenant("later", ""))
 	s.Must(s.opens("holder", firstOwnKey))
 	for _, tenant := range []*v1alpha1.MemoryTenant{s.acme, newcomer} {
-		expectMessage(t, s.Await(tenant, v1alpha1.ConditionStalled, v1alpha1.ReasonKeyInvalid), "give each tenant its own")
+		expectMessage(t, s.Await(tenant, v1alpha1.ConditionStalled, v1alpha1.ReasonKeyInvalid),
+			"give each tenant its own")
 	}
 	s.settle(holder)
 	s.Must(s.opens("holder", firstOwnKey))
@@ -214,7 +220,7 @@ func TestTheReadOnlyKeyCannotWriteAndEndsWithItsSecret(t *testing.T) {
 	s.Must(cmp.Or(s.isGone(renamed), s.refuses(third), s.opens("acme", s.keyIn("acme-memory"))))
 }
 
-func TestO11AKeySurvivesEditsOfTheRestOfItsSecret(t *testing.T) {
+func TestAKeySurvivesEditsOfTheRestOfItsSecret(t *testing.T) {
 	s := newTenancy(t)
 	before := s.Binding(s.acme)
 	for _, patch := range []string{
@@ -225,10 +231,12 @@ func TestO11AKeySurvivesEditsOfTheRestOfItsSecret(t *testing.T) {
 		s.Must(s.Patch(s.secret("acme-memory"), patch))
 		enginetest.Eventually(t, func() error {
 			secret, after := s.secret("acme-memory"), s.Binding(s.acme)
-			return holds(secret.Labels[resources.LabelTenant] == "acme" && len(secret.OwnerReferences) == 1 && after.URL == before.URL && after.Tenant == "acme",
+			return holds(secret.Labels[resources.LabelTenant] == "acme" && len(secret.OwnerReferences) == 1 &&
+				after.URL == before.URL && after.Tenant == "acme",
 				"%s was not undone", patch)
 		})
-		s.Must(holds(s.keyIn("acme-memory") == before.APIKey && s.isInKeysFile(before.APIKey), "%s replaced the key", patch))
+		s.Must(holds(s.keyIn("acme-memory") == before.APIKey && s.isInKeysFile(before.APIKey),
+			"%s replaced the key", patch))
 	}
 }
 
@@ -241,7 +249,7 @@ func TestADeletedOrOverwrittenKeyIsReplacedAndStopsWorking(t *testing.T) {
 	}
 	s.Must(s.Client.Delete(t.Context(), s.secret("acme-memory")))
 	awaitReplacement()
-	expectMessage(t, s.awaitNote("KeyReplaced"), "Secret acme-memory was lost")
+	expectMessage(t, s.awaitEvent("KeyReplaced"), "Secret acme-memory was lost")
 
 	lost = append(lost, s.keyIn("acme-memory"), firstOwnKey)
 	s.Must(s.Patch(s.secret("acme-memory"), `{"stringData": {"WARM_API_KEY": "`+firstOwnKey+`"}}`))
@@ -252,7 +260,8 @@ func TestADeletedOrOverwrittenKeyIsReplacedAndStopsWorking(t *testing.T) {
 func TestAWriteUnderWayDoesNotBringBackADeletedKey(t *testing.T) {
 	s := newTenancy(t)
 	secret, lost := s.secret("acme-memory"), s.keyIn("acme-memory")
-	deleteOnce := sync.OnceFunc(func() { _ = s.Client.Delete(t.Context(), secret) }) // a failure leaves the key, which is checked
+	// A failure leaves the key, which is checked.
+	deleteOnce := sync.OnceFunc(func() { _ = s.Client.Delete(t.Context(), secret) })
 	s.operator.beforeWrite.Store(new(func(request *http.Request) {
 		if strings.HasSuffix(request.URL.Path, "/acme-memory") {
 			deleteOnce()

@@ -34,7 +34,7 @@ func restoreKind(from, to kubetest.Namespace, apiVersion, kind string) {
 	}
 }
 
-func TestO7ARestoreKeepsKeysOverlapsAndErasures(t *testing.T) {
+func TestARestoreKeepsKeysOverlapsAndErasures(t *testing.T) {
 	old := newTenancy(t)
 	doomed, _ := old.addDoomed()
 	old.edit(old.acme, "readOnlySecretName: reader")
@@ -56,7 +56,9 @@ func TestO7ARestoreKeepsKeysOverlapsAndErasures(t *testing.T) {
 	restoreKind(old.Namespace, n, v1alpha1.GroupVersion.String(), "CrewMemory")
 	restoreKind(old.Namespace, n, v1alpha1.GroupVersion.String(), "MemoryTenant")
 
-	s := &tenancy{crew: kubetest.Get[v1alpha1.CrewMemory](n, "research"), acme: kubetest.Get[v1alpha1.MemoryTenant](n, "acme")}
+	s := &tenancy{
+		crew: kubetest.Get[v1alpha1.CrewMemory](n, "research"), acme: kubetest.Get[v1alpha1.MemoryTenant](n, "acme"),
+	}
 	s.Pod = n.StartPodIn(s.crew, old.Root)
 	s.settle(s.acme)
 	status := s.statusOf(s.acme)
@@ -65,20 +67,23 @@ func TestO7ARestoreKeepsKeysOverlapsAndErasures(t *testing.T) {
 		holds(status.KeyGeneration == 3 && status.OldKeysExpireAt.Equal(expiry), "the status is %+v", status),
 		holds(metav1.IsControlledBy(s.secret("acme-memory"), s.acme), "the Secret was not adopted"),
 		holds(string(s.Binding(s.acme).CACert) == string(old.Binding(old.acme).CACert), "the CA changed"),
-		holds(kubetest.Get[corev1.PersistentVolumeClaim](n, claim.Name).ResourceVersion == claim.ResourceVersion, "the claim changed"),
+		holds(kubetest.Get[corev1.PersistentVolumeClaim](n, claim.Name).ResourceVersion == claim.ResourceVersion,
+			"the claim changed"),
 		s.opens("acme", replaced, current, readOnly),
 	))
 	s.expectRecords(current, 1)
-	s.awaitNote("TenantErased")
+	s.awaitEvent("TenantErased")
 	s.expectErased(doomed.Name, true)
 }
 
-func TestO18TrackingMetadataReachesNoClaimOrSecret(t *testing.T) {
+func TestTrackingMetadataReachesNoClaimOrSecret(t *testing.T) {
 	n := newNamespace(t)
 	tracked := func(name string) metav1.ObjectMeta {
 		return metav1.ObjectMeta{
-			Name:        name,
-			Labels:      map[string]string{"app.kubernetes.io/instance": "tracked", "argocd.argoproj.io/instance": "tracked"},
+			Name: name,
+			Labels: map[string]string{
+				"app.kubernetes.io/instance": "tracked", "argocd.argoproj.io/instance": "tracked",
+			},
 			Annotations: map[string]string{"argocd.argoproj.io/tracking-id": "tracked"},
 		}
 	}
@@ -92,9 +97,11 @@ func TestO18TrackingMetadataReachesNoClaimOrSecret(t *testing.T) {
 		return holds(len(secrets) == 7, "there are %d Secrets", len(secrets))
 	})
 	for _, object := range slices.Concat(listKind(n, "v1", "Secret"), listKind(n, "v1", "PersistentVolumeClaim")) {
-		values := slices.AppendSeq(slices.Collect(maps.Values(object.GetLabels())), maps.Values(object.GetAnnotations()))
+		values := slices.AppendSeq(slices.Collect(maps.Values(object.GetLabels())),
+			maps.Values(object.GetAnnotations()))
 		if strings.Contains(strings.Join(values, " "), "tracked") {
-			t.Errorf("%s %s has %v and %v", object.GetKind(), object.GetName(), object.GetLabels(), object.GetAnnotations())
+			t.Errorf("%s %s has %v and %v", object.GetKind(), object.GetName(), object.GetLabels(),
+				object.GetAnnotations())
 		}
 	}
 }

@@ -48,7 +48,10 @@ func (r *transcript) runOperator(n kubetest.Namespace) {
 	manager, err := controllers.NewManager(ctx, asOperator, ctrl.Options{
 		Logger:  funcr.New(func(prefix, line string) { r.add(prefix, line) }, funcr.Options{Verbosity: 5}),
 		Metrics: server.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
-	}, controllers.Options{WatchNamespaces: []string{n.Name}, EngineImage: "warm-server:0.2.0", Dial: kubetest.Dial, UsageInterval: time.Second})
+	}, controllers.Options{
+		WatchNamespaces: []string{n.Name}, EngineImage: "warm-server:0.2.0", Dial: kubetest.Dial,
+		UsageInterval: time.Second,
+	})
 	n.Must(err)
 	stopped := make(chan error, 1)
 	go func() { stopped <- manager.Start(ctx) }()
@@ -58,7 +61,8 @@ func (r *transcript) runOperator(n kubetest.Namespace) {
 // look notes all that is public now, and returns the keys that are in Secrets.
 func (r *transcript) look(n kubetest.Namespace) (keys []string) {
 	group := v1alpha1.GroupVersion.String()
-	r.add(listKind(n, group, "CrewMemory"), listKind(n, group, "MemoryTenant"), listKind(n, "v1", "Event"), listKind(n, "v1", "Pod"), listKind(n, "apps/v1", "Deployment"))
+	r.add(listKind(n, group, "CrewMemory"), listKind(n, group, "MemoryTenant"), listKind(n, "v1", "Event"),
+		listKind(n, "v1", "Pod"), listKind(n, "apps/v1", "Deployment"))
 	statuses := prometheus.NewRegistry()
 	statuses.MustRegister(controllers.StatusCollectorOver(n.Client))
 	families, err := prometheus.Gatherers{metrics.Registry, statuses}.Gather()
@@ -73,7 +77,7 @@ func (r *transcript) look(n kubetest.Namespace) (keys []string) {
 	return slices.DeleteFunc(keys, func(key string) bool { return key == "" })
 }
 
-func TestGuarantee8NoKeyOrMemoryIsShown(t *testing.T) {
+func TestNoKeyOrMemoryIsShown(t *testing.T) {
 	n, shown := kubetest.NewNamespace(t, admin), &transcript{}
 	shown.runOperator(n)
 	s := tenancyIn(n, threeDimensions)
@@ -87,8 +91,10 @@ func TestGuarantee8NoKeyOrMemoryIsShown(t *testing.T) {
 	s.Await(s.acme, v1alpha1.ConditionReconciling, v1alpha1.ReasonLoadingKeys)
 	private = append(private, shown.look(n)...)
 	s.settle(s.acme)
-	s.Await(s.addTenant("sharer", "key: {secretRef: {name: vault}}"), v1alpha1.ConditionStalled, v1alpha1.ReasonKeyInvalid)
-	s.Await(s.addTenant("careless", "key: {secretRef: {name: malformed}}"), v1alpha1.ConditionStalled, v1alpha1.ReasonKeyInvalid)
+	s.Await(s.addTenant("sharer", "key: {secretRef: {name: vault}}"), v1alpha1.ConditionStalled,
+		v1alpha1.ReasonKeyInvalid)
+	s.Await(s.addTenant("careless", "key: {secretRef: {name: malformed}}"), v1alpha1.ConditionStalled,
+		v1alpha1.ReasonKeyInvalid)
 
 	// The API server's refusal of a write of keys is passed on.
 	s.Must(s.Patch(s.secret("reader"), `{"immutable": true}`))
@@ -97,7 +103,7 @@ func TestGuarantee8NoKeyOrMemoryIsShown(t *testing.T) {
 	private = append(private, shown.look(n)...)
 
 	s.Must(s.Client.Delete(t.Context(), s.acme))
-	s.RefreshUntil(func() error { return holds(len(s.notes("TenantErased")) > 0, "acme is not erased") })
+	s.RefreshUntil(func() error { return holds(len(s.eventMessages("TenantErased")) > 0, "acme is not erased") })
 	shown.add(s.Engine.Log(t))
 	for _, text := range append(private, shown.look(n)...) {
 		// A generated key begins with its id, which is public.
@@ -106,16 +112,22 @@ func TestGuarantee8NoKeyOrMemoryIsShown(t *testing.T) {
 			t.Errorf("%q is shown", text)
 		}
 	}
-	for _, sample := range []string{"Reconciling", "Starting workers", "KeyRotated", "warm_operator_resource_status", "crewmemory.dev/keys"} {
+	for _, sample := range []string{
+		"Reconciling", "Starting workers", "KeyRotated", "warm_operator_resource_status", "crewmemory.dev/keys",
+	} {
 		s.Must(holds(shown.has(sample), "the transcript lacks %q", sample))
 	}
 }
 
-func TestO7NeitherKindReadsOrOverwritesAStrangersSecret(t *testing.T) {
+func TestNeitherKindReadsOrOverwritesAnUnownedSecret(t *testing.T) {
 	s := newTenancy(t)
 	const password = "the-password-of-another-application"
-	for _, name := range []string{"database", "keys-warm-keys", "tls-warm-tls", "ca-warm-ca", "operator-warm-operator"} {
-		s.Must(s.Client.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: map[string]string{"WARM_API_KEY": password}}))
+	for _, name := range []string{
+		"database", "keys-warm-keys", "tls-warm-tls", "ca-warm-ca", "operator-warm-operator",
+	} {
+		s.Must(s.Client.Create(t.Context(), &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: map[string]string{"WARM_API_KEY": password},
+		}))
 	}
 	var before corev1.SecretList
 	s.Must(s.Client.List(t.Context(), &before))
@@ -146,9 +158,11 @@ func TestO7NeitherKindReadsOrOverwritesAStrangersSecret(t *testing.T) {
 	}
 
 	s.settle(s.addTenant("later", ""), s.acme)
-	s.Must(cmp.Or(s.refuses(password), holds(len(listKind(s.Namespace, "apps/v1", "Deployment")) == 1, "a stalled CrewMemory has a Deployment")))
+	s.Must(cmp.Or(s.refuses(password),
+		holds(len(listKind(s.Namespace, "apps/v1", "Deployment")) == 1, "a stalled CrewMemory has a Deployment")))
 	for _, secret := range before.Items {
-		if secret.Name != "research-warm-keys" && secret.Name != "research-warm-state" && s.secret(secret.Name).ResourceVersion != secret.ResourceVersion {
+		if secret.Name != "research-warm-keys" && secret.Name != "research-warm-state" &&
+			s.secret(secret.Name).ResourceVersion != secret.ResourceVersion {
 			t.Errorf("Secret %s was changed", secret.Name)
 		}
 	}

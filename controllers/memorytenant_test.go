@@ -34,7 +34,8 @@ func TestTheSecretDescribesTheEngineWhichGetsOnlyAHash(t *testing.T) {
 	}, got); diff != "" {
 		t.Error(diff)
 	}
-	if keys := string(kubetest.Get[corev1.Secret](n, "research-warm-keys").Data["keys.json"]); !strings.Contains(keys, auth.Hash(token)) || strings.Contains(keys, token) {
+	keys := string(kubetest.Get[corev1.Secret](n, "research-warm-keys").Data["keys.json"])
+	if !strings.Contains(keys, auth.Hash(token)) || strings.Contains(keys, token) {
 		t.Errorf("the keys file is %s", keys)
 	}
 }
@@ -52,7 +53,8 @@ func TestATenantIsReadyOnlyOnceEveryPodAndTheServiceTakeItsKey(t *testing.T) {
 
 	kubetest.Routes.Delete(resources.Address(crew))
 	stalePod.RefreshMounts()
-	expectMessage(t, n.Await(late, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineUnreachable), resources.Address(crew))
+	expectMessage(t, n.Await(late, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineUnreachable),
+		resources.Address(crew))
 	kubetest.Routes.Store(resources.Address(crew), stalePod.Engine.Address)
 	n.AwaitReady(late)
 	n.Must(stalePod.Try(n.Binding(late)))
@@ -61,13 +63,14 @@ func TestATenantIsReadyOnlyOnceEveryPodAndTheServiceTakeItsKey(t *testing.T) {
 func TestATenantWaitsForItsCrewMemory(t *testing.T) {
 	n := newNamespace(t)
 	early := n.Tenant("early", "research")
-	expectMessage(t, n.Await(early, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound), "CrewMemory research does not exist")
+	expectMessage(t, n.Await(early, v1alpha1.ConditionReconciling, v1alpha1.ReasonCrewMemoryNotFound),
+		"CrewMemory research does not exist")
 	pod := n.StartPod(n.CrewMemory("research", threeDimensions))
 	pod.AwaitKeyOf(early)
 	n.AwaitReady(early)
 }
 
-func TestADeletedTenantsKeyDiesAndItsNamesakeGetsANewOne(t *testing.T) {
+func TestADeletedTenantsKeyDiesAndARecreatedTenantGetsANewOne(t *testing.T) {
 	n := newNamespace(t)
 	crew, tenant, pod := serve(n, threeDimensions)
 	old := n.Binding(tenant)

@@ -57,7 +57,9 @@ func TestUsageReachesTheStatusWithNoStreamOfWrites(t *testing.T) {
 		})
 	}
 	writesToAcme := func() []string {
-		return slices.DeleteFunc(s.operator.takeWrites(), func(write string) bool { return !strings.Contains(write, "/acme") })
+		return slices.DeleteFunc(s.operator.takeWrites(), func(write string) bool {
+			return !strings.Contains(write, "/acme")
+		})
 	}
 
 	// A new tenant brings passes that learn what acme holds.
@@ -78,7 +80,9 @@ func TestUsageReachesTheStatusWithNoStreamOfWrites(t *testing.T) {
 	s.Must(s.put(key, "c", "text"))
 	awaitUsage(3)
 	writes = s.operator.takeWrites()
-	s.Must(holds(!slices.ContainsFunc(writes, func(write string) bool { return !strings.HasSuffix(write, "/acme/status") }), "refreshing wrote %q", writes))
+	s.Must(holds(!slices.ContainsFunc(writes, func(write string) bool {
+		return !strings.HasSuffix(write, "/acme/status")
+	}), "refreshing wrote %q", writes))
 }
 
 func TestARefusedStoreStallsItsTenantAndNoOther(t *testing.T) {
@@ -106,7 +110,9 @@ func TestLosingTheStateTakesNoQuotaFromTheKeysFile(t *testing.T) {
 	s.settle(s.acme)
 	state, keys := s.secret("research-warm-state"), s.secret("research-warm-keys")
 	s.Must(s.Client.Delete(t.Context(), state))
-	enginetest.Eventually(t, func() error { return holds(s.secret(state.Name).UID != state.UID, "the state is not made again") })
+	enginetest.Eventually(t, func() error {
+		return holds(s.secret(state.Name).UID != state.UID, "the state is not made again")
+	})
 	if s.secret(keys.Name).ResourceVersion != keys.ResourceVersion {
 		t.Error("the keys file was written")
 	}

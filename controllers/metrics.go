@@ -18,13 +18,20 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	resourceStatus    = describe("resource_status", "1 for each resource, labelled with its state and reason.", "kind", "state", "reason")
-	certificateExpiry = describe("certificate_expiry_timestamp_seconds", "When a CrewMemory's serving certificate expires.")
-	engineServing     = describe("engine_serving", "Whether the engine of a CrewMemory that is not hibernated answers the operator.")
-	pendingErasures   = describe("pending_erasures", "Deleted tenants of a CrewMemory whose records are yet to be erased.")
-	upgradeAvailable  = describe("engine_upgrade_available", "Whether the operator's default image is an upgrade for a CrewMemory.")
-	backupDue         = describe("backup_due_timestamp_seconds", "When the backup after the last successful one is due, for a CrewMemory that is not hibernated.")
-	backupSuccess     = describe("backup_last_success_timestamp_seconds", "When a backup of a CrewMemory last succeeded.")
+	resourceStatus = describe("resource_status",
+		"1 for each resource, labelled with its state and reason.", "kind", "state", "reason")
+	certificateExpiry = describe("certificate_expiry_timestamp_seconds",
+		"When a CrewMemory's serving certificate expires.")
+	engineServing = describe("engine_serving",
+		"Whether the engine of a CrewMemory that is not hibernated answers the operator.")
+	pendingErasures = describe("pending_erasures",
+		"Deleted tenants of a CrewMemory whose records are yet to be erased.")
+	upgradeAvailable = describe("engine_upgrade_available",
+		"Whether the operator's default image is an upgrade for a CrewMemory.")
+	backupDue = describe("backup_due_timestamp_seconds",
+		"When the backup after the last successful one is due, for a CrewMemory that is not hibernated.")
+	backupSuccess = describe("backup_last_success_timestamp_seconds",
+		"When a backup of a CrewMemory last succeeded.")
 )
 
 // A statusCollector turns the resources' statuses into metrics, at each scrape.
@@ -44,7 +51,9 @@ func (c statusCollector) Start(ctx context.Context) error {
 }
 
 func (statusCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{resourceStatus, engineServing, certificateExpiry, pendingErasures, upgradeAvailable, backupDue, backupSuccess} {
+	for _, desc := range []*prometheus.Desc{
+		resourceStatus, engineServing, certificateExpiry, pendingErasures, upgradeAvailable, backupDue, backupSuccess,
+	} {
 		out <- desc
 	}
 }
@@ -58,17 +67,18 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	gauge := func(desc *prometheus.Desc, resource client.Object, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{resource.GetNamespace(), resource.GetName()}, labels...)...)
+		labels = append([]string{resource.GetNamespace(), resource.GetName()}, labels...)
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
 	for _, tenant := range tenants.Items {
-		gauge(resourceStatus, &tenant, 1, "MemoryTenant", stateOf(&tenant.Status.Status), readyReason(&tenant.Status.Status))
+		gauge(resourceStatus, &tenant, 1, "MemoryTenant", stateOf(&tenant.Status.Status), tenant.Status.ReadyReason())
 	}
 	for _, crew := range crews.Items {
-		gauge(resourceStatus, &crew, 1, "CrewMemory", stateOf(&crew.Status.Status), readyReason(&crew.Status.Status))
+		gauge(resourceStatus, &crew, 1, "CrewMemory", stateOf(&crew.Status.Status), crew.Status.ReadyReason())
 		gauge(pendingErasures, &crew, float64(crew.Status.PendingErasures))
-		gauge(upgradeAvailable, &crew, map[bool]float64{true: 1}[crew.Status.AvailableImage != ""])
+		gauge(upgradeAvailable, &crew, oneIf(crew.Status.AvailableImage != ""))
 		if !crew.IsHibernated() {
-			gauge(engineServing, &crew, map[bool]float64{true: 1}[crew.Status.Serving])
+			gauge(engineServing, &crew, oneIf(crew.Status.Serving))
 		}
 		if expiry := crew.Status.CertificateExpiresAt; expiry != nil {
 			gauge(certificateExpiry, &crew, float64(expiry.Unix()))
@@ -83,13 +93,20 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
+func oneIf(isTrue bool) float64 {
+	if isTrue {
+		return 1
+	}
+	return 0
+}
+
 func stateOf(status *v1alpha1.Status) string {
 	switch {
 	case meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady):
 		return "ready"
 	case meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionStalled):
 		return "stalled"
-	case readyReason(status) == v1alpha1.ReasonHibernated:
+	case status.ReadyReason() == v1alpha1.ReasonHibernated:
 		return "hibernated"
 	}
 	return "reconciling"

@@ -24,15 +24,17 @@ import (
 	"crewmemory.dev/warm-operator/test/kubetest"
 )
 
-func TestO19ANetworkPolicyIsMadeOnRequestAndAdmitsItsPeersAndTheOperator(t *testing.T) {
+func TestANetworkPolicyIsMadeOnRequestAndAdmitsItsPeersAndTheOperator(t *testing.T) {
 	n := newNamespace(t)
 	crew := n.CrewMemory("research", threeDimensions)
 	n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
 	n.Must(checkAbsent(n, "NetworkPolicy research-warm"))
 	const (
-		crews    = `{"namespaceSelector": {"matchLabels": {"team": "crews"}}, "podSelector": {"matchLabels": {"app": "crew"}}}`
+		crews = `{"namespaceSelector": {"matchLabels": {"team": "crews"}},
+			"podSelector": {"matchLabels": {"app": "crew"}}}`
 		scraper  = `{"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}`
-		operator = `{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: warm-system}}, podSelector: {matchLabels: {app.kubernetes.io/name: warm-operator}}}`
+		operator = `{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: warm-system}},
+			podSelector: {matchLabels: {app.kubernetes.io/name: warm-operator}}}`
 	)
 	for _, c := range []struct{ policy, peers string }{
 		{`{}`, "{podSelector: {}}"},
@@ -40,7 +42,8 @@ func TestO19ANetworkPolicyIsMadeOnRequestAndAdmitsItsPeersAndTheOperator(t *test
 	} {
 		n.Must(n.Patch(crew, `{"spec": {"networkPolicy": `+c.policy+`}}`))
 		n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)
-		want := fromYAML[networkingv1.NetworkPolicySpec](n, "{policyTypes: [Ingress], ingress: [{ports: [{protocol: TCP, port: 8443}], from: ["+c.peers+", "+operator+"]}]}")
+		want := fromYAML[networkingv1.NetworkPolicySpec](n, "{policyTypes: [Ingress], "+
+			"ingress: [{ports: [{protocol: TCP, port: 8443}], from: ["+c.peers+", "+operator+"]}]}")
 		want.PodSelector.MatchLabels = kubetest.Get[corev1.Service](n, "research-warm").Spec.Selector
 		if diff := cmp.Diff(want, kubetest.Get[networkingv1.NetworkPolicy](n, "research-warm").Spec); diff != "" {
 			t.Error(diff)
@@ -51,7 +54,8 @@ func TestO19ANetworkPolicyIsMadeOnRequestAndAdmitsItsPeersAndTheOperator(t *test
 	expectNoRestart(n)
 }
 
-// scrapeAsPrometheus reads the ServiceMonitor and its Secrets, and returns their key and a request for metrics made from them.
+// scrapeAsPrometheus reads the ServiceMonitor and its Secrets,
+// and returns their key and a request for metrics made from them.
 func scrapeAsPrometheus(pod *kubetest.Pod) (key string, scrape func() (status int)) {
 	n, monitor := pod.Namespace, fetchNamed(pod.Namespace, "ServiceMonitor research-warm").Object
 	endpoints, _, _ := unstructured.NestedSlice(monitor, "spec", "endpoints")
@@ -63,7 +67,8 @@ func scrapeAsPrometheus(pod *kubetest.Pod) (key string, scrape func() (status in
 		return kubetest.Get[corev1.Secret](n, field(path+".name")).Data[field(path+".key")]
 	}
 	selector, _, _ := unstructured.NestedStringMap(monitor, "spec", "selector", "matchLabels")
-	if service := kubetest.Get[corev1.Service](n, "research-warm"); !labels.Equals(selector, service.Labels) || field("port") != service.Spec.Ports[0].Name {
+	service := kubetest.Get[corev1.Service](n, "research-warm")
+	if !labels.Equals(selector, service.Labels) || field("port") != service.Spec.Ports[0].Name {
 		n.T.Errorf("%v does not lead to the Service", monitor["spec"])
 	}
 	trust := &tls.Config{ServerName: field("tlsConfig.serverName"), RootCAs: x509.NewCertPool()}
@@ -73,7 +78,9 @@ func scrapeAsPrometheus(pod *kubetest.Pod) (key string, scrape func() (status in
 		request, err := http.NewRequest(http.MethodGet, field("scheme")+"://"+pod.Address()+field("path"), nil)
 		n.Must(err)
 		request.Header.Set("Authorization", "Bearer "+key)
-		response, err := (&http.Transport{TLSClientConfig: trust, DialContext: kubetest.Dial, DisableKeepAlives: true}).RoundTrip(request)
+		response, err := (&http.Transport{
+			TLSClientConfig: trust, DialContext: kubetest.Dial, DisableKeepAlives: true,
+		}).RoundTrip(request)
 		n.Must(err)
 		defer response.Body.Close()
 		return response.StatusCode
@@ -83,7 +90,8 @@ func scrapeAsPrometheus(pod *kubetest.Pod) (key string, scrape func() (status in
 func TestMonitoringGetsAKeyThatReadsOnlyMetricsAndEndsWithIt(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	o := startOperator(n)
-	crew, tenant, pod := serve(n, crewSpec(n, "{inputDim: 3, monitoring: {interval: 15s, labels: {release: prometheus}}}"))
+	crew, tenant, pod := serve(n,
+		crewSpec(n, "{inputDim: 3, monitoring: {interval: 15s, labels: {release: prometheus}}}"))
 	key, scrape := scrapeAsPrometheus(pod)
 	awaitScrape := func(want int) {
 		t.Helper()
@@ -109,7 +117,7 @@ func TestMonitoringGetsAKeyThatReadsOnlyMetricsAndEndsWithIt(t *testing.T) {
 		}
 	}
 	o.awaitQuiet(n, crew, 2)
-	for _, line := range announcements(n) {
+	for _, line := range eventLines(n) {
 		if strings.HasPrefix(line, "Warning") {
 			t.Errorf("a new engine with monitoring brought %q", line)
 		}
@@ -146,11 +154,14 @@ func TestMonitoringWaitsForItsKindWhileTheEngineServes(t *testing.T) {
 
 	startOperator(n)
 	spec := crewSpec(n, "{inputDim: 3, monitoring: {}}")
-	crew, tenant, regretful := n.CrewMemory("research", spec), n.Tenant("acme", "research"), n.CrewMemory("regretful", spec)
+	crew := n.CrewMemory("research", spec)
+	tenant := n.Tenant("acme", "research")
+	regretful := n.CrewMemory("regretful", spec)
 	pod := n.StartPod(crew)
 	pod.AwaitKeyOf(tenant)
 	n.AwaitReady(tenant)
-	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonMonitoringUnavailable), "install the Prometheus Operator's CRDs")
+	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonMonitoringUnavailable),
+		"install the Prometheus Operator's CRDs")
 	n.Await(regretful, v1alpha1.ConditionStalled, v1alpha1.ReasonMonitoringUnavailable)
 	n.Must(n.Patch(regretful, `{"spec": {"monitoring": null}}`))
 	n.Await(regretful, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting)

@@ -36,7 +36,8 @@ func newReplicas(t *testing.T, count int) *replicas {
 
 func replicasIn(n kubetest.Namespace, count int) *replicas {
 	s := &replicas{tenancy: &tenancy{Pod: &kubetest.Pod{Namespace: n}, operator: startOperator(n)}}
-	s.crew, s.acme = n.CrewMemory("research", crewSpec(n, fmt.Sprintf("{%s, replicas: %d}", onPostgres, count))), n.Tenant("acme", "research")
+	s.crew = n.CrewMemory("research", crewSpec(n, fmt.Sprintf("{%s, replicas: %d}", onPostgres, count)))
+	s.acme = n.Tenant("acme", "research")
 	for range count {
 		s.addPod()
 	}
@@ -89,18 +90,23 @@ func (s *replicas) uriOf(pod corev1.PodSpec) string {
 }
 
 func (s *replicas) awaitTemplateOtherThan(old corev1.PodTemplateSpec) {
-	awaitObject(s.Namespace, "research-warm", func(d *appsv1.Deployment) bool { return !cmp.Equal(d.Spec.Template, old) })
+	awaitObject(s.Namespace, "research-warm", func(d *appsv1.Deployment) bool {
+		return !cmp.Equal(d.Spec.Template, old)
+	})
 }
 
 func TestReplicasRollAndHaveABudgetButNoVolume(t *testing.T) {
 	s := newReplicas(t, 2)
 	deployment := kubetest.Get[appsv1.Deployment](s.Namespace, "research-warm")
 	pod, update := deployment.Spec.Template.Spec, deployment.Spec.Strategy.RollingUpdate
-	s.Must(holds(update != nil && update.MaxUnavailable.IntValue() == 0, "the strategy is %+v", deployment.Spec.Strategy))
-	s.Must(holds(slices.Contains(pod.Containers[0].Args, "--shutdown-delay-seconds=10") && *pod.TerminationGracePeriodSeconds > 10+25, "the pod is %+v", pod))
+	s.Must(holds(update != nil && update.MaxUnavailable.IntValue() == 0,
+		"the strategy is %+v", deployment.Spec.Strategy))
+	s.Must(holds(slices.Contains(pod.Containers[0].Args, "--shutdown-delay-seconds=10") &&
+		*pod.TerminationGracePeriodSeconds > 10+25, "the pod is %+v", pod))
 	s.Must(checkAbsent(s.Namespace, "PersistentVolumeClaim research-warm"))
 	status := kubetest.Get[v1alpha1.CrewMemory](s.Namespace, "research").Status
-	s.Must(holds(status.Schema == resources.SchemaOf(pod) && strings.HasPrefix(status.Schema, "warm_test_") && status.Replicas == 2, "the status is %+v", status))
+	s.Must(holds(status.Schema == resources.SchemaOf(pod) && strings.HasPrefix(status.Schema, "warm_test_") &&
+		status.Replicas == 2, "the status is %+v", status))
 	budget := kubetest.Get[policyv1.PodDisruptionBudget](s.Namespace, "research-warm").Spec
 	s.Must(holds(budget.MaxUnavailable.IntValue() == 1 && *budget.UnhealthyPodEvictionPolicy == policyv1.AlwaysAllow &&
 		cmp.Equal(budget.Selector, deployment.Spec.Selector), "the budget is %+v", budget))
@@ -114,7 +120,8 @@ func TestReplicasRollAndHaveABudgetButNoVolume(t *testing.T) {
 
 	s.edit(s.crew, "replicas: 1")
 	awaitAbsent(s.Namespace, "PodDisruptionBudget research-warm")
-	s.Must(holds(cmp.Equal(podTemplateOf(s.Namespace, s.crew), deployment.Spec.Template), "scaling changed the template"))
+	s.Must(holds(cmp.Equal(podTemplateOf(s.Namespace, s.crew), deployment.Spec.Template),
+		"scaling changed the template"))
 }
 
 func TestAKeyIsAcceptedOnceEveryReplicaHasIt(t *testing.T) {
@@ -128,8 +135,10 @@ func TestAKeyIsAcceptedOnceEveryReplicaHasIt(t *testing.T) {
 	kubetest.Routes.Delete(behind.Address())
 	s.awaitWaiting(v1alpha1.ReasonEngineUnreachable, behind.Address())
 	s.operator.reconcile(s.Namespace, s.crew, 2)
-	s.Must(holds(s.isReady(s.acme) == nil && s.isReady(late) != nil, "acme: %v; late: %v", s.isReady(s.acme), s.isReady(late)))
-	s.Must(holds(kubetest.Get[v1alpha1.CrewMemory](s.Namespace, "research").Status.Serving, "one silent replica counts as an outage"))
+	s.Must(holds(s.isReady(s.acme) == nil && s.isReady(late) != nil,
+		"acme: %v; late: %v", s.isReady(s.acme), s.isReady(late)))
+	s.Must(holds(kubetest.Get[v1alpha1.CrewMemory](s.Namespace, "research").Status.Serving,
+		"one silent replica counts as an outage"))
 
 	// So does one that is stopping, and still answers.
 	kubetest.Routes.Store(behind.Address(), behind.Engine.Address)
@@ -151,15 +160,17 @@ func TestAnErasureWaitsForAReplicaThatIsOutOfTheService(t *testing.T) {
 	s.edit(s.crew, "replicas: 1")
 	s.Must(s.Client.Delete(t.Context(), doomed))
 	s.RefreshUntil(func() error { return s.refuses(oldKey) })
-	s.MarkRolledOut(awaitObject(s.Namespace, "research-warm", func(d *appsv1.Deployment) bool { return *d.Spec.Replicas == 1 }))
+	s.MarkRolledOut(awaitObject(s.Namespace, "research-warm", func(d *appsv1.Deployment) bool {
+		return *d.Spec.Replicas == 1
+	}))
 	s.awaitWaiting(v1alpha1.ReasonErasing, unready.Object.Name)
-	s.Must(holds(len(s.notes("TenantErased")) == 0, "it was erased while a pod had its key"))
+	s.Must(holds(len(s.eventMessages("TenantErased")) == 0, "it was erased while a pod had its key"))
 
 	unready.FollowAnnotation(func() error { return s.isGone(doomed) })
-	s.expectFreshNamesake(s.addTenant("doomed", ""), oldKey)
+	s.expectRecreatedEmpty(s.addTenant("doomed", ""), oldKey)
 }
 
-func TestO22ReplicasAreReadyOnlyOnceAllAreNewWhileTheirTenantsStayReady(t *testing.T) {
+func TestReplicasAreReadyOnlyOnceAllAreNewWhileTheirTenantsStayReady(t *testing.T) {
 	s := newReplicas(t, 2)
 	maxFetch := func() string { return string(s.secret("acme-memory").Data["WARM_MAX_FETCH"]) }
 	old := podTemplateOf(s.Namespace, s.crew)
@@ -169,7 +180,8 @@ func TestO22ReplicasAreReadyOnlyOnceAllAreNewWhileTheirTenantsStayReady(t *testi
 	kill(s.pods[0])
 	s.awaitWaiting(v1alpha1.ReasonEngineStarting, "1 of 2 pods")
 	s.operator.reconcile(s.Namespace, s.crew, 2)
-	s.Must(holds(s.isReady(s.acme) == nil && maxFetch() == "100", "midway, crews may fetch %s, and: %v", maxFetch(), s.isReady(s.acme)))
+	s.Must(holds(s.isReady(s.acme) == nil && maxFetch() == "100",
+		"midway, crews may fetch %s, and: %v", maxFetch(), s.isReady(s.acme)))
 
 	s.addPod()
 	kill(s.pods[1])
@@ -186,14 +198,18 @@ func TestANewURIRollsThePodsAndAWrongOneShowsItsCause(t *testing.T) {
 	markUnready(s.StartPod(s.crew))
 	kubetest.Routes.Store(resources.Address(s.crew), first.Engine.Address)
 	s.awaitWaiting(v1alpha1.ReasonDatabaseUnavailable, "refused the user or the password")
-	s.awaitNote(v1alpha1.ReasonDatabaseUnavailable)
+	s.awaitEvent(v1alpha1.ReasonDatabaseUnavailable)
 	s.Must(holds(s.uriOf(first.Object.Spec) == postgrestest.URL(t), "the old pod would restart with another URI"))
 	s.settle(s.acme)
-	shown := fmt.Sprint(fetchNamed(s.Namespace, "Deployment research-warm"), kubetest.Get[v1alpha1.CrewMemory](s.Namespace, "research").Status, announcements(s.Namespace))
-	s.Must(holds(!strings.Contains(shown, wrong) && !strings.Contains(shown, postgrestest.Password), "a password is in %s", shown))
+	shown := fmt.Sprint(fetchNamed(s.Namespace, "Deployment research-warm"),
+		kubetest.Get[v1alpha1.CrewMemory](s.Namespace, "research").Status, eventLines(s.Namespace))
+	s.Must(holds(!strings.Contains(shown, wrong) && !strings.Contains(shown, postgrestest.Password),
+		"a password is in %s", shown))
 
 	s.setURI(postgrestest.URL(t))
-	awaitObject(s.Namespace, "research-warm", func(d *appsv1.Deployment) bool { return cmp.Equal(d.Spec.Template, old) })
+	awaitObject(s.Namespace, "research-warm", func(d *appsv1.Deployment) bool {
+		return cmp.Equal(d.Spec.Template, old)
+	})
 }
 
 func TestANewURIIsTheOnlyOneKeptOnceEveryPodHasIt(t *testing.T) {
@@ -204,7 +220,9 @@ func TestANewURIIsTheOnlyOneKeptOnceEveryPodHasIt(t *testing.T) {
 	s.addPod()
 	kill(first)
 	s.AwaitReady(s.crew)
-	awaitObject(s.Namespace, "research-warm-postgres", func(secret *corev1.Secret) bool { return len(secret.Data) == 3 })
+	awaitObject(s.Namespace, "research-warm-postgres", func(secret *corev1.Secret) bool {
+		return len(secret.Data) == 3
+	})
 	s.Must(holds(s.uriOf(first.Object.Spec) == "" && s.uriOf(s.Object.Spec) == renewed, "the wrong URI was kept"))
 }
 
@@ -224,7 +242,8 @@ func TestAnotherDatabaseTakesEffectOnlyThroughHibernationAndNeverBesideTheFirst(
 	s.awaitWaiting(v1alpha1.ReasonEngineStopping, "two databases")
 	s.operator.reconcile(s.Namespace, s.crew, 2)
 	deployment := kubetest.Get[appsv1.Deployment](s.Namespace, "research-warm").Spec
-	s.Must(holds(*deployment.Replicas == 0 && s.uriOf(deployment.Template.Spec) == other, "beside the old pod, the Deployment is %+v", deployment))
+	s.Must(holds(*deployment.Replicas == 0 && s.uriOf(deployment.Template.Spec) == other,
+		"beside the old pod, the Deployment is %+v", deployment))
 	kill(s.Pod)
 	awaitObject(s.Namespace, "research-warm", func(d *appsv1.Deployment) bool { return *d.Spec.Replicas == 1 })
 }
@@ -248,7 +267,9 @@ func TestADatabaseThatIsLostShowsItsCause(t *testing.T) {
 
 func TestTheDatabasesSecretIsUsedOnlyWhileItIsUsable(t *testing.T) {
 	n := newNamespace(t)
-	s := &replicas{tenancy: &tenancy{Pod: &kubetest.Pod{Namespace: n}, crew: n.CrewMemory("research", crewSpec(n, "{"+onPostgres+"}"))}}
+	s := &replicas{tenancy: &tenancy{
+		Pod: &kubetest.Pod{Namespace: n}, crew: n.CrewMemory("research", crewSpec(n, "{"+onPostgres+"}")),
+	}}
 	expectMessage(t, n.Await(s.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonSecretNotUsable), v1alpha1.LabelUsable)
 	secret := createLabelledSecret(n, "db", map[string][]byte{"url": []byte("postgres://other")})
 	enginetest.Eventually(t, func() error {
@@ -268,32 +289,23 @@ func TestTheDatabasesSecretIsUsedOnlyWhileItIsUsable(t *testing.T) {
 	s.edit(s.crew, "replicas: 2")
 	awaitObject(n, "research-warm", func(d *appsv1.Deployment) bool { return *d.Spec.Replicas == 2 })
 	given := s.uriOf(template.Spec)
-	n.Must(holds(cmp.Equal(podTemplateOf(n, s.crew), template) && given == "postgres://first", "the template changed, or the pods get %s", given))
+	n.Must(holds(cmp.Equal(podTemplateOf(n, s.crew), template) && given == "postgres://first",
+		"the template changed, or the pods get %s", given))
 
 	n.Must(n.Patch(secret, `{"metadata": {"labels": {"`+v1alpha1.LabelUsable+`": "true"}}}`))
 	awaitImage(n, s.crew, "another")
 }
 
-func TestAnEngineThatIsTooOldForPostgresSaysSo(t *testing.T) {
-	n := newNamespace(t)
-	createLabelledSecret(n, "db", map[string][]byte{"uri": []byte("postgres://db")})
-	crew := n.CrewMemory("research", crewSpec(n, "{"+onPostgres+"}"))
-	template := podTemplateOf(n, crew)
-	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-	pod.Name = "old"
-	n.Must(n.Client.Create(t.Context(), pod))
-	patchStatusOf(n, pod, "{containerStatuses: [{name: warm-server, lastState: {terminated: {exitCode: 1, message: 'Error: unknown flag: --postgres-schema'}}}]}")
-	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonEngineOutdated), "too old for storage.postgres")
-}
-
-func TestANamesakeOnOtherStorageLeavesTheFirstOnesAlone(t *testing.T) {
+func TestARecreatedCrewMemoryOnOtherStorageLeavesTheFirstOnesAlone(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	createLabelledSecret(n, "db", map[string][]byte{"uri": []byte(postgrestest.URL(t))})
 	s := &tenancy{operator: startOperator(n)}
 	s.crew, s.acme, s.Pod = serve(n, crewSpec(n, "{inputDim: 3, image: only-for-volumes}"))
 	remake := func(spec, root string) {
 		s.crew = n.CrewMemory("research", crewSpec(n, spec))
-		awaitObject(n, "research-warm", func(d *appsv1.Deployment) bool { return d.OwnerReferences[0].UID == s.crew.UID })
+		awaitObject(n, "research-warm", func(d *appsv1.Deployment) bool {
+			return d.OwnerReferences[0].UID == s.crew.UID
+		})
 		s.Pod = n.StartPodIn(s.crew, root)
 		s.settle(s.acme)
 	}
@@ -306,7 +318,8 @@ func TestANamesakeOnOtherStorageLeavesTheFirstOnesAlone(t *testing.T) {
 
 	remake("{deletionPolicy: Delete, "+onPostgres+"}", t.TempDir())
 	deployment := kubetest.Get[appsv1.Deployment](n, "research-warm")
-	s.Must(holds(deployment.UID != first.UID && deployment.Spec.Template.Spec.Containers[0].Image == "warm-server:0.2.0", "it took up %+v", deployment))
+	s.Must(holds(deployment.UID != first.UID &&
+		deployment.Spec.Template.Spec.Containers[0].Image == "warm-server:0.2.0", "it took up %+v", deployment))
 	s.expectRecords(s.keyIn("acme-memory"), 0)
 	s.Must(s.put(s.keyIn("acme-memory"), "a", "text"))
 	s.Must(s.put(s.keyIn("acme-memory"), "b", "text"))
@@ -316,14 +329,16 @@ func TestANamesakeOnOtherStorageLeavesTheFirstOnesAlone(t *testing.T) {
 	s.remove(s.crew)
 	kill(s.Pod)
 	s.remove(inSchema)
-	for _, kept := range []client.Object{kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm"), s.secret("research-warm-ca")} {
+	for _, kept := range []client.Object{
+		kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm"), s.secret("research-warm-ca"),
+	} {
 		s.Must(holds(kept.GetDeletionTimestamp() == nil, "%s is being deleted", kept.GetName()))
 	}
-	s.Must(holds(len(s.notes("TenantErased")) == 0, "an erasure was carried out on the other storage"))
+	s.Must(holds(len(s.eventMessages("TenantErased")) == 0, "an erasure was carried out on the other storage"))
 
 	remake("{deletionPolicy: Delete, inputDim: 3}", volume)
 	s.expectRecords(s.keyIn("acme-memory"), 1)
-	expectMessage(t, s.awaitNote("TenantErased"), "doomed")
+	expectMessage(t, s.awaitEvent("TenantErased"), "doomed")
 	s.expectErased("doomed", true)
 	s.remove(s.crew)
 	s.Stop()

@@ -30,8 +30,13 @@ func TestANamespaceThatIsClosedToTheOperatorHoldsUpNoOther(t *testing.T) {
 	}
 	newManager := func() (ctrl.Manager, error) {
 		return controllers.NewManager(t.Context(), access,
-			ctrl.Options{Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)}},
-			controllers.Options{WatchNamespaces: []string{n.Name, closed.Name}, EngineImage: "warm-server:0.2.0", Dial: kubetest.Dial})
+			ctrl.Options{
+				Metrics:    metrics.Options{BindAddress: "0"},
+				Controller: config.Controller{SkipNameValidation: new(true)},
+			},
+			controllers.Options{
+				WatchNamespaces: []string{n.Name, closed.Name}, EngineImage: "warm-server:0.2.0", Dial: kubetest.Dial,
+			})
 	}
 	_, err := newManager()
 	expectRefusal(t, "with no Role", err, "may read none of the namespaces")

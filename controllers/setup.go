@@ -1,8 +1,12 @@
-// Package controllers reconciles CrewMemory and MemoryTenant resources.
+// Package controllers wires the operator's three reconcilers into a manager. Its tests run them against an API server.
 //
-// A key travels like this: the MemoryTenant reconciler puts it in the tenant's Secret; the CrewMemory
-// reconciler puts its hash in the keys file, has the pods load that, and posts on the board that they
-// have; and the MemoryTenant reconciler reports Ready. Only the CrewMemory reconciler calls engines.
+// The reconcilers are crewmemory, memorytenant and backup. Each is a list of steps, which live in one package for
+// each concern: keys, certificate, storage, workload, probe, erasure and upgrade. Below those, resources builds the
+// objects, and kube reads and writes them.
+//
+// A tenant's key travels like this. The memorytenant reconciler puts it in the tenant's Secret. The crewmemory
+// reconciler puts its hash in the keys file, probes the pods until they have loaded that, and publishes the result in
+// the statuscache. The memorytenant reconciler then reports Ready.
 package controllers
 
 import (
@@ -10,7 +14,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"sync"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -24,25 +27,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/backup"
+	"crewmemory.dev/warm-operator/controllers/certificate"
+	"crewmemory.dev/warm-operator/controllers/crewmemory"
+	"crewmemory.dev/warm-operator/controllers/erasure"
+	"crewmemory.dev/warm-operator/controllers/keys"
+	"crewmemory.dev/warm-operator/controllers/kube"
+	"crewmemory.dev/warm-operator/controllers/memorytenant"
 	"crewmemory.dev/warm-operator/controllers/resources"
+	"crewmemory.dev/warm-operator/controllers/statuscache"
+	"crewmemory.dev/warm-operator/controllers/storage"
+	"crewmemory.dev/warm-operator/controllers/upgrade"
+	"crewmemory.dev/warm-operator/controllers/workload"
 )
-
-// Resources are patched only for their finalizer, and pods for an annotation. The API server asks for
-// "delete" on an object whose owner reference is replaced. Namespaces are read to see if they are ending.
-//
-// +kubebuilder:rbac:groups=crewmemory.dev,resources=crewmemories;memorytenants,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups=crewmemory.dev,resources=crewmemories/status;memorytenants/status,verbs=patch
-// +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups="",resources=secrets;services;persistentvolumeclaims,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups=networking.k8s.io,resources=networkpolicies,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups=batch,resources=cronjobs,verbs=get;list;watch;create;patch;delete
-// +kubebuilder:rbac:groups=batch,resources=jobs,verbs=list;watch
-// +kubebuilder:rbac:groups=monitoring.coreos.com,resources=servicemonitors,verbs=get;create;patch;delete
-// +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch;patch
-// +kubebuilder:rbac:groups="",resources=namespaces,verbs=get
-// +kubebuilder:rbac:groups="",resources=events,verbs=list
-// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 // workers keeps one unreachable engine from holding up the others.
 const workers = 8
@@ -71,57 +68,108 @@ func NewScheme() (*runtime.Scheme, error) {
 	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
 }
 
-// NewManager returns a manager that runs both reconcilers. It sets the scheme and the cache.
-func NewManager(ctx context.Context, config *rest.Config, managerOptions ctrl.Options, options Options) (ctrl.Manager, error) {
-	var err error
-	if managerOptions.Scheme, err = NewScheme(); err != nil {
-		return nil, err
-	}
-	scope, err := findScope(ctx, config, managerOptions.Scheme, options.WatchNamespaces)
+// NewManager returns a manager that runs the reconcilers. It sets the scheme and the cache in managerOptions.
+func NewManager(
+	ctx context.Context, config *rest.Config, managerOptions ctrl.Options, options Options,
+) (ctrl.Manager, error) {
+	scheme, err := NewScheme()
 	if err != nil {
 		return nil, err
 	}
-	options.WatchNamespaces = scope.open
-	options.UsageInterval = cmp.Or(options.UsageInterval, time.Minute)
-	// Caching only our own objects keeps the cluster's other Secrets out of memory.
-	managerOptions.Cache = options.cacheOf(labels.Set{resources.LabelManagedBy: resources.Manager})
+	scope, err := findScope(ctx, config, scheme, options.WatchNamespaces)
+	if err != nil {
+		return nil, err
+	}
+	managerOptions.Scheme = scheme
+	managerOptions.Controller.MaxConcurrentReconciles = workers
+	// Caching only the operator's own objects keeps the cluster's other Secrets out of memory.
+	managerOptions.Cache = cacheOptions(scope.allowed, labels.Set{resources.LabelManagedBy: resources.Manager})
 	managerOptions.Cache.ByObject = map[client.Object]cache.ByObject{
 		&v1alpha1.CrewMemory{}:   {Label: labels.Everything(), Transform: cache.TransformStripManagedFields()},
 		&v1alpha1.MemoryTenant{}: {Label: labels.Everything(), Transform: cache.TransformStripManagedFields()},
 		&batchv1.Job{}:           {Transform: cache.TransformStripManagedFields()},
 		&corev1.Pod{}:            {Transform: cache.TransformStripManagedFields()},
 	}
-	managerOptions.Controller.MaxConcurrentReconciles = workers
 	manager, err := ctrl.NewManager(config, managerOptions)
 	if err != nil {
 		return nil, err
 	}
-	// One cache cannot select by either of two labels.
-	usableOptions := options.cacheOf(labels.Set{v1alpha1.LabelUsable: "true"})
-	usableOptions.Scheme, usableOptions.Mapper, usableOptions.HTTPClient = manager.GetScheme(), manager.GetRESTMapper(), manager.GetHTTPClient()
-	usable, err := cache.New(config, usableOptions)
+	if err := manager.Add(scope); err != nil {
+		return nil, err
+	}
+	secrets, err := addUserSecrets(manager, scope.allowed)
 	if err != nil {
 		return nil, err
 	}
-	shared := cluster{
-		Client: manager.GetClient(), uncached: manager.GetAPIReader(), usable: usable,
-		recorder: manager.GetEventRecorder(resources.Manager), board: &board{reports: map[client.ObjectKey]*crewReport{}}, options: options,
+	if err := kube.AddIndexes(ctx, manager.GetFieldIndexer()); err != nil {
+		return nil, err
 	}
-	return manager, errors.Join(
-		manager.Add(usable),
-		manager.Add(scope),
-		addIndexes(ctx, manager.GetFieldIndexer()),
-		crewMemoryReconciler{shared, &sync.Mutex{}}.register(manager, usable),
-		memoryTenantReconciler{shared}.register(manager, usable),
+	return manager, addReconcilers(ctx, manager, secrets, options)
+}
+
+// addUserSecrets gives the users' Secrets a cache of their own, as one cache cannot select by either of two labels.
+func addUserSecrets(manager ctrl.Manager, namespaces []string) (kube.UserSecrets, error) {
+	options := cacheOptions(namespaces, labels.Set{v1alpha1.LabelUsable: "true"})
+	options.Scheme = manager.GetScheme()
+	options.Mapper = manager.GetRESTMapper()
+	options.HTTPClient = manager.GetHTTPClient()
+	usable, err := cache.New(manager.GetConfig(), options)
+	if err != nil {
+		return kube.UserSecrets{}, err
+	}
+	return kube.UserSecrets{Cache: usable}, manager.Add(usable)
+}
+
+func addReconcilers(ctx context.Context, manager ctrl.Manager, secrets kube.UserSecrets, options Options) error {
+	events := kube.Recorder{Sink: manager.GetEventRecorder(resources.Manager), Live: manager.GetAPIReader()}
+	objects := kube.NewObjects(manager.GetClient(), manager.GetAPIReader(), events)
+	statuses := &statuscache.Cache{}
+	provisioner := storage.Provisioner{Objects: objects, Secrets: secrets, Events: events}
+	eraser := erasure.Eraser{Objects: objects, Storage: provisioner, Events: events}
+	policy := upgrade.Policy{DefaultImage: options.EngineImage, IsAutomatic: options.AutoUpgrade}
+
+	crews := &crewmemory.Reconciler{
+		Objects:      objects,
+		Status:       kube.StatusWriter{Client: objects.Client, Events: events, MinRetry: kube.MinRetry},
+		Dial:         options.Dial,
+		Keys:         keys.Writer{Objects: objects},
+		Certificates: certificate.Manager{Objects: objects, Secrets: secrets, Events: events},
+		Storage:      provisioner,
+		Workloads: workload.Manager{
+			Objects: objects, Secrets: secrets, OperatorNamespace: options.Namespace, OpenShift: options.OpenShift,
+		},
+		Eraser:    eraser,
+		Upgrader:  &upgrade.Upgrader{Policy: policy, Objects: objects, Events: events},
+		Publisher: crewmemory.Publisher{Cache: statuses, UsageInterval: cmp.Or(options.UsageInterval, time.Minute)},
+	}
+	tenants := &memorytenant.Reconciler{
+		Objects: objects,
+		Status:  kube.StatusWriter{Client: objects.Client, Events: events, MinRetry: memorytenant.MinRetry},
+		Cache:   statuses,
+		Secrets: memorytenant.SecretWriter{Objects: objects, UserSecrets: secrets, Events: events},
+		Eraser:  eraser,
+	}
+	backups := &backup.Reconciler{
+		Objects:   objects,
+		Secrets:   secrets,
+		Status:    kube.StatusWriter{Client: objects.Client, Events: events},
+		Cache:     statuses,
+		OpenShift: options.OpenShift,
+	}
+	return errors.Join(
+		crewmemory.Setup(manager, secrets, crews),
+		memorytenant.Setup(ctx, manager, tenants),
+		backup.Setup(manager, backups),
 	)
 }
 
-func (o Options) cacheOf(required labels.Set) cache.Options {
+// cacheOptions selects the objects with these labels, in these namespaces or, given none, in all.
+func cacheOptions(namespaces []string, required labels.Set) cache.Options {
 	options := cache.Options{DefaultLabelSelector: required.AsSelector()}
-	if len(o.WatchNamespaces) > 0 {
+	if len(namespaces) > 0 {
 		options.DefaultNamespaces = map[string]cache.Config{}
 	}
-	for _, namespace := range o.WatchNamespaces {
+	for _, namespace := range namespaces {
 		options.DefaultNamespaces[namespace] = cache.Config{}
 	}
 	return options

@@ -100,8 +100,8 @@ func grantRole(user string) error {
 // An operator serves one test's namespace, and notes each write that it attempts.
 type operator struct {
 	stop func()
-	// passes counts the passes over CrewMemories that have begun.
-	passes atomic.Int32
+	// reconciles counts the reconciles of CrewMemories that have begun.
+	reconciles atomic.Int32
 	// beforeWrite, if set, runs while a write is held back.
 	beforeWrite atomic.Pointer[func(*http.Request)]
 
@@ -110,7 +110,10 @@ type operator struct {
 }
 
 func startOperator(n kubetest.Namespace, changes ...func(*controllers.Options)) *operator {
-	options := controllers.Options{Namespace: "warm-system", WatchNamespaces: []string{n.Name}, EngineImage: "warm-server:0.2.0", Dial: kubetest.Dial}
+	options := controllers.Options{
+		Namespace: "warm-system", WatchNamespaces: []string{n.Name}, EngineImage: "warm-server:0.2.0",
+		Dial: kubetest.Dial,
+	}
 	for _, change := range changes {
 		change(&options)
 	}
@@ -156,7 +159,7 @@ func (w writeLog) RoundTrip(request *http.Request) (*http.Response, error) {
 			(*hook)(request)
 		}
 	} else if strings.HasSuffix(request.URL.Path, "-warm-state") {
-		w.passes.Add(1) // each pass reads the state, and never from the cache
+		w.reconciles.Add(1) // each reconcile reads the state, and never from the cache
 	}
 	return w.next.RoundTrip(request)
 }
@@ -169,7 +172,9 @@ func newNamespace(t *testing.T, changes ...func(*controllers.Options)) kubetest.
 }
 
 // serve makes a CrewMemory with one tenant, and runs its engine until both are Ready.
-func serve(n kubetest.Namespace, spec v1alpha1.CrewMemorySpec) (*v1alpha1.CrewMemory, *v1alpha1.MemoryTenant, *kubetest.Pod) {
+func serve(
+	n kubetest.Namespace, spec v1alpha1.CrewMemorySpec,
+) (*v1alpha1.CrewMemory, *v1alpha1.MemoryTenant, *kubetest.Pod) {
 	crew, tenant := n.CrewMemory("research", spec), n.Tenant("acme", "research")
 	pod := n.StartPod(crew)
 	pod.AwaitKeyOf(tenant)

@@ -130,7 +130,8 @@ func (s *tenancy) statusOf(tenant *v1alpha1.MemoryTenant) v1alpha1.MemoryTenantS
 
 func (s *tenancy) isReady(tenant *v1alpha1.MemoryTenant) error {
 	status := s.statusOf(tenant)
-	return holds(status.ObservedGeneration == tenant.Generation && meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady),
+	return holds(status.ObservedGeneration == tenant.Generation &&
+		meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady),
 		"%s is not Ready: %+v", tenant.Name, status)
 }
 
@@ -188,8 +189,8 @@ func (s *tenancy) expectRecords(key string, want int) {
 	}
 }
 
-// notes returns the messages of the Events with this reason.
-func (s *tenancy) notes(reason string) (notes []string) {
+// eventMessages returns the messages of the Events with this reason.
+func (s *tenancy) eventMessages(reason string) (notes []string) {
 	var events corev1.EventList
 	s.Must(s.Client.List(s.T.Context(), &events, client.MatchingFields{"reason": reason}))
 	for _, event := range events.Items {
@@ -198,10 +199,12 @@ func (s *tenancy) notes(reason string) (notes []string) {
 	return notes
 }
 
-func (s *tenancy) awaitNote(reason string) string {
+func (s *tenancy) awaitEvent(reason string) string {
 	s.T.Helper()
-	enginetest.Eventually(s.T, func() error { return holds(len(s.notes(reason)) > 0, "there is no Event %s", reason) })
-	return s.notes(reason)[0]
+	enginetest.Eventually(s.T, func() error {
+		return holds(len(s.eventMessages(reason)) > 0, "there is no Event %s", reason)
+	})
+	return s.eventMessages(reason)[0]
 }
 
 // An absence is a way for the engine not to be running. Its end leaves the pod to be started.
@@ -229,7 +232,8 @@ func (s *tenancy) awaitReason(tenant *v1alpha1.MemoryTenant, reason string) {
 	enginetest.Eventually(s.T, func() error {
 		status := s.statusOf(tenant)
 		ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
-		return holds(status.ObservedGeneration == tenant.Generation && ready.Reason == reason, "the reason is not %s: %+v", reason, status)
+		return holds(status.ObservedGeneration == tenant.Generation && ready.Reason == reason,
+			"the reason is not %s: %+v", reason, status)
 	})
 }
 

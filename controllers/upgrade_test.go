@@ -18,7 +18,9 @@ const olderImage, newerImage = "warm-server:0.2.0", "warm-server:0.10.0"
 
 func awaitImage(n kubetest.Namespace, crew *v1alpha1.CrewMemory, image string) {
 	n.T.Helper()
-	awaitObject(n, crew.Name+"-warm", func(d *appsv1.Deployment) bool { return d.Spec.Template.Spec.Containers[0].Image == image })
+	awaitObject(n, crew.Name+"-warm", func(d *appsv1.Deployment) bool {
+		return d.Spec.Template.Spec.Containers[0].Image == image
+	})
 }
 
 // A fleet is CrewMemories that serve with olderImage.
@@ -30,7 +32,10 @@ type fleet struct {
 }
 
 func newFleet(t *testing.T, names ...string) *fleet {
-	f := &fleet{Namespace: kubetest.NewNamespace(t, admin), crews: map[string]*v1alpha1.CrewMemory{}, pods: map[string]*kubetest.Pod{}}
+	f := &fleet{
+		Namespace: kubetest.NewNamespace(t, admin), crews: map[string]*v1alpha1.CrewMemory{},
+		pods: map[string]*kubetest.Pod{},
+	}
 	f.operator = startOperator(f.Namespace, withDefaultImage(olderImage))
 	for _, name := range names {
 		f.crews[name] = f.CrewMemory(name, threeDimensions)
@@ -42,18 +47,23 @@ func newFleet(t *testing.T, names ...string) *fleet {
 
 func (f *fleet) autoUpgradeTo(image string) {
 	f.operator.stop()
-	f.operator = startOperator(f.Namespace, withDefaultImage(image), func(o *controllers.Options) { o.AutoUpgrade = true })
+	f.operator = startOperator(f.Namespace, withDefaultImage(image),
+		func(o *controllers.Options) { o.AutoUpgrade = true })
 }
 
-// restarting names the CrewMemories whose template has another image than their pod, once each has had passes in which to change it.
+// restarting names the CrewMemories whose template has another image than their pod,
+// once each has had reconciles in which to change it.
 func (f *fleet) restarting() (names []string) {
-	// One pass takes the turn, and the next changes the template. An unbound claim's size does nothing but raise the generation.
+	// One reconcile takes the turn, and the next changes the template.
+	// An unbound claim's size does nothing but raise the generation.
 	for range 2 {
 		for _, crew := range f.crews {
 			f.Must(f.Patch(crew, fmt.Sprintf(`{"spec": {"storage": {"volume": {"size": "%dGi"}}}}`, 5+crew.Generation)))
 		}
 		for _, crew := range f.crews {
-			awaitObject(f.Namespace, crew.Name, func(c *v1alpha1.CrewMemory) bool { return c.Status.ObservedGeneration == crew.Generation })
+			awaitObject(f.Namespace, crew.Name, func(c *v1alpha1.CrewMemory) bool {
+				return c.Status.ObservedGeneration == crew.Generation
+			})
 		}
 	}
 	for name, crew := range f.crews {
@@ -97,12 +107,13 @@ func (f *fleet) rollOut(crew *v1alpha1.CrewMemory, image string) {
 // crash reports the present template as rolled out, to a pod that has failed.
 func (f *fleet) crash(crew *v1alpha1.CrewMemory) (message string) {
 	pod := f.pods[crew.Name]
-	patchStatusOf(f.Namespace, pod.Object, "{conditions: null, containerStatuses: [{name: warm-server, state: {terminated: {exitCode: 1}}}]}")
+	patchStatusOf(f.Namespace, pod.Object,
+		"{conditions: null, containerStatuses: [{name: warm-server, state: {terminated: {exitCode: 1}}}]}")
 	f.MarkRolledOut(kubetest.Get[appsv1.Deployment](f.Namespace, crew.Name+"-warm"))
 	return f.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonEngineCrashing)
 }
 
-func TestO12AutomaticUpgradesGoOneAtATimeAndNeverDown(t *testing.T) {
+func TestAutomaticUpgradesGoOneAtATimeAndNeverDown(t *testing.T) {
 	f := newFleet(t, "a", "b", "chosen")
 	f.Must(f.Patch(f.crews["chosen"], `{"spec": {"image": "`+olderImage+`"}}`))
 	f.autoUpgradeTo(newerImage)
@@ -115,8 +126,8 @@ func TestO12AutomaticUpgradesGoOneAtATimeAndNeverDown(t *testing.T) {
 			t.Errorf("%s is offered %q", name, got)
 		}
 	}
-	awaitAnnouncement(f.Namespace, "Normal UpgradeStarted: upgrading from "+olderImage+" to "+newerImage)
-	awaitAnnouncement(f.Namespace, "Normal ImageChanged: the engine serves with "+newerImage)
+	awaitEventLine(f.Namespace, "Normal UpgradeStarted: upgrading from "+olderImage+" to "+newerImage)
+	awaitEventLine(f.Namespace, "Normal ImageChanged: the engine serves with "+newerImage)
 
 	f.autoUpgradeTo(olderImage)
 	f.expectRest()
@@ -125,7 +136,9 @@ func TestO12AutomaticUpgradesGoOneAtATimeAndNeverDown(t *testing.T) {
 func TestTheEndOfOneUpgradeStartsTheNext(t *testing.T) {
 	f := newFleet(t, "a", "b")
 	f.operator.stop()
-	f.operator = startOperator(f.Namespace, withDefaultImage(newerImage), func(o *controllers.Options) { o.AutoUpgrade, o.UsageInterval = true, time.Hour })
+	f.operator = startOperator(f.Namespace, withDefaultImage(newerImage), func(o *controllers.Options) {
+		o.AutoUpgrade, o.UsageInterval = true, time.Hour
+	})
 	f.rollOut(f.awaitTurn(), newerImage)
 	for _, crew := range f.crews {
 		awaitImage(f.Namespace, crew, newerImage)
@@ -136,13 +149,15 @@ func TestAFailedUpgradeStopsTheOthersEvenIfItIsEscaped(t *testing.T) {
 	f := newFleet(t, "a", "b")
 	f.autoUpgradeTo(newerImage)
 	failed := f.awaitTurn()
-	expectMessage(t, f.crash(failed), "automatic upgrades have stopped here; to go back, restore the operator's default image or set spec.image to "+olderImage)
+	expectMessage(t, f.crash(failed), "automatic upgrades have stopped here; to go back, "+
+		"restore the operator's default image or set spec.image to "+olderImage)
 	f.autoUpgradeTo(newerImage)
 	f.awaitTurn()
 
 	f.Must(f.Patch(failed, `{"spec": {"image": "`+olderImage+`"}}`))
 	f.rollOut(failed, olderImage)
-	expectMessage(t, f.Await(failed, v1alpha1.ConditionReady, v1alpha1.ReasonServing), "automatic upgrades stay stopped")
+	expectMessage(t, f.Await(failed, v1alpha1.ConditionReady, v1alpha1.ReasonServing),
+		"automatic upgrades stay stopped")
 	f.expectRest()
 
 	f.autoUpgradeTo("warm-server:0.10.1")

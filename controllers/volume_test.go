@@ -45,19 +45,22 @@ func storeHundredRecords(n kubetest.Namespace, binding engineclient.Config) {
 
 func expectHundredRecords(n kubetest.Namespace, binding engineclient.Config) {
 	n.T.Helper()
-	if count, err := connectThroughRoutes(n, binding).Count(n.T.Context(), wire.Selection{}); err != nil || count != 100 {
+	count, err := connectThroughRoutes(n, binding).Count(n.T.Context(), wire.Selection{})
+	if err != nil || count != 100 {
 		n.T.Errorf("got %d records, and the error %v", count, err)
 	}
 }
 
-func TestO3TheRecordsOutliveTheCrewMemory(t *testing.T) {
+func TestTheRecordsOutliveTheCrewMemory(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	o := startOperator(n)
 	crew, tenant, pod := serve(n, threeDimensions)
 	binding := n.Binding(tenant)
 	storeHundredRecords(n, binding)
 	claim := fetchNamed(n, "PersistentVolumeClaim research-warm")
-	for _, name := range []string{"PersistentVolumeClaim research-warm", "Secret research-warm-ca", "Secret research-warm-state"} {
+	for _, name := range []string{
+		"PersistentVolumeClaim research-warm", "Secret research-warm-ca", "Secret research-warm-state",
+	} {
 		if owners := fetchNamed(n, name).GetOwnerReferences(); len(owners) > 0 {
 			t.Errorf("%s would be collected with %v", name, owners)
 		}
@@ -66,7 +69,10 @@ func TestO3TheRecordsOutliveTheCrewMemory(t *testing.T) {
 	pod.Stop()
 	// This is the garbage collector's work, which would also undo that of a late pass.
 	o.stop()
-	for _, name := range []string{"Deployment research-warm", "Service research-warm", "Secret research-warm-keys", "Secret research-warm-tls", "Secret research-warm-operator"} {
+	for _, name := range []string{
+		"Deployment research-warm", "Service research-warm", "Secret research-warm-keys", "Secret research-warm-tls",
+		"Secret research-warm-operator",
+	} {
 		owned := fetchNamed(n, name)
 		if !metav1.IsControlledBy(owned, crew) {
 			t.Errorf("%s would be left behind", name)
@@ -77,7 +83,8 @@ func TestO3TheRecordsOutliveTheCrewMemory(t *testing.T) {
 	startOperator(n)
 	// Under Delete too, a CrewMemory that does not fit the claim has no say over it.
 	for spec, cause := range map[string]string{
-		"{inputDim: 4, deletionPolicy: Delete}":                                    "made for inputDim 3 with no embedder, not inputDim 4",
+		"{inputDim: 4, deletionPolicy: Delete}": "made for inputDim 3 with no embedder, not inputDim 4",
+
 		"{inputDim: 3, deletionPolicy: Delete, embedder: {provider: a, model: b}}": "not inputDim 3 with embedder a/b",
 	} {
 		misfit := n.CrewMemory("research", crewSpec(n, spec))
@@ -93,9 +100,11 @@ func TestO3TheRecordsOutliveTheCrewMemory(t *testing.T) {
 	expectUntouched(n, claim)
 }
 
-func TestO3OnlyThePolicyAtTheTimeOfDeletionRemovesTheClaim(t *testing.T) {
+func TestOnlyThePolicyAtTheTimeOfDeletionRemovesTheClaim(t *testing.T) {
 	t.Parallel()
-	for first, last := range map[v1alpha1.DeletionPolicy]v1alpha1.DeletionPolicy{v1alpha1.Retain: v1alpha1.Delete, v1alpha1.Delete: v1alpha1.Retain} {
+	for first, last := range map[v1alpha1.DeletionPolicy]v1alpha1.DeletionPolicy{
+		v1alpha1.Retain: v1alpha1.Delete, v1alpha1.Delete: v1alpha1.Retain,
+	} {
 		t.Run(string(last), func(t *testing.T) {
 			n := newNamespace(t)
 			crew := n.CrewMemory("research", v1alpha1.CrewMemorySpec{InputDim: 3, DeletionPolicy: first})
@@ -104,11 +113,13 @@ func TestO3OnlyThePolicyAtTheTimeOfDeletionRemovesTheClaim(t *testing.T) {
 			n.Must(n.Patch(crew, fmt.Sprintf(`{"spec": {"deletionPolicy": %q}}`, last)))
 			n.AwaitReady(crew)
 			isErased := last == v1alpha1.Delete
-			if finalizers := kubetest.Get[v1alpha1.CrewMemory](n, crew.Name).Finalizers; (len(finalizers) > 0) != isErased {
+			finalizers := kubetest.Get[v1alpha1.CrewMemory](n, crew.Name).Finalizers
+			if (len(finalizers) > 0) != isErased {
 				t.Errorf("the finalizers are %q", finalizers)
 			}
 			deleteCrewMemory(n, crew)
-			if deletion := kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm").DeletionTimestamp; (deletion != nil) != isErased {
+			deletion := kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm").DeletionTimestamp
+			if (deletion != nil) != isErased {
 				t.Errorf("the claim's time of deletion is %v", deletion)
 			}
 			for _, name := range []string{"Secret research-warm-ca", "Secret research-warm-state"} {
@@ -117,17 +128,18 @@ func TestO3OnlyThePolicyAtTheTimeOfDeletionRemovesTheClaim(t *testing.T) {
 				}
 			}
 			if isErased {
-				awaitAnnouncement(n, "Normal ClaimDeleted")
+				awaitEventLine(n, "Normal ClaimDeleted")
 			}
 		})
 	}
 }
 
-func TestO21TheVolumeGrowsOnlyIfItsClassAllowsAndNeverShrinks(t *testing.T) {
+func TestTheVolumeGrowsOnlyIfItsClassAllowsAndNeverShrinks(t *testing.T) {
 	n := newNamespace(t)
 	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: n.Name}, Provisioner: "test"}
 	n.Must(admin.Create(t.Context(), class))
-	crew, tenant, _ := serve(n, crewSpec(n, "{inputDim: 3, storage: {volume: {size: 1Gi, storageClassName: "+class.Name+"}}}"))
+	crew, tenant, _ := serve(n,
+		crewSpec(n, "{inputDim: 3, storage: {volume: {size: 1Gi, storageClassName: "+class.Name+"}}}"))
 	claim := kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm")
 	patchStatusOf(n, claim, "{phase: Bound, capacity: {storage: 1Gi}}")
 	resize := func(size string) error {
@@ -144,7 +156,8 @@ func TestO21TheVolumeGrowsOnlyIfItsClassAllowsAndNeverShrinks(t *testing.T) {
 	class.AllowVolumeExpansion = new(true)
 	n.Must(errors.Join(admin.Update(t.Context(), class), resize("2Gi")))
 	expectMessage(t, n.Await(crew, v1alpha1.ConditionReconciling, v1alpha1.ReasonVolumeGrowing), "from 1Gi to 2Gi")
-	if size := kubetest.Get[corev1.PersistentVolumeClaim](n, claim.Name).Spec.Resources.Requests.Storage().String(); size != "2Gi" {
+	size := kubetest.Get[corev1.PersistentVolumeClaim](n, claim.Name).Spec.Resources.Requests.Storage().String()
+	if size != "2Gi" {
 		t.Errorf("the claim asks for %s", size)
 	}
 	expectRefusal(t, "the old size", resize("1Gi"), "cannot shrink")
@@ -152,7 +165,7 @@ func TestO21TheVolumeGrowsOnlyIfItsClassAllowsAndNeverShrinks(t *testing.T) {
 	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonVolumeNotGrown), "the pool is full")
 	patchStatusOf(n, claim, "{conditions: null, capacity: {storage: 2Gi}}")
 	n.AwaitReady(crew)
-	awaitAnnouncement(n, "Normal VolumeRaised: PersistentVolumeClaim research-warm now requests 2Gi, in place of 1Gi")
+	awaitEventLine(n, "Normal VolumeRaised: PersistentVolumeClaim research-warm now requests 2Gi, in place of 1Gi")
 	expectNoRestart(n)
 }
 
@@ -167,7 +180,8 @@ func TestARelabelledClaimStallsWithASafeRemedyAndKeysStillChange(t *testing.T) {
 	n := newNamespace(t)
 	crew, _, pod := serve(n, threeDimensions)
 	n.Must(n.Patch(kubetest.Get[corev1.PersistentVolumeClaim](n, "research-warm"), `{"metadata": {"labels": null}}`))
-	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "give it back the labels app.kubernetes.io/component=engine,")
+	expectMessage(t, n.Await(crew, v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken),
+		"give it back the labels app.kubernetes.io/component=engine,")
 	n.Must(n.Patch(pod.Object, `{"metadata": {"annotations": null}}`))
 	late := n.Tenant("late", crew.Name)
 	pod.AwaitKeyOf(late)
@@ -175,8 +189,10 @@ func TestARelabelledClaimStallsWithASafeRemedyAndKeysStillChange(t *testing.T) {
 
 func TestAnEmptyStorageIsTheDefaultVolume(t *testing.T) {
 	n := newNamespace(t)
-	n.Must(n.Client.Create(t.Context(), &unstructured.Unstructured{Object: fromYAML[map[string]any](n, manifest("CrewMemory", "a", "{inputDim: 3, storage: {}}"))}))
-	if size := kubetest.Get[corev1.PersistentVolumeClaim](n, "a-warm").Spec.Resources.Requests.Storage(); size.String() != "5Gi" {
+	n.Must(n.Client.Create(t.Context(), &unstructured.Unstructured{Object: fromYAML[map[string]any](n,
+		manifest("CrewMemory", "a", "{inputDim: 3, storage: {}}"))}))
+	size := kubetest.Get[corev1.PersistentVolumeClaim](n, "a-warm").Spec.Resources.Requests.Storage()
+	if size.String() != "5Gi" {
 		t.Errorf("the claim requests %s", size)
 	}
 }

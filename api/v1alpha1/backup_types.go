@@ -9,12 +9,12 @@ import (
 
 // Backup describes a CrewMemory's scheduled backups. Changing it restarts no pod.
 type Backup struct {
-	// Schedule is in cron's form and in UTC, such as "0 3 * * *" or "@hourly".
+	// Schedule says when backups run, in cron format and in UTC. Examples: "0 3 * * *", "@hourly".
 	// +kubebuilder:validation:MaxLength=256
 	// +kubebuilder:validation:XValidation:rule="self.matches('^(@[a-z]+|@every [0-9a-z.]+|[^ =@]+( +[^ =]+){4})$')",message="schedule must have cron's five fields, as in '0 3 * * *', or be a name such as @daily; it is in UTC"
 	Schedule string `json:"schedule"`
 
-	// Keep is how many backups are kept of each tenant's store.
+	// Keep is how many backups to keep for each tenant's store.
 	// +kubebuilder:default=7
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
@@ -32,55 +32,57 @@ type S3 struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^https?://[]A-Za-z0-9[][]A-Za-z0-9._:[-]*/?$')",message="endpoint must be an http or https URL with no path or user, such as https://s3.eu-west-1.amazonaws.com"
 	Endpoint string `json:"endpoint"`
 
-	// Bucket must exist.
+	// Bucket is the name of the bucket, which must already exist.
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$`
 	Bucket string `json:"bucket"`
 
-	// Prefix begins the name of every object. The namespace and the CrewMemory's name follow it.
+	// Prefix is put in front of every object's name, before the namespace and the CrewMemory's name.
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9._=/-]*$`
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:XValidation:rule="!self.matches('(^|/)[.][.]?(/|$)')",message="prefix must have no . or .. between its slashes"
 	// +optional
 	Prefix string `json:"prefix,omitempty"`
 
-	// Region is the bucket's. Without it the service is asked.
+	// Region is the bucket's region. If it is not set, the backup asks the service for it.
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9._-]*$`
 	// +kubebuilder:validation:MaxLength=63
 	// +optional
 	Region string `json:"region,omitempty"`
 
-	// SecretRef names the credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and if they
-	// are needed, AWS_SESSION_TOKEN and the service's CA in ca.crt.
+	// SecretRef names a Secret with the entries AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. It may also have
+	// AWS_SESSION_TOKEN, and the service's CA certificate in ca.crt.
 	SecretRef SecretRef `json:"secretRef"`
 }
 
-// BackupStatus is what is known of a CrewMemory's backups, scheduled or not. It outlasts their Jobs.
+// BackupStatus describes a CrewMemory's backups, whether scheduled or started by hand. It stays after their Jobs
+// are deleted.
 type BackupStatus struct {
 	// EnabledAt is when the operator first saw spec.backup.
 	EnabledAt metav1.Time `json:"enabledAt"`
 
-	// DueAt is the first time in the schedule after the last success, or else after enabledAt.
+	// DueAt is when the next backup is due: the first scheduled time after the last success, or after enabledAt if
+	// there has been none.
 	// +optional
 	DueAt *metav1.Time `json:"dueAt,omitempty"`
 
-	// LastSuccessAt is when a backup of every tenant last ended.
+	// LastSuccessAt is when the last successful backup of all tenants finished.
 	// +optional
 	LastSuccessAt *metav1.Time `json:"lastSuccessAt,omitempty"`
 
-	// LastFailure is the last backup that failed, unless one has succeeded since.
+	// LastFailure describes the last backup that failed. It is removed when a later one succeeds.
 	// +optional
 	LastFailure *BackupFailure `json:"lastFailure,omitempty"`
 }
 
 // BackupFailure describes a backup that failed.
 type BackupFailure struct {
-	// At is when it ended.
+	// At is when the backup ended.
 	At metav1.Time `json:"at"`
 
-	// Job is the name of its Job.
+	// Job is the name of the backup's Job.
 	Job string `json:"job"`
 
-	// Cause says why it failed.
+	// Cause says why the backup failed.
 	Cause string `json:"cause"`
 }
 

@@ -4,7 +4,7 @@ package v1alpha1
 // may create a resource could read any Secret of its namespace through it.
 const LabelUsable = "crewmemory.dev/usable"
 
-// DeletionPolicy says what becomes of the records when a resource is deleted.
+// DeletionPolicy says what happens to the records when a resource is deleted.
 //
 // +kubebuilder:validation:Enum=Retain;Delete
 type DeletionPolicy string

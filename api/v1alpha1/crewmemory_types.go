@@ -14,14 +14,14 @@ import (
 // +kubebuilder:validation:XValidation:rule="has(self.embedder) == has(oldSelf.embedder) && (!has(self.embedder) || self.embedder == oldSelf.embedder)",message="embedder is immutable: vectors of two models cannot be compared"
 // +kubebuilder:validation:XValidation:rule="self.replicas <= 1 || has(self.storage.postgres)",fieldPath=".replicas",message="a volume serves one pod: replicas must be 1, or 0 to hibernate; more need storage.postgres"
 type CrewMemorySpec struct {
-	// InputDim is the length of every vector. It defaults to that of a well-known
-	// embedder.model. Immutable.
+	// InputDim is the length of every vector. You can leave it out if embedder.model is a well-known model.
+	// Immutable.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65536
 	// +optional
 	InputDim int32 `json:"inputDim,omitempty"`
 
-	// Embedder names the model with which crews embed. The engine itself runs no model. Immutable.
+	// Embedder names the embedding model that crews use. The engine itself runs no model. Immutable.
 	// +optional
 	Embedder *Embedder `json:"embedder,omitempty"`
 
@@ -32,21 +32,22 @@ type CrewMemorySpec struct {
 	// +optional
 	MaxTopK int32 `json:"maxTopK,omitempty"`
 
-	// Storage says where the records are kept: on a volume, or in PostgreSQL. Which of the two is immutable.
+	// Storage says where the records are kept: on a volume, or in PostgreSQL. You cannot change from one to the
+	// other.
 	// +kubebuilder:default={volume:{size:"5Gi"}}
 	// +optional
 	Storage Storage `json:"storage,omitzero"`
 
-	// Replicas is the number of pods: 1 on a volume, and any on PostgreSQL. 0 hibernates: the pods
-	// stop, and the records and keys stay. It is what kubectl scale sets.
+	// Replicas is the number of pods. A volume allows 1, and PostgreSQL any number. 0 hibernates the engine: the
+	// pods stop, and the records and keys stay. kubectl scale sets this field.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	Replicas *int32 `json:"replicas,omitempty"`
 
-	// DeletionPolicy says what deleting the CrewMemory does to its volume claim and its CA.
-	// Retain leaves them for a CrewMemory of the same name. Delete removes them.
-	// Nothing in PostgreSQL, and no backup, is removed under either.
+	// DeletionPolicy says what happens to the volume claim and the CA when the CrewMemory is deleted. Retain keeps
+	// them for a later CrewMemory of the same name. Delete removes them. Neither removes backups, or anything in
+	// PostgreSQL.
 	// +kubebuilder:default=Retain
 	// +optional
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
@@ -55,12 +56,13 @@ type CrewMemorySpec struct {
 	// +optional
 	Backup *Backup `json:"backup,omitempty"`
 
-	// TLS says where the engine's certificate comes from. By default the CrewMemory's own CA
-	// issues it, and it is renewed with no restart.
+	// TLS says where the engine's certificate comes from. By default the operator issues it from the CrewMemory's
+	// own CA, and renews it without a restart.
 	// +optional
 	TLS TLS `json:"tls,omitzero"`
 
-	// NetworkPolicy, if set, admits to the engine only the peers that it names, the operator and the backups.
+	// NetworkPolicy, if set, makes a NetworkPolicy. Only the peers that it names, the operator and the backups can
+	// then reach the engine.
 	// +optional
 	NetworkPolicy *NetworkPolicy `json:"networkPolicy,omitempty"`
 
@@ -69,15 +71,14 @@ type CrewMemorySpec struct {
 	// +optional
 	Monitoring *Monitoring `json:"monitoring,omitempty"`
 
-	// Image is the warm-server image. Without it the engine starts on the operator's default, and
-	// keeps that image unless the operator upgrades engines automatically. Changing it restarts the pod.
+	// Image is the warm-server image. If it is not set, the engine starts with the operator's default image, and
+	// keeps that image unless automatic upgrades are on. Changing it restarts the pod.
 	// +kubebuilder:validation:MaxLength=1024
 	// +optional
 	Image string `json:"image,omitempty"`
 
-	// Resources are the engine's requests and limits. By default it requests 100m of CPU and
-	// 128Mi of memory, with no limits. It plans to fit in its memory limit, and refuses writes
-	// that would not. Changing them restarts the pod.
+	// Resources are the engine's requests and limits. By default it requests 100m of CPU and 128Mi of memory, with
+	// no limits. The engine refuses writes that would not fit in its memory limit. Changing them restarts the pod.
 	// +optional
 	Resources *Resources `json:"resources,omitempty"`
 
@@ -115,11 +116,11 @@ type CrewMemoryStatus struct {
 	// +optional
 	Image string `json:"image,omitempty"`
 
-	// AvailableImage is the operator's default image, when that is an upgrade for this engine.
+	// AvailableImage is the operator's default image. It is set only if that would be an upgrade for this engine.
 	// +optional
 	AvailableImage string `json:"availableImage,omitempty"`
 
-	// Serving is true while the engine answers the operator, whatever else keeps it from being Ready.
+	// Serving is true while the engine answers the operator, even if the CrewMemory is not Ready for another reason.
 	// +optional
 	Serving bool `json:"serving,omitempty"`
 
@@ -128,7 +129,7 @@ type CrewMemoryStatus struct {
 	// +optional
 	Replicas int32 `json:"replicas"`
 
-	// Selector selects the engine's pods.
+	// Selector is the label selector of the engine's pods.
 	// +optional
 	Selector string `json:"selector,omitempty"`
 
@@ -140,15 +141,15 @@ type CrewMemoryStatus struct {
 	// +optional
 	Schema string `json:"schema,omitempty"`
 
-	// Backup is present while spec.backup is.
+	// Backup describes the backups. It is present only if spec.backup is set.
 	// +optional
 	Backup *BackupStatus `json:"backup,omitempty"`
 
-	// CertificateExpiresAt is the end of the serving certificate.
+	// CertificateExpiresAt is when the engine's certificate expires.
 	// +optional
 	CertificateExpiresAt *metav1.Time `json:"certificateExpiresAt,omitempty"`
 
-	// PendingErasures counts the deleted tenants whose records the engine has yet to erase.
+	// PendingErasures is the number of deleted tenants whose records are not erased yet.
 	// +optional
 	PendingErasures int32 `json:"pendingErasures,omitempty"`
 }
@@ -180,6 +181,9 @@ type CrewMemory struct {
 	// +optional
 	Status CrewMemoryStatus `json:"status,omitzero"`
 }
+
+// CommonStatus returns the part of the status that both kinds have.
+func (c *CrewMemory) CommonStatus() *Status { return &c.Status.Status }
 
 // IsHibernated reports whether the CrewMemory is meant to have no pod.
 func (c *CrewMemory) IsHibernated() bool { return c.Spec.Replicas != nil && *c.Spec.Replicas == 0 }

@@ -16,29 +16,30 @@ type MemoryTenantSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="crewMemoryRef is immutable"
 	CrewMemoryRef CrewMemoryRef `json:"crewMemoryRef"`
 
-	// SecretName is the Secret to make for the tenant's crews. It defaults to <name>-memory. Immutable.
+	// SecretName is the name of the Secret that the operator makes for the tenant's crews. It defaults to
+	// <name>-memory. Immutable.
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	SecretName string `json:"secretName,omitempty"`
 
-	// ReadOnlySecretName, if set, is a second Secret to make, whose key cannot write.
-	// Changing or removing it deletes the old Secret and revokes its key.
+	// ReadOnlySecretName, if set, makes a second Secret of this name, with a key that can only read. Changing or
+	// removing it deletes the old Secret and revokes its key.
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	ReadOnlySecretName string `json:"readOnlySecretName,omitempty"`
 
-	// Key says where the tenant's key comes from, and rotates it. No change of it restarts a pod.
+	// Key says where the tenant's key comes from, and when it is rotated. Changing it restarts no pod.
 	// +optional
 	Key Key `json:"key,omitzero"`
 
-	// Quota bounds the tenant. The engine enforces it, and takes a change with no restart.
+	// Quota limits what the tenant may store and how often it may call. Changing it restarts no pod.
 	// +optional
 	Quota Quota `json:"quota,omitzero"`
 
-	// DeletionPolicy says what deleting the MemoryTenant does to its records. Retain leaves them
-	// for a tenant of the same name. Delete erases them. The keys stop working either way.
+	// DeletionPolicy says what happens to the records when the MemoryTenant is deleted. Retain keeps them for a
+	// later tenant of the same name. Delete erases them. The keys stop working either way.
 	// +kubebuilder:default=Retain
 	// +optional
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
@@ -46,21 +47,21 @@ type MemoryTenantSpec struct {
 
 // Key describes a tenant's API keys.
 type Key struct {
-	// Generation replaces the keys that the operator made, whenever it is raised. Lowering it changes no key.
+	// Generation rotates the keys that the operator made, each time you raise it. Lowering it changes no key.
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	Generation int64 `json:"generation,omitempty"`
 
-	// Overlap is how long a replaced key keeps working, such as 90m. It defaults to 24h, and 0s revokes
-	// at once. Lowering it also cuts short the overlaps under way; raising it extends none.
+	// Overlap is how long a replaced key keeps working, such as 90m. It defaults to 24h, and 0s revokes the key at
+	// once. Lowering it also applies to keys that are already replaced. Raising it does not.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,7}([.][0-9]+)?(h|m|s))+$') && duration(self) <= duration('8760h')",message="overlap must be from 0s to 8760h, in h, m and s, such as 48h or 1h30m"
 	// +optional
 	Overlap *metav1.Duration `json:"overlap,omitempty"`
 
-	// SecretRef names a key of your own: 24 to 512 characters of visible ASCII. A new value in
-	// that Secret is a rotation.
+	// SecretRef names a Secret with a key of your own, of 24 to 512 visible ASCII characters. To rotate the key,
+	// change the value in that Secret.
 	// +optional
 	SecretRef *SecretKeyRef `json:"secretRef,omitempty"`
 }
@@ -73,19 +74,19 @@ func (k Key) OverlapOrDefault() time.Duration {
 	return k.Overlap.Duration
 }
 
-// Quota bounds a tenant. A field that is left out sets no bound.
+// Quota limits a tenant. A field that is left out sets no limit.
 type Quota struct {
 	// Records is the most documents and notes that the tenant may hold.
 	// +kubebuilder:validation:Minimum=1
 	// +optional
 	Records int64 `json:"records,omitempty"`
 
-	// Bytes is the most that their ids, text, metadata and vectors may take, such as 1Gi.
+	// Bytes is the most space that the records' ids, text, metadata and vectors may take, such as 1Gi.
 	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1')) && !quantity(string(self)).isGreaterThan(quantity('1Pi'))",message="bytes must be from 1 to 1Pi, such as 500Mi"
 	// +optional
 	Bytes *resource.Quantity `json:"bytes,omitempty"`
 
-	// RequestsPerSecond is the most requests a second, with bursts of one second's worth.
+	// RequestsPerSecond limits the rate of requests. A burst may use one second's allowance at once.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	// +optional
@@ -104,15 +105,15 @@ type CrewMemoryRef struct {
 type MemoryTenantStatus struct {
 	Status `json:",inline"`
 
-	// SecretName is the tenant's Secret, once it has been made.
+	// SecretName is the name of the tenant's Secret, once it exists.
 	// +optional
 	SecretName string `json:"secretName,omitempty"`
 
-	// KeyGeneration is the key.generation that the keys in the Secrets answer.
+	// KeyGeneration is the last key.generation whose rotation has finished.
 	// +optional
 	KeyGeneration int64 `json:"keyGeneration,omitempty"`
 
-	// OldKeysExpireAt is when the last replaced key stops working. It is absent if none works.
+	// OldKeysExpireAt is when the last replaced key stops working. It is absent if no replaced key still works.
 	// +optional
 	OldKeysExpireAt *metav1.Time `json:"oldKeysExpireAt,omitempty"`
 
@@ -121,7 +122,7 @@ type MemoryTenantStatus struct {
 	// +optional
 	Records int64 `json:"records"`
 
-	// Bytes is their size, as the quota counts it. It is refreshed with records.
+	// Bytes is the size of the records, as the quota counts it. It is refreshed together with records.
 	// +kubebuilder:default=0
 	// +optional
 	Bytes int64 `json:"bytes"`
@@ -153,6 +154,9 @@ type MemoryTenant struct {
 	// +optional
 	Status MemoryTenantStatus `json:"status,omitzero"`
 }
+
+// CommonStatus returns the part of the status that both kinds have.
+func (t *MemoryTenant) CommonStatus() *Status { return &t.Status.Status }
 
 // SecretName is the name of the tenant's Secret.
 func (t *MemoryTenant) SecretName() string { return cmp.Or(t.Spec.SecretName, t.Name+"-memory") }

@@ -9,7 +9,10 @@ import (
 )
 
 func onPostgres(namespace, name string) *CrewMemory {
-	return &CrewMemory{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: CrewMemorySpec{Storage: Storage{Postgres: &Postgres{}}}}
+	return &CrewMemory{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
+		Spec:       CrewMemorySpec{Storage: Storage{Postgres: &Postgres{}}},
+	}
 }
 
 // A change here would part every CrewMemory from its records.

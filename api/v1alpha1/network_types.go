@@ -6,8 +6,9 @@ import networkingv1 "k8s.io/api/networking/v1"
 //
 // +kubebuilder:validation:XValidation:rule="!(has(self.secretRef) && has(self.disabled) && self.disabled)",message="tls.secretRef does not go with tls.disabled"
 type TLS struct {
-	// SecretRef names a certificate of your own: tls.crt, tls.key, and the CA in ca.crt. It must cover
-	// NAME-warm.NAMESPACE.svc. A new certificate in that Secret is served with no restart.
+	// SecretRef names a Secret with a certificate of your own in tls.crt and tls.key, and its CA in ca.crt. The
+	// certificate must cover NAME-warm.NAMESPACE.svc. When the Secret changes, the engine serves the new certificate
+	// without a restart.
 	// +optional
 	SecretRef *SecretRef `json:"secretRef,omitempty"`
 
@@ -19,13 +20,13 @@ type TLS struct {
 
 // NetworkPolicy names who may reach an engine, besides the operator.
 type NetworkPolicy struct {
-	// Clients are the crews. They default to every pod in the CrewMemory's namespace.
+	// Clients selects the pods that run crews. It defaults to every pod in the CrewMemory's namespace.
 	// +kubebuilder:validation:MaxItems=256
 	// +listType=atomic
 	// +optional
 	Clients []networkingv1.NetworkPolicyPeer `json:"clients,omitempty"`
 
-	// Scrapers are those that collect metrics, such as Prometheus.
+	// Scrapers selects the pods that collect metrics, such as Prometheus.
 	// +kubebuilder:validation:MaxItems=256
 	// +listType=atomic
 	// +optional
@@ -34,11 +35,11 @@ type NetworkPolicy struct {
 
 // Monitoring describes an engine's ServiceMonitor.
 type Monitoring struct {
-	// Labels go on the ServiceMonitor, for a Prometheus that selects by them.
+	// Labels are added to the ServiceMonitor, for a Prometheus that selects by label.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
 
-	// Interval is the time between scrapes, such as 30s. It defaults to Prometheus's own.
+	// Interval is the time between scrapes, such as 30s. It defaults to Prometheus's own interval.
 	// +kubebuilder:validation:Pattern=`^[1-9][0-9]{0,4}[smh]$`
 	// +optional
 	Interval string `json:"interval,omitempty"`

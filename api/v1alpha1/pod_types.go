@@ -10,32 +10,33 @@ type Resources struct {
 	// +optional
 	Requests corev1.ResourceList `json:"requests,omitempty"`
 
-	// Limits are the most that the container may use. That on memory must be at least 48Mi.
+	// Limits are the most that the container may use. A memory limit must be at least 48Mi.
 	// +optional
 	Limits corev1.ResourceList `json:"limits,omitempty"`
 }
 
-// Pod holds settings of an engine's pod. Beyond its metadata, each is the PodSpec's field of that name.
+// Pod holds settings of an engine's pod. Apart from labels and annotations, each is the PodSpec field of the
+// same name.
 type Pod struct {
-	// Labels are added to the pod's. Those by which the operator knows it cannot be set.
+	// Labels are added to the pod. The operator's own labels cannot be set.
 	// +kubebuilder:validation:MaxProperties=256
 	// +kubebuilder:validation:XValidation:rule="!['app.kubernetes.io/name', 'app.kubernetes.io/component', 'app.kubernetes.io/managed-by', 'crewmemory.dev/crew-memory'].exists(label, label in self)",message="app.kubernetes.io/name, component and managed-by, and crewmemory.dev/crew-memory, are the operator's labels"
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
 
-	// Annotations are added to the pod's.
+	// Annotations are added to the pod.
 	// +optional
 	Annotations map[string]string `json:"annotations,omitempty"`
 
-	// NodeSelector keeps the pod to nodes with these labels.
+	// NodeSelector restricts the pod to nodes with these labels.
 	// +optional
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 
-	// Affinity draws the pod to nodes or other pods, or keeps it from them.
+	// Affinity holds the pod's node affinity, pod affinity and pod anti-affinity.
 	// +optional
 	Affinity *corev1.Affinity `json:"affinity,omitempty"`
 
-	// Tolerations let the pod onto tainted nodes.
+	// Tolerations allow the pod to run on tainted nodes.
 	// +listType=atomic
 	// +optional
 	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
@@ -58,8 +59,8 @@ type Pod struct {
 	// +optional
 	ImagePullSecrets []SecretRef `json:"imagePullSecrets,omitempty"`
 
-	// SecurityContext is laid over the default, field by field. That is a non-root user, group and
-	// fsGroup of 65532 (none of the three on OpenShift) and the runtime's seccomp profile.
+	// SecurityContext overrides the default, field by field. The default runs as non-root with the runtime's seccomp
+	// profile. It sets the user, group and fsGroup to 65532, except on OpenShift.
 	// +optional
 	SecurityContext *corev1.PodSecurityContext `json:"securityContext,omitempty"`
 }

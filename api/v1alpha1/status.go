@@ -1,6 +1,9 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // The condition types, as kstatus defines them. Reconciling and Stalled are present only while true.
 const (
@@ -75,9 +78,17 @@ type Status struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Conditions are Ready, Reconciling and Stalled, and BackedUp on a CrewMemory with spec.backup.
+	// Conditions are Ready, Reconciling and Stalled. A CrewMemory with spec.backup also has BackedUp.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// ReadyReason returns the reason of the condition Ready, or "" if there is none yet.
+func (s *Status) ReadyReason() string {
+	if ready := meta.FindStatusCondition(s.Conditions, ConditionReady); ready != nil {
+		return ready.Reason
+	}
+	return ""
 }

@@ -14,19 +14,19 @@ import (
 // +kubebuilder:validation:XValidation:rule="has(self.postgres) == has(oldSelf.postgres)",message="the kind of storage is immutable: make another CrewMemory, and move the tenants with kubectl warm export and import"
 // +kubebuilder:validation:XValidation:rule="has(self.volume) && has(self.volume.storageClassName) ? has(oldSelf.volume) && has(oldSelf.volume.storageClassName) && self.volume.storageClassName == oldSelf.volume.storageClassName : !has(oldSelf.volume) || !has(oldSelf.volume.storageClassName)",message="storageClassName is immutable"
 type Storage struct {
-	// Volume keeps them in SQLite files on a PersistentVolumeClaim, for one pod.
+	// Volume keeps the records in SQLite files on a PersistentVolumeClaim. It allows one pod.
 	// +optional
 	Volume *Volume `json:"volume,omitempty"`
 
-	// Postgres keeps them in a PostgreSQL database, for any number of pods.
+	// Postgres keeps the records in a PostgreSQL database. It allows any number of pods.
 	// +optional
 	Postgres *Postgres `json:"postgres,omitempty"`
 }
 
 // Volume describes a PersistentVolumeClaim.
 type Volume struct {
-	// Size is the storage to request. Raising it grows the claim, if the storage class allows that.
-	// It cannot be lowered, except to take back a raise that the claim has not taken.
+	// Size is the storage to request. Raising it grows the claim, if the storage class allows that. If the claim
+	// could not grow, you can lower it again as far as status.volumeSize.
 	// +kubebuilder:default="5Gi"
 	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1Mi'))",message="size must be at least 1Mi; give a unit, as in 5Gi"
 	// +optional
@@ -51,12 +51,13 @@ func (s Storage) VolumeOrDefault() Volume {
 //
 // +kubebuilder:validation:XValidation:rule="has(self.schema) == has(oldSelf.schema) && (!has(self.schema) || self.schema == oldSelf.schema)",message="schema is immutable: the records would stay behind in the old one"
 type Postgres struct {
-	// SecretRef names the database's connection URI. A new one replaces the pods, one at a time. One with another
-	// host, port or database takes effect only once replicas is 0, and moves no records.
+	// SecretRef names a Secret with the database's connection URI. Changing the URI replaces the pods, one at a
+	// time. A URI with another host, port or database takes effect only after you set replicas to 0, and moves no
+	// records.
 	SecretRef URIRef `json:"secretRef"`
 
-	// Schema holds this CrewMemory's tables, and must be no other's. It defaults to a name made from the
-	// namespace and the name, which status.schema shows. Immutable.
+	// Schema is the schema for this CrewMemory's tables. No other CrewMemory may use it. By default its name is made
+	// from the namespace and the name, and status.schema shows it. Immutable.
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9_][A-Za-z0-9_-]*$`
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:XValidation:rule="!self.startsWith('pg_') && self != 'information_schema'",message="information_schema, and names that begin with pg_, are PostgreSQL's own"
@@ -68,7 +69,7 @@ type Postgres struct {
 type URIRef struct {
 	SecretRef `json:",inline"`
 
-	// Key is the entry's name. The default is that in CloudNativePG's Secrets.
+	// Key is the entry's name. The default matches the Secrets of CloudNativePG.
 	// +kubebuilder:default=uri
 	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]+$`
 	// +kubebuilder:validation:MaxLength=253
@@ -82,10 +83,12 @@ func (c *CrewMemory) IsOnPostgres() bool { return c.Spec.Storage.Postgres != nil
 // Schema is the PostgreSQL schema of the records, or "" if they are on a volume.
 // The default must never change: it is how a CrewMemory that is made again finds its records.
 func (c *CrewMemory) Schema() string {
-	if !c.IsOnPostgres() {
+	postgres := c.Spec.Storage.Postgres
+	if postgres == nil {
 		return ""
-	} else if chosen := c.Spec.Storage.Postgres.Schema; chosen != "" {
-		return chosen
+	}
+	if postgres.Schema != "" {
+		return postgres.Schema
 	}
 	// The digest is long because whoever could match another's would share its records.
 	readable := strings.ReplaceAll("warm_"+c.Namespace+"_"+c.Name, "-", "_")

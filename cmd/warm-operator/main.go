@@ -31,9 +31,11 @@ func main() {
 
 func run() error {
 	options := controllers.Options{Dial: new(net.Dialer).DialContext}
-	flag.StringVar(&options.EngineImage, "engine-image", "", "warm-server image of a CrewMemory that names none (required)")
+	flag.StringVar(&options.EngineImage, "engine-image", "",
+		"warm-server image of a CrewMemory that names none (required)")
 	flag.StringVar(&options.Namespace, "namespace", "", "the operator's own namespace (required)")
-	flag.BoolVar(&options.AutoUpgrade, "engine-auto-upgrade", false, "move engines to --engine-image, one at a time, unless their CrewMemory names an image")
+	flag.BoolVar(&options.AutoUpgrade, "engine-auto-upgrade", false,
+		"move engines to --engine-image, one at a time, unless their CrewMemory names an image")
 	flag.BoolVar(&options.OpenShift, "openshift", false, "leave the user and groups of engines to the platform")
 	watched := flag.String("watch-namespaces", "", "namespaces to serve, separated by commas (default: all)")
 	metricsAddress := flag.String("metrics-bind-address", ":8080", "address of /metrics; 0 serves none")
@@ -67,7 +69,12 @@ func run() error {
 		}
 		return nil
 	}
-	if err := errors.Join(manager.AddHealthzCheck("ping", healthz.Ping), manager.AddReadyzCheck("cache", hasSynced), controllers.AddMetrics(manager)); err != nil {
+	err = errors.Join(
+		manager.AddHealthzCheck("ping", healthz.Ping),
+		manager.AddReadyzCheck("cache", hasSynced),
+		controllers.AddMetrics(manager),
+	)
+	if err != nil {
 		return err
 	}
 	return manager.Start(ctx)

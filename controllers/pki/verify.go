@@ -16,9 +16,12 @@ func Verify(pair Pair, caCert []byte, host string, now time.Time) ([]byte, error
 	if len(pair.Cert) == 0 || len(pair.Key) == 0 {
 		return nil, errors.New("it must have the entries tls.crt and tls.key")
 	} else if err != nil {
-		return nil, errors.New("tls.crt and tls.key are not a certificate and its key, in PEM; the chain must begin with the leaf, and the key have no password")
+		return nil, errors.New("tls.crt and tls.key are not a certificate and its key, in PEM; " +
+			"the chain must begin with the leaf, and the key have no password")
 	}
-	options := x509.VerifyOptions{DNSName: host, CurrentTime: now, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	options := x509.VerifyOptions{
+		DNSName: host, CurrentTime: now, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(),
+	}
 	var last *x509.Certificate
 	for _, der := range parsed.Certificate {
 		if last, err = x509.ParseCertificate(der); err != nil {
@@ -30,7 +33,8 @@ func Verify(pair Pair, caCert []byte, host string, now time.Time) ([]byte, error
 		caCert = Encode(last.Raw)
 	}
 	// Every tenant gets a copy, so nothing but certificates may pass.
-	if caCert = certificatesIn(caCert); !options.Roots.AppendCertsFromPEM(caCert) {
+	caCert = certificatesIn(caCert)
+	if !options.Roots.AppendCertsFromPEM(caCert) {
 		return nil, errors.New("ca.crt must hold the certificate of the CA, in PEM")
 	}
 	// The verifier's own message has the present time, which would rewrite the status at each attempt.

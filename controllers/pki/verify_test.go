@@ -18,7 +18,8 @@ func TestVerify(t *testing.T) {
 	sign := func(name string, years int, issuer Pair, usages ...x509.ExtKeyUsage) Pair {
 		template := &x509.Certificate{
 			Subject: pkix.Name{CommonName: name}, DNSNames: []string{name}, ExtKeyUsage: usages,
-			NotBefore: now.AddDate(-5, 0, 0), NotAfter: now.AddDate(years, 0, 0), IsCA: name != host, BasicConstraintsValid: true,
+			NotBefore: now.AddDate(-5, 0, 0), NotAfter: now.AddDate(years, 0, 0), IsCA: name != host,
+			BasicConstraintsValid: true,
 		}
 		signer, err := issuer.parse()
 		parent := &signer

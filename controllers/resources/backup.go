@@ -34,7 +34,9 @@ const (
 
 // BackupSecret builds all that a backup needs: its own key, and a copy of S3's credentials. As
 // with a database's URI, the pod never mounts the user's Secret.
-func BackupSecret(crew *v1alpha1.CrewMemory, keys rotation.Keys, caCert []byte, credentials *corev1.Secret) *coreapply.SecretApplyConfiguration {
+func BackupSecret(
+	crew *v1alpha1.CrewMemory, keys rotation.Keys, caCert []byte, credentials *corev1.Secret,
+) *coreapply.SecretApplyConfiguration {
 	data := map[string][]byte{urlField: []byte(URL(crew))}
 	for _, name := range []string{AccessKeyIDField, SecretAccessKeyField, "AWS_SESSION_TOKEN", AuthorityField} {
 		if value := credentials.Data[name]; len(value) > 0 {
@@ -46,7 +48,9 @@ func BackupSecret(crew *v1alpha1.CrewMemory, keys rotation.Keys, caCert []byte, 
 
 // CronJob builds the CronJob of the backups. It has no starting deadline, so a time that
 // was missed, as in hibernation, is made up for once.
-func CronJob(crew *v1alpha1.CrewMemory, engine Engine, schedule string, isSuspended bool) (*batchapply.CronJobApplyConfiguration, error) {
+func CronJob(
+	crew *v1alpha1.CrewMemory, engine Engine, schedule string, isSuspended bool,
+) (*batchapply.CronJobApplyConfiguration, error) {
 	id := BackupID(crew)
 	template, err := backupTemplate(crew, engine)
 	return batchapply.CronJob(id.Name, id.Namespace).
@@ -65,21 +69,25 @@ func CronJob(crew *v1alpha1.CrewMemory, engine Engine, schedule string, isSuspen
 }
 
 // backupFailurePolicy takes the program's own failure as final. It has retried already, and another attempt
-// would back up the sound tenants again: one damaged store would halve the history of all the others.
+// would back up the healthy tenants again, so one damaged store would halve the history of all the others.
 func backupFailurePolicy() *batchapply.PodFailurePolicyApplyConfiguration {
 	return batchapply.PodFailurePolicy().WithRules(
 		batchapply.PodFailurePolicyRule().WithAction(batchv1.PodFailurePolicyActionFailJob).
 			WithOnExitCodes(batchapply.PodFailurePolicyOnExitCodesRequirement().
-				WithContainerName(BackupContainerName).WithOperator(batchv1.PodFailurePolicyOnExitCodesOpIn).WithValues(1)))
+				WithContainerName(BackupContainerName).
+				WithOperator(batchv1.PodFailurePolicyOnExitCodesOpIn).WithValues(1)))
 }
 
-func backupTemplate(crew *v1alpha1.CrewMemory, engine Engine) (*coreapply.PodTemplateSpecApplyConfiguration, error) {
+func backupTemplate(crew *v1alpha1.CrewMemory, engine Engine) (*templateConfig, error) {
 	spec := restrictedPod(engine).WithRestartPolicy(corev1.RestartPolicyNever)
-	backup := restrictedContainer(BackupContainerName, engine.Image).WithArgs(backupArgs(crew)...).WithResources(backupRequirements(crew))
+	backup := restrictedContainer(BackupContainerName, engine.Image).
+		WithArgs(backupArgs(crew)...).
+		WithResources(backupRequirements(crew))
 	mountSecret(spec, backup, "backup", backupPath, BackupSecretID(crew))
 	// The rules that keep replicas apart could leave a backup with no node.
 	settings := *crew.Spec.Pod.DeepCopy()
-	if settings.TopologySpreadConstraints = nil; settings.Affinity != nil {
+	settings.TopologySpreadConstraints = nil
+	if settings.Affinity != nil {
 		settings.Affinity.PodAntiAffinity = nil
 	}
 	err := overlay(spec.WithContainers(backup), settings)

@@ -30,8 +30,8 @@ type Database struct {
 	URI []byte
 	// Salt keeps the password from being guessed from a digest: the Fingerprint, or that of the whole Secret.
 	Salt []byte
-	// Given holds each URI that pods were given, by its entry. The kubelet reads that at every
-	// start, so with one entry for all, an old pod would restart with a URI that may not work.
+	// Given holds each URI that pods were given, in an entry of its own. The kubelet reads the entry at every
+	// start. If all pods shared one, an old pod would restart with a new URI that may not work.
 	Given map[string][]byte
 }
 
@@ -59,14 +59,14 @@ func (d Database) IsGivenTo(pod corev1.PodSpec) bool {
 	return entryOf(pod) == uriEntry(d.Fingerprint())
 }
 
-// IsOtherThan reports whether a URI has another host, port or database. It is false if either is unknown.
-func (d Database) IsOtherThan(uri []byte) bool {
-	return len(uri) > 0 && len(d.URI) > 0 && placeOf(string(uri)) != placeOf(string(d.URI))
+// DiffersFrom reports whether a URI has another host, port or database. It is false if either is unknown.
+func (d Database) DiffersFrom(uri []byte) bool {
+	return len(uri) > 0 && len(d.URI) > 0 && locationOf(string(uri)) != locationOf(string(d.URI))
 }
 
-// IsOtherThanThatOf is IsOtherThan for the URI that an engine's pod was given.
-func (d Database) IsOtherThanThatOf(pod corev1.PodSpec) bool {
-	return d.IsOtherThan(d.Given[entryOf(pod)])
+// DiffersFromPod is DiffersFrom for the URI that an engine's pod was given.
+func (d Database) DiffersFromPod(pod corev1.PodSpec) bool {
+	return d.DiffersFrom(d.Given[entryOf(pod)])
 }
 
 func entryOf(pod corev1.PodSpec) string {
@@ -85,9 +85,9 @@ var (
 	uriSetting = regexp.MustCompile(`(\w+)\s*=\s*('(?:\\.|[^'\\])*'|[^\s&]*)`)
 )
 
-// placeOf returns the servers and the database of a URI, or of libpq's key=value form, however they are spelt.
+// locationOf returns the servers and the database of a URI, or of libpq's key=value form, however they are spelt.
 // pgx's parser would open the files that a URI names, in the operator's pod.
-func placeOf(uri string) string {
+func locationOf(uri string) string {
 	settings := map[string]string{}
 	if parts := uriParts.FindStringSubmatch(uri); parts != nil {
 		settings["user"], settings["host"], settings["dbname"] = parts[1], parts[2], parts[3]
@@ -99,7 +99,9 @@ func placeOf(uri string) string {
 	servers, ports := strings.Split(strings.ToLower(settings["host"]), ","), strings.Split(settings["port"], ",")
 	for i, server := range servers {
 		host, port, _ := net.SplitHostPort(server) // both are empty if it has no port
-		servers[i] = net.JoinHostPort(cmp.Or(host, strings.Trim(server, "[]")), cmp.Or(ports[min(i, len(ports)-1)], port, "5432"))
+		host = cmp.Or(host, strings.Trim(server, "[]"))
+		port = cmp.Or(ports[min(i, len(ports)-1)], port, "5432")
+		servers[i] = net.JoinHostPort(host, port)
 	}
 	slices.Sort(servers)
 	return strings.Join(servers, ",") + "/" + cmp.Or(settings["database"], settings["dbname"], settings["user"])
@@ -107,6 +109,10 @@ func placeOf(uri string) string {
 
 // DatabaseSecret builds the Secret from which the pods take the URI.
 func DatabaseSecret(crew *v1alpha1.CrewMemory, database Database) *coreapply.SecretApplyConfiguration {
-	data := map[string][]byte{uriField: database.URI, saltField: database.Salt, uriEntry(database.Fingerprint()): database.URI}
+	data := map[string][]byte{
+		uriField:                         database.URI,
+		saltField:                        database.Salt,
+		uriEntry(database.Fingerprint()): database.URI,
+	}
 	return ownedSecret(DatabaseID(crew), data).WithData(database.Given)
 }

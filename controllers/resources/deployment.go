@@ -5,11 +5,7 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	appsapply "k8s.io/client-go/applyconfigurations/apps/v1"
-	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 	metaapply "k8s.io/client-go/applyconfigurations/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -17,14 +13,15 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 )
 
-// A Deployment records its pod template, and a digest of that and of what it was built from. The template is
-// kept for as long as the digest holds, so a newer operator that would build another restarts no pod.
+// A Deployment records its pod template, and a digest of that template and its inputs. The recorded template is
+// reused while the digest matches. So a newer operator restarts no pod, even if it would build another template.
 const (
 	annotationTemplate       = "crewmemory.dev/pod-template"
 	annotationTemplateDigest = "crewmemory.dev/pod-template-digest"
 )
 
-// templateInputs is all that a user decides of a pod. A new field must be left out when it is unset.
+// templateInputs is everything that a user decides about a pod. Its JSON is digested, so a new field must be
+// omitted when it is unset, or every engine would restart.
 type templateInputs struct {
 	Engine
 	Dimension   int32               `json:"dimension"`
@@ -37,41 +34,52 @@ type templateInputs struct {
 }
 
 // Deployment builds the engine's Deployment, given the existing one or an empty one.
-func Deployment(crew *v1alpha1.CrewMemory, engine Engine, existing *appsv1.Deployment) (*appsapply.DeploymentApplyConfiguration, error) {
-	spec := crew.Spec
+func Deployment(
+	crew *v1alpha1.CrewMemory, storage Storage, engine Engine, existing *appsv1.Deployment,
+) (*appsapply.DeploymentApplyConfiguration, error) {
 	inputs, err := json.Marshal(templateInputs{
-		engine, spec.Dimension(), embeddingModel(crew), spec.MaxTopK, spec.TLS.Disabled, spec.Resources, spec.Pod, crew.Schema(),
+		Engine:      engine,
+		Dimension:   crew.Spec.Dimension(),
+		Model:       embeddingModel(crew),
+		MaxTopK:     crew.Spec.MaxTopK,
+		TLSDisabled: crew.Spec.TLS.Disabled,
+		Resources:   crew.Spec.Resources,
+		Pod:         crew.Spec.Pod,
+		Schema:      crew.Schema(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	template, err := podTemplate(crew, engine)
-	if err != nil {
-		return nil, err
-	}
-	if crew.IsOnPostgres() {
-		template.WithAnnotations(map[string]string{AnnotationRevision: auth.Hash(inputs)})
-	}
 	digestOf := func(record []byte) string { return auth.Hash(slices.Concat(inputs, record)) }
-	var recorded coreapply.PodTemplateSpecApplyConfiguration
-	if old := []byte(existing.Annotations[annotationTemplate]); len(old) == 0 {
-		keepFirstRelease(template, crew, existing)
-	} else if existing.Annotations[annotationTemplateDigest] == digestOf(old) && json.Unmarshal(old, &recorded) == nil {
-		template = &recorded
+
+	template := &templateConfig{}
+	old := []byte(existing.Annotations[annotationTemplate])
+	if existing.Annotations[annotationTemplateDigest] != digestOf(old) || json.Unmarshal(old, template) != nil {
+		template, err = podTemplate(crew, storage, engine)
+		if err != nil {
+			return nil, err
+		}
+		if storage.IsShared() {
+			template.WithAnnotations(map[string]string{AnnotationRevision: auth.Hash(inputs)})
+		}
 	}
 	record, err := json.Marshal(template)
-	return deploymentWith(crew, template, string(record), digestOf(record)), err
+	return deploymentWith(crew, storage, template, string(record), digestOf(record)), err
 }
 
 // Rescaled builds the Deployment with the template that the existing one records.
-func Rescaled(crew *v1alpha1.CrewMemory, existing *appsv1.Deployment) (*appsapply.DeploymentApplyConfiguration, error) {
-	var template coreapply.PodTemplateSpecApplyConfiguration
+func Rescaled(
+	crew *v1alpha1.CrewMemory, storage Storage, existing *appsv1.Deployment,
+) (*appsapply.DeploymentApplyConfiguration, error) {
+	var template templateConfig
 	record := existing.Annotations[annotationTemplate]
 	err := json.Unmarshal([]byte(record), &template)
-	return deploymentWith(crew, &template, record, existing.Annotations[annotationTemplateDigest]), err
+	return deploymentWith(crew, storage, &template, record, existing.Annotations[annotationTemplateDigest]), err
 }
 
-func deploymentWith(crew *v1alpha1.CrewMemory, template *coreapply.PodTemplateSpecApplyConfiguration, record, digest string) *appsapply.DeploymentApplyConfiguration {
+func deploymentWith(
+	crew *v1alpha1.CrewMemory, storage Storage, template *templateConfig, record, digest string,
+) *appsapply.DeploymentApplyConfiguration {
 	id := EngineID(crew)
 	return appsapply.Deployment(id.Name, id.Namespace).
 		WithLabels(id.Labels).
@@ -80,28 +88,7 @@ func deploymentWith(crew *v1alpha1.CrewMemory, template *coreapply.PodTemplateSp
 		WithSpec(appsapply.DeploymentSpec().
 			WithReplicas(ptr.Deref(crew.Spec.Replicas, 1)).
 			WithPaused(false).
-			WithStrategy(strategy(crew)).
+			WithStrategy(storage.strategy()).
 			WithSelector(metaapply.LabelSelector().WithMatchLabels(id.Labels)).
 			WithTemplate(template))
-}
-
-func strategy(crew *v1alpha1.CrewMemory) *appsapply.DeploymentStrategyApplyConfiguration {
-	if !crew.IsOnPostgres() {
-		// A rolling update would wait for a new pod that waits for the old pod's volume.
-		return appsapply.DeploymentStrategy().WithType(appsv1.RecreateDeploymentStrategyType)
-	}
-	return appsapply.DeploymentStrategy().WithType(appsv1.RollingUpdateDeploymentStrategyType).
-		WithRollingUpdate(appsapply.RollingUpdateDeployment().WithMaxUnavailable(intstr.FromInt32(0)).WithMaxSurge(intstr.FromInt32(1)))
-}
-
-// keepFirstRelease takes from a template what release 0.1.0, which kept no record, did not set, unless the image,
-// arguments or spec.pod are new. Nothing is copied from the Deployment, as an edit would then be kept for good.
-func keepFirstRelease(template *coreapply.PodTemplateSpecApplyConfiguration, crew *v1alpha1.CrewMemory, existing *appsv1.Deployment) {
-	engine := &template.Spec.Containers[0]
-	isOfFirstRelease := slices.ContainsFunc(existing.Spec.Template.Spec.Containers, func(has corev1.Container) bool {
-		return has.Image == *engine.Image && slices.Equal(has.Args, engine.Args) && has.TerminationMessagePolicy != *engine.TerminationMessagePolicy
-	})
-	if isOfFirstRelease && equality.Semantic.DeepEqual(crew.Spec.Pod, v1alpha1.Pod{}) {
-		engine.TerminationMessagePolicy, engine.Env = nil, nil
-	}
 }

@@ -31,6 +31,7 @@ const Manager = "warm-operator"
 
 // Values of LabelComponent.
 const (
+	ComponentBackup         = "backup"
 	ComponentState          = "state"
 	ComponentReadOnlyTenant = "tenant-read-only"
 )
@@ -38,7 +39,7 @@ const (
 // Port is where the engine and its Service listen.
 const Port = 8443
 
-// Identity says which object fills a role, and how to tell it from a stranger of the same name.
+// Identity names one of the operator's objects, and says how to tell it from an unowned object of the same name.
 type Identity struct {
 	types.NamespacedName
 	Labels labels.Set
@@ -52,10 +53,10 @@ type Resource interface {
 	runtime.Object
 }
 
-// Matches reports whether object fills the role. Labels are enough, as a retained or
+// Matches reports whether object is the operator's. Labels are enough, because a retained or
 // restored object has no owner reference.
 func (id Identity) Matches(object metav1.Object) bool {
-	// A type cannot be edited, so recorded erasures are not lost with a label.
+	// The state is known by its type, which cannot be edited, so removing a label loses no recorded erasure.
 	if secret, isSecret := object.(*corev1.Secret); isSecret && secret.Type == stateType {
 		return id.Labels[LabelComponent] == ComponentState
 	}
@@ -100,7 +101,7 @@ func DatabaseID(crew *v1alpha1.CrewMemory) Identity {
 
 // BackupSecretID identifies the Secret that a backup's pod mounts.
 func BackupSecretID(crew *v1alpha1.CrewMemory) Identity {
-	return crewChild(crew, "-warm-backup", "backup")
+	return crewChild(crew, "-warm-backup", ComponentBackup)
 }
 
 // BackupID identifies the CronJob. Its labels select its Jobs and their pods.
@@ -110,7 +111,7 @@ func BackupID(crew *v1alpha1.CrewMemory) Identity {
 	return id
 }
 
-// StateID identifies the Secret of the CrewMemory's State.
+// StateID identifies the Secret of the CrewMemory's state.
 func StateID(crew *v1alpha1.CrewMemory) Identity {
 	return crewChild(crew, "-warm-state", ComponentState)
 }

@@ -19,7 +19,10 @@ func ServiceMonitor(crew *v1alpha1.CrewMemory) map[string]any {
 		"authorization": object{"credentials": object{"name": secret, "key": APIKeyField}},
 	}
 	if !crew.Spec.TLS.Disabled {
-		endpoint["tlsConfig"] = object{"serverName": Host(crew), "ca": object{"secret": object{"name": secret, "key": CACertField}}}
+		endpoint["tlsConfig"] = object{
+			"serverName": Host(crew),
+			"ca":         object{"secret": object{"name": secret, "key": CACertField}},
+		}
 	}
 	if interval := crew.Spec.Monitoring.Interval; interval != "" {
 		endpoint["interval"] = interval
@@ -28,7 +31,8 @@ func ServiceMonitor(crew *v1alpha1.CrewMemory) map[string]any {
 		"apiVersion": ServiceMonitorKind.GroupVersion().String(), "kind": ServiceMonitorKind.Kind,
 		"metadata": object{
 			"name": id.Name, "namespace": id.Namespace,
-			"labels": labels.Merge(crew.Spec.Monitoring.Labels, id.Labels), "ownerReferences": []any{id.ownerReference()},
+			"labels":          labels.Merge(crew.Spec.Monitoring.Labels, id.Labels),
+			"ownerReferences": []any{id.ownerReference()},
 		},
 		"spec": object{"selector": object{"matchLabels": id.Labels}, "endpoints": []any{endpoint}},
 	}

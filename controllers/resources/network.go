@@ -23,24 +23,29 @@ func Service(crew *v1alpha1.CrewMemory) *coreapply.ServiceApplyConfiguration {
 		WithSpec(coreapply.ServiceSpec().
 			WithSelector(id.Labels).
 			WithPorts(coreapply.ServicePort().
-				WithName(scheme(crew)).WithProtocol(corev1.ProtocolTCP).WithPort(Port).WithTargetPort(intstr.FromString(scheme(crew)))))
+				WithName(scheme(crew)).WithProtocol(corev1.ProtocolTCP).WithPort(Port).
+				WithTargetPort(intstr.FromString(scheme(crew)))))
 }
 
 // NetworkPolicy builds the policy that admits the chosen peers, the backups and the operator.
-func NetworkPolicy(crew *v1alpha1.CrewMemory, operatorNamespace string) (*networkingapply.NetworkPolicyApplyConfiguration, error) {
-	id, clients := EngineID(crew), crew.Spec.NetworkPolicy.Clients
+func NetworkPolicy(
+	crew *v1alpha1.CrewMemory, operatorNamespace string,
+) (*networkingapply.NetworkPolicyApplyConfiguration, error) {
+	id := EngineID(crew)
+	clients := crew.Spec.NetworkPolicy.Clients
 	if len(clients) == 0 {
 		clients = []networkingv1.NetworkPolicyPeer{{PodSelector: &metav1.LabelSelector{}}}
 	}
 	operator := networkingv1.NetworkPolicyPeer{
-		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: operatorNamespace}},
-		PodSelector:       &metav1.LabelSelector{MatchLabels: map[string]string{LabelName: Manager}},
+		NamespaceSelector: selecting(corev1.LabelMetadataName, operatorNamespace),
+		PodSelector:       selecting(LabelName, Manager),
 	}
 	rule := networkingapply.NetworkPolicyIngressRule().
 		WithPorts(networkingapply.NetworkPolicyPort().WithProtocol(corev1.ProtocolTCP).WithPort(intstr.FromInt32(Port)))
 	peers := append(slices.Concat(clients, crew.Spec.NetworkPolicy.Scrapers), operator)
 	if crew.Spec.Backup != nil {
-		peers = append(peers, networkingv1.NetworkPolicyPeer{PodSelector: &metav1.LabelSelector{MatchLabels: BackupID(crew).Labels}})
+		backups := &metav1.LabelSelector{MatchLabels: BackupID(crew).Labels}
+		peers = append(peers, networkingv1.NetworkPolicyPeer{PodSelector: backups})
 	}
 	err := overlay(&rule.From, peers)
 	return networkingapply.NetworkPolicy(id.Name, id.Namespace).
@@ -50,4 +55,8 @@ func NetworkPolicy(crew *v1alpha1.CrewMemory, operatorNamespace string) (*networ
 			WithPodSelector(metaapply.LabelSelector().WithMatchLabels(id.Labels)).
 			WithPolicyTypes(networkingv1.PolicyTypeIngress).
 			WithIngress(rule)), err
+}
+
+func selecting(label, value string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{label: value}}
 }

@@ -18,7 +18,6 @@ import (
 const ContainerName = "warm-server"
 
 const (
-	dataPath  = "/data"
 	keysPath  = "/etc/warm/keys"
 	tlsPath   = "/etc/warm/tls"
 	nonRootID = 65532
@@ -26,7 +25,7 @@ const (
 	secretMode = 0o440
 )
 
-// Engine is what the operator decides of an engine's pod.
+// Engine is what the operator decides about an engine's pod.
 type Engine struct {
 	Image string `json:"image"`
 	// OpenShift leaves the user and groups to the platform, which assigns each namespace its own.
@@ -35,8 +34,8 @@ type Engine struct {
 	Database string `json:"database,omitzero"`
 }
 
-func podTemplate(crew *v1alpha1.CrewMemory, engine Engine) (*coreapply.PodTemplateSpecApplyConfiguration, error) {
-	spec := podSpec(crew, engine)
+func podTemplate(crew *v1alpha1.CrewMemory, storage Storage, engine Engine) (*templateConfig, error) {
+	spec := podSpec(crew, storage, engine)
 	// The user's settings have the PodSpec's own names.
 	if err := overlay(spec, crew.Spec.Pod); err != nil {
 		return nil, err
@@ -44,7 +43,7 @@ func podTemplate(crew *v1alpha1.CrewMemory, engine Engine) (*coreapply.PodTempla
 	return templateOf(spec, EngineID(crew), ContainerName, crew.Spec.Pod), nil
 }
 
-func templateOf(spec *coreapply.PodSpecApplyConfiguration, id Identity, name string, settings v1alpha1.Pod) *coreapply.PodTemplateSpecApplyConfiguration {
+func templateOf(spec *podConfig, id Identity, name string, settings v1alpha1.Pod) *templateConfig {
 	return coreapply.PodTemplateSpec().
 		WithAnnotations(settings.Annotations).
 		WithLabels(labels.Merge(settings.Labels, id.Labels)).
@@ -61,7 +60,7 @@ func overlay(onto, value any) error {
 	return json.Unmarshal(content, onto)
 }
 
-func restrictedPod(engine Engine) *coreapply.PodSpecApplyConfiguration {
+func restrictedPod(engine Engine) *podConfig {
 	security := coreapply.PodSecurityContext().
 		WithRunAsNonRoot(true).WithFSGroupChangePolicy(corev1.FSGroupChangeOnRootMismatch).
 		WithSeccompProfile(coreapply.SeccompProfile().WithType(corev1.SeccompProfileTypeRuntimeDefault))
@@ -75,32 +74,27 @@ func restrictedPod(engine Engine) *coreapply.PodSpecApplyConfiguration {
 		WithSecurityContext(security)
 }
 
-func restrictedContainer(name, image string) *coreapply.ContainerApplyConfiguration {
+func restrictedContainer(name, image string) *containerConfig {
 	return coreapply.Container().
 		WithName(name).
 		WithImage(image).
-		// Its last words then reach the CrewMemory's condition.
+		// The end of its log then reaches the CrewMemory's condition.
 		WithTerminationMessagePolicy(corev1.TerminationMessageFallbackToLogsOnError).
 		WithSecurityContext(coreapply.SecurityContext().
 			WithAllowPrivilegeEscalation(false).WithReadOnlyRootFilesystem(true).
 			WithCapabilities(coreapply.Capabilities().WithDrop("ALL")))
 }
 
-func mountSecret(spec *coreapply.PodSpecApplyConfiguration, in *coreapply.ContainerApplyConfiguration, name, path string, id Identity) {
+func mountSecret(spec *podConfig, in *containerConfig, name, path string, id Identity) {
 	spec.WithVolumes(coreapply.Volume().WithName(name).
 		WithSecret(coreapply.SecretVolumeSource().WithSecretName(id.Name).WithDefaultMode(secretMode)))
 	in.WithVolumeMounts(coreapply.VolumeMount().WithName(name).WithMountPath(path).WithReadOnly(true))
 }
 
-func podSpec(crew *v1alpha1.CrewMemory, engine Engine) *coreapply.PodSpecApplyConfiguration {
-	spec, server := restrictedPod(engine), container(crew, engine.Image)
-	if crew.IsOnPostgres() {
-		makeReplica(crew, engine, spec, server)
-	} else {
-		spec.WithVolumes(coreapply.Volume().WithName("data").
-			WithPersistentVolumeClaim(coreapply.PersistentVolumeClaimVolumeSource().WithClaimName(EngineID(crew).Name)))
-		server.WithVolumeMounts(coreapply.VolumeMount().WithName("data").WithMountPath(dataPath))
-	}
+func podSpec(crew *v1alpha1.CrewMemory, storage Storage, engine Engine) *podConfig {
+	spec := restrictedPod(engine)
+	server := container(crew, storage, engine.Image)
+	storage.attach(crew, engine, spec, server)
 	mountSecret(spec, server, "keys", keysPath, KeysID(crew))
 	if !crew.Spec.TLS.Disabled {
 		mountSecret(spec, server, "tls", tlsPath, CertificateID(crew))
@@ -108,36 +102,36 @@ func podSpec(crew *v1alpha1.CrewMemory, engine Engine) *coreapply.PodSpecApplyCo
 	return spec.WithContainers(server)
 }
 
-func container(crew *v1alpha1.CrewMemory, image string) *coreapply.ContainerApplyConfiguration {
+func container(crew *v1alpha1.CrewMemory, storage Storage, image string) *containerConfig {
 	server := restrictedContainer(ContainerName, image).
-		WithArgs(args(crew)...).
-		WithPorts(coreapply.ContainerPort().WithName(scheme(crew)).WithProtocol(corev1.ProtocolTCP).WithContainerPort(Port)).
+		WithArgs(args(crew, storage)...).
+		WithPorts(coreapply.ContainerPort().
+			WithName(scheme(crew)).WithProtocol(corev1.ProtocolTCP).WithContainerPort(Port)).
 		WithResources(requirements(crew.Spec.Resources)).
 		WithLivenessProbe(probe(crew, "/healthz").WithPeriodSeconds(10).WithFailureThreshold(6)).
 		// With one replica, a failed probe only takes the last pod out of the Service, so it is slow to fail.
 		WithReadinessProbe(probe(crew, "/readyz").WithPeriodSeconds(2).WithFailureThreshold(5))
 	if wanted := crew.Spec.Resources; wanted != nil && !wanted.Limits.Memory().IsZero() {
 		// A sandbox can hide the cgroup from the engine, and a webhook can change the limit from the spec's.
+		limit := coreapply.ResourceFieldSelector().WithResource("limits.memory")
 		server.WithEnv(coreapply.EnvVar().WithName("WARM_MEMORY_LIMIT_BYTES").
-			WithValueFrom(coreapply.EnvVarSource().WithResourceFieldRef(coreapply.ResourceFieldSelector().WithResource("limits.memory"))))
+			WithValueFrom(coreapply.EnvVarSource().WithResourceFieldRef(limit)))
 	}
 	return server
 }
 
-func args(crew *v1alpha1.CrewMemory) []string {
-	storage := "--data-dir=" + dataPath
-	if crew.IsOnPostgres() {
-		storage = schemaFlag + crew.Schema()
-	}
+func args(crew *v1alpha1.CrewMemory, storage Storage) []string {
 	args := []string{
 		fmt.Sprintf("--input-dim=%d", crew.Spec.Dimension()),
 		fmt.Sprintf("--max-top-k=%d", crew.Spec.MaxTopK),
 		fmt.Sprintf("--bind=:%d", Port),
-		storage,
+		storage.flag(crew),
 		"--keys-file=" + keysPath + "/" + KeysFileField,
 	}
 	if !crew.Spec.TLS.Disabled {
-		args = append(args, "--tls-cert="+tlsPath+"/"+corev1.TLSCertKey, "--tls-key="+tlsPath+"/"+corev1.TLSPrivateKeyKey)
+		args = append(args,
+			"--tls-cert="+tlsPath+"/"+corev1.TLSCertKey,
+			"--tls-key="+tlsPath+"/"+corev1.TLSPrivateKeyKey)
 	}
 	if model := embeddingModel(crew); model != "" {
 		args = append(args, "--embedding-model="+model)
@@ -154,7 +148,8 @@ func embeddingModel(crew *v1alpha1.CrewMemory) string {
 
 func probe(crew *v1alpha1.CrewMemory, path string) *coreapply.ProbeApplyConfiguration {
 	return coreapply.Probe().WithTimeoutSeconds(5).WithHTTPGet(coreapply.HTTPGetAction().
-		WithScheme(corev1.URIScheme(strings.ToUpper(scheme(crew)))).WithPort(intstr.FromString(scheme(crew))).WithPath(path))
+		WithScheme(corev1.URIScheme(strings.ToUpper(scheme(crew)))).
+		WithPort(intstr.FromString(scheme(crew))).WithPath(path))
 }
 
 func requirements(wanted *v1alpha1.Resources) *coreapply.ResourceRequirementsApplyConfiguration {
@@ -174,7 +169,7 @@ func requirements(wanted *v1alpha1.Resources) *coreapply.ResourceRequirementsApp
 	return requirements
 }
 
-// asStored rounds as the API server does, so that a template can be compared with a stored one.
+// asStored rounds as the API server does, so that the recorded template equals the stored one.
 func asStored(list corev1.ResourceList) corev1.ResourceList {
 	rounded := list.DeepCopy()
 	for name, quantity := range rounded {

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	appsapply "k8s.io/client-go/applyconfigurations/apps/v1"
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 	metaapply "k8s.io/client-go/applyconfigurations/meta/v1"
 	policyapply "k8s.io/client-go/applyconfigurations/policy/v1"
@@ -39,27 +40,48 @@ func SchemaOf(pod corev1.PodSpec) string {
 	return ""
 }
 
-// makeReplica does not depend on the number of replicas, so scaling restarts none.
-func makeReplica(crew *v1alpha1.CrewMemory, engine Engine, spec *coreapply.PodSpecApplyConfiguration, server *coreapply.ContainerApplyConfiguration) {
-	server.WithArgs(fmt.Sprintf("--shutdown-delay-seconds=%d", shutdownDelaySeconds)).
-		WithEnv(coreapply.EnvVar().WithName(uriVariable).
-			WithValueFrom(coreapply.EnvVarSource().WithSecretKeyRef(coreapply.SecretKeySelector().WithName(DatabaseID(crew).Name).WithKey(uriEntry(engine.Database)))))
-	spec.WithTerminationGracePeriodSeconds(terminationGraceSeconds)
-	if own := crew.Spec.Pod; len(own.TopologySpreadConstraints) > 0 || (own.Affinity != nil && own.Affinity.PodAntiAffinity != nil) {
-		return
+// Postgres is the Storage of any number of replicas that share a schema.
+type Postgres struct{}
+
+// IsShared is true.
+func (Postgres) IsShared() bool { return true }
+
+func (Postgres) flag(crew *v1alpha1.CrewMemory) string { return schemaFlag + crew.Schema() }
+
+// attach does not depend on the number of replicas, so scaling restarts none.
+func (Postgres) attach(crew *v1alpha1.CrewMemory, engine Engine, pod *podConfig, server *containerConfig) {
+	uri := coreapply.SecretKeySelector().WithName(DatabaseID(crew).Name).WithKey(uriEntry(engine.Database))
+	server.WithEnv(coreapply.EnvVar().WithName(uriVariable).
+		WithValueFrom(coreapply.EnvVarSource().WithSecretKeyRef(uri)))
+	server.WithArgs(fmt.Sprintf("--shutdown-delay-seconds=%d", shutdownDelaySeconds))
+	pod.WithTerminationGracePeriodSeconds(terminationGraceSeconds)
+	own := crew.Spec.Pod
+	if len(own.TopologySpreadConstraints) == 0 && (own.Affinity == nil || own.Affinity.PodAntiAffinity == nil) {
+		spreadReplicas(crew, pod)
 	}
+}
+
+func (Postgres) strategy() *appsapply.DeploymentStrategyApplyConfiguration {
+	update := appsapply.RollingUpdateDeployment().
+		WithMaxUnavailable(intstr.FromInt32(0)).WithMaxSurge(intstr.FromInt32(1))
+	return appsapply.DeploymentStrategy().WithType(appsv1.RollingUpdateDeploymentStrategyType).WithRollingUpdate(update)
+}
+
+// spreadReplicas prefers other nodes and other zones for the replicas.
+func spreadReplicas(crew *v1alpha1.CrewMemory, pod *podConfig) {
 	replicas := metaapply.LabelSelector().WithMatchLabels(EngineID(crew).Labels)
-	spec.WithTopologySpreadConstraints(coreapply.TopologySpreadConstraint().
+	pod.WithTopologySpreadConstraints(coreapply.TopologySpreadConstraint().
 		WithTopologyKey(corev1.LabelHostname).WithMaxSkew(1).WithWhenUnsatisfiable(corev1.ScheduleAnyway).
 		// The pods that an update is about to remove do not count.
 		WithLabelSelector(replicas).WithMatchLabelKeys(appsv1.DefaultDeploymentUniqueLabelKey))
 	// Zones are not a second constraint, since the scheduler would then ignore both on nodes that have no zone.
-	spec.WithAffinity(coreapply.Affinity().WithPodAntiAffinity(coreapply.PodAntiAffinity().
-		WithPreferredDuringSchedulingIgnoredDuringExecution(coreapply.WeightedPodAffinityTerm().WithWeight(100).
-			WithPodAffinityTerm(coreapply.PodAffinityTerm().WithTopologyKey(corev1.LabelTopologyZone).WithLabelSelector(replicas)))))
+	sameZone := coreapply.PodAffinityTerm().WithTopologyKey(corev1.LabelTopologyZone).WithLabelSelector(replicas)
+	pod.WithAffinity(coreapply.Affinity().WithPodAntiAffinity(coreapply.PodAntiAffinity().
+		WithPreferredDuringSchedulingIgnoredDuringExecution(
+			coreapply.WeightedPodAffinityTerm().WithWeight(100).WithPodAffinityTerm(sameZone))))
 }
 
-// DisruptionBudget builds what lets a drain evict one replica at a time, and any that is not serving.
+// DisruptionBudget builds the budget that lets a drain evict one replica at a time, and any that is not serving.
 func DisruptionBudget(crew *v1alpha1.CrewMemory) *policyapply.PodDisruptionBudgetApplyConfiguration {
 	id := EngineID(crew)
 	return policyapply.PodDisruptionBudget(id.Name, id.Namespace).

@@ -18,31 +18,39 @@ import (
 
 const (
 	postgresField = "storage: {postgres: {secretRef: {name: db, key: uri}}}"
-	backupField   = "backup: {schedule: '@daily', keep: 7, s3: {endpoint: 'http://s3', bucket: memory, secretRef: {name: s3}}}"
+	backupField   = "backup: {schedule: '@daily', keep: 7, s3: {endpoint: 'http://s3', bucket: memory, " +
+		"secretRef: {name: s3}}}"
 )
 
 func crewWith(t *testing.T, fields ...string) *v1alpha1.CrewMemory {
 	crew := &v1alpha1.CrewMemory{}
-	manifest := "{metadata: {namespace: a, name: b}, spec: {inputDim: 3, maxTopK: 100, " + strings.Join(fields, ", ") + "}}"
+	manifest := "{metadata: {namespace: a, name: b}, spec: {inputDim: 3, maxTopK: 100, " + strings.Join(fields,
+		", ") + "}}"
 	if err := yaml.UnmarshalStrict([]byte(manifest), crew); err != nil {
 		t.Fatal(err)
 	}
 	return crew
 }
 
-func deploymentOf(t *testing.T, crew *v1alpha1.CrewMemory, existing *appsv1.Deployment) (built appsv1.Deployment) {
-	wanted, err := Deployment(crew, Engine{Image: "image"}, existing)
+func deploymentOf(
+	t *testing.T, crew *v1alpha1.CrewMemory, storage Storage, existing *appsv1.Deployment,
+) appsv1.Deployment {
+	var built appsv1.Deployment
+	wanted, err := Deployment(crew, storage, Engine{Image: "image"}, existing)
 	if err != nil || overlay(&built, wanted) != nil {
 		t.Fatal(err)
 	}
 	return built
 }
 
-func TestO12ATemplateThatAnEarlierOperatorRecordedIsKept(t *testing.T) {
+func TestATemplateThatAnEarlierOperatorRecordedIsKept(t *testing.T) {
 	const inputs, record = `{"image":"image","dimension":3,"maxTopK":100}`, `{"metadata":{"labels":{"from":"earlier"}}}`
 	existing := &appsv1.Deployment{}
-	existing.Annotations = map[string]string{annotationTemplate: record, annotationTemplateDigest: auth.Hash(inputs + record)}
-	if template := deploymentOf(t, crewWith(t, backupField), existing).Spec.Template; template.Labels["from"] != "earlier" {
+	existing.Annotations = map[string]string{
+		annotationTemplate: record, annotationTemplateDigest: auth.Hash(inputs + record),
+	}
+	template := deploymentOf(t, crewWith(t, backupField), Volume{}, existing).Spec.Template
+	if template.Labels["from"] != "earlier" {
 		t.Errorf("it is now %+v", template)
 	}
 }
@@ -54,7 +62,8 @@ func TestReplicasAreSpreadUnlessTheUserSaysHow(t *testing.T) {
 		"{affinity: {podAntiAffinity: {}}}": nil,
 		"{topologySpreadConstraints: [{maxSkew: 2, topologyKey: rack, whenUnsatisfiable: ScheduleAnyway}]}": {"rack"},
 	} {
-		template := deploymentOf(t, crewWith(t, postgresField, "pod: "+pod), &appsv1.Deployment{}).Spec.Template
+		template := deploymentOf(t, crewWith(t, postgresField, "pod: "+pod), Postgres{},
+			&appsv1.Deployment{}).Spec.Template
 		var got []string
 		for _, constraint := range template.Spec.TopologySpreadConstraints {
 			if constraint.WhenUnsatisfiable == corev1.ScheduleAnyway {
@@ -79,7 +88,7 @@ func TestAFingerprintCannotBeMadeFromTheURIAlone(t *testing.T) {
 	}
 }
 
-func TestOnlyAHostAPortOrADatabaseMakesAnotherPlace(t *testing.T) {
+func TestOnlyAHostAPortOrADatabaseMakesAnotherLocation(t *testing.T) {
 	for _, test := range []struct {
 		a, b   string
 		isSame bool
@@ -98,7 +107,7 @@ func TestOnlyAHostAPortOrADatabaseMakesAnotherPlace(t *testing.T) {
 		{"postgres:///memory?host=a", "postgres:///memory?host=b", false},
 		{"host=a dbname=memory", "host=b dbname=memory", false},
 	} {
-		if a, b := placeOf(test.a), placeOf(test.b); (a == b) != test.isSame {
+		if a, b := locationOf(test.a), locationOf(test.b); (a == b) != test.isSame {
 			t.Errorf("%s is %s, and %s is %s", test.a, a, test.b, b)
 		}
 	}
@@ -106,8 +115,10 @@ func TestOnlyAHostAPortOrADatabaseMakesAnotherPlace(t *testing.T) {
 
 func TestABackupRunsLikeTheEngineButIsNotTakenForIt(t *testing.T) {
 	crew := crewWith(t, postgresField, backupField, "networkPolicy: {clients: [{ipBlock: {cidr: 10.0.0.0/8}}]}", `pod: {
-		labels: {team: a}, nodeSelector: {disk: ssd}, tolerations: [{operator: Exists}], imagePullSecrets: [{name: registry}],
-		affinity: {nodeAffinity: {}, podAntiAffinity: {}}, topologySpreadConstraints: [{maxSkew: 1, topologyKey: a, whenUnsatisfiable: DoNotSchedule}]}`)
+		labels: {team: a}, nodeSelector: {disk: ssd}, tolerations: [{operator: Exists}],
+		imagePullSecrets: [{name: registry}],
+		affinity: {nodeAffinity: {}, podAntiAffinity: {}},
+		topologySpreadConstraints: [{maxSkew: 1, topologyKey: a, whenUnsatisfiable: DoNotSchedule}]}`)
 	var cronJob batchv1.CronJob
 	wanted, err := CronJob(crew, Engine{Image: "image", OpenShift: true}, "@daily", false)
 	if err != nil || overlay(&cronJob, wanted) != nil {
@@ -122,14 +133,18 @@ func TestABackupRunsLikeTheEngineButIsNotTakenForIt(t *testing.T) {
 	selects := func(selector map[string]string) bool {
 		return labels.SelectorFromSet(selector).Matches(labels.Set(template.Labels))
 	}
+	deployment := deploymentOf(t, crew, Postgres{}, &appsv1.Deployment{})
 	peers := policy.Spec.Ingress[0].From
 	for claim, holds := range map[string]bool{
-		"is outside the Service":       !selects(Service(crew).Spec.Selector),
-		"is outside the budget":        !selects(DisruptionBudget(crew).Spec.Selector.MatchLabels),
-		"is outside the Deployment":    !selects(deploymentOf(t, crew, &appsv1.Deployment{}).Spec.Selector.MatchLabels),
-		"is admitted":                  selects(peers[len(peers)-1].PodSelector.MatchLabels) && peers[len(peers)-1].NamespaceSelector == nil,
-		"has the user's settings":      template.Labels["team"] == "a" && len(pod.NodeSelector)+len(pod.Tolerations)+len(pod.ImagePullSecrets) == 3,
-		"may share a replica's node":   pod.Affinity.NodeAffinity != nil && pod.Affinity.PodAntiAffinity == nil && pod.TopologySpreadConstraints == nil,
+		"is outside the Service":    !selects(Service(crew).Spec.Selector),
+		"is outside the budget":     !selects(DisruptionBudget(crew).Spec.Selector.MatchLabels),
+		"is outside the Deployment": !selects(deployment.Spec.Selector.MatchLabels),
+		"is admitted": selects(peers[len(peers)-1].PodSelector.MatchLabels) &&
+			peers[len(peers)-1].NamespaceSelector == nil,
+		"has the user's settings": template.Labels["team"] == "a" &&
+			len(pod.NodeSelector)+len(pod.Tolerations)+len(pod.ImagePullSecrets) == 3,
+		"may share a replica's node": pod.Affinity.NodeAffinity != nil && pod.Affinity.PodAntiAffinity == nil &&
+			pod.TopologySpreadConstraints == nil,
 		"leaves its user to OpenShift": security.RunAsUser == nil && security.FSGroup == nil && *security.RunAsNonRoot,
 		"leaves the spec as it was":    crew.Spec.Pod.Affinity.PodAntiAffinity != nil,
 	} {

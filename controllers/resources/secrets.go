@@ -48,13 +48,14 @@ func PairIn(secret *corev1.Secret) pki.Pair {
 	return pki.Pair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]}
 }
 
-// KeysIn returns the keys that a Secret holds for id's owner. Those in the Secret of a deleted
-// namesake do not count: they are revoked, even if the garbage collector is late.
+// KeysIn returns the keys that a Secret holds for id's owner. If the owner was recreated, the keys of the
+// deleted one do not count: they are revoked, even if the garbage collector is late.
 func KeysIn(secret *corev1.Secret, id Identity) rotation.Keys {
 	if controller := metav1.GetControllerOf(secret); controller != nil && controller.UID != id.Owner.GetUID() {
 		return rotation.Keys{}
 	}
-	return rotation.Restore(secret.Annotations[annotationKeys], string(secret.Data[APIKeyField]), string(secret.Data[nextKeyField]))
+	token, nextToken := string(secret.Data[APIKeyField]), string(secret.Data[nextKeyField])
+	return rotation.Restore(secret.Annotations[annotationKeys], token, nextToken)
 }
 
 // AuthoritySecret builds the CA's Secret. It has no owner, so that running crews still
@@ -66,7 +67,9 @@ func AuthoritySecret(crew *v1alpha1.CrewMemory, pair pki.Pair) *coreapply.Secret
 // CertificateSecret builds the Secret that the pod mounts. A user's certificate is copied into it,
 // so that the engine gets only one that has been checked, and a change of source needs no restart.
 func CertificateSecret(crew *v1alpha1.CrewMemory, pair pki.Pair, caCert []byte) *coreapply.SecretApplyConfiguration {
-	return ownedSecret(CertificateID(crew), pairData(pair)).WithData(map[string][]byte{AuthorityField: caCert}).WithType(corev1.SecretTypeTLS)
+	return ownedSecret(CertificateID(crew), pairData(pair)).
+		WithData(map[string][]byte{AuthorityField: caCert}).
+		WithType(corev1.SecretTypeTLS)
 }
 
 // KeysSecret builds the Secret of the keys file.
@@ -87,12 +90,15 @@ func KeySecret(id Identity, keys rotation.Keys, caCert []byte) *coreapply.Secret
 }
 
 // TenantSecret builds a Secret that tells a crew all that it needs. The owner of id is the tenant.
-func TenantSecret(id Identity, crew *v1alpha1.CrewMemory, keys rotation.Keys, caCert []byte) *coreapply.SecretApplyConfiguration {
+// maxTopK is that of the running engine, which may differ from the spec's.
+func TenantSecret(
+	id Identity, crew *v1alpha1.CrewMemory, maxTopK int32, keys rotation.Keys, caCert []byte,
+) *coreapply.SecretApplyConfiguration {
 	data := map[string][]byte{
 		urlField:      []byte(URL(crew)),
 		tenantField:   []byte(id.Owner.GetName()),
 		inputDimField: []byte(strconv.Itoa(int(crew.Spec.Dimension()))),
-		maxFetchField: []byte(strconv.Itoa(int(crew.Spec.MaxTopK))),
+		maxFetchField: []byte(strconv.Itoa(int(maxTopK))),
 	}
 	if embedder := crew.Spec.Embedder; embedder != nil {
 		data[providerField] = []byte(embedder.Provider)
@@ -101,7 +107,7 @@ func TenantSecret(id Identity, crew *v1alpha1.CrewMemory, keys rotation.Keys, ca
 	return KeySecret(id, keys, caCert).WithData(data)
 }
 
-// RekeyedSecret builds a tenant's Secret with other keys, and what it said before of the CrewMemory.
+// RekeyedSecret builds a tenant's Secret with other keys, and keeps what it says about the engine.
 func RekeyedSecret(id Identity, existing *corev1.Secret, keys rotation.Keys) *coreapply.SecretApplyConfiguration {
 	secret := KeySecret(id, keys, existing.Data[CACertField])
 	for _, name := range []string{urlField, tenantField, inputDimField, maxFetchField, providerField, modelField} {

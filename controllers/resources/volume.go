@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"strconv"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	appsapply "k8s.io/client-go/applyconfigurations/apps/v1"
+	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 )
@@ -15,6 +18,27 @@ const (
 	annotationInputDim = "crewmemory.dev/input-dim"
 	annotationEmbedder = "crewmemory.dev/embedder"
 )
+
+const dataPath = "/data"
+
+// Volume is the Storage of one pod with a PersistentVolumeClaim.
+type Volume struct{}
+
+// IsShared is false.
+func (Volume) IsShared() bool { return false }
+
+func (Volume) flag(*v1alpha1.CrewMemory) string { return "--data-dir=" + dataPath }
+
+func (Volume) attach(crew *v1alpha1.CrewMemory, _ Engine, pod *podConfig, server *containerConfig) {
+	claim := coreapply.PersistentVolumeClaimVolumeSource().WithClaimName(EngineID(crew).Name)
+	pod.WithVolumes(coreapply.Volume().WithName("data").WithPersistentVolumeClaim(claim))
+	server.WithVolumeMounts(coreapply.VolumeMount().WithName("data").WithMountPath(dataPath))
+}
+
+// strategy is Recreate, because a rolling update would wait for a new pod that waits for the old pod's volume.
+func (Volume) strategy() *appsapply.DeploymentStrategyApplyConfiguration {
+	return appsapply.DeploymentStrategy().WithType(appsv1.RecreateDeploymentStrategyType)
+}
 
 // Claim builds the engine's claim. It has no owner, so it outlives the CrewMemory.
 func Claim(crew *v1alpha1.CrewMemory) *corev1.PersistentVolumeClaim {
@@ -30,7 +54,9 @@ func Claim(crew *v1alpha1.CrewMemory) *corev1.PersistentVolumeClaim {
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			StorageClassName: volume.StorageClassName,
-			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *volume.Size}},
+			Resources: corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: *volume.Size},
+			},
 		},
 	}
 }

@@ -42,12 +42,12 @@ type Keys struct {
 	Old     []OldKey `json:"old,omitempty"`
 	// IsRevoked means that Current has stopped working before Next has taken its place.
 	IsRevoked bool `json:"revoked,omitzero"`
-	// Generation is the one that the newest key answers.
+	// Generation is the key.generation for which the newest key was made.
 	Generation int64 `json:"generation,omitzero"`
 }
 
-// Wish is what a resource asks of its keys.
-type Wish struct {
+// Spec is what a resource specifies for its keys.
+type Spec struct {
 	Generation int64
 	Overlap    time.Duration
 	// OwnToken is the user's, or "" for one that is made here.
@@ -63,9 +63,9 @@ func (k Key) IsOwn() bool { return strings.HasPrefix(k.ID, ownPrefix) }
 func keyOf(token string) Key { return Key{ID: auth.TokenID(token), Hash: auth.Hash(token)} }
 
 // New returns the keys of a Secret that has none. With no key to keep working, the first is current at once.
-func New(wish Wish) Keys {
-	token, key := wish.issue()
-	return Keys{Token: token, Current: key, Generation: wish.Generation}
+func New(spec Spec) Keys {
+	token, key := spec.issue()
+	return Keys{Token: token, Current: key, Generation: spec.Generation}
 }
 
 // Restore joins a Record to its tokens. A token that is not the one recorded is lost, with its old keys.
@@ -105,20 +105,21 @@ func (k Keys) NewestOwnToken() string {
 }
 
 // Advance returns the next state. isAccepted reports whether every engine has a key.
-func (k Keys) Advance(wish Wish, isAccepted func(Key) bool, now time.Time) Keys {
+func (k Keys) Advance(spec Spec, isAccepted func(Key) bool, now time.Time) Keys {
 	if k.Token == "" {
-		return New(wish)
+		return New(spec)
 	}
 	k.Old = slices.Clone(k.Old)
-	k.stage(wish)
+	k.stage(spec)
 	// Revoking does not wait for an engine that may be asleep, or out of the operator's reach.
-	k.IsRevoked = k.IsRotating() && (k.IsRevoked || wish.Overlap == 0)
-	end := func(replacedAt int64) int64 { return replacedAt + int64(wish.Overlap/time.Second) }
+	k.IsRevoked = k.IsRotating() && (k.IsRevoked || spec.Overlap == 0)
+	end := func(replacedAt int64) int64 { return replacedAt + int64(spec.Overlap/time.Second) }
 	if k.IsRotating() && isAccepted(k.Next) {
 		if !k.IsRevoked {
 			k.Old = append(k.Old, OldKey{Key: k.Current, ReplacedAt: now.Unix(), ExpiresAt: end(now.Unix())})
 		}
-		k = Keys{Token: k.NextToken, Current: k.Next, Old: k.Old[max(0, len(k.Old)-MaxOld):], Generation: k.Generation}
+		kept := k.Old[max(0, len(k.Old)-MaxOld):]
+		k = Keys{Token: k.NextToken, Current: k.Next, Old: kept, Generation: k.Generation}
 	}
 	for i, old := range k.Old {
 		k.Old[i].ExpiresAt = min(old.ExpiresAt, end(old.ReplacedAt))
@@ -127,27 +128,27 @@ func (k Keys) Advance(wish Wish, isAccepted func(Key) bool, now time.Time) Keys 
 	return k
 }
 
-func (k *Keys) stage(wish Wish) {
-	isDue := wish.OwnToken != k.NewestOwnToken() ||
-		(wish.OwnToken == "" && wish.Generation > k.Generation) ||
+func (k *Keys) stage(spec Spec) {
+	isDue := spec.OwnToken != k.NewestOwnToken() ||
+		(spec.OwnToken == "" && spec.Generation > k.Generation) ||
 		(k.IsRotating() && k.NextToken == "")
 	// It follows a lowered generation too, as when GitOps undoes a rotation by hand, so that every raise counts.
-	k.Generation = wish.Generation
-	if wish.OwnToken == k.Token {
+	k.Generation = spec.Generation
+	if spec.OwnToken == k.Token {
 		k.NextToken, k.Next = "", Key{}
 	} else if isDue {
-		k.NextToken, k.Next = wish.issue()
+		k.NextToken, k.Next = spec.issue()
 		// A user may go back to a key that is still in its overlap, and the engine takes each key once.
 		k.Old = slices.DeleteFunc(k.Old, func(old OldKey) bool { return old.Hash == k.Next.Hash })
 	}
 }
 
-func (w Wish) issue() (string, Key) {
+func (s Spec) issue() (string, Key) {
 	const idLength = 10
-	if w.OwnToken == "" {
+	if s.OwnToken == "" {
 		token := auth.NewToken(strings.ToLower(rand.Text()[:idLength]))
 		return token, keyOf(token)
 	}
-	hash := auth.Hash(w.OwnToken)
-	return w.OwnToken, Key{ID: ownPrefix + hash[len(hash)-idLength:], Hash: hash}
+	hash := auth.Hash(s.OwnToken)
+	return s.OwnToken, Key{ID: ownPrefix + hash[len(hash)-idLength:], Hash: hash}
 }

@@ -31,17 +31,17 @@ func TestMain(m *testing.M) {
 // A secret is Keys over time, stored and read again at each pass.
 type secret struct {
 	rotation.Keys
-	wish rotation.Wish
+	spec rotation.Spec
 	now  time.Time
 }
 
 func newSecret() *secret {
-	return &secret{Keys: rotation.New(rotation.Wish{}), wish: rotation.Wish{Overlap: time.Hour}, now: time.Unix(1e9, 0)}
+	return &secret{Keys: rotation.New(rotation.Spec{}), spec: rotation.Spec{Overlap: time.Hour}, now: time.Unix(1e9, 0)}
 }
 
 func (s *secret) pass(accepts bool) {
 	staged := s.Next
-	s.Keys = s.Advance(s.wish, func(key rotation.Key) bool { return accepts && key == staged }, s.now)
+	s.Keys = s.Advance(s.spec, func(key rotation.Key) bool { return accepts && key == staged }, s.now)
 	s.Keys = rotation.Restore(s.Record(), s.Token, s.NextToken)
 }
 
@@ -68,7 +68,8 @@ func (s *secret) describe(name func(rotation.Key) string) string {
 		parts = append(parts, "next "+name(s.Next))
 	}
 	for _, old := range s.Old {
-		parts = append(parts, fmt.Sprintf("%s for %.0fm", name(old.Key), time.Unix(old.ExpiresAt, 0).Sub(s.now).Minutes()))
+		parts = append(parts,
+			fmt.Sprintf("%s for %.0fm", name(old.Key), time.Unix(old.ExpiresAt, 0).Sub(s.now).Minutes()))
 	}
 	return strings.Join(parts, ", ")
 }
@@ -105,13 +106,13 @@ func TestAdvance(t *testing.T) {
 		for step := range strings.FieldsSeq(steps) {
 			switch verb, value, _ := strings.Cut(step, "="); verb {
 			case "raise":
-				s.wish.Generation++
+				s.spec.Generation++
 			case "lower":
-				s.wish.Generation--
+				s.spec.Generation--
 			case "overlap":
-				s.wish.Overlap, _ = time.ParseDuration(value)
+				s.spec.Overlap, _ = time.ParseDuration(value)
 			case "own":
-				s.wish.OwnToken = value
+				s.spec.OwnToken = value
 			case "30m":
 				s.now = s.now.Add(30 * time.Minute)
 			case "lose-next":
@@ -121,7 +122,8 @@ func TestAdvance(t *testing.T) {
 				seen = append(seen, s.Next)
 			}
 		}
-		if got := s.describe(func(key rotation.Key) string { return string(rune('A' + slices.Index(seen, key))) }); got != want {
+		got := s.describe(func(key rotation.Key) string { return string(rune('A' + slices.Index(seen, key))) })
+		if got != want {
 			t.Errorf("%s: got %q, want %q", steps, got, want)
 		}
 	}
@@ -131,7 +133,7 @@ func TestOneRotationTooManyEndsTheOldestKey(t *testing.T) {
 	s := newSecret()
 	first := s.Current
 	for range rotation.MaxOld + 1 {
-		s.wish.Generation++
+		s.spec.Generation++
 		s.pass(false)
 		s.pass(true)
 	}
@@ -142,7 +144,7 @@ func TestOneRotationTooManyEndsTheOldestKey(t *testing.T) {
 
 func TestRestoreKeepsOnlyATokenThatItCanVouchFor(t *testing.T) {
 	s := newSecret()
-	s.wish = rotation.Wish{Generation: 1}
+	s.spec = rotation.Spec{Generation: 1}
 	s.pass(false)
 	for name, c := range map[string]struct {
 		record, token, next string
@@ -172,23 +174,23 @@ func (m *model) step(t *rapid.T) {
 	if m.Token != before.Token && (!accepts || m.Token != before.NextToken) {
 		t.Fatal("a key was published that the engine had not accepted")
 	}
-	if m.Token != before.Token || (m.IsRotating() && m.wish.Overlap == 0) {
+	if m.Token != before.Token || (m.IsRotating() && m.spec.Overlap == 0) {
 		m.replace(before.Current.Hash)
 	}
 	for hash, at := range m.replacedAt {
-		if end := at.Add(m.wish.Overlap); end.Before(m.endsAt[hash]) {
+		if end := at.Add(m.spec.Overlap); end.Before(m.endsAt[hash]) {
 			m.endsAt[hash] = end
 		}
 	}
 	// Only the user, by bringing it again, gives a key a new life.
-	delete(m.replacedAt, auth.Hash(m.wish.OwnToken))
-	delete(m.endsAt, auth.Hash(m.wish.OwnToken))
+	delete(m.replacedAt, auth.Hash(m.spec.OwnToken))
+	delete(m.endsAt, auth.Hash(m.spec.OwnToken))
 	m.check(t)
 }
 
 func (m *model) replace(hash string) {
 	if _, isReplaced := m.endsAt[hash]; !isReplaced {
-		m.replacedAt[hash], m.endsAt[hash] = m.now, m.now.Add(m.wish.Overlap)
+		m.replacedAt[hash], m.endsAt[hash] = m.now, m.now.Add(m.spec.Overlap)
 	}
 }
 
@@ -202,8 +204,8 @@ func (m *model) check(t *rapid.T) {
 	if slices.Sort(working); len(working) == 0 || len(slices.Compact(working)) != len(working) {
 		t.Fatalf("there is no key, or one twice, in %s", m.Record())
 	}
-	if m.NewestOwnToken() != m.wish.OwnToken || strings.Contains(m.Record(), m.Token) {
-		t.Fatalf("%s is not for %+v, or holds its token", m.Record(), m.wish)
+	if m.NewestOwnToken() != m.spec.OwnToken || strings.Contains(m.Record(), m.Token) {
+		t.Fatalf("%s is not for %+v, or holds its token", m.Record(), m.spec)
 	}
 	record := m.Record()
 	if m.pass(false); m.Record() != record {
@@ -216,10 +218,10 @@ func TestKeysWorkForExactlyAsLongAsWasAsked(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{newSecret(), map[string]time.Time{}, map[string]time.Time{}}
 		t.Repeat(map[string]func(*rapid.T){
-			"generation": func(t *rapid.T) { m.wish.Generation = rapid.Int64Range(0, 3).Draw(t, "generation") },
-			"overlap":    func(t *rapid.T) { m.wish.Overlap = durations.Draw(t, "overlap") },
+			"generation": func(t *rapid.T) { m.spec.Generation = rapid.Int64Range(0, 3).Draw(t, "generation") },
+			"overlap":    func(t *rapid.T) { m.spec.Overlap = durations.Draw(t, "overlap") },
 			"own": func(t *rapid.T) {
-				m.wish.OwnToken = rapid.SampledFrom([]string{"", "first token", "second token"}).Draw(t, "own")
+				m.spec.OwnToken = rapid.SampledFrom([]string{"", "first token", "second token"}).Draw(t, "own")
 			},
 			"wait": func(t *rapid.T) { m.now = m.now.Add(durations.Draw(t, "time")) },
 			"":     m.step,

@@ -18,3 +18,8 @@ func (c *Client) EraseTenant(ctx context.Context, tenant string) error {
 	_, err := send[wire.DeletedOne](ctx, c, http.MethodDelete, "/api/v1/admin/tenants/"+url.PathEscape(tenant), nil)
 	return err
 }
+
+// Readiness asks the server's readiness probe. If that fails, the Detail of the *wire.Problem says why.
+func (c *Client) Readiness(ctx context.Context) (wire.Health, error) {
+	return send[wire.Health](ctx, c, http.MethodGet, "/readyz", nil)
+}

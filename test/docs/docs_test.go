@@ -86,7 +86,7 @@ func TestEveryManifestIsAdmitted(t *testing.T) {
 
 func TestEveryReasonIsExplained(t *testing.T) {
 	page := pages(t)["docs/reference/conditions.md"]
-	sources := read(t, ".go", "api/v1alpha1/status.go", "controllers/events.go")
+	sources := read(t, ".go", "api/v1alpha1/status.go", "controllers/kube/events.go")
 	for path, source := range sources {
 		reasons := regexp.MustCompile(`(?:Reason\w+ += |EventType\w+, )"(\w+)"`).FindAllStringSubmatch(source, -1)
 		if len(reasons) == 0 {

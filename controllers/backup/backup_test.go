@@ -1,0 +1,79 @@
+package backup
+
+import (
+	"testing"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+)
+
+func TestTheScheduleBeginsOrResumesOnlyOnceTheKeyIsAccepted(t *testing.T) {
+	cronJob := func(isSuspended bool) batchv1.CronJob {
+		spec := batchv1.CronJobSpec{Schedule: "old", Suspend: &isSuspended}
+		return batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{UID: "uid"}, Spec: spec}
+	}
+	for name, c := range map[string]struct {
+		existing                            batchv1.CronJob
+		isHibernated, isInvalid, isAccepted bool
+		schedule                            string
+		isSuspended                         bool
+	}{
+		"before the key is accepted":  {},
+		"once it is":                  {isAccepted: true, schedule: "new"},
+		"hibernated from the start":   {isHibernated: true, schedule: "new", isSuspended: true},
+		"waking":                      {existing: cronJob(true), schedule: "new", isSuspended: true},
+		"awake":                       {existing: cronJob(true), isAccepted: true, schedule: "new"},
+		"in an outage":                {existing: cronJob(false), schedule: "new"},
+		"a schedule that goes bad":    {existing: cronJob(false), isInvalid: true, isAccepted: true, schedule: "old"},
+		"one that was bad from birth": {isInvalid: true, isAccepted: true},
+	} {
+		crew := &v1alpha1.CrewMemory{Spec: v1alpha1.CrewMemorySpec{Backup: &v1alpha1.Backup{Schedule: "new"}}}
+		if c.isHibernated {
+			crew.Spec.Replicas = new(int32(0))
+		}
+		schedule, isSuspended := planCronJob(crew, &c.existing, !c.isInvalid, c.isAccepted)
+		if schedule != c.schedule || isSuspended != c.isSuspended {
+			t.Errorf("%s: the schedule is %q, and suspended is %v", name, schedule, isSuspended)
+		}
+	}
+}
+
+// jobAt returns a Job that began at a minute, and ended a second later unless end is "".
+func jobAt(minute int64, end batchv1.JobConditionType) job {
+	made := job{Job: &batchv1.Job{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Unix(60*minute, 0)}}}
+	if end != "" {
+		endedAt := metav1.NewTime(made.CreationTimestamp.Add(time.Second))
+		made.Status.Conditions = []batchv1.JobCondition{{
+			Type: end, Status: corev1.ConditionTrue, LastTransitionTime: endedAt,
+		}}
+	}
+	return made
+}
+
+func TestTheLastJobThatEndedDecidesTheCondition(t *testing.T) {
+	const complete, failed = batchv1.JobComplete, batchv1.JobFailed
+	blocking := jobAt(1, "")
+	blocking.blocksSchedule = true
+	for name, c := range map[string]struct {
+		jobs    []job
+		reason  string
+		running int
+	}{
+		"none has ended":            {[]job{jobAt(1, "")}, v1alpha1.ReasonNoBackupYet, 1},
+		"a failure after a success": {[]job{jobAt(1, complete), jobAt(2, failed)}, v1alpha1.ReasonBackupFailed, 0},
+		"a success after a failure": {[]job{jobAt(1, failed), jobAt(2, complete)}, v1alpha1.ReasonBackupSucceeded, 0},
+		"a superseded Job":          {[]job{jobAt(1, ""), jobAt(2, complete)}, v1alpha1.ReasonBackupSucceeded, 0},
+		"one that blocks the rest":  {[]job{blocking, jobAt(2, complete)}, v1alpha1.ReasonBackupSucceeded, 1},
+	} {
+		crew := &v1alpha1.CrewMemory{}
+		running := updateStatus(crew, jobHistory{jobs: c.jobs}, nil)
+		setCondition(crew, nil)
+		if reason := backedUp(crew).Reason; reason != c.reason || len(running) != c.running {
+			t.Errorf("%s: got %s, with %d running", name, reason, len(running))
+		}
+	}
+}

@@ -1,0 +1,219 @@
+// Package backup reconciles a CrewMemory's spec.backup. It owns the backups' CronJob and Secret, status.backup and the
+// condition BackedUp. The engine serves whatever is wrong with its backups, so their problems do not affect Ready.
+package backup
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/robfig/cron/v3"
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/ptr"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/capability"
+	"crewmemory.dev/warm-operator/controllers/keys"
+	"crewmemory.dev/warm-operator/controllers/kube"
+	"crewmemory.dev/warm-operator/controllers/resources"
+	"crewmemory.dev/warm-operator/controllers/rotation"
+	"crewmemory.dev/warm-operator/controllers/statuscache"
+	"crewmemory.dev/warm-operator/controllers/workload"
+)
+
+// +kubebuilder:rbac:groups=batch,resources=cronjobs,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=batch,resources=jobs,verbs=list;watch
+
+// Reconciler turns spec.backup into a CronJob, and follows its Jobs.
+type Reconciler struct {
+	Objects kube.Objects
+	Secrets kube.UserSecrets
+	Status  kube.StatusWriter
+	Cache   *statuscache.Cache
+	// OpenShift leaves the pods' user and groups to the platform.
+	OpenShift bool
+}
+
+// Reconcile applies the backups' objects, reads their Jobs, and writes their part of the status.
+func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	crew := &v1alpha1.CrewMemory{}
+	if err := r.Objects.Client.Get(ctx, req.NamespacedName, crew); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	// The CrewMemory reconciler goes first for each generation, so that the two rarely write the status at once.
+	// Its status write and its snapshot both enqueue the CrewMemory here.
+	snapshot := r.Cache.GetCurrent(crew)
+	if crew.DeletionTimestamp != nil || crew.Status.ObservedGeneration != crew.Generation || snapshot == nil {
+		return ctrl.Result{}, nil
+	}
+	if crew.Spec.Backup == nil {
+		return ctrl.Result{}, r.disable(ctx, crew)
+	}
+	if snapshot.Backup.Image == "" {
+		return ctrl.Result{}, nil
+	}
+
+	schedule, scheduleErr := parseSchedule(crew.Spec.Backup.Schedule)
+	cronJob, applyErr := r.apply(ctx, crew, snapshot, scheduleErr == nil)
+	if result, isInterrupted := kube.Interrupted(applyErr); isInterrupted {
+		return result, nil
+	}
+	jobs, err := listJobs(ctx, r.Objects.Client, crew, cronJob)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+
+	before := crew.DeepCopy()
+	running := updateStatus(crew, jobs, schedule)
+	retryAfter, stuckErr := checkRunning(ctx, r.Objects.Live, running)
+	setCondition(crew, cmp.Or(applyErr, scheduleErr, stuckErr))
+	if applyErr != nil {
+		retryAfter = kube.Sooner(retryAfter, kube.MaxRetry)
+	}
+	if err := r.Status.Write(ctx, before, crew, changeNotice(before, crew)); err != nil {
+		return ctrl.Result{}, err
+	}
+	return ctrl.Result{RequeueAfter: retryAfter}, nil
+}
+
+// disable removes the backups' objects and their part of the status.
+func (r *Reconciler) disable(ctx context.Context, crew *v1alpha1.CrewMemory) error {
+	before := crew.DeepCopy()
+	crew.Status.Backup = nil
+	meta.RemoveStatusCondition(&crew.Status.Conditions, v1alpha1.ConditionBackedUp)
+	return errors.Join(r.deleteObjects(ctx, crew), r.Status.Write(ctx, before, crew, kube.Notice{}))
+}
+
+// deleteObjects deletes the CronJob, and with it its Jobs, and the Secret, and with it the key.
+func (r *Reconciler) deleteObjects(ctx context.Context, crew *v1alpha1.CrewMemory) error {
+	return errors.Join(
+		r.Objects.Prune(ctx, resources.BackupID(crew), &batchv1.CronJob{}),
+		r.Objects.Prune(ctx, resources.BackupSecretID(crew), &corev1.Secret{}),
+	)
+}
+
+// apply applies the Secret and the CronJob. It returns the CronJob as it was before, or an empty one.
+func (r *Reconciler) apply(
+	ctx context.Context, crew *v1alpha1.CrewMemory, snapshot *statuscache.Snapshot, isScheduleValid bool,
+) (*batchv1.CronJob, error) {
+	id, existing := resources.BackupID(crew), &batchv1.CronJob{}
+	if err := r.Objects.Get(ctx, id, existing); err != nil {
+		return existing, err
+	}
+	key, err := r.applySecret(ctx, crew, snapshot)
+	if err != nil {
+		return existing, err
+	}
+	isKeyLoaded := snapshot.Backup.IsLoaded && snapshot.Backup.SharedKeys.Has(key.Hash)
+	isKeyAccepted := isKeyLoaded && snapshot.Engine.Outage == nil
+	schedule, isSuspended := planCronJob(crew, existing, isScheduleValid, isKeyAccepted)
+	if schedule == "" {
+		return existing, nil
+	}
+	if err := r.checkPullSecrets(ctx, crew); err != nil {
+		return existing, err
+	}
+	engine := resources.Engine{Image: snapshot.Backup.Image, OpenShift: r.OpenShift}
+	wanted, err := resources.CronJob(crew, engine, schedule, isSuspended)
+	if err != nil {
+		return existing, fmt.Errorf("build CronJob %s: %w", id.Name, err)
+	}
+	_, err = r.Objects.Apply(ctx, id, existing, wanted)
+	return existing, err
+}
+
+// applySecret applies the Secret that a backup's pod mounts, and returns its key. If the credentials may no longer be
+// used, it deletes their copy, which could otherwise be given to another image or endpoint.
+func (r *Reconciler) applySecret(
+	ctx context.Context, crew *v1alpha1.CrewMemory, snapshot *statuscache.Snapshot,
+) (rotation.Key, error) {
+	credentials, err := r.credentials(ctx, crew)
+	if err == nil {
+		err = snapshot.Backup.Capabilities.Check(capability.Backup)
+	}
+	if kube.IsStalled(err) {
+		if err := r.deleteObjects(ctx, crew); err != nil {
+			return rotation.Key{}, err
+		}
+	}
+	if err != nil {
+		return rotation.Key{}, err
+	}
+
+	id := resources.BackupSecretID(crew)
+	var existing corev1.Secret
+	if err := r.Objects.Get(ctx, id, &existing); err != nil {
+		return rotation.Key{}, err
+	}
+	caCert := []byte(snapshot.Engine.CACert)
+	if len(caCert) == 0 && !crew.Spec.TLS.Disabled { // the CrewMemory's reconcile failed before the certificate
+		caCert = existing.Data[resources.CACertField]
+	}
+	key := keys.PermanentKey(&existing, id)
+	_, err = r.Objects.Apply(ctx, id, &existing, resources.BackupSecret(crew, key, caCert, credentials))
+	return key.Current, err
+}
+
+func (r *Reconciler) credentials(ctx context.Context, crew *v1alpha1.CrewMemory) (*corev1.Secret, error) {
+	secret, err := r.Secrets.Get(ctx, crew.Namespace, crew.Spec.Backup.S3.SecretRef.Name)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range []string{resources.AccessKeyIDField, resources.SecretAccessKeyField} {
+		if len(bytes.TrimSpace(secret.Data[name])) == 0 {
+			return nil, kube.Stalled(v1alpha1.ReasonSecretNotUsable,
+				"Secret %s has no entry %s, which backups need", secret.Name, name)
+		}
+	}
+	return secret, nil
+}
+
+// checkPullSecrets lets the backups use what the engine may use. The CrewMemory reconciler reports any warning.
+func (r *Reconciler) checkPullSecrets(ctx context.Context, crew *v1alpha1.CrewMemory) error {
+	var engine appsv1.Deployment
+	if err := kube.GetOwned(ctx, r.Objects.Client, resources.EngineID(crew), &engine); kube.IsFailure(err) {
+		return err
+	}
+	_, err := workload.CheckPullSecrets(ctx, r.Secrets, crew, &engine)
+	return err
+}
+
+// planCronJob returns the CronJob's schedule and whether it is suspended. The schedule is "" if there is to be no
+// CronJob yet. A schedule begins or resumes only once the engine accepts the key, since a missed time runs at once.
+func planCronJob(
+	crew *v1alpha1.CrewMemory, existing *batchv1.CronJob, isScheduleValid, isKeyAccepted bool,
+) (schedule string, isSuspended bool) {
+	schedule = crew.Spec.Backup.Schedule
+	if !isScheduleValid {
+		schedule = existing.Spec.Schedule // a typing mistake does not stop the backups
+	}
+	switch {
+	case crew.IsHibernated():
+		return schedule, true
+	case isKeyAccepted:
+		return schedule, false
+	case !kube.Exists(existing):
+		return "", false
+	}
+	return schedule, ptr.Deref(existing.Spec.Suspend, false)
+}
+
+// parseSchedule reads a schedule as Kubernetes does.
+func parseSchedule(text string) (cron.Schedule, error) {
+	schedule, err := cron.ParseStandard(text)
+	if err == nil && schedule.Next(time.Now().UTC()).IsZero() {
+		err = errors.New("no day has that date")
+	}
+	if err != nil {
+		return nil, kube.Stalled(v1alpha1.ReasonScheduleInvalid, "correct backup.schedule, %q: %v", text, err)
+	}
+	return schedule, nil
+}

@@ -1,0 +1,145 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/kube"
+	"crewmemory.dev/warm-operator/controllers/resources"
+)
+
+const maxCauseBytes = 1024
+
+// updateStatus adds what the Jobs tell to status.backup, which outlasts them.
+// It returns the unfinished Jobs that still matter. schedule is nil if it is invalid.
+func updateStatus(crew *v1alpha1.CrewMemory, history jobHistory, schedule cron.Schedule) (running []job) {
+	if crew.Status.Backup == nil {
+		crew.Status.Backup = &v1alpha1.BackupStatus{EnabledAt: metav1.Now().Rfc3339Copy()}
+	}
+	status := crew.Status.Backup
+	recordSuccess(crew, history.lastScheduledSuccess)
+	for _, each := range history.jobs {
+		if end := each.end(); end != nil && end.Type == batchv1.JobComplete {
+			recordSuccess(crew, cmp.Or(each.Status.CompletionTime, &end.LastTransitionTime))
+		}
+	}
+	for _, each := range history.jobs {
+		isSuperseded := each.CreationTimestamp.Before(status.LastSuccessAt) && !each.blocksSchedule
+		switch end := each.end(); {
+		case isSuperseded:
+		case end == nil:
+			running = append(running, each)
+		case end.Type == batchv1.JobFailed:
+			recordFailure(crew, each)
+		}
+	}
+	if status.LastFailure != nil && status.LastFailure.At.Before(status.LastSuccessAt) {
+		status.LastFailure = nil
+	}
+	// With no valid schedule, a backup is due at once.
+	status.DueAt = cmp.Or(status.LastSuccessAt, &status.EnabledAt).DeepCopy()
+	if schedule != nil {
+		status.DueAt.Time = schedule.Next(status.DueAt.UTC())
+	}
+	return running
+}
+
+func recordSuccess(crew *v1alpha1.CrewMemory, at *metav1.Time) {
+	if at == nil || at.Before(&crew.CreationTimestamp) {
+		return
+	}
+	if status := crew.Status.Backup; status.LastSuccessAt == nil || status.LastSuccessAt.Before(at) {
+		status.LastSuccessAt = at.DeepCopy()
+	}
+}
+
+func recordFailure(crew *v1alpha1.CrewMemory, failed job) {
+	end, cause := failed.end(), failed.failureCause()
+	// Keep a later failure, and keep this one's cause after its pods have gone.
+	old := crew.Status.Backup.LastFailure
+	if old != nil && (end.LastTransitionTime.Before(&old.At) || (old.Job == failed.Name && cause == "")) {
+		return
+	}
+	if cause == "" {
+		cause = cmp.Or(end.Message, end.Reason)
+		// A Job's deadline deletes the pod that was stuck, so only the condition still says why it was.
+		if stuckCause, wasStuck := strings.CutPrefix(backedUp(crew).Message, stuckPrefix(failed.Name)); wasStuck {
+			cause += "; it was stuck: " + stuckCause
+		}
+	}
+	crew.Status.Backup.LastFailure = &v1alpha1.BackupFailure{
+		At: end.LastTransitionTime, Job: failed.Name, Cause: kube.Truncate(cause, maxCauseBytes),
+	}
+}
+
+// backedUp returns the condition BackedUp, or an empty one.
+func backedUp(crew *v1alpha1.CrewMemory) *metav1.Condition {
+	return cmp.Or(meta.FindStatusCondition(crew.Status.Conditions, v1alpha1.ConditionBackedUp), &metav1.Condition{})
+}
+
+// setCondition sets BackedUp. problem is what keeps backups from running, if anything does.
+func setCondition(crew *v1alpha1.CrewMemory, problem error) {
+	set := func(status metav1.ConditionStatus, reason, message string) {
+		kube.SetCondition(crew, v1alpha1.ConditionBackedUp, status, reason, message)
+	}
+	switch status := crew.Status.Backup; {
+	case problem != nil:
+		cause := kube.Cause(problem)
+		set(metav1.ConditionFalse, cause.Reason, cause.Message)
+	case status.LastFailure != nil:
+		set(metav1.ConditionFalse, v1alpha1.ReasonBackupFailed,
+			fmt.Sprintf("Job %s failed: %s", status.LastFailure.Job, status.LastFailure.Cause))
+	case status.LastSuccessAt != nil:
+		set(metav1.ConditionTrue, v1alpha1.ReasonBackupSucceeded,
+			"every tenant was backed up at "+status.LastSuccessAt.UTC().Format(time.RFC3339))
+	default:
+		set(metav1.ConditionUnknown, v1alpha1.ReasonNoBackupYet,
+			"no backup has run yet; they run on schedule while the engine serves")
+	}
+}
+
+// changeNotice returns the Event for each new problem with backups, and for the success that ends one.
+func changeNotice(before, after *v1alpha1.CrewMemory) kube.Notice {
+	was, is := backedUp(before), backedUp(after)
+	switch {
+	case is.Status == metav1.ConditionFalse && is.Message != was.Message:
+		return kube.Notice{Event: kube.Event{Type: corev1.EventTypeWarning, Reason: is.Reason}, Message: is.Message}
+	case is.Status == metav1.ConditionTrue && was.Status != is.Status:
+		return kube.Notice{Event: kube.Event{Type: corev1.EventTypeNormal, Reason: is.Reason}, Message: is.Message}
+	}
+	return kube.Notice{}
+}
+
+// AwaitSetup is for the CrewMemory reconciler. It returns a wait until the backups have their key and their CronJob,
+// so that a backup that is started as soon as the CrewMemory is Ready works. It does not wait for backups that
+// BackedUp reports as unable to run.
+func AwaitSetup(ctx context.Context, cache client.Reader, crew *v1alpha1.CrewMemory, isKeyInFile bool) error {
+	if crew.Spec.Backup == nil || isUnableToRun(crew) {
+		return nil
+	}
+	var cronJob batchv1.CronJob
+	if err := kube.GetOwned(ctx, cache, resources.BackupID(crew), &cronJob); kube.IsFailure(err) {
+		return err
+	}
+	if !isKeyInFile || !kube.Exists(&cronJob) {
+		return kube.Waiting(v1alpha1.ReasonLoadingKeys, "waiting for the engine to load the key of the backups")
+	}
+	return nil
+}
+
+func isUnableToRun(crew *v1alpha1.CrewMemory) bool {
+	condition := backedUp(crew)
+	return condition.ObservedGeneration == crew.Generation &&
+		condition.Status == metav1.ConditionFalse && condition.Reason != v1alpha1.ReasonBackupFailed
+}

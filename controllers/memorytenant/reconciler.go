@@ -1,0 +1,186 @@
+// Package memorytenant reconciles MemoryTenant resources. It keeps each tenant's keys in its Secrets, and learns from
+// the status cache whether the engine has loaded them. It never calls an engine.
+package memorytenant
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/erasure"
+	"crewmemory.dev/warm-operator/controllers/keys"
+	"crewmemory.dev/warm-operator/controllers/kube"
+	"crewmemory.dev/warm-operator/controllers/statuscache"
+)
+
+// A MemoryTenant is patched only for its finalizer.
+//
+// +kubebuilder:rbac:groups=crewmemory.dev,resources=memorytenants,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch;create;patch;delete
+
+// MinRetry is long because the status cache enqueues a tenant for nearly everything that it waits for.
+const MinRetry = 2 * time.Second
+
+var errNoSnapshot = errors.New("the CrewMemory has not been reconciled")
+
+// Reconciler turns a MemoryTenant into Secrets with keys that the engine accepts.
+type Reconciler struct {
+	Objects kube.Objects
+	Status  kube.StatusWriter
+	Cache   *statuscache.Cache
+	Secrets SecretWriter
+	Eraser  erasure.Eraser
+}
+
+// Reconcile handles deletion or else calls reconcile, and then writes the status.
+func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	tenant := &v1alpha1.MemoryTenant{}
+	if err := r.Objects.Client.Get(ctx, req.NamespacedName, tenant); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+
+	if tenant.DeletionTimestamp != nil {
+		if err := r.finalize(ctx, tenant); err != nil {
+			return r.Status.Finish(ctx, tenant.DeepCopy(), tenant, kube.Outcome{Err: err})
+		}
+		return ctrl.Result{}, nil
+	}
+	err := kube.SetFinalizer(ctx, r.Objects.Client, tenant, tenant.Spec.DeletionPolicy == v1alpha1.Delete)
+	if err != nil {
+		return r.Status.Finish(ctx, tenant.DeepCopy(), tenant, kube.Outcome{Err: err})
+	}
+	before := tenant.DeepCopy()
+	outcome := r.reconcile(ctx, tenant)
+	if errors.Is(outcome.Err, errNoSnapshot) {
+		// The status stays as it is. The snapshot enqueues the tenant when it comes.
+		return ctrl.Result{RequeueAfter: kube.MaxRetry}, nil
+	}
+	return r.Status.Finish(ctx, before, tenant, outcome)
+}
+
+func (r *Reconciler) reconcile(ctx context.Context, tenant *v1alpha1.MemoryTenant) kube.Outcome {
+	engine, crewErr := r.findEngine(ctx, tenant)
+	if kube.IsFailure(crewErr) {
+		return kube.Outcome{Err: crewErr}
+	}
+	setUsage(tenant, engine.tenant)
+
+	// Keys change even with no CrewMemory. Otherwise a later edit could undo a revocation that was asked for meanwhile.
+	current, secretsErr := r.Secrets.apply(ctx, tenant, engine)
+	untilExpiry := setOldKeysExpiry(current)
+	if crewErr == nil && secretsErr == nil && !current.IsRotating() {
+		tenant.Status.KeyGeneration = tenant.Spec.Key.Generation
+	}
+
+	err := kube.MostSevere(crewErr, secretsErr)
+	if err == nil {
+		err = checkLoaded(current, engine)
+	}
+	return kube.Outcome{
+		Err: err, Reason: v1alpha1.ReasonKeyAccepted, Message: "the engine accepts the key", RequeueAfter: untilExpiry,
+	}
+}
+
+// engineView is what a tenant knows of its engine.
+type engineView struct {
+	// crew is nil unless everything that a Secret says about the engine is known.
+	crew   *v1alpha1.CrewMemory
+	status statuscache.EngineStatus
+	tenant statuscache.TenantStatus
+}
+
+// findEngine returns a wait if the view has no crew.
+func (r *Reconciler) findEngine(ctx context.Context, tenant *v1alpha1.MemoryTenant) (engineView, error) {
+	crew, err := r.findCrew(ctx, tenant)
+	if err != nil {
+		return engineView{}, err
+	}
+	snapshot := r.Cache.GetCurrent(crew)
+	if snapshot == nil {
+		return engineView{}, errNoSnapshot
+	}
+	view := engineView{status: snapshot.Engine, tenant: snapshot.Tenants[tenant.Name]}
+	if view.status.CACert == "" && !crew.Spec.TLS.Disabled {
+		return view, kube.NotServing(crew)
+	}
+	view.crew = crew
+	return view, nil
+}
+
+// findCrew returns a CrewMemory even with an error. If none exists, that has only its name.
+func (r *Reconciler) findCrew(ctx context.Context, tenant *v1alpha1.MemoryTenant) (*v1alpha1.CrewMemory, error) {
+	name := metav1.ObjectMeta{Namespace: tenant.Namespace, Name: tenant.Spec.CrewMemoryRef.Name}
+	crew := &v1alpha1.CrewMemory{ObjectMeta: name}
+	err := r.Objects.Client.Get(ctx, client.ObjectKeyFromObject(crew), crew)
+	if apierrors.IsNotFound(err) || crew.DeletionTimestamp != nil {
+		return crew, kube.Waiting(v1alpha1.ReasonCrewMemoryNotFound, "CrewMemory %s does not exist in namespace %s; "+
+			"create it, or delete this tenant and create it with the right name", crew.Name, crew.Namespace)
+	}
+	return crew, err
+}
+
+// finalize lets a deleted tenant go. The CrewMemory reconciler drops its keys as soon as it is deleted.
+func (r *Reconciler) finalize(ctx context.Context, tenant *v1alpha1.MemoryTenant) error {
+	if kube.HasFinalizer(tenant) && tenant.Spec.DeletionPolicy == v1alpha1.Delete {
+		// A namespace that is being deleted takes the engine with it, and the record of erasures too.
+		if err := r.erase(ctx, tenant); err != nil && !kube.IsNamespaceTerminating(err) {
+			return err
+		}
+	}
+	return kube.SetFinalizer(ctx, r.Objects.Client, tenant, false)
+}
+
+func (r *Reconciler) erase(ctx context.Context, tenant *v1alpha1.MemoryTenant) error {
+	if err := kube.CheckNamespace(ctx, r.Objects.Live, tenant.Namespace); err != nil {
+		return err
+	}
+	crew, crewErr := r.findCrew(ctx, tenant)
+	if kube.IsFailure(crewErr) {
+		return crewErr
+	}
+	snapshot := r.Cache.Get(crew)
+	isServing := crewErr == nil && !crew.IsHibernated() && (snapshot == nil || snapshot.Engine.Outage == nil)
+	return r.Eraser.Request(ctx, tenant, crew, isServing)
+}
+
+// checkLoaded returns nil once every serving pod has exactly the tenant's keys and quota. So Ready also says that a
+// revoked key is refused, and that the engine knows when a replaced one expires.
+func checkLoaded(tenant keys.Tenant, engine engineView) error {
+	if err := cmp.Or(engine.tenant.Problem, engine.status.Outage); err != nil {
+		return err
+	}
+	if tenant.IsRotating() || !engine.tenant.IsLoaded || !reflect.DeepEqual(engine.tenant.Entry, tenant.WantedEntry()) {
+		return kube.Waiting(v1alpha1.ReasonLoadingKeys, "waiting for the engine to load the tenant's keys and quota")
+	}
+	return nil
+}
+
+func setUsage(tenant *v1alpha1.MemoryTenant, status statuscache.TenantStatus) {
+	if status.Usage != nil && status.Usage.Refusal == "" && tenant.Status.SecretName != "" {
+		tenant.Status.Records = status.Usage.Records
+		tenant.Status.Bytes = status.Usage.Bytes
+	}
+}
+
+// setOldKeysExpiry sets status.oldKeysExpireAt, and returns the time until the first old key expires, or 0.
+func setOldKeysExpiry(tenant keys.Tenant) time.Duration {
+	var expiries []int64
+	for _, old := range slices.Concat(tenant.ReadWrite.Old, tenant.ReadOnly.Old) {
+		expiries = append(expiries, old.ExpiresAt)
+	}
+	if len(expiries) == 0 {
+		tenant.Status.OldKeysExpireAt = nil
+		return 0
+	}
+	tenant.Status.OldKeysExpireAt = new(metav1.Unix(slices.Max(expiries), 0))
+	return max(time.Until(time.Unix(slices.Min(expiries), 0)), kube.MinRetry)
+}

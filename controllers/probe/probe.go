@@ -1,0 +1,133 @@
+// Package probe asks an engine's pods which keys file and certificate they have, makes the kubelet refresh those that
+// are stale, and sums up whether the engine serves.
+package probe
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/keys"
+	"crewmemory.dev/warm-operator/controllers/kube"
+	"crewmemory.dev/warm-operator/controllers/podstatus"
+	"crewmemory.dev/warm-operator/controllers/resources"
+	engineclient "crewmemory.dev/warm-operator/engine/client"
+)
+
+// Target is an engine to probe.
+type Target struct {
+	Crew   *v1alpha1.CrewMemory
+	Caller Caller
+	// History has the keys file that the pods should have. Probe records in it which version each does have.
+	History *keys.History
+	// IsReplicated is true if several pods share one database.
+	IsReplicated bool
+	// IsHeldBack is true if the Deployment could not be given the present spec, so that its pods keep an older one.
+	IsHeldBack bool
+	// IsCAUnchanged is true if crews trust the same CA as at the last probe.
+	IsCAUnchanged bool
+}
+
+// Probe asks each pod, and then the Service. The Service can lag behind its pods, and a crew that starts as soon as
+// its tenant is Ready must work at once. The error says what the engine is still waited for.
+func (t Target) Probe(ctx context.Context, writer client.Writer, pods []corev1.Pod) (Result, error) {
+	if t.Crew.IsHibernated() && !t.IsHeldBack {
+		t.History.SetLoaded(nil)
+		return NoAnswer(t.Crew), nil
+	}
+	var unready, serving []corev1.Pod
+	for _, pod := range pods {
+		if podstatus.IsServing(pod) {
+			serving = append(serving, pod)
+		} else if t.IsReplicated && podstatus.IsRunning(pod) {
+			unready = append(unready, pod)
+		}
+	}
+	var all answers
+	var err error
+	all.unready, err = t.probePods(ctx, writer, unready)
+	if err != nil {
+		return NoAnswer(t.Crew), err
+	}
+	all.serving, err = t.probePods(ctx, writer, serving)
+	if err != nil {
+		return NoAnswer(t.Crew), err
+	}
+	if len(serving) > 0 {
+		all.service = t.ask(ctx, serviceEndpoint, resources.Address(t.Crew))
+	}
+
+	t.History.SetLoaded(loadedVersions(t, all))
+	result, err := summarize(t, all)
+	if result.Outage != nil {
+		return result, err
+	}
+	usage, usageErr := call(ctx, t.Caller, result.Address, (*engineclient.Client).Usage)
+	if usageErr == nil {
+		result.Usage = usage.Tenants
+	} else if err == nil && !hasStaleMounts(usageErr) {
+		err = t.explain(ctx, result.Address, usageErr)
+	}
+	return result, err
+}
+
+func (t Target) probePods(ctx context.Context, writer client.Writer, pods []corev1.Pod) ([]answer, error) {
+	replies := make([]answer, len(pods))
+	for i, pod := range pods {
+		replies[i] = t.ask(ctx, string(pod.UID), podstatus.Address(pod))
+		replies[i].podName = pod.Name
+		replies[i].isStopping = pod.DeletionTimestamp != nil
+		if !needsRefresh(replies[i].state, t.History.ChangedAt()) {
+			continue
+		}
+		if err := refreshMounts(ctx, writer, &pod); err != nil {
+			return nil, err
+		}
+	}
+	return replies, nil
+}
+
+func (t Target) ask(ctx context.Context, endpoint, address string) answer {
+	reply := answer{endpoint: endpoint, address: address, state: stale}
+	info, err := call(ctx, t.Caller, address, (*engineclient.Client).Info)
+	invalid, _ := errors.AsType[x509.CertificateInvalidError](err)
+	switch {
+	case invalid.Reason == x509.Expired:
+		reply.isUnusable = true
+	case hasStaleMounts(err):
+		// It will not tell the operator which keys it has. Under the same CA, it serves its tenants as before.
+		if t.IsCAUnchanged {
+			reply.version = t.History.LoadedBy(endpoint)
+		}
+	case err != nil:
+		reply.state = unreachable
+		reply.err = t.explain(ctx, address, err)
+	default:
+		reply.info = &info
+		reply.isUnusable = info.InputDim != int(t.Crew.Spec.Dimension())
+		reply.version = t.History.VersionOf(info.KeysDigest)
+		if reply.version == t.History.Newest() {
+			reply.state = current
+		}
+	}
+	return reply
+}
+
+// explain turns the error of a call into a reason for the status.
+func (t Target) explain(ctx context.Context, address string, err error) error {
+	// A replica stays in the Service for some seconds after it has lost its database.
+	if t.IsReplicated && engineclient.Status(err) == http.StatusServiceUnavailable {
+		if cause := t.Caller.CheckDatabase(ctx, address); cause != nil {
+			return cause
+		}
+		return databaseUnavailable(err.Error())
+	}
+	return kube.Waiting(v1alpha1.ReasonEngineUnreachable,
+		"no answer from the engine at %s (%v); if this lasts, let the operator's pod reach that port",
+		address, RootCause(err))
+}

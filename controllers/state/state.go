@@ -1,0 +1,225 @@
+// Package state keeps what must be known about a CrewMemory's storage while there is no CrewMemory, and after a
+// restore. It is stored in a Secret that has no owner.
+//
+// Each storage has its own entries: those of a volume have no prefix, and those of a schema begin with
+// "postgres.<schema>.". So a CrewMemory that is recreated on other storage does not carry out the earlier one's
+// erasures, or start on its image. Every write patches only its own entries, so writers never conflict.
+package state
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/kube"
+	"crewmemory.dev/warm-operator/controllers/resources"
+	"crewmemory.dev/warm-operator/engine/wire"
+)
+
+const (
+	imageEntry        = "image"
+	capabilitiesEntry = "capabilities"
+	upgradingToEntry  = "upgrading-to"
+	erasurePrefix     = "erase."
+
+	// schemaEntry holds the schema of the last CrewMemory of the name. It is absent if that one had a volume.
+	schemaEntry    = "schema"
+	postgresPrefix = "postgres."
+)
+
+// Engine is the state of the engine on one storage.
+type Engine struct {
+	// Image is the one that last served.
+	Image string
+	// Capabilities are those that Image listed. They are nil for version 0.2.0, which lists none.
+	Capabilities []wire.Capability
+	// UpgradingTo is the image of an automatic upgrade that has not succeeded yet.
+	UpgradingTo string
+}
+
+// State is the state of one storage.
+type State struct {
+	Engine Engine
+	// Erasures lists, in order, the deleted tenants whose records were still to be erased when the state was read.
+	Erasures []string
+	// NameTaken is a stall if an unowned Secret has the name. The state is then empty, and must not be written.
+	NameTaken error
+
+	objects kube.Objects
+	crew    *v1alpha1.CrewMemory
+	prefix  string
+	secret  corev1.Secret
+}
+
+// Read returns the state of a CrewMemory's storage. If the CrewMemory does not exist, that is the storage of the last
+// one of its name.
+//
+// It never uses the cache. If it missed an erasure, a recreated tenant would get the old records. If it saw one that
+// is already done, it would erase the new records.
+func Read(ctx context.Context, objects kube.Objects, crew *v1alpha1.CrewMemory) (*State, error) {
+	s := &State{objects: objects, crew: crew}
+	err := kube.GetOwned(ctx, objects.Live, resources.StateID(crew), &s.secret)
+	if kube.IsFailure(err) {
+		return nil, err
+	}
+	s.NameTaken = err
+	s.prefix = prefixOf(crew.Schema())
+	if !kube.Exists(crew) {
+		s.prefix = prefixOf(string(s.secret.Data[schemaEntry]))
+	}
+	s.Engine = engineIn(&s.secret, s.prefix)
+	s.Erasures = erasuresIn(&s.secret, s.prefix)
+	return s, nil
+}
+
+// ReadEngine returns the state of a CrewMemory's engine, from a reader that may be a cache.
+func ReadEngine(ctx context.Context, reader client.Reader, crew *v1alpha1.CrewMemory) (Engine, error) {
+	var secret corev1.Secret
+	err := kube.GetOwned(ctx, reader, resources.StateID(crew), &secret)
+	return engineIn(&secret, prefixOf(crew.Schema())), kube.IgnoreNotReady(err)
+}
+
+// HasUpgrade reports whether a Secret holds a state with an unfinished upgrade, on any storage.
+func HasUpgrade(secret *corev1.Secret) bool {
+	if secret.Labels[resources.LabelComponent] != resources.ComponentState {
+		return false
+	}
+	for name := range secret.Data {
+		if strings.HasSuffix(name, upgradingToEntry) {
+			return true
+		}
+	}
+	return false
+}
+
+func prefixOf(schema string) string {
+	if schema == "" {
+		return ""
+	}
+	return postgresPrefix + schema + "."
+}
+
+func engineIn(secret *corev1.Secret, prefix string) Engine {
+	engine := Engine{
+		Image:       string(secret.Data[prefix+imageEntry]),
+		UpgradingTo: string(secret.Data[prefix+upgradingToEntry]),
+	}
+	if json.Unmarshal(secret.Data[prefix+capabilitiesEntry], &engine.Capabilities) != nil {
+		engine.Capabilities = nil
+	}
+	return engine
+}
+
+func erasuresIn(secret *corev1.Secret, prefix string) []string {
+	var tenants []string
+	for name := range secret.Data {
+		if tenant, isErasure := strings.CutPrefix(name, prefix+erasurePrefix); isErasure {
+			tenants = append(tenants, tenant)
+		}
+	}
+	slices.Sort(tenants)
+	return tenants
+}
+
+// Exists reports whether the Secret exists.
+func (s *State) Exists() bool { return kube.Exists(&s.secret) }
+
+// AwaitsErasure reports whether a tenant is in Erasures.
+func (s *State) AwaitsErasure(tenant string) bool {
+	_, found := slices.BinarySearch(s.Erasures, tenant)
+	return found
+}
+
+// SaveSchema records which storage the CrewMemory uses, for the tenants that are deleted after it.
+func (s *State) SaveSchema(ctx context.Context) error {
+	if s.NameTaken != nil || string(s.secret.Data[schemaEntry]) == s.crew.Schema() {
+		return nil
+	}
+	return s.patch(ctx, map[string]string{schemaEntry: s.crew.Schema()})
+}
+
+// SaveEngine replaces Engine.
+func (s *State) SaveEngine(ctx context.Context, engine Engine) error {
+	var capabilities []byte
+	if engine.Capabilities != nil {
+		capabilities, _ = json.Marshal(engine.Capabilities) // strings cannot fail
+	}
+	err := s.patch(ctx, map[string]string{
+		s.prefix + imageEntry:        engine.Image,
+		s.prefix + capabilitiesEntry: string(capabilities),
+		s.prefix + upgradingToEntry:  engine.UpgradingTo,
+	})
+	if err == nil {
+		s.Engine = engine
+	}
+	return err
+}
+
+// AddErasure records that a deleted tenant's records must be erased.
+func (s *State) AddErasure(ctx context.Context, tenant string) error {
+	return s.patch(ctx, map[string]string{s.prefix + erasurePrefix + tenant: time.Now().UTC().Format(time.RFC3339)})
+}
+
+// RemoveErasures records that these tenants have been erased.
+func (s *State) RemoveErasures(ctx context.Context, tenants []string) error {
+	removals := map[string]string{}
+	for _, tenant := range tenants {
+		removals[s.prefix+erasurePrefix+tenant] = ""
+	}
+	return s.patch(ctx, removals)
+}
+
+// ForgetVolume removes the entries of the volume, and the Secret too if it has no others. The entries of a schema
+// stay, because a schema outlives every CrewMemory and may still have erasures to come.
+func (s *State) ForgetVolume(ctx context.Context) error {
+	removals := map[string]string{}
+	for name := range s.secret.Data {
+		if !strings.HasPrefix(name, postgresPrefix) {
+			removals[name] = ""
+		}
+	}
+	if len(removals) == len(s.secret.Data) {
+		return s.objects.Delete(ctx, &s.secret)
+	}
+	return s.patch(ctx, removals)
+}
+
+// patch sets entries, and removes those whose value is "". It also restores the Secret's labels.
+func (s *State) patch(ctx context.Context, entries map[string]string) error {
+	changes := map[string][]byte{}
+	for name, value := range entries {
+		switch value {
+		case string(s.secret.Data[name]):
+		case "":
+			changes[name] = nil
+		default:
+			changes[name] = []byte(value)
+		}
+	}
+	id := resources.StateID(s.crew)
+	hasLabels := id.Labels.AsSelector().Matches(labels.Set(s.secret.Labels))
+	if len(changes) == 0 && (!s.Exists() || hasLabels) {
+		return nil
+	}
+	if !s.Exists() {
+		s.secret = *resources.StateSecret(s.crew, changes)
+		return s.objects.Create(ctx, &s.secret)
+	}
+	metadata := map[string]any{"uid": s.secret.UID, "labels": id.Labels}
+	patch, err := json.Marshal(map[string]any{"metadata": metadata, "data": changes})
+	if err != nil {
+		return err
+	}
+	if err := s.objects.Client.Patch(ctx, &s.secret, client.RawPatch(client.Merge.Type(), patch)); err != nil {
+		return fmt.Errorf("write Secret %s: %w", id.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+// Package storage puts a volume and PostgreSQL behind one interface. Provisioner.For is the only place that chooses
+// between them.
+package storage
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/controllers/kube"
+	"crewmemory.dev/warm-operator/controllers/resources"
+)
+
+// Backend is where one CrewMemory keeps its records.
+type Backend interface {
+	// Storage is the pure part, which shapes the pod and the Deployment.
+	resources.Storage
+
+	// Prepare makes what the pods need before they can start. hasServed is true if any image has served.
+	Prepare(ctx context.Context, hasServed bool) (Prepared, error)
+	// Resize grows the storage to the size in the spec. It runs after the workload is applied,
+	// so that storage that cannot grow keeps serving.
+	Resize(ctx context.Context, prepared Prepared) error
+	// MayHoldRecords is false if the storage has never existed, or is being deleted.
+	MayHoldRecords(ctx context.Context) (bool, error)
+	// Delete does what deletionPolicy Delete asks of the storage. It reports whether a claim of the CrewMemory's name
+	// stays behind because this CrewMemory never used it.
+	Delete(ctx context.Context) (isClaimLeft bool, err error)
+}
+
+// Prepared is what Backend.Prepare found.
+type Prepared struct {
+	// Claim is the volume's claim, or empty.
+	Claim corev1.PersistentVolumeClaim
+	// AtRisk is a stall that warns of records that are about to be lost.
+	AtRisk error
+
+	// Fingerprint identifies the database URI that new pods get.
+	Fingerprint string
+	// StaleURI is a stall if the user's URI cannot be used, so that the pods keep the last good one.
+	StaleURI error
+	// IsSwitching is true while pods of another database exist, or could still be made.
+	IsSwitching bool
+}
+
+// Provisioner makes Backends.
+type Provisioner struct {
+	Objects kube.Objects
+	Secrets kube.UserSecrets
+	Events  kube.Recorder
+}
+
+// For returns a CrewMemory's Backend.
+func (p Provisioner) For(crew *v1alpha1.CrewMemory) Backend {
+	if crew.IsOnPostgres() {
+		return postgres{crew: crew, objects: p.Objects, secrets: p.Secrets}
+	}
+	return volume{crew: crew, objects: p.Objects, events: p.Events}
+}
