@@ -83,7 +83,7 @@ spec:
                 properties:
                   keep:
                     default: 7
-                    description: Keep is how many backups are kept of each tenant's
+                    description: Keep is how many backups to keep for each tenant's
                       store.
                     format: int32
                     maximum: 1000000
@@ -93,7 +93,8 @@ spec:
                     description: S3 says where the backups go.
                     properties:
                       bucket:
-                        description: Bucket must exist.
+                        description: Bucket is the name of the bucket, which must
+                          already exist.
                         pattern: ^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$
                         type: string
                       endpoint:
@@ -105,8 +106,8 @@ spec:
                             or user, such as https://s3.eu-west-1.amazonaws.com
                           rule: self.matches('^https?://[]A-Za-z0-9[][]A-Za-z0-9._:[-]*/?$')
                       prefix:
-                        description: Prefix begins the name of every object. The namespace
-                          and the CrewMemory's name follow it.
+                        description: Prefix is put in front of every object's name,
+                          before the namespace and the CrewMemory's name.
                         maxLength: 512
                         pattern: ^[A-Za-z0-9._=/-]*$
                         type: string
@@ -114,15 +115,15 @@ spec:
                         - message: prefix must have no . or .. between its slashes
                           rule: '!self.matches(''(^|/)[.][.]?(/|$)'')'
                       region:
-                        description: Region is the bucket's. Without it the service
-                          is asked.
+                        description: Region is the bucket's region. If it is not set,
+                          the backup asks the service for it.
                         maxLength: 63
                         pattern: ^[A-Za-z0-9._-]*$
                         type: string
                       secretRef:
                         description: |-
-                          SecretRef names the credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and if they
-                          are needed, AWS_SESSION_TOKEN and the service's CA in ca.crt.
+                          SecretRef names a Secret with the entries AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. It may also have
+                          AWS_SESSION_TOKEN, and the service's CA certificate in ca.crt.
                         properties:
                           name:
                             description: Name is the Secret's name. The Secret must
@@ -139,8 +140,8 @@ spec:
                     - secretRef
                     type: object
                   schedule:
-                    description: Schedule is in cron's form and in UTC, such as "0
-                      3 * * *" or "@hourly".
+                    description: 'Schedule says when backups run, in cron format and
+                      in UTC. Examples: "0 3 * * *", "@hourly".'
                     maxLength: 256
                     type: string
                     x-kubernetes-validations:
@@ -155,15 +156,15 @@ spec:
               deletionPolicy:
                 default: Retain
                 description: |-
-                  DeletionPolicy says what deleting the CrewMemory does to its volume claim and its CA.
-                  Retain leaves them for a CrewMemory of the same name. Delete removes them.
-                  Nothing in PostgreSQL, and no backup, is removed under either.
+                  DeletionPolicy says what happens to the volume claim and the CA when the CrewMemory is deleted. Retain keeps
+                  them for a later CrewMemory of the same name. Delete removes them. Neither removes backups, or anything in
+                  PostgreSQL.
                 enum:
                 - Retain
                 - Delete
                 type: string
               embedder:
-                description: Embedder names the model with which crews embed. The
+                description: Embedder names the embedding model that crews use. The
                   engine itself runs no model. Immutable.
                 properties:
                   model:
@@ -184,14 +185,14 @@ spec:
                 type: object
               image:
                 description: |-
-                  Image is the warm-server image. Without it the engine starts on the operator's default, and
-                  keeps that image unless the operator upgrades engines automatically. Changing it restarts the pod.
+                  Image is the warm-server image. If it is not set, the engine starts with the operator's default image, and
+                  keeps that image unless automatic upgrades are on. Changing it restarts the pod.
                 maxLength: 1024
                 type: string
               inputDim:
                 description: |-
-                  InputDim is the length of every vector. It defaults to that of a well-known
-                  embedder.model. Immutable.
+                  InputDim is the length of every vector. You can leave it out if embedder.model is a well-known model.
+                  Immutable.
                 format: int32
                 maximum: 65536
                 minimum: 1
@@ -211,23 +212,24 @@ spec:
                 properties:
                   interval:
                     description: Interval is the time between scrapes, such as 30s.
-                      It defaults to Prometheus's own.
+                      It defaults to Prometheus's own interval.
                     pattern: ^[1-9][0-9]{0,4}[smh]$
                     type: string
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels go on the ServiceMonitor, for a Prometheus
-                      that selects by them.
+                    description: Labels are added to the ServiceMonitor, for a Prometheus
+                      that selects by label.
                     type: object
                 type: object
               networkPolicy:
-                description: NetworkPolicy, if set, admits to the engine only the
-                  peers that it names, the operator and the backups.
+                description: |-
+                  NetworkPolicy, if set, makes a NetworkPolicy. Only the peers that it names, the operator and the backups can
+                  then reach the engine.
                 properties:
                   clients:
-                    description: Clients are the crews. They default to every pod
-                      in the CrewMemory's namespace.
+                    description: Clients selects the pods that run crews. It defaults
+                      to every pod in the CrewMemory's namespace.
                     items:
                       description: |-
                         NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of
@@ -364,8 +366,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   scrapers:
-                    description: Scrapers are those that collect metrics, such as
-                      Prometheus.
+                    description: Scrapers selects the pods that collect metrics, such
+                      as Prometheus.
                     items:
                       description: |-
                         NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of
@@ -507,8 +509,8 @@ spec:
                   settings. Changing it restarts the pod.
                 properties:
                   affinity:
-                    description: Affinity draws the pod to nodes or other pods, or
-                      keeps it from them.
+                    description: Affinity holds the pod's node affinity, pod affinity
+                      and pod anti-affinity.
                     properties:
                       nodeAffinity:
                         description: Describes node affinity scheduling rules for
@@ -1435,7 +1437,7 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations are added to the pod's.
+                    description: Annotations are added to the pod.
                     type: object
                   imagePullSecrets:
                     description: ImagePullSecrets are for pulling the engine's image.
@@ -1459,8 +1461,8 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels are added to the pod's. Those by which the
-                      operator knows it cannot be set.
+                    description: Labels are added to the pod. The operator's own labels
+                      cannot be set.
                     maxProperties: 256
                     type: object
                     x-kubernetes-validations:
@@ -1472,15 +1474,16 @@ spec:
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: NodeSelector keeps the pod to nodes with these labels.
+                    description: NodeSelector restricts the pod to nodes with these
+                      labels.
                     type: object
                   priorityClassName:
                     description: PriorityClassName is the pod's priority class.
                     type: string
                   securityContext:
                     description: |-
-                      SecurityContext is laid over the default, field by field. That is a non-root user, group and
-                      fsGroup of 65532 (none of the three on OpenShift) and the runtime's seccomp profile.
+                      SecurityContext overrides the default, field by field. The default runs as non-root with the runtime's seccomp
+                      profile. It sets the user, group and fsGroup to 65532, except on OpenShift.
                     properties:
                       appArmorProfile:
                         description: |-
@@ -1709,7 +1712,7 @@ spec:
                         type: object
                     type: object
                   tolerations:
-                    description: Tolerations let the pod onto tainted nodes.
+                    description: Tolerations allow the pod to run on tainted nodes.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -1936,17 +1939,16 @@ spec:
               replicas:
                 default: 1
                 description: |-
-                  Replicas is the number of pods: 1 on a volume, and any on PostgreSQL. 0 hibernates: the pods
-                  stop, and the records and keys stay. It is what kubectl scale sets.
+                  Replicas is the number of pods. A volume allows 1, and PostgreSQL any number. 0 hibernates the engine: the
+                  pods stop, and the records and keys stay. kubectl scale sets this field.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               resources:
                 description: |-
-                  Resources are the engine's requests and limits. By default it requests 100m of CPU and
-                  128Mi of memory, with no limits. It plans to fit in its memory limit, and refuses writes
-                  that would not. Changing them restarts the pod.
+                  Resources are the engine's requests and limits. By default it requests 100m of CPU and 128Mi of memory, with
+                  no limits. The engine refuses writes that would not fit in its memory limit. Changing them restarts the pod.
                 properties:
                   limits:
                     additionalProperties:
@@ -1955,8 +1957,8 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE][-+]?[0-9]{1,2}))?$
                       x-kubernetes-int-or-string: true
-                    description: Limits are the most that the container may use. That
-                      on memory must be at least 48Mi.
+                    description: Limits are the most that the container may use. A
+                      memory limit must be at least 48Mi.
                     type: object
                   requests:
                     additionalProperties:
@@ -1975,17 +1977,18 @@ spec:
                 default:
                   volume:
                     size: 5Gi
-                description: 'Storage says where the records are kept: on a volume,
-                  or in PostgreSQL. Which of the two is immutable.'
+                description: |-
+                  Storage says where the records are kept: on a volume, or in PostgreSQL. You cannot change from one to the
+                  other.
                 properties:
                   postgres:
-                    description: Postgres keeps them in a PostgreSQL database, for
-                      any number of pods.
+                    description: Postgres keeps the records in a PostgreSQL database.
+                      It allows any number of pods.
                     properties:
                       schema:
                         description: |-
-                          Schema holds this CrewMemory's tables, and must be no other's. It defaults to a name made from the
-                          namespace and the name, which status.schema shows. Immutable.
+                          Schema is the schema for this CrewMemory's tables. No other CrewMemory may use it. By default its name is made
+                          from the namespace and the name, and status.schema shows it. Immutable.
                         maxLength: 63
                         pattern: ^[A-Za-z0-9_][A-Za-z0-9_-]*$
                         type: string
@@ -1995,13 +1998,14 @@ spec:
                           rule: '!self.startsWith(''pg_'') && self != ''information_schema'''
                       secretRef:
                         description: |-
-                          SecretRef names the database's connection URI. A new one replaces the pods, one at a time. One with another
-                          host, port or database takes effect only once replicas is 0, and moves no records.
+                          SecretRef names a Secret with the database's connection URI. Changing the URI replaces the pods, one at a
+                          time. A URI with another host, port or database takes effect only after you set replicas to 0, and moves no
+                          records.
                         properties:
                           key:
                             default: uri
-                            description: Key is the entry's name. The default is that
-                              in CloudNativePG's Secrets.
+                            description: Key is the entry's name. The default matches
+                              the Secrets of CloudNativePG.
                             maxLength: 253
                             pattern: ^[-._a-zA-Z0-9]+$
                             type: string
@@ -2023,8 +2027,8 @@ spec:
                       rule: has(self.schema) == has(oldSelf.schema) && (!has(self.schema)
                         || self.schema == oldSelf.schema)
                   volume:
-                    description: Volume keeps them in SQLite files on a PersistentVolumeClaim,
-                      for one pod.
+                    description: Volume keeps the records in SQLite files on a PersistentVolumeClaim.
+                      It allows one pod.
                     properties:
                       size:
                         anyOf:
@@ -2032,8 +2036,8 @@ spec:
                         - type: string
                         default: 5Gi
                         description: |-
-                          Size is the storage to request. Raising it grows the claim, if the storage class allows that.
-                          It cannot be lowered, except to take back a raise that the claim has not taken.
+                          Size is the storage to request. Raising it grows the claim, if the storage class allows that. If the claim
+                          could not grow, you can lower it again as far as status.volumeSize.
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE][-+]?[0-9]{1,2}))?$
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -2058,8 +2062,8 @@ spec:
                     == oldSelf.volume.storageClassName : !has(oldSelf.volume) || !has(oldSelf.volume.storageClassName)'
               tls:
                 description: |-
-                  TLS says where the engine's certificate comes from. By default the CrewMemory's own CA
-                  issues it, and it is renewed with no restart.
+                  TLS says where the engine's certificate comes from. By default the operator issues it from the CrewMemory's
+                  own CA, and renews it without a restart.
                 properties:
                   disabled:
                     description: |-
@@ -2068,8 +2072,9 @@ spec:
                     type: boolean
                   secretRef:
                     description: |-
-                      SecretRef names a certificate of your own: tls.crt, tls.key, and the CA in ca.crt. It must cover
-                      NAME-warm.NAMESPACE.svc. A new certificate in that Secret is served with no restart.
+                      SecretRef names a Secret with a certificate of your own in tls.crt and tls.key, and its CA in ca.crt. The
+                      certificate must cover NAME-warm.NAMESPACE.svc. When the Secret changes, the engine serves the new certificate
+                      without a restart.
                     properties:
                       name:
                         description: Name is the Secret's name. The Secret must have
@@ -2118,15 +2123,17 @@ spec:
             description: CrewMemoryStatus is the observed state of a CrewMemory.
             properties:
               availableImage:
-                description: AvailableImage is the operator's default image, when
-                  that is an upgrade for this engine.
+                description: AvailableImage is the operator's default image. It is
+                  set only if that would be an upgrade for this engine.
                 type: string
               backup:
-                description: Backup is present while spec.backup is.
+                description: Backup describes the backups. It is present only if spec.backup
+                  is set.
                 properties:
                   dueAt:
-                    description: DueAt is the first time in the schedule after the
-                      last success, or else after enabledAt.
+                    description: |-
+                      DueAt is when the next backup is due: the first scheduled time after the last success, or after enabledAt if
+                      there has been none.
                     format: date-time
                     type: string
                   enabledAt:
@@ -2134,18 +2141,18 @@ spec:
                     format: date-time
                     type: string
                   lastFailure:
-                    description: LastFailure is the last backup that failed, unless
-                      one has succeeded since.
+                    description: LastFailure describes the last backup that failed.
+                      It is removed when a later one succeeds.
                     properties:
                       at:
-                        description: At is when it ended.
+                        description: At is when the backup ended.
                         format: date-time
                         type: string
                       cause:
-                        description: Cause says why it failed.
+                        description: Cause says why the backup failed.
                         type: string
                       job:
-                        description: Job is the name of its Job.
+                        description: Job is the name of the backup's Job.
                         type: string
                     required:
                     - at
@@ -2153,20 +2160,21 @@ spec:
                     - job
                     type: object
                   lastSuccessAt:
-                    description: LastSuccessAt is when a backup of every tenant last
-                      ended.
+                    description: LastSuccessAt is when the last successful backup
+                      of all tenants finished.
                     format: date-time
                     type: string
                 required:
                 - enabledAt
                 type: object
               certificateExpiresAt:
-                description: CertificateExpiresAt is the end of the serving certificate.
+                description: CertificateExpiresAt is when the engine's certificate
+                  expires.
                 format: date-time
                 type: string
               conditions:
-                description: Conditions are Ready, Reconciling and Stalled, and BackedUp
-                  on a CrewMemory with spec.backup.
+                description: Conditions are Ready, Reconciling and Stalled. A CrewMemory
+                  with spec.backup also has BackedUp.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -2240,8 +2248,8 @@ spec:
                 format: int64
                 type: integer
               pendingErasures:
-                description: PendingErasures counts the deleted tenants whose records
-                  the engine has yet to erase.
+                description: PendingErasures is the number of deleted tenants whose
+                  records are not erased yet.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
@@ -2257,11 +2265,11 @@ spec:
                 description: Schema is the PostgreSQL schema that holds the records.
                 type: string
               selector:
-                description: Selector selects the engine's pods.
+                description: Selector is the label selector of the engine's pods.
                 type: string
               serving:
                 description: Serving is true while the engine answers the operator,
-                  whatever else keeps it from being Ready.
+                  even if the CrewMemory is not Ready for another reason.
                 type: boolean
               url:
                 description: URL is the engine's address within the cluster.

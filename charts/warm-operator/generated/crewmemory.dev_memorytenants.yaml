@@ -87,26 +87,26 @@ spec:
               deletionPolicy:
                 default: Retain
                 description: |-
-                  DeletionPolicy says what deleting the MemoryTenant does to its records. Retain leaves them
-                  for a tenant of the same name. Delete erases them. The keys stop working either way.
+                  DeletionPolicy says what happens to the records when the MemoryTenant is deleted. Retain keeps them for a
+                  later tenant of the same name. Delete erases them. The keys stop working either way.
                 enum:
                 - Retain
                 - Delete
                 type: string
               key:
-                description: Key says where the tenant's key comes from, and rotates
-                  it. No change of it restarts a pod.
+                description: Key says where the tenant's key comes from, and when
+                  it is rotated. Changing it restarts no pod.
                 properties:
                   generation:
-                    description: Generation replaces the keys that the operator made,
-                      whenever it is raised. Lowering it changes no key.
+                    description: Generation rotates the keys that the operator made,
+                      each time you raise it. Lowering it changes no key.
                     format: int64
                     minimum: 0
                     type: integer
                   overlap:
                     description: |-
-                      Overlap is how long a replaced key keeps working, such as 90m. It defaults to 24h, and 0s revokes
-                      at once. Lowering it also cuts short the overlaps under way; raising it extends none.
+                      Overlap is how long a replaced key keeps working, such as 90m. It defaults to 24h, and 0s revokes the key at
+                      once. Lowering it also applies to keys that are already replaced. Raising it does not.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -116,8 +116,8 @@ spec:
                         duration(self) <= duration('8760h')
                   secretRef:
                     description: |-
-                      SecretRef names a key of your own: 24 to 512 characters of visible ASCII. A new value in
-                      that Secret is a rotation.
+                      SecretRef names a Secret with a key of your own, of 24 to 512 visible ASCII characters. To rotate the key,
+                      change the value in that Secret.
                     properties:
                       key:
                         default: WARM_API_KEY
@@ -136,15 +136,15 @@ spec:
                     type: object
                 type: object
               quota:
-                description: Quota bounds the tenant. The engine enforces it, and
-                  takes a change with no restart.
+                description: Quota limits what the tenant may store and how often
+                  it may call. Changing it restarts no pod.
                 properties:
                   bytes:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Bytes is the most that their ids, text, metadata
-                      and vectors may take, such as 1Gi.
+                    description: Bytes is the most space that the records' ids, text,
+                      metadata and vectors may take, such as 1Gi.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE][-+]?[0-9]{1,2}))?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -158,8 +158,8 @@ spec:
                     minimum: 1
                     type: integer
                   requestsPerSecond:
-                    description: RequestsPerSecond is the most requests a second,
-                      with bursts of one second's worth.
+                    description: RequestsPerSecond limits the rate of requests. A
+                      burst may use one second's allowance at once.
                     format: int32
                     maximum: 1000000
                     minimum: 1
@@ -167,14 +167,15 @@ spec:
                 type: object
               readOnlySecretName:
                 description: |-
-                  ReadOnlySecretName, if set, is a second Secret to make, whose key cannot write.
-                  Changing or removing it deletes the old Secret and revokes its key.
+                  ReadOnlySecretName, if set, makes a second Secret of this name, with a key that can only read. Changing or
+                  removing it deletes the old Secret and revokes its key.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               secretName:
-                description: SecretName is the Secret to make for the tenant's crews.
-                  It defaults to <name>-memory. Immutable.
+                description: |-
+                  SecretName is the name of the Secret that the operator makes for the tenant's crews. It defaults to
+                  <name>-memory. Immutable.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -192,13 +193,13 @@ spec:
             properties:
               bytes:
                 default: 0
-                description: Bytes is their size, as the quota counts it. It is refreshed
-                  with records.
+                description: Bytes is the size of the records, as the quota counts
+                  it. It is refreshed together with records.
                 format: int64
                 type: integer
               conditions:
-                description: Conditions are Ready, Reconciling and Stalled, and BackedUp
-                  on a CrewMemory with spec.backup.
+                description: Conditions are Ready, Reconciling and Stalled. A CrewMemory
+                  with spec.backup also has BackedUp.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -258,8 +259,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               keyGeneration:
-                description: KeyGeneration is the key.generation that the keys in
-                  the Secrets answer.
+                description: KeyGeneration is the last key.generation whose rotation
+                  has finished.
                 format: int64
                 type: integer
               observedGeneration:
@@ -269,7 +270,7 @@ spec:
                 type: integer
               oldKeysExpireAt:
                 description: OldKeysExpireAt is when the last replaced key stops working.
-                  It is absent if none works.
+                  It is absent if no replaced key still works.
                 format: date-time
                 type: string
               records:
@@ -279,7 +280,8 @@ spec:
                 format: int64
                 type: integer
               secretName:
-                description: SecretName is the tenant's Secret, once it has been made.
+                description: SecretName is the name of the tenant's Secret, once it
+                  exists.
                 type: string
             type: object
         required:
