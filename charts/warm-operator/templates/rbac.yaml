@@ -1,4 +1,7 @@
-{{- /* Renders a file of generated/ as a Role in .namespace, or with none as a ClusterRole. With .bind, the operator holds it. */}}
+{{- /*
+Renders a file of generated/ as a Role in .namespace, or as a ClusterRole if that is not set.
+With .bind, it also binds the role to the operator.
+*/}}
 {{- define "warm-operator.role" }}
 {{- $operator := include "warm-operator.name" .root }}
 {{- $role := .root.Files.Get (print "generated/" .file) | required (print "generated/" .file " is missing: run make generate") | fromYaml }}
