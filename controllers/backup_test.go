@@ -280,10 +280,17 @@ func TestAnEngineThatCannotExportGetsNoCronJob(t *testing.T) {
 	createCredentials(n)
 	s := tenancyIn(n, crewSpec(n, "{inputDim: 3, tls: {disabled: true}, "+dailyBackup+"}"))
 	s.awaitBackups(v1alpha1.ReasonEngineOutdated, "too old for backup; set spec.image")
-	s.AwaitReady(s.crew, s.acme)
+	s.RefreshUntil(func() error {
+		reason := kubetest.Get[v1alpha1.CrewMemory](n, "research").Status.ReadyReason()
+		return holds(reason == v1alpha1.ReasonServing, "the reason is %s", reason)
+	})
+	s.settle(s.acme)
 	s.Must(checkAbsent(n, "CronJob "+backupName))
 	isUpgraded.Store(true)
 	s.edit(s.crew, "backup: {keep: 3}")
+	s.RefreshUntil(func() error {
+		return s.Client.Get(t.Context(), client.ObjectKey{Name: backupName}, &batchv1.CronJob{})
+	})
 	s.awaitCronJob(func(spec batchv1.CronJobSpec) bool { return !*spec.Suspend })
 }
 
