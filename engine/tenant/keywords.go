@@ -78,9 +78,10 @@ func (k *keywordIndex) updateIfItFits() (chosen choice, fits bool, err error) {
 		return choice{}, false, nil
 	}
 	k.refusedAt = 0
+	reserve := k.memory.reserveAsItGrows(k.running, k.purpose)
 	chosen, err = k.update(k.running, keywordBuild{
 		empty: keyword.New,
-		grown: k.memory.reserveAsItGrows(k.running, k.purpose),
+		grown: func(footprint int64) error { return reserve(footprint + changeLogFootprint(k.logLimit)) },
 		// For notes, a snapshot would read all of a crew's documents too.
 		usesSnapshot: k.kind == record.Document,
 	})

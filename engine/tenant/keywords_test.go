@@ -77,3 +77,22 @@ func TestASearchByWordsFollowsFewChangesOrMany(t *testing.T) {
 		t.Errorf("found %v", found)
 	}
 }
+
+func TestAKeywordIndexIsNotKeptIfItsChangeLogWouldNotFit(t *testing.T) {
+	// The log of this many documents is charged 360 kB, and the limit is too low by most of that.
+	const documents, shortfall = 30000, 300 << 10
+	backend := newBackend(t)
+	roomy := newServer(t, backend, registry.Config{})
+	must(t, roomy.Put("acme", append(numbered(0, documents), withText("a", "fox"))...))
+	searchWords(roomy, "fox")
+	limit := roomy.Status().Open["acme"].Memory - shortfall
+	roomy.Close()
+
+	s := newServer(t, backend, registry.Config{Memory: limit})
+	if found := searchWords(s, "fox"); !slices.Equal(found, []string{"a"}) {
+		t.Errorf("found %v", found)
+	}
+	if used := s.Status().Open["acme"].Memory; used > limit {
+		t.Errorf("the tenant is charged %d bytes, and the limit is %d", used, limit)
+	}
+}
