@@ -89,7 +89,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.bodySeconds, "body-timeout-seconds", 30, "time for its body to arrive; the reply gets twice this")
 	flags.IntVar(&o.queueMilliseconds, "queue-timeout-ms", 10000, "time that it may wait for memory before it gets 503")
 	flags.IntVar(&o.delaySeconds, "shutdown-delay-seconds", 0, "time from failing /readyz to closing the listener")
-	// The default is checkRange the 30 seconds that Kubernetes gives a pod to stop.
+	// The default is within the 30 seconds that Kubernetes gives a pod to stop.
 	flags.IntVar(&o.graceSeconds, "shutdown-grace-seconds", 25, "time for requests to finish after that")
 	flags.StringVar(&o.logFormat, "log-format", "json", "json or text")
 	flags.StringVar(&o.logLevel, "log-level", "info", "error, warn, info or debug")

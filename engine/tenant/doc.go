@@ -32,9 +32,11 @@
 //
 // # Trying again
 //
-// Three things are tried again, each by one loop, and none because of an error's identity:
+// A request is tried again in these cases. Each has one loop, and none goes round because of an error's identity:
 //
 //   - request.use runs a request again on a newly loaded tenant, if it failed on one that [Open.NeedsReopen].
 //   - request.read reads again with writes locked out, if a write changed the records that it had chosen.
 //   - request.write plans a write again, if there was no store when it was planned.
+//   - writeAttempt.runConditional plans a write again, if it had to unlock the store to wait for memory.
+//   - Registry.Acquire loads a tenant again, if it was closing or its load was cut short.
 package tenant
