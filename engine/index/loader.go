@@ -35,7 +35,8 @@ func NewLoader(x *Index) *Loader {
 // Restore reads what it can of saved codes, before any record. It calls grown as the index
 // grows, and fails only if that does.
 func (l *Loader) Restore(saved io.Reader, storeID string, grown func() error) error {
-	err := l.index.documents.vectors.Restore(saved, storeID, func(slot uint32, label nearest.Label) error {
+	codec := l.index.documents.vectors.Codec()
+	err := codec.Restore(saved, storeID, func(slot uint32, label nearest.Label) error {
 		l.saved[label.Number] = savedCode{slot, label.Stamp}
 		l.unclaimed.Add(slot)
 		return grown()

@@ -28,13 +28,13 @@ type SavePlan struct {
 
 // PlanSave reads the documents, and returns a plan for saving their codes.
 func PlanSave(d *Documents) SavePlan {
-	segments := d.vectors.SavedSegments()
+	segments := d.vectors.Codec().Segments()
 	if d.Len() <= nearest.FirstSaved || d.Len()+nearest.FirstSaved < d.vectors.Slots()/4*3 {
 		segments = 0
 	}
 	return SavePlan{
 		Segments:  segments,
-		Bytes:     int64(segments * d.vectors.SavedSegmentBytes()),
+		Bytes:     int64(segments * d.vectors.Codec().SegmentBytes()),
 		Codes:     int64(d.Len()),
 		CodesMade: d.codesMade,
 		documents: d,
@@ -43,7 +43,7 @@ func PlanSave(d *Documents) SavePlan {
 
 // AppendSegment appends one segment. It reads the index, which may change between calls.
 func (p SavePlan) AppendSegment(data []byte, storeID string, segment int) []byte {
-	return p.documents.vectors.AppendSaved(data, storeID, segment, func(slot uint32) nearest.Label {
+	return p.documents.vectors.Codec().Append(data, storeID, segment, func(slot uint32) nearest.Label {
 		if r := p.documents.rows.atOrNil(slot); r != nil {
 			return nearest.Label{Number: r.number, Stamp: stamp(r.id(), r.version)}
 		}

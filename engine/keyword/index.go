@@ -6,9 +6,19 @@
 package keyword
 
 import (
-	"maps"
+	"cmp"
+	"iter"
+	"math"
 	"slices"
 	"strings"
+
+	"crewmemory.dev/warm-operator/engine/topk"
+)
+
+// The parameters of BM25.
+const (
+	k1 = 1.2  // how slowly repeats of a term stop counting
+	b  = 0.75 // how much length counts against a text
 )
 
 // Heap bytes, counting each map as it is just after growing, when it is emptiest.
@@ -119,9 +129,6 @@ func (x *Index) PutWithin(number int64, id, text string, grown func(footprint in
 	return grown(x.Footprint())
 }
 
-// Numbers returns those of all entries, in no order.
-func (x *Index) Numbers() []int64 { return slices.Collect(maps.Keys(x.slots)) }
-
 // Remove drops the entry with this number, if there is one.
 func (x *Index) Remove(number int64) {
 	slot, found := x.slots[number]
@@ -177,6 +184,78 @@ func (x *Index) sweep() {
 func (x *Index) Footprint() int64 {
 	forEntries := int64(cap(x.entries))*entryBytes + int64(len(x.entries))*numberBytes
 	return indexBytes + forEntries + x.listBytes + x.otherBytes
+}
+
+// Hit is an entry that matched. Its score is above zero, and higher is better.
+type Hit struct {
+	ID    string
+	Score float64
+}
+
+// Search returns up to k entries that hold any term of q: best first, ties by ascending id.
+func (x *Index) Search(q Query, k int) []Hit { return x.SearchAmong(q, k, nil) }
+
+// SearchAmong is Search among the entries with these ids, or all if that is nil. Their scores are the same.
+func (x *Index) SearchAmong(q Query, k int, ids map[string]bool) []Hit {
+	if q.IsEmpty() || k <= 0 {
+		return nil
+	}
+	best := topk.New(k, byRank)
+	for slot, score := range x.scoresBySlot(q) {
+		if score != 0 && (ids == nil || ids[x.entries[slot].id]) {
+			best.Offer(Hit{ID: x.entries[slot].id, Score: score})
+		}
+	}
+	return best.Sorted()
+}
+
+// Scores yields the number and score of each entry that holds any term of q, last put
+// first. The index must not change until they have been read.
+func (x *Index) Scores(q Query) iter.Seq2[int64, float64] {
+	scores := x.scoresBySlot(q)
+	return func(yield func(int64, float64) bool) {
+		for slot, score := range slices.Backward(scores) {
+			if score != 0 && !yield(x.entries[slot].number, score) {
+				return
+			}
+		}
+	}
+}
+
+func (x *Index) scoresBySlot(q Query) []float64 {
+	scores := make([]float64, len(x.entries))
+	for _, term := range q.terms {
+		if list := x.lists[term]; list != nil {
+			x.addScores(scores, list)
+		}
+	}
+	return scores
+}
+
+func (x *Index) addScores(scores []float64, list *postingList) {
+	var holders float64
+	for slot := range list.all() {
+		if x.entries[slot].live() {
+			holders++
+		}
+	}
+	total := float64(len(x.slots))
+	idf := math.Log1p((total - holders + 0.5) / (holders + 0.5))
+	lengthCost := k1 * b * total / float64(x.totalLength)
+	for slot, count := range list.all() {
+		if e := x.entries[slot]; e.live() {
+			// The outer conversion stops a fused multiply and add, which rounds differently.
+			damping := k1*(1-b) + float64(lengthCost*float64(e.length))
+			scores[slot] += idf * (k1 + 1) * float64(count) / (float64(count) + damping)
+		}
+	}
+}
+
+func byRank(x, y Hit) int {
+	if x.Score != y.Score {
+		return cmp.Compare(y.Score, x.Score)
+	}
+	return strings.Compare(x.ID, y.ID)
 }
 
 // stringBytes allows for the allocator's rounding.

@@ -34,19 +34,22 @@ const labelBytes = 16
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// SavedSegments is how many segments there are to save.
-func (v *Vectors) SavedSegments() int { return max(0, len(v.segments)-smallSegments) }
+// Codec writes and reads the saved form of one tenant's codes.
+type Codec struct{ vectors *Vectors }
 
-// SavedSegmentBytes is the size of each.
-func (v *Vectors) SavedSegmentBytes() int {
-	width := v.cache.rotation.Width()
+// Segments is how many segments there are to save.
+func (c Codec) Segments() int { return max(0, len(c.vectors.segments)-smallSegments) }
+
+// SegmentBytes is the size of each.
+func (c Codec) SegmentBytes() int {
+	width := c.vectors.cache.rotation.Width()
 	return labelBytes*segmentRows + 4*width + segmentRows/vector.BlockRows*vector.BlockBytes(width) + crc32.Size
 }
 
-// AppendSaved appends the segment that is saved in this place. Each stands alone, so Vectors may change between calls.
-func (v *Vectors) AppendSaved(data []byte, storeID string, place int, label func(slot uint32) Label) []byte {
+// Append appends the segment that is saved in this place. Each stands alone, so the vectors may change between calls.
+func (c Codec) Append(data []byte, storeID string, place int, label func(slot uint32) Label) []byte {
 	start := len(data)
-	codes := v.segments[smallSegments+place]
+	codes := c.vectors.segments[smallSegments+place]
 	pairs := make([]int64, 2*segmentRows)
 	for row := range segmentRows {
 		l := label(uint32(FirstSaved + place*segmentRows + row)) //nolint:gosec // slots are 32-bit
@@ -56,32 +59,32 @@ func (v *Vectors) AppendSaved(data []byte, storeID string, place int, label func
 	data, _ = binary.Append(data, binary.LittleEndian, pairs)
 	data, _ = binary.Append(data, binary.LittleEndian, codes.Axis)
 	data = append(data, codes.Blocks...)
-	return binary.LittleEndian.AppendUint32(data, v.checksum(storeID, place, data[start:]))
+	return binary.LittleEndian.AppendUint32(data, c.checksum(storeID, place, data[start:]))
 }
 
-func (v *Vectors) checksum(storeID string, place int, data []byte) uint32 {
-	context := fmt.Appendf(nil, "%d %q %d %d", savedFormat, storeID, v.cache.dimension, place)
+func (c Codec) checksum(storeID string, place int, data []byte) uint32 {
+	context := fmt.Appendf(nil, "%d %q %d %d", savedFormat, storeID, c.vectors.cache.dimension, place)
 	return crc32.Update(crc32.Checksum(context, castagnoli), castagnoli, data)
 }
 
 // Restore reads saved segments into empty Vectors, up to the first that is not whole.
 // It passes visit each slot that has a label.
-func (v *Vectors) Restore(saved io.Reader, storeID string, visit func(slot uint32, label Label) error) error {
-	data := make([]byte, v.SavedSegmentBytes())
+func (c Codec) Restore(saved io.Reader, storeID string, visit func(slot uint32, label Label) error) error {
+	data := make([]byte, c.SegmentBytes())
 	pairs := make([]int64, 2*segmentRows)
 	content, sum := data[:len(data)-crc32.Size], data[len(data)-crc32.Size:]
 	for place := 0; ; place++ {
 		if _, err := io.ReadFull(saved, data); errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil || binary.LittleEndian.Uint32(sum) != v.checksum(storeID, place, content) {
+		} else if err != nil || binary.LittleEndian.Uint32(sum) != c.checksum(storeID, place, content) {
 			return ErrUnreadable
 		}
-		codes := vector.NewCodes(make([]float32, v.cache.rotation.Width()), segmentRows)
+		codes := vector.NewCodes(make([]float32, c.vectors.cache.rotation.Width()), segmentRows)
 		// Neither can fail, as the lengths are fixed.
 		axisAt, _ := binary.Decode(content, binary.LittleEndian, pairs)
 		axisBytes, _ := binary.Decode(content[axisAt:], binary.LittleEndian, codes.Axis)
 		copy(codes.Blocks, content[axisAt+axisBytes:])
-		v.place(smallSegments+place, codes)
+		c.vectors.place(smallSegments+place, codes)
 		for row := range segmentRows {
 			if label := (Label{pairs[2*row], pairs[2*row+1]}); label.Number != 0 {
 				if err := visit(uint32(FirstSaved+place*segmentRows+row), label); err != nil {

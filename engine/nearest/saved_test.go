@@ -8,8 +8,8 @@ import (
 )
 
 func (s *set) saved() (data []byte) {
-	for place := range s.SavedSegments() {
-		data = s.AppendSaved(data, "store", place, func(slot uint32) Label { return Label{int64(slot), -1} })
+	for place := range s.Codec().Segments() {
+		data = s.Codec().Append(data, "store", place, func(slot uint32) Label { return Label{int64(slot), -1} })
 	}
 	return data
 }
@@ -19,7 +19,7 @@ func TestRestoredCodesSearchAsBefore(t *testing.T) {
 	draw := s.clusters(100, 1, 0.7)
 	before, after := newSet(100, 0).fill(3500, draw), newSet(100, 0)
 	next := uint32(FirstSaved)
-	err := after.Restore(bytes.NewReader(before.saved()), "store", func(slot uint32, label Label) error {
+	err := after.Codec().Restore(bytes.NewReader(before.saved()), "store", func(slot uint32, label Label) error {
 		next++
 		if slot != next-1 || label != (Label{int64(slot), -1}) {
 			t.Fatalf("slot %d came with %v", slot, label)
@@ -44,7 +44,7 @@ func TestRestoredCodesSearchAsBefore(t *testing.T) {
 
 func TestOnlyWholeSegmentsAreRestored(t *testing.T) {
 	original := newSet(100, 0).fill(3000, newSampler(100).anywhere)
-	whole, size := original.saved(), original.SavedSegmentBytes()
+	whole, size := original.saved(), original.Codec().SegmentBytes()
 	flipped := slices.Clone(whole)
 	flipped[size+size/2] ^= 1
 	for name, c := range map[string]struct {
@@ -58,9 +58,9 @@ func TestOnlyWholeSegmentsAreRestored(t *testing.T) {
 		"another dimension": {whole, 101, 0},
 	} {
 		restored := newSet(c.dimension, 0)
-		err := restored.Restore(bytes.NewReader(c.data), "store", func(uint32, Label) error { return nil })
-		if !errors.Is(err, ErrUnreadable) || restored.SavedSegments() != c.want {
-			t.Errorf("%s: restored %d segments, want %d: %v", name, restored.SavedSegments(), c.want, err)
+		err := restored.Codec().Restore(bytes.NewReader(c.data), "store", func(uint32, Label) error { return nil })
+		if !errors.Is(err, ErrUnreadable) || restored.Codec().Segments() != c.want {
+			t.Errorf("%s: restored %d segments, want %d: %v", name, restored.Codec().Segments(), c.want, err)
 		}
 	}
 }

@@ -47,8 +47,7 @@ type candidate struct {
 	unit       []float32
 }
 
-// Search scans the codes of the slots whose bits are set, unless it is to be exact. The result must be closed.
-func (v *Vectors) Search(query []float32, selected []uint64, isExact bool, ranking Ranking) *Search {
+func newSearch(v *Vectors, query []float32, selected []uint64, isExact bool, ranking Ranking) *Search {
 	rows := 0
 	for _, word := range selected {
 		rows += bits.OnesCount64(word)

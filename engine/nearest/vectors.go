@@ -117,6 +117,14 @@ func (v *Vectors) Warm(slot uint32, values []float32) bool {
 	return v.cached.entries[slot].Load() != nil || v.cache.put(&v.cached, slot, vector.Unit(values), false)
 }
 
+// Search scans the codes of the slots whose bits are set, unless it is to be exact. The result must be closed.
+func (v *Vectors) Search(query []float32, selected []uint64, isExact bool, ranking Ranking) *Search {
+	return newSearch(v, query, selected, isExact, ranking)
+}
+
+// Codec returns what saves and restores the codes.
+func (v *Vectors) Codec() Codec { return Codec{vectors: v} }
+
 // Dimension is the length of the vectors.
 func (v *Vectors) Dimension() int { return v.cache.dimension }
 

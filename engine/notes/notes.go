@@ -7,7 +7,10 @@ package notes
 
 import (
 	"context"
+	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/tenant"
@@ -26,6 +29,56 @@ type Note struct {
 type Service struct {
 	Tenant tenant.Tenant
 	Quota  tenant.Quota
+}
+
+// Outcome says whether a save added a note, and if not, why.
+type Outcome int
+
+// The outcomes of a save.
+const (
+	Added Outcome = iota
+	SameFingerprint
+	SameContent
+)
+
+// SaveResult describes a note that is durable.
+type SaveResult struct {
+	ID      int64
+	Outcome Outcome
+	// Title is the draft's, or else made from its text.
+	Title string
+}
+
+// Save stores a note, unless the same one is there already: that one stays as it is.
+func (s Service) Save(ctx context.Context, draft Draft) (SaveResult, error) {
+	draft.Title, draft.Text = strings.TrimSpace(draft.Title), strings.TrimSpace(draft.Text)
+	if err := draft.validate(); err != nil {
+		return SaveResult{}, err
+	}
+	source, fingerprint := draft.provenance()
+	if err := within("metadata.platformSource", len(source), maxSourceBytes); err != nil {
+		return SaveResult{}, err
+	}
+	details, err := json.Marshal(record.NoteDetails{
+		Project: draft.Project, Title: draft.Title, Source: source,
+		SavedAt: time.Now().UnixMilli(), Metadata: draft.Metadata,
+	})
+	if err != nil {
+		return SaveResult{}, err
+	}
+	result := SaveResult{Outcome: SameFingerprint, Title: titleOf(draft.Title, draft.Text)}
+	id := identity("fingerprint", draft.Project, source, fingerprint)
+	if fingerprint == "" {
+		result.Outcome = SameContent
+		id = identity("content", draft.Project, result.Title, draft.Text)
+	}
+	note := record.Record{Key: record.Key{Kind: record.Note, ID: id}, Text: draft.Text, Metadata: details}
+	var isNew bool
+	result.ID, isNew, err = s.Tenant.InsertNote(ctx, note, s.Quota)
+	if isNew {
+		result.Outcome = Added
+	}
+	return result, err
 }
 
 // Page is the answer to a listing.

@@ -1,11 +1,6 @@
 package record
 
-import (
-	"fmt"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-)
+import "github.com/go-json-experiment/json/jsontext"
 
 // NoteDetails is the metadata of a note's record. Its JSON is part of the stored format.
 type NoteDetails struct {
@@ -18,12 +13,4 @@ type NoteDetails struct {
 	SavedAt int64 `json:"saved_at"`
 	// Metadata is the author's own object.
 	Metadata jsontext.Value `json:"metadata,omitzero"`
-}
-
-// NoteDetails decodes the metadata of a note.
-func (r Record) NoteDetails() (details NoteDetails, err error) {
-	if json.Unmarshal(r.Metadata, &details) != nil {
-		return details, fmt.Errorf("%w: the metadata of record %d is not that of a note", ErrDamaged, r.Number)
-	}
-	return details, nil
 }

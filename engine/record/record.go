@@ -3,9 +3,12 @@
 package record
 
 import (
+	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json"
 )
 
 // Limits on one record.
@@ -75,6 +78,14 @@ func (r Record) Validate(dimension int) error {
 		return ValidateVector(r.Vector, dimension)
 	}
 	return nil
+}
+
+// NoteDetails decodes the metadata of a note.
+func (r Record) NoteDetails() (details NoteDetails, err error) {
+	if json.Unmarshal(r.Metadata, &details) != nil {
+		return details, fmt.Errorf("%w: the metadata of record %d is not that of a note", ErrDamaged, r.Number)
+	}
+	return details, nil
 }
 
 // ValidateID checks that id can name a record.

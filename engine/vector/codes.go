@@ -80,6 +80,20 @@ func (c Codes) Clear(row int) {
 	c.setFactors(row, [factors]float32{})
 }
 
+// Scan finds an upper bound for the query's cosine with each row whose bit is set in masks, which
+// has a word for each block, and the highest in each block. The other rows get -Inf, but for
+// those of a block with none set, which is not read, and whose upper bounds are left as they were.
+func (c Codes) Scan(q *Query, masks []uint32, upperBounds, highest []float32) {
+	blocks := c.Blocks[:len(masks)*BlockBytes(len(q.rotated))]
+	scan(blocks, q, c.weights(q), masks, upperBounds[:len(masks)*BlockRows], highest[:len(masks)])
+}
+
+func (c Codes) weights(q *Query) weights {
+	along := Dot(q.rotated, c.Axis)
+	across := float32(math.Sqrt(float64(max(0, 1-float32(along*along)) + rounding)))
+	return weights{step: q.step, base: q.base, along: along, across: standardErrors * across, rounding: rounding}
+}
+
 func (c Codes) setFactors(row int, values [factors]float32) {
 	for factor, value := range values {
 		binary.LittleEndian.PutUint32(factorIn(c.block(row), factor, row), math.Float32bits(value))
