@@ -20,10 +20,7 @@ func (r *reader) Fetch(ctx context.Context, keys []record.Key, withVectors bool)
 		query = selectWithVectors + byKey
 	}
 	records := make([]record.Record, 0, len(keys))
-	keep := func(found record.Record) error {
-		records = append(records, found)
-		return nil
-	}
+	keep := appendTo(&records)
 	err := r.pool.read(ctx, func(c *connection) error {
 		for _, key := range keys {
 			if err := scanRecords(ctx, c, keep, query, int64(key.Kind), []byte(key.ID)); err != nil {
@@ -33,6 +30,13 @@ func (r *reader) Fetch(ctx context.Context, keys []record.Key, withVectors bool)
 		return nil
 	})
 	return records, err
+}
+
+func appendTo(records *[]record.Record) func(record.Record) error {
+	return func(r record.Record) error {
+		*records = append(*records, r)
+		return nil
+	}
 }
 
 func (r *reader) Vectors(ctx context.Context, numbers []int64, at store.Version) ([][]float32, error) {

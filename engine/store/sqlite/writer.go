@@ -215,8 +215,8 @@ func (w *writer) checkpointLocked() (emptied bool, err error) {
 	return emptied, classify(err)
 }
 
-// close empties the log of a verified store. The connection of any other store has never been used, unless to
-// upgrade it or for a commit that failed, so closing it leaves the log of a refused store alone.
+// close empties the log, unless the store is not verified. A store that was refused keeps its log as it is: the
+// connection opens the file only when it is first used, so closing it does nothing to the files.
 func (w *writer) close() error {
 	w.acquire()
 	defer w.release()
