@@ -32,7 +32,7 @@ func TestTheDefaultSchemaNeverChanges(t *testing.T) {
 	}
 }
 
-func TestO10CronJobsHaveValidAndDistinctNames(t *testing.T) {
+func TestCronJobsHaveValidAndDistinctNames(t *testing.T) {
 	if got := onPostgres("a", "research").BackupJobName(); got != "research-warm-backup" {
 		t.Errorf("got %s", got)
 	}

@@ -41,7 +41,7 @@ func (r IdempotencyRecord) Replay(saved SavedResult) (Result, error) {
 	}
 	result := Result{Replayed: true}
 	if json.Unmarshal(saved.JSON, &result) != nil {
-		return Result{}, fmt.Errorf("%w: a receipt cannot be read", record.ErrDamaged)
+		return Result{}, fmt.Errorf("%w: an idempotency record cannot be read", record.ErrDamaged)
 	}
 	return result, nil
 }

@@ -75,7 +75,7 @@ func checkAgainstModel(t *testing.T, newStorage func(*rapid.T) []opener) {
 				step.put, step.batch, step.change, step.replace, step.patch,
 				step.deleteSelected, step.deleteByPath, step.retry,
 			},
-			"upkeep": {
+			"maintenance": {
 				step.retry, step.cleanup, step.reopen, step.setQuota, step.deleteMost,
 				step.deleteTenant, step.load, step.retry, step.setQuota,
 			},

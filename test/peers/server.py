@@ -88,7 +88,7 @@ class Server:
 
     def drop_from_page_cache(self) -> None:
         for path in self._directory.glob("data/tenants/*/*"):
-            # The janitor's marker comes and goes.
+            # The marker of a pending scrub comes and goes.
             with suppress(FileNotFoundError), path.open("rb") as file:
                 os.fsync(file)
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -8,7 +8,7 @@ import (
 // maxReaders bounds a store's file descriptors and page caches.
 const maxReaders = 3
 
-// connectionPool lends read-only connections. It opens no more than have been in use at once.
+// connectionPool hands out read-only connections. It opens no more than have been in use at once.
 type connectionPool struct {
 	path string
 	// inUse is a semaphore.
