@@ -23,8 +23,8 @@ var (
 	Backup     = Requirement{"backup", wire.CapabilityExport}
 )
 
-// Set is what one CrewMemory's engine can do. The zero value is for an engine that has not answered yet,
-// and supports everything.
+// Set is what one CrewMemory's engine can do. The zero value is for an engine that has not answered yet.
+// That may be of the oldest supported version, which would not start with a newer field in its keys file.
 type Set struct {
 	crew    string
 	isKnown bool
@@ -36,10 +36,15 @@ func Listed(crew string, listed []wire.Capability) Set {
 	return Set{crew: crew, isKnown: true, listed: listed}
 }
 
-// Check returns a stall that names the field and the remedy, if the engine does not support the field.
+// Check returns nil if the engine supports the field. It returns a wait if that is not known yet,
+// and otherwise a stall that names the field and the remedy.
 func (s Set) Check(requirement Requirement) error {
-	if !s.isKnown || (wire.Info{Capabilities: s.listed}).Has(requirement.Needs) {
+	if (wire.Info{Capabilities: s.listed}).Has(requirement.Needs) {
 		return nil
+	}
+	if !s.isKnown {
+		return kube.Waiting(v1alpha1.ReasonEngineStarting,
+			"waiting for the engine to say whether it supports %s", requirement.Field)
 	}
 	return kube.Stalled(v1alpha1.ReasonEngineOutdated,
 		"the engine is too old for %s; set spec.image of CrewMemory %s to a newer one", requirement.Field, s.crew)

@@ -35,3 +35,13 @@ func TestAFieldIsRefusedOnlyByAnEngineThatIsKnownToLackIt(t *testing.T) {
 		}
 	}
 }
+
+func TestANewerFieldWaitsUntilTheEngineHasAnswered(t *testing.T) {
+	if err := (Set{}).Check(Quota); err != nil {
+		t.Errorf("a field that every supported engine has: %v", err)
+	}
+	cause := kube.Cause(Set{}.Check(Requirement{"newer", wire.CapabilityLongText}))
+	if cause.Condition != v1alpha1.ConditionReconciling || !strings.Contains(cause.Message, "newer") {
+		t.Errorf("a field that 0.2.0 lacks: %+v", cause)
+	}
+}
