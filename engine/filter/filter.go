@@ -80,7 +80,7 @@ func (r Range) Holds(v Value) bool {
 	for _, b := range r.bounds {
 		compared := v
 		if b.comparesAsText(v.class()) {
-			compared = Value(text) + Value(v.spelling())
+			compared = Value(text) + Value(timestampText(v))
 		}
 		if compared.class() != b.value.class() || (compared >= b.edge()) != b.lower {
 			return false

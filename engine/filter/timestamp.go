@@ -42,8 +42,8 @@ func appendTimestampRank(form []byte, instant time.Time) []byte {
 	return binary.BigEndian.AppendUint32(form, uint32(instant.Nanosecond()))   //nolint:gosec // below 1e9
 }
 
-// spelling returns the string that a timestamp was made from.
-func (v Value) spelling() string {
+// timestampText returns the string that a timestamp was made from.
+func timestampText(v Value) string {
 	if v[timestampRankBytes] != usual {
 		return string(v[timestampRankBytes+1:])
 	}

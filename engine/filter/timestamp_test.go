@@ -32,8 +32,8 @@ func FuzzTimestamp(f *testing.F) {
 			return
 		}
 		x, y := Value(appendString(nil, []byte(a))), Value(appendString(nil, []byte(b)))
-		if x.spelling() != a {
-			t.Errorf("%s is spelt %s", a, x.spelling())
+		if timestampText(x) != a {
+			t.Errorf("%s is spelt %s", a, timestampText(x))
 		}
 		if cmp.Compare(x.Rank(), y.Rank()) != p.Compare(q) ||
 			cmp.Compare(x, y) != cmp.Or(p.Compare(q), cmp.Compare(a, b)) {

@@ -79,7 +79,7 @@ func (v Value) MarshalJSON() ([]byte, error) {
 	case number:
 		return []byte(v[len(v.Rank()):]), nil
 	case timestamp:
-		return jsontext.AppendQuote(nil, v.spelling())
+		return jsontext.AppendQuote(nil, timestampText(v))
 	case text:
 		return jsontext.AppendQuote(nil, v[1:])
 	}

@@ -31,7 +31,7 @@ var (
 	ErrStale = errors.New("the store is no longer the one that was opened")
 )
 
-// Version counts a store's commits. An empty, new store is at 0.
+// Version rises with each change to a store. An empty, new store is at 0.
 type Version = int64
 
 // Space says which vectors a store holds. It is fixed at creation, because vectors of

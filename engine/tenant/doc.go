@@ -32,7 +32,7 @@
 //
 // # Trying again
 //
-// A request is tried again in these cases. Each has one loop, and none goes round because of an error's identity:
+// A request is tried again in these cases. Each has one loop, which tests a value and not an error:
 //
 //   - request.use runs a request again on a newly loaded tenant, if it failed on one that [Open.NeedsReopen].
 //   - request.read reads again with writes locked out, if a write changed the records that it had chosen.

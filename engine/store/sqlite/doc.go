@@ -42,6 +42,6 @@
 //  5. writer.lock, while the writing connection is in use.
 //  6. catalog.mu or commitQueue.mu, each only to read or change one map or slice.
 //
-// A read takes none of them. It waits only for a connection from its store's pool. A commit takes the last two,
-// and first waits for catalog.countRecords, which runs once and must be called with no lock held.
+// A read takes none of them. It waits only for a connection from its store's pool. A commit takes 5 and 6.
+// It first waits for catalog.countRecords, which runs once and must be called with no lock held.
 package sqlite

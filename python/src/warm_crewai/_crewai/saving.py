@@ -1,4 +1,4 @@
-"""Saves one batch of new memories: CrewAI plans the change, and we make it in one write."""
+"""Saves one batch of new memories: CrewAI plans the change, and the store makes it."""
 
 from __future__ import annotations
 
