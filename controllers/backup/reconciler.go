@@ -104,8 +104,9 @@ func (r *Reconciler) deleteObjects(ctx context.Context, crew *v1alpha1.CrewMemor
 func (r *Reconciler) apply(
 	ctx context.Context, crew *v1alpha1.CrewMemory, snapshot *statuscache.Snapshot, isScheduleValid bool,
 ) (*batchv1.CronJob, error) {
-	id, existing := resources.BackupID(crew), &batchv1.CronJob{}
-	if err := r.Objects.Get(ctx, id, existing); err != nil {
+	id := resources.BackupID(crew)
+	existing, err := r.getCronJob(ctx, crew, snapshot)
+	if err != nil {
 		return existing, err
 	}
 	key, err := r.applySecret(ctx, crew, snapshot)
@@ -128,6 +129,21 @@ func (r *Reconciler) apply(
 	}
 	_, err = r.Objects.Apply(ctx, id, existing, wanted)
 	return existing, err
+}
+
+// getCronJob asks only the cache while the first CronJob waits for the engine. The first reconcile of the generation
+// has asked the API server, and the one that creates the CronJob does so again.
+func (r *Reconciler) getCronJob(
+	ctx context.Context, crew *v1alpha1.CrewMemory, snapshot *statuscache.Snapshot,
+) (*batchv1.CronJob, error) {
+	id, cronJob := resources.BackupID(crew), &batchv1.CronJob{}
+	condition := backedUp(crew)
+	hasAsked := condition.ObservedGeneration == crew.Generation && condition.Reason == v1alpha1.ReasonNoBackupYet
+	mayCreate := crew.IsHibernated() || (snapshot.Engine.Outage == nil && snapshot.Backup.IsLoaded)
+	if hasAsked && !mayCreate {
+		return cronJob, kube.GetOwned(ctx, r.Objects.Client, id, cronJob)
+	}
+	return cronJob, r.Objects.Get(ctx, id, cronJob)
 }
 
 // applySecret applies the Secret that a backup's pod mounts, and returns its key. If the credentials may no longer be

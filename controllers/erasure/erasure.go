@@ -48,7 +48,7 @@ func (e Eraser) Request(
 		return err
 	}
 	stateName := resources.StateID(crew).Name
-	if saved.NameTaken != nil {
+	if !saved.IsWritable() {
 		return kube.Stalled(v1alpha1.ReasonNameTaken, "the erasure cannot be recorded, as Secret %s is not the "+
 			"operator's; remove that Secret or, to keep the records, set deletionPolicy to Retain", stateName)
 	}

@@ -132,6 +132,9 @@ func erasuresIn(secret *corev1.Secret, prefix string) []string {
 // Exists reports whether the Secret exists.
 func (s *State) Exists() bool { return kube.Exists(&s.secret) }
 
+// IsWritable is false if NameTaken is set.
+func (s *State) IsWritable() bool { return s.NameTaken == nil }
+
 // AwaitsErasure reports whether a tenant is in Erasures.
 func (s *State) AwaitsErasure(tenant string) bool {
 	_, found := slices.BinarySearch(s.Erasures, tenant)
@@ -140,7 +143,7 @@ func (s *State) AwaitsErasure(tenant string) bool {
 
 // SaveSchema records which storage the CrewMemory uses, for the tenants that are deleted after it.
 func (s *State) SaveSchema(ctx context.Context) error {
-	if s.NameTaken != nil || string(s.secret.Data[schemaEntry]) == s.crew.Schema() {
+	if !s.IsWritable() || string(s.secret.Data[schemaEntry]) == s.crew.Schema() {
 		return nil
 	}
 	return s.patch(ctx, map[string]string{schemaEntry: s.crew.Schema()})

@@ -32,7 +32,7 @@ func (u *Upgrader) RecordServed(
 ) error {
 	plan := u.Plan(crew, saved.Engine)
 	isOnTrial := plan.Image == plan.upgradingTo
-	if saved.NameTaken != nil || (isOnTrial && refusesStores) {
+	if !saved.IsWritable() || (isOnTrial && refusesStores) {
 		return nil
 	}
 	engine := state.Engine{Image: plan.Image, Capabilities: info.Capabilities}
