@@ -98,7 +98,7 @@ func (w Writer) Patch(ctx context.Context, patch Patch, options WriteOptions) (R
 }
 
 // CheckWrite returns the error that adding one small document would get now, or nil. It writes nothing and
-// makes no store. It asks about memory, the disk and the quota in the order in which a write meets them.
+// makes no store. It asks about memory, the quota and the disk in the order in which a write meets them.
 func (w Writer) CheckWrite(ctx context.Context, quota Quota) error {
 	resources := w.request.resources
 	sample := []record.Record{smallDocument(resources.Space.Dimension)}
@@ -114,14 +114,15 @@ func (w Writer) CheckWrite(ctx context.Context, quota Quota) error {
 		return err
 	}
 	added := usageOf(sample)
-	if err := resources.Backend.CheckRoom(ctx, w.request.id, added.Bytes); err != nil {
-		return err
-	}
 	held, err := w.request.usage(ctx)
 	if err != nil {
 		return err
 	}
-	return quota.Check(held, Usage{Records: held.Records + added.Records, Bytes: held.Bytes + added.Bytes})
+	grown := Usage{Records: held.Records + added.Records, Bytes: held.Bytes + added.Bytes}
+	if err := quota.Check(held, grown); err != nil {
+		return err
+	}
+	return resources.Backend.CheckRoom(ctx, w.request.id, added.Bytes)
 }
 
 func documentKey(id string) record.Key { return record.Key{Kind: record.Document, ID: id} }

@@ -162,6 +162,22 @@ func TestStatsReportAFullDisk(t *testing.T) {
 	})
 }
 
+func TestStatsAndAWriteGiveTheSameCauseWhenBothQuotaAndDiskAreFull(t *testing.T) {
+	t.Parallel()
+	enginetest.InPrivateMounts(t, func() {
+		volume := t.TempDir()
+		enginetest.MountTmpfs(t, volume, "size=16m")
+		s := startIn(t, volume, 4, "--max-documents-per-tenant=1")
+		a := s.as("a")
+		a.ok(t, putOne, s.document("first", "", object{}))
+		must(t, os.WriteFile(filepath.Join(volume, "filler"), make([]byte, 9<<20), 0o600))
+		a.expectRefused(t, putOne, s.document("second", "", object{}), http.StatusTooManyRequests, "quota_exceeded")
+		if got := a.ok(t, "GET /api/v1/stats", nil).WritesRefused; got.Code != "quota_exceeded" {
+			t.Errorf("the stats give %+v", got)
+		}
+	})
+}
+
 func TestTheLongestTextsCanBeErasedFromAFullDisk(t *testing.T) {
 	t.Parallel()
 	enginetest.InPrivateMounts(t, func() {
