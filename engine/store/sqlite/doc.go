@@ -43,5 +43,6 @@
 //  6. catalog.mu or commitQueue.mu, each only to read or change one map or slice.
 //
 // A read takes none of them. It waits only for a connection from its store's pool. A commit takes 5 and 6.
-// It first waits for catalog.countRecords, which runs once and must be called with no lock held.
+// It first waits for catalog.countRecords, which runs once and must be called with no lock held. If the disk is full,
+// a commit lets go of 5 and runs the cleaner, which takes 2 to 6.
 package sqlite
