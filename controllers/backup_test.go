@@ -1,6 +1,7 @@
 package controllers_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"os"
@@ -150,6 +151,27 @@ func TestBackupsGetAKeyThatOnlyReadsAndEndsWithThem(t *testing.T) {
 	awaitObject(s.Namespace, "research", func(crew *v1alpha1.CrewMemory) bool {
 		return crew.Status.Backup == nil && len(crew.Status.Conditions) == 1
 	})
+}
+
+// Otherwise a backup that is started on Ready would go to the old bucket.
+func TestAnEditOfBackupsIsReadyOnlyOnceTheCronJobHasIt(t *testing.T) {
+	s := newBackedUp(t)
+	s.operator.awaitQuiet(s.Namespace, s.crew, 1)
+	held, release := context.WithCancel(t.Context())
+	defer release()
+	s.operator.beforeWrite.Store(new(func(request *http.Request) {
+		if strings.Contains(request.URL.Path, "/cronjobs/") {
+			<-held.Done()
+		}
+	}))
+	s.edit(s.crew, "backup: {s3: {bucket: other}}")
+	status := awaitObject(s.Namespace, s.crew.Name, func(crew *v1alpha1.CrewMemory) bool {
+		return crew.Status.ObservedGeneration == s.crew.Generation
+	}).Status
+	s.Must(holds(!meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady),
+		"it is Ready with the old CronJob"))
+	release()
+	s.AwaitReady(s.crew)
 }
 
 func TestTheEngineTakesTheCronJobsArgumentsAndLeavesItsCause(t *testing.T) {

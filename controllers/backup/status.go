@@ -121,11 +121,18 @@ func changeNotice(before, after *v1alpha1.CrewMemory) kube.Notice {
 	return kube.Notice{}
 }
 
-// AwaitSetup is for the CrewMemory reconciler. It returns a wait until the backups have their key and their CronJob,
-// so that a backup that is started as soon as the CrewMemory is Ready works. It does not wait for backups that
-// BackedUp reports as unable to run.
+// AwaitSetup is for the CrewMemory reconciler. It returns a wait until the backups have their key and a CronJob of the
+// present spec, so that a backup that is started as soon as the CrewMemory is Ready works, and goes to the right place.
+// It does not wait for backups that BackedUp reports as unable to run.
 func AwaitSetup(ctx context.Context, cache client.Reader, crew *v1alpha1.CrewMemory, isKeyInFile bool) error {
-	if crew.Spec.Backup == nil || isUnableToRun(crew) {
+	if crew.Spec.Backup == nil {
+		return nil
+	}
+	condition := backedUp(crew)
+	if condition.ObservedGeneration != crew.Generation {
+		return kube.Waiting(v1alpha1.ReasonLoadingKeys, "waiting for the backups to get the present spec")
+	}
+	if condition.Status == metav1.ConditionFalse && condition.Reason != v1alpha1.ReasonBackupFailed {
 		return nil
 	}
 	var cronJob batchv1.CronJob
@@ -136,10 +143,4 @@ func AwaitSetup(ctx context.Context, cache client.Reader, crew *v1alpha1.CrewMem
 		return kube.Waiting(v1alpha1.ReasonLoadingKeys, "waiting for the engine to load the key of the backups")
 	}
 	return nil
-}
-
-func isUnableToRun(crew *v1alpha1.CrewMemory) bool {
-	condition := backedUp(crew)
-	return condition.ObservedGeneration == crew.Generation &&
-		condition.Status == metav1.ConditionFalse && condition.Reason != v1alpha1.ReasonBackupFailed
 }
