@@ -153,6 +153,21 @@ func TestBackupsGetAKeyThatOnlyReadsAndEndsWithThem(t *testing.T) {
 	})
 }
 
+func TestConvergedBackupsWriteNothing(t *testing.T) {
+	s := newBackedUp(t)
+	job, _ := s.startJob("done")
+	s.completeJob(job, time.Now().Add(time.Minute))
+	awaitEventLine(s.Namespace, "Normal BackupSucceeded")
+	s.operator.awaitQuiet(s.Namespace, s.crew, 1)
+	for i := range 3 {
+		// This wakes the backup controller, which reconcile does not.
+		s.Must(s.Patch(job, fmt.Sprintf(`{"metadata": {"annotations": {"nudge": "%d"}}}`, i)))
+		s.operator.reconcile(s.Namespace, s.crew, 1)
+	}
+	writes := s.operator.takeWrites()
+	s.Must(holds(len(writes) == 0, "the operator wrote %q", writes))
+}
+
 // Otherwise a backup that is started on Ready would go to the old bucket.
 func TestAnEditOfBackupsIsReadyOnlyOnceTheCronJobHasIt(t *testing.T) {
 	s := newBackedUp(t)
