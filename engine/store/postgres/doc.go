@@ -32,7 +32,8 @@
 //  1. writer.lock, from the start of a commit to its end.
 //  2. A connection from one of the client's pools. Whoever holds one for writing may also take one for reading.
 //  3. One advisory lock, through transaction.lock: on the schema, on a tenant, or on cleanup.
-//  4. The row in the table stores of the tenant's current store. It guards that store's rows in all other tables.
+//  4. The row in the table stores of the tenant's current store. It guards that store's rows in all other tables,
+//     except the old commits and expired idempotency records that the cleaner deletes.
 //  5. Rows of stores that are not current: drafts, replaced stores and erased ones.
 //  6. cursor.lock, while a scan finds the version that it sees. A scan takes no lock in the database.
 //
