@@ -62,7 +62,7 @@ func TestUsageReachesTheStatusWithNoStreamOfWrites(t *testing.T) {
 		})
 	}
 
-	// A new tenant brings passes that learn what acme holds.
+	// A new tenant brings reconciles that learn what acme holds.
 	s.settle(s.addTenant("idle", ""))
 	writesToAcme()
 	s.Must(s.put(key, "a", "text"))

@@ -67,7 +67,7 @@ func TestTheRecordsOutliveTheCrewMemory(t *testing.T) {
 	}
 	deleteCrewMemory(n, crew)
 	pod.Stop()
-	// This is the garbage collector's work, which would also undo that of a late pass.
+	// This is the garbage collector's work, which would also undo that of a late reconcile.
 	o.stop()
 	for _, name := range []string{
 		"Deployment research-warm", "Service research-warm", "Secret research-warm-keys", "Secret research-warm-tls",

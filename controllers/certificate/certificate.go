@@ -124,7 +124,7 @@ func userBundle(secret *corev1.Secret, host string, now time.Time) (bundle, erro
 	caCert, err := pki.Verify(pair, secret.Data[resources.AuthorityField], host, now)
 	if err != nil {
 		return bundle{}, kube.Stalled(v1alpha1.ReasonCertificateInvalid,
-			"mend or renew the certificate in Secret %s: %v", secret.Name, err)
+			"correct or renew the certificate in Secret %s: %v", secret.Name, err)
 	}
 	return bundle{pair, caCert}, nil
 }

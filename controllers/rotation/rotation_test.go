@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// A secret is Keys over time, stored and read again at each pass.
+// A secret is Keys over time, stored and read again at each reconcile.
 type secret struct {
 	rotation.Keys
 	spec rotation.Spec
@@ -39,7 +39,7 @@ func newSecret() *secret {
 	return &secret{Keys: rotation.New(rotation.Spec{}), spec: rotation.Spec{Overlap: time.Hour}, now: time.Unix(1e9, 0)}
 }
 
-func (s *secret) pass(accepts bool) {
+func (s *secret) reconcile(accepts bool) {
 	staged := s.Next
 	s.Keys = s.Advance(s.spec, func(key rotation.Key) bool { return accepts && key == staged }, s.now)
 	s.Keys = rotation.Restore(s.Record(), s.Token, s.NextToken)
@@ -75,7 +75,7 @@ func (s *secret) describe(name func(rotation.Key) string) string {
 }
 
 func TestAdvance(t *testing.T) {
-	// Keys are lettered as they appear. A pass follows each step, and the overlap begins at 60m.
+	// Keys are lettered as they appear. A reconcile follows each step, and the overlap begins at 60m.
 	for steps, want := range map[string]string{
 		"accept":                                   "A",
 		"raise":                                    "A, next B",
@@ -118,7 +118,7 @@ func TestAdvance(t *testing.T) {
 			case "lose-next":
 				s.NextToken = ""
 			}
-			if s.pass(step == "accept"); s.IsRotating() && !slices.Contains(seen, s.Next) {
+			if s.reconcile(step == "accept"); s.IsRotating() && !slices.Contains(seen, s.Next) {
 				seen = append(seen, s.Next)
 			}
 		}
@@ -134,8 +134,8 @@ func TestOneRotationTooManyEndsTheOldestKey(t *testing.T) {
 	first := s.Current
 	for range rotation.MaxOld + 1 {
 		s.spec.Generation++
-		s.pass(false)
-		s.pass(true)
+		s.reconcile(false)
+		s.reconcile(true)
 	}
 	if len(s.Old) != rotation.MaxOld || slices.Contains(s.working(), first.Hash) {
 		t.Errorf("%d old keys work, from %s", len(s.Old), s.Old[0].ID)
@@ -145,7 +145,7 @@ func TestOneRotationTooManyEndsTheOldestKey(t *testing.T) {
 func TestRestoreKeepsOnlyATokenThatItCanVouchFor(t *testing.T) {
 	s := newSecret()
 	s.spec = rotation.Spec{Generation: 1}
-	s.pass(false)
+	s.reconcile(false)
 	for name, c := range map[string]struct {
 		record, token, next string
 		isKept              bool
@@ -170,7 +170,7 @@ type model struct {
 
 func (m *model) step(t *rapid.T) {
 	before, accepts := m.Keys, rapid.Bool().Draw(t, "accepts")
-	m.pass(accepts)
+	m.reconcile(accepts)
 	if m.Token != before.Token && (!accepts || m.Token != before.NextToken) {
 		t.Fatal("a key was published that the engine had not accepted")
 	}
@@ -208,8 +208,8 @@ func (m *model) check(t *rapid.T) {
 		t.Fatalf("%s is not for %+v, or holds its token", m.Record(), m.spec)
 	}
 	record := m.Record()
-	if m.pass(false); m.Record() != record {
-		t.Fatalf("a pass with nothing to do changed %s to %s", record, m.Record())
+	if m.reconcile(false); m.Record() != record {
+		t.Fatalf("a reconcile with nothing to do changed %s to %s", record, m.Record())
 	}
 }
 
