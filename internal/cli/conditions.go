@@ -60,8 +60,16 @@ func backupFailure(crew *v1alpha1.CrewMemory) *metav1.Condition {
 
 // poll calls isDone until it returns true or an error. A timeout of 0 means no limit.
 func poll(ctx context.Context, timeout time.Duration, isDone wait.ConditionWithContextFunc) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	if timeout > 0 {
-		return wait.PollUntilContextTimeout(ctx, pollInterval, timeout, true, isDone)
+		// This is not a deadline, because client-go would report one as an error of its rate limiter.
+		timer := time.AfterFunc(timeout, func() { cancel(fmt.Errorf("timed out after %s", timeout)) })
+		defer timer.Stop()
 	}
-	return wait.PollUntilContextCancel(ctx, pollInterval, true, isDone)
+	err := wait.PollUntilContextCancel(ctx, pollInterval, true, isDone)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }

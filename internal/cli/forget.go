@@ -81,6 +81,7 @@ func (c *forgetCommand) run(ctx context.Context, tenant string) error {
 			return fmt.Errorf("stopped with at least %d of %s deleted; run it again for the rest: %w",
 				result.Deleted, terminal.FormatRecords(len(ids)), err)
 		}
+		defer c.mentionReplaced(ctx, conn.Client, tenant)
 	}
 	return c.print(result, conn.Name)
 }
@@ -114,6 +115,15 @@ func (c *forgetCommand) previewAndConfirm(ctx context.Context, tenant *commands.
 		return errors.New("not confirmed; nothing was deleted")
 	}
 	return nil
+}
+
+// mentionReplaced tells someone who is deleting records that an import or a restore has set copies aside.
+func (c *forgetCommand) mentionReplaced(ctx context.Context, engine *engineclient.Client, tenant string) {
+	replaced, err := engine.Replaced(ctx)
+	if err != nil || len(replaced) > 0 {
+		c.streams.Logf("A replaced store may still hold these records. List those with 'kubectl warm undo %s --list', "+
+			"and erase one with --discard.", tenant)
+	}
 }
 
 func (c *forgetCommand) print(result forgetResult, tenant string) error {

@@ -178,8 +178,8 @@ func awaitKeyGeneration(
 		return status.KeyGeneration >= r.after.Generation && readinessOf(tenant, status.Status).isReady(), nil
 	})
 	if err != nil {
-		err = fmt.Errorf("key generation %d is requested, and the operator will go on with it, but waiting ended: %w",
-			r.after.Generation, err)
+		err = fmt.Errorf("key generation %d is requested, and the operator will go on with it, "+
+			"but the old key may work until then; waiting ended: %w", r.after.Generation, err)
 		return tenant, withReadiness(err, tenant)
 	}
 	return tenant, nil

@@ -62,7 +62,12 @@ func TestRotateKeyLeavesNoShortOverlapBehind(t *testing.T) {
 func TestRotateKeyWithNoAnswer(t *testing.T) {
 	f := newResources(t)
 	f.fail("overlap must be from 0s", "rotate-key", "acme", "--overlap=-1h")
-	f.fail(`put it back with: kubectl patch memorytenant acme`, "rotate-key", "acme", "--overlap=0s", "--timeout=1ms")
+	unanswered := f.run("rotate-key", "acme", "--overlap=0s", "--timeout=1ms")
+	if unanswered.code == 0 {
+		t.Error("it succeeded")
+	}
+	f.expect(unanswered.err, "the old key may work until then", "timed out after 1ms",
+		"put it back with: kubectl patch memorytenant acme")
 	f.fail("pass --overlap 0s if you mean that", "rotate-key", "acme")
 
 	f.Must(f.Patch(f.crew, `{"spec": {"replicas": 0}}`))
