@@ -10,6 +10,9 @@ VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
 REGISTRY ?=
 CONTAINER_TOOL ?= $(if $(shell docker info >/dev/null 2>&1 && echo yes),docker,buildah)
 BUILD_FLAGS ?=
+# Debian 12's buildah does not set BUILDPLATFORM, and cannot read the Dockerfile's default for it.
+PLATFORM_FLAGS = $(if $(filter docker,$(CONTAINER_TOOL)),,--build-arg BUILDPLATFORM=linux/$(shell uname -m))
+build_image = $(CONTAINER_TOOL) build $(PLATFORM_FLAGS) $(BUILD_FLAGS)
 FUZZ_TIME ?= 5m
 PYTHON_TESTS ?= python/tests test/conformance
 # Not repeated on the newest CrewAI: packaging installs the locked one, and the rest never run CrewAI.
@@ -126,8 +129,8 @@ build: ## Build the programs into bin/
 # Docker's legacy builder takes --platform but does not pass it on, so the program would be for the wrong processor.
 images: ## Build both images from the Dockerfile
 	@$(if $(and $(filter docker,$(CONTAINER_TOOL)),$(findstring --platform,$(BUILD_FLAGS))),hack/needs buildx)
-	$(CONTAINER_TOOL) build $(BUILD_FLAGS) --target operator --tag $(REGISTRY)warm-operator:$(VERSION) .
-	$(CONTAINER_TOOL) build $(BUILD_FLAGS) --target engine --tag $(REGISTRY)warm-server:$(VERSION) .
+	$(build_image) --target operator --tag $(REGISTRY)warm-operator:$(VERSION) .
+	$(build_image) --target engine --tag $(REGISTRY)warm-server:$(VERSION) .
 
 .venv/ready: python/requirements.txt python/pyproject.toml
 	$(call tool,uv) venv --quiet --clear --python '>=3.11,<3.14' .venv
