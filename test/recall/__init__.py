@@ -1,0 +1,1 @@
+"""Measures whether the right memory reaches the prompt. docs/reference/recall.md gives the method."""
