@@ -126,6 +126,8 @@ func TestNotesAreListedInPagesByExactProject(t *testing.T) {
 		"?project=a;b": "percent-encoded",
 		"?limit=0":     "1 to 1000", "?limit=1001": "1 to 1000",
 		"?after=-1": "after must be", "?after=": "after must be",
+		"?after=1&after=4": "after must be given only once", "?limit=9&limit=1": "limit must be given only once",
+		"?date_from=2030-01-01": `unknown parameter "date_from"`,
 	} {
 		a.refuses(allNotes+parameters, "", 422, "invalid_request", message)
 	}
@@ -206,6 +208,21 @@ func TestAVagueDeleteLeavesEveryNote(t *testing.T) {
 	a.refuses(removeNotes, `{"ids": [`+strings.Repeat("1,", 1000)+`1]}`,
 		422, "invalid_request", "ids has more than the limit of 1000")
 	a.as(otherKey).gives(removeNotes, `{"all": true}`, `{"deleted":0}`)
+	a.lists("", "[1] then null of 1")
+}
+
+func TestAQueryParameterThatARouteWouldIgnoreIsRefused(t *testing.T) {
+	a := newAPIWithNotes(t, "p")
+	for route, body := range map[string]string{
+		"GET /api/v1/notes/1": "", "DELETE /api/v1/notes/1": "", removeNotes: `{"all": true}`,
+	} {
+		for parameters, message := range map[string]string{
+			"?project=q": `unknown parameter "project"`, "?dry_run": `unknown parameter "dry_run"`,
+			"?project=%zz": "percent-encoded",
+		} {
+			a.refuses(route+parameters, body, 422, "invalid_request", message)
+		}
+	}
 	a.lists("", "[1] then null of 1")
 }
 

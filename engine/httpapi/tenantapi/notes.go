@@ -2,8 +2,10 @@ package tenantapi
 
 import (
 	"context"
+	"maps"
 	"math"
 	"net/url"
+	"slices"
 	"strconv"
 
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
@@ -38,10 +40,14 @@ func ListNotes(ctx context.Context, r *Request) (any, error) {
 }
 
 func parseNoteListing(query url.Values) (tenant.NoteListing, error) {
-	for name := range query {
-		if name != "project" && name != "after" && name != "limit" {
+	for name, values := range query {
+		switch {
+		case name == "project":
+		case name != "after" && name != "limit":
 			const detail = "unknown parameter %.64q; there are only project, after and limit"
 			return tenant.NoteListing{}, problem.Invalid(detail, name)
+		case len(values) > 1:
+			return tenant.NoteListing{}, problem.Invalid("%s must be given only once", name)
 		}
 	}
 	limit, err := parseIntParam(query, "limit", defaultPageSize, 1, wire.MaxPage)
@@ -94,6 +100,9 @@ func DeleteNote(ctx context.Context, r *Request, w *Writer) (any, error) {
 
 // DeleteSelectedNotes deletes the selected notes, or in a dry run counts them.
 func DeleteSelectedNotes(ctx context.Context, r *Request, w *Writer) (any, error) {
+	if err := refuseQuery(r.Params); err != nil {
+		return nil, err
+	}
 	var request wire.NoteDeletion
 	if err := input.Decode(ctx, r.Body, &request, input.Strict); err != nil {
 		return nil, err
@@ -112,11 +121,24 @@ func DeleteSelectedNotes(ctx context.Context, r *Request, w *Writer) (any, error
 }
 
 func noteInPath(params input.Params) (tenant.NoteSelection, error) {
+	if err := refuseQuery(params); err != nil {
+		return tenant.NoteSelection{}, err
+	}
 	id, err := strconv.ParseInt(params.Path("note"), 10, 64)
 	if err != nil {
 		return tenant.NoteSelection{}, problem.Invalid("a note's id is a whole number")
 	}
 	return tenant.NoteSelection{Numbers: []int64{id}}, nil
+}
+
+// refuseQuery is for a route that has no query parameters. If it ignored ?project= or ?dry_run=, it
+// would read or delete more than the caller meant.
+func refuseQuery(params input.Params) error {
+	query, err := params.Query()
+	if err != nil || len(query) == 0 {
+		return err
+	}
+	return problem.Invalid("unknown parameter %.64q; this route has none", slices.Sorted(maps.Keys(query))[0])
 }
 
 func noSuchNote() error { return problem.NotFound("no such note") }
