@@ -44,6 +44,24 @@ func (a *arguments) isSent(name string) bool {
 
 func (a *arguments) has(name string) bool { return a.isSent(name) && string(a.values[name]) != `""` }
 
+// spelling returns the name under which the call gives a parameter. A blank value under one
+// name does not hide a filter under another.
+func (a *arguments) spelling(p parameter) string {
+	var blank string
+	for _, name := range p.spellings() {
+		if !a.has(name) {
+			continue
+		}
+		if value := literal(a.values[name]); !notes.IsBlank(value) && !isEmptyList(value) {
+			return name
+		}
+		blank = cmp.Or(blank, name)
+	}
+	return cmp.Or(blank, p.name)
+}
+
+func isEmptyList(text string) bool { return strings.Join(strings.Fields(text), "") == "[]" }
+
 func (a *arguments) text(name string) (text string) {
 	if a.has(name) && json.Unmarshal(a.values[name], &text) != nil {
 		a.fail("%s must be a string", name)
@@ -151,7 +169,7 @@ func (a *arguments) selection() (selection tenant.NoteSelection) {
 	if slices.ContainsFunc(selection.Projects, notes.IsBlank) {
 		a.fail("a project must not be blank; name one, or to read them all leave project and projects out, or null")
 	}
-	if source := a.text("platformSource"); !notes.IsBlank(source) {
+	if source := a.text(a.spelling(platformSource)); !notes.IsBlank(source) {
 		selection.Source = notes.Source(source)
 	}
 	return selection

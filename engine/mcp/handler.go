@@ -56,12 +56,8 @@ func (local) allowedTools(ctx context.Context) (names []string) {
 
 func (local) call(ctx context.Context, t tool, raw []byte) *sdk.CallToolResult {
 	var text string
-	err := callerOf(ctx).UseNotes(t.scope, func(ctx context.Context, service notes.Service) error {
-		args, err := parseArguments(raw)
-		if err != nil {
-			return err
-		}
-		text, err = t.run(ctx, service, args)
+	err := callerOf(ctx).UseNotes(t.scope, func(ctx context.Context, service notes.Service) (err error) {
+		text, err = t.call(ctx, service, raw)
 		return err
 	})
 	if err != nil {

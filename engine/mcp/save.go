@@ -3,8 +3,6 @@ package mcp
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/go-json-experiment/json"
 
@@ -13,11 +11,6 @@ import (
 )
 
 func saveMemory(ctx context.Context, service notes.Service, a *arguments) (string, error) {
-	for _, name := range slices.Sorted(maps.Keys(a.values)) {
-		if !slices.Contains([]string{"text", "title", "project", "metadata"}, name) {
-			a.fail("unknown argument %.64q; there are only text, title, project and metadata", name)
-		}
-	}
 	var metadata wire.Metadata
 	// Some clients send an object as a string of JSON.
 	if a.has("metadata") && json.Unmarshal([]byte(literal(a.values["metadata"])), &metadata) != nil {

@@ -3,7 +3,9 @@ package mcp
 import (
 	"context"
 	"fmt"
-	"strings"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"crewmemory.dev/warm-operator/engine/notes"
 	"crewmemory.dev/warm-operator/engine/tenant"
@@ -18,13 +20,14 @@ func search(ctx context.Context, service notes.Service, a *arguments) (string, e
 		Offset:        a.offset(),
 		Limit:         a.count("limit", defaultLimit, 1, maxRows),
 	}
-	listing.From, _ = a.period("dateStart")
-	_, listing.Until = a.period("dateEnd")
-	if !typesIncludeNotes(a.text("type"), a.text("obs_type")) {
-		listing.Numbers = []int64{}
-	}
+	listing.From, _ = a.period(a.spelling(dateStart))
+	_, listing.Until = a.period(a.spelling(dateEnd))
+	exclusion := whyNoNoteMatches(a)
 	if a.err != nil {
 		return "", a.err
+	}
+	if exclusion != "" {
+		return noResults(inline(query, maxNameCharacters)) + "\n" + exclusion, nil
 	}
 	page, err := service.List(ctx, query, listing)
 	if err != nil {
@@ -49,16 +52,24 @@ func search(ctx context.Context, service notes.Service, a *arguments) (string, e
 
 func noResults(query string) string { return `No results found matching "` + query + `"` }
 
-// typesIncludeNotes applies Claude-Mem's filters on type. There a saved note is an observation of the kind "discovery".
-func typesIncludeNotes(recordType, kinds string) bool {
-	hasDiscovery := func(list string) bool {
-		for kind := range strings.SplitSeq(list, ",") {
-			if strings.TrimSpace(kind) == "discovery" {
-				return true
-			}
-		}
-		return false
+// whyNoNoteMatches applies the filters of Claude-Mem's that all notes pass or none does, and is empty if all do.
+// There a saved note is an observation of the kind "discovery", with no files and no concepts.
+func whyNoNoteMatches(a *arguments) string {
+	excludes := func(name string, matching ...string) bool {
+		items := a.list(name)
+		matches := func(item jsontext.Value) bool { return slices.Contains(matching, literal(item)) }
+		return len(items) > 0 && !slices.ContainsFunc(items, matches)
 	}
-	typeMatches := recordType == "" || recordType == "observations" || hasDiscovery(recordType)
-	return typeMatches && (kinds == "" || hasDiscovery(kinds))
+	if excludes("type", "observations", "discovery") {
+		return "Every note has the type observations. Search again without type."
+	}
+	if excludes("obs_type", "discovery") {
+		return "Every note has the obs_type discovery. Search again without obs_type."
+	}
+	for _, p := range []parameter{files, concepts} {
+		if name := a.spelling(p); excludes(name) {
+			return fmt.Sprintf("Notes have no %s. Search again without %s.", p.name, name)
+		}
+	}
+	return ""
 }

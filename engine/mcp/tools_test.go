@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"regexp"
@@ -45,12 +44,8 @@ func (f fixture) add(at, project, source, title, text string) {
 
 // call returns the reply, or "error: " and the cause.
 func (f fixture) call(name, raw string) string {
-	args, err := parseArguments([]byte(raw))
-	var text string
-	if err == nil {
-		named := tools[slices.IndexFunc(tools, func(t tool) bool { return t.name == name })]
-		text, err = named.run(context.Background(), f.service, args)
-	}
+	named := tools[slices.IndexFunc(tools, func(t tool) bool { return t.name == name })]
+	text, err := named.call(f.Context(), f.service, []byte(raw))
 	if err != nil {
 		return "error: " + err.Error()
 	}
@@ -87,6 +82,14 @@ func TestToolsReplyInTheExpectedFormat(t *testing.T) {
 				head(19, "Read") + "| #2 | 6:20 PM | ○ | Lunch | ~10 |\n| #3 | 11:59 PM | ○ | Rollback | ~2 |\n"},
 		{"search", `{"offset": 4}`, "No results found matching \"\"\nOffset 4 is past the last of 4."},
 		{"search", `{"query": "* -"}`, `No results found matching "* -"`},
+		{"search", `{"query": "*", "limit": 1, "project": "b"}`,
+			"Found 1 result(s) matching \"*\" (1 obs, 0 sessions, 0 prompts)\n" +
+				head(19, "Read") + "| #2 | 6:20 PM | ○ | Lunch | ~10 |\n"},
+		{"search", `{"query": "deploy", "filePath": "main.go"}`,
+			"No results found matching \"deploy\"\nNotes have no files. Search again without filePath."},
+		{"search", `{"type": "notes"}`,
+			"No results found matching \"\"\nEvery note has the type observations. Search again without type."},
+		{"timeline", `{"query": "*", "project": "c"}`, `No results found matching "*"`},
 		{"timeline", `{"query": "LUNCH", "depth_before": 1}`,
 			"# Timeline for query: \"LUNCH\"\n**Anchor:** Observation #2 - Lunch\n" +
 				"**Window:** 1 records before -> 3 records after | **Items:** 4\n" + head(19, "Tokens") +
@@ -114,13 +117,23 @@ func TestToolsReplyInTheExpectedFormat(t *testing.T) {
 	}
 }
 
+// expectIDs takes calls as a tool's name and its arguments, each with the ids that its reply must show.
+func (f fixture) expectIDs(calls map[string]string) {
+	f.Helper()
+	for call, want := range calls {
+		name, raw, _ := strings.Cut(call, " ")
+		if got := f.call(name, raw); strings.HasPrefix(got, "error") || strings.Join(idsIn(got), " ") != want {
+			f.Errorf("%s: got\n%s\nwant %s", call, got, want)
+		}
+	}
+}
+
 func TestArgumentsSelectAndOrderTheNotes(t *testing.T) {
-	f := fourNotes(t)
-	for call, want := range map[string]string{
+	fourNotes(t).expectIDs(map[string]string{
 		`search `:     "4 3 2 1",
 		`search null`: "4 3 2 1",
 		`search {"query": " ", "limit": "", "dateEnd": null, ` +
-			`"orderBy": "", "projects": null, "projectId": "x"}`: "4 3 2 1",
+			`"orderBy": "", "projects": null, "projectId": ""}`: "4 3 2 1",
 		`search {"query": "deploy"}`:                                          "1 2",
 		`search {"query": "deploy", "orderBy": "date_desc"}`:                  "2 1",
 		`search {"query": "retro"}`:                                           "4",
@@ -152,12 +165,19 @@ func TestArgumentsSelectAndOrderTheNotes(t *testing.T) {
 		`get_observations {"ids": "[1, 2]", "orderBy": "date_asc"}`:           "1 2",
 		`get_observations {"ids": "1, 2", "projects": "[\"b\"]"}`:             "2",
 		`get_observations {"ids": 4}`:                                         "4",
-	} {
-		name, raw, _ := strings.Cut(call, " ")
-		if got := f.call(name, raw); strings.HasPrefix(got, "error") || strings.Join(idsIn(got), " ") != want {
-			t.Errorf("%s: got\n%s\nwant %s", call, got, want)
-		}
-	}
+	})
+}
+
+func TestAStarStandsForEveryNote(t *testing.T) {
+	fourNotes(t).expectIDs(map[string]string{
+		`search {"query": "*"}`:                                       "4 3 2 1",
+		`search {"query": " * ", "project": "a"}`:                     "4 1",
+		`search {"query": "*", "orderBy": "date_asc", "limit": 2}`:    "1 2",
+		`search {"query": "*", "date_to": "2026-08-19", "offset": 1}`: "2 1",
+		`search {"query": "* retro"}`:                                 "4",
+		`timeline {"query": "*", "depth_before": 1}`:                  "3 4",
+		`timeline {"query": "*", "depth_before": 0, "project": "b"}`:  "2",
+	})
 }
 
 func TestBadArgumentsAreNamed(t *testing.T) {
@@ -175,6 +195,8 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		`search {"limit": 0}`:                                             "limit must be a whole number, 1 or more",
 		`search {"offset": 1.5}`:                                          "offset must be a whole number, 0 or more",
 		`search {"dateStart": "01/02/2026"}`:                              "dateStart must be an ISO 8601 date",
+		`search {"date_to": " "}`:                                         "date_to must be an ISO 8601 date",
+		`search {"platform_source": []}`:                                  "platform_source must be a string",
 		`search {"orderBy": "title"}`:                                     "orderBy must be",
 		`search {"query": "` + strings.Repeat("a", 8193) + `"}`:           "query has 8193 bytes",
 		`timeline {}`:                                                     "give either anchor or query",

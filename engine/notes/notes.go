@@ -89,8 +89,11 @@ type Page struct {
 	HasMore bool
 }
 
-// List returns a page of notes. Unless words is empty, they hold at least one of its words.
+// List returns a page of notes. Unless words is empty or "*", they hold at least one of its words.
 func (s Service) List(ctx context.Context, words string, listing tenant.NoteListing) (Page, error) {
+	if words == "*" {
+		words = ""
+	}
 	page, err := s.Tenant.ListNotes(ctx, words, listing)
 	if err != nil {
 		return Page{}, err

@@ -60,9 +60,10 @@ def test_what_a_person_types_is_words_and_never_syntax(notes):
         "depl*": [],
         "title:rollout": [deploy],
         "NOT (deploy": [deploy],
-        "deploy AND reunion": [deploy, cafe, salt],
+        "deploy AND reunion AND salt": [deploy, cafe, salt],
         "AND": [salt],
-        **{mark: [] for mark in ['"', "'", "-", "*", ":", "%", "\\"]},
+        **{mark: [] for mark in ['"', "'", "-", ":", "%", "\\"]},
+        "* deploy": [deploy],
         "DEPLOY": [deploy],
         "cafe": [cafe],
         "ZURICH": [cafe],
@@ -86,7 +87,7 @@ def test_the_best_match_comes_first_unless_an_order_is_named(notes):
 
 def test_following_the_offsets_gives_every_note_once(notes):
     newest_first = [notes.save(f"Step {i}") for i in range(7)][::-1]
-    for query in ["", "step"]:
+    for query in ["", "*", "step"]:
         pages = [notes.ok("search", query=query, limit=3, offset=offset) for offset in [0, 3, 6, 7]]
         assert [rows(page) for page in pages] == [newest_first[:3], newest_first[3:6], newest_first[6:], []]
         assert [re.findall("These are .*", page) for page in pages] == [

@@ -4,13 +4,15 @@ import asyncio
 import json
 import re
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 import pytest
-from crewai.mcp import MCPServerHTTP, MCPServerStdio
+from crewai.mcp import MCPServerConfig, MCPServerHTTP, MCPServerStdio
 from crewai.mcp.exceptions import MCPAuthenticationError
 
 import crews
-from mcp_clients import PROJECT, api, only, relay, rows, stored
+from mcp_clients import PROJECT, Session, api, only, relay, rows, stored
 
 # A tool's result in a prompt, up to the advice that CrewAI puts after it.
 OBSERVATION = re.compile(r"\}\nObservation: (.*?)\n+(?:Analyze the tool result|You ONLY have)", re.DOTALL)
@@ -70,11 +72,26 @@ def mcp_server(clients, transport, server_2d, owner, monkeypatch):
     return MCPServerHTTP(**clients.http(owner))
 
 
+def run_agent(server: MCPServerConfig, steps: Iterator[tuple[str, dict[str, Any]]], seen: list[str]) -> str:
+    """Has an agent make each call, keeps the replies in `seen`, and returns the crew's output."""
+
+    def answer(prompt: str) -> str:
+        seen[:] = OBSERVATION.findall(prompt)
+        tool, arguments = next(steps, (None, None))
+        if tool is None:
+            return f"Final Answer: {seen[-1]}"
+        [name] = set(re.findall(rf"Tool Name: (\w+_{tool})\n", prompt))
+        return f"Thought: Next.\nAction: {name}\nAction Input: {json.dumps(arguments)}"
+
+    agent = crews.agent(llm=crews.llm(**{"": answer}), mcps=[server])
+    return str(crews.crew("Hand over, then check.", member=agent).kickoff().raw)
+
+
 @pytest.mark.usefixtures("contained")
 def test_an_agent_saves_a_note_finds_it_and_reads_it(mcp_server, owner):
     provenance = {"platformSource": "crewai", "runId": "run-1"}
     draft = {"text": crews.FACT, "title": "Deploys", "project": PROJECT, "metadata": provenance}
-    seen = []
+    seen: list[str] = []
 
     def script():
         """Each step knows only what the prompts have told it."""
@@ -83,22 +100,40 @@ def test_an_agent_saves_a_note_finds_it_and_reads_it(mcp_server, owner):
         yield "timeline", {"anchor": rows(seen[1])[0], "project": PROJECT}
         yield "get_observations", {"ids": rows(seen[2]), "projects": [PROJECT]}
 
-    steps = script()
-
-    def answer(prompt):
-        seen[:] = OBSERVATION.findall(prompt)
-        tool, arguments = next(steps, (None, None))
-        if tool is None:
-            return f"Final Answer: {seen[-1]}"
-        name = re.search(rf"Tool Name: (\w+_{tool})\n", prompt)[1]
-        return f"Thought: Next.\nAction: {name}\nAction Input: {json.dumps(arguments)}"
-
-    agent = crews.agent(llm=crews.llm(**{"": answer}), mcps=[mcp_server])
-    output = crews.crew("Hand over, then check.", member=agent).kickoff()
+    output = run_agent(mcp_server, script(), seen)
 
     [note] = api(owner, "notes")["notes"]
     number = note["id"]
     assert note == draft | {"id": number, "saved_at": note["saved_at"]}
     assert seen[0] == f"Saved memory #{number}: Deploys. Project: {PROJECT}."
     assert rows(seen[1]) == rows(seen[2]) == [number]
-    assert output.raw == seen[3] == only(number, crews.FACT, "Deploys")
+    assert output == seen[3] == only(number, crews.FACT, "Deploys")
+
+
+@pytest.mark.usefixtures("contained")
+def test_an_agents_other_spellings_reach_the_server(mcp_server: MCPServerConfig, notes: Session) -> None:
+    """CrewAI drops any argument that the tool's schema does not declare."""
+    ours = notes.save("Ours", metadata={"platformSource": "crewai"})
+    notes.save("Theirs")
+    steps: list[tuple[str, dict[str, Any]]] = [
+        ("search", {"query": "*", "date_from": "2999-01-01"}),
+        ("search", {"query": "*", "filePath": "main.go"}),
+        ("search", {"query": "*", "platform_source": "crewai"}),
+        ("timeline", {"query": "*", "platform_source": "crewai"}),
+    ]
+    seen: list[str] = []
+    run_agent(mcp_server, iter(steps), seen)
+    assert [reply.splitlines()[0] for reply in seen[:2]] == ['No results found matching "*"'] * 2
+    assert [rows(reply) for reply in seen[2:]] == [[ours], [ours]]
+
+
+@pytest.mark.usefixtures("contained")
+def test_a_model_that_must_fill_in_every_argument_may_leave_them_empty(
+    mcp_server: MCPServerConfig, notes: Session
+) -> None:
+    """With native tool calls CrewAI marks every argument as required, and passes them to the tool's `run`."""
+    number = notes.save("Text")
+    [search] = [tool for tool in crews.agent().get_mcp_tools([mcp_server]) if tool.name.endswith("_search")]
+    nulls = dict.fromkeys(search.args_schema.model_fields)
+    blanks = {name: "" for name in nulls if name not in ["limit", "offset", "project", "projects"]}
+    assert rows(search.run(**nulls)) == rows(search.run(**nulls | blanks)) == [number]
