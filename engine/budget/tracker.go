@@ -15,12 +15,8 @@ type Purpose int
 const (
 	// ForIndex is for the open store, and the index of its records.
 	ForIndex Purpose = iota
-	// ForDocumentKeywords is for the keyword index of documents.
-	ForDocumentKeywords
-	// ForNoteKeywords is for the keyword index of notes.
-	ForNoteKeywords
-	// ForLongText is for the copies of a long text, while its words are read.
-	ForLongText
+	// ForKeywords is for the words of its records.
+	ForKeywords
 	// ForWrites is for what writes under way may add to the index.
 	ForWrites
 	purposes

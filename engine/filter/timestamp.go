@@ -47,9 +47,14 @@ func timestampText(v Value) string {
 	if v[timestampRankBytes] != usual {
 		return string(v[timestampRankBytes+1:])
 	}
+	return usualSpelling(instantOf(v))
+}
+
+// instantOf undoes appendTimestampRank.
+func instantOf(v Value) time.Time {
 	rank := []byte(v[1:timestampRankBytes])
 	seconds := int64(binary.BigEndian.Uint64(rank) ^ signBit) //nolint:gosec // the bits are wanted
-	return usualSpelling(time.Unix(seconds, int64(binary.BigEndian.Uint32(rank[8:]))))
+	return time.Unix(seconds, int64(binary.BigEndian.Uint32(rank[8:])))
 }
 
 // parseUsual reads exactly the strings that are the usual spelling of their instant.

@@ -2,6 +2,8 @@ package filter
 
 import (
 	"encoding/binary"
+	"strconv"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -71,6 +73,23 @@ func (v Value) aboveRank() Value {
 		return v.Rank() + "\xff" // what follows their rank is ASCII
 	}
 	return v + "\x00"
+}
+
+// Float returns v if it is a number. One beyond float64 is infinite.
+func (v Value) Float() (float64, bool) {
+	if v == "" || v.class() != number {
+		return 0, false
+	}
+	value, _ := strconv.ParseFloat(string(v[len(v.Rank()):]), 64)
+	return value, true
+}
+
+// Time returns v if it is a timestamp.
+func (v Value) Time() (time.Time, bool) {
+	if v == "" || v.class() != timestamp {
+		return time.Time{}, false
+	}
+	return instantOf(v), true
 }
 
 // MarshalJSON returns the canonical JSON of v.

@@ -176,3 +176,13 @@ func TestSearchFiltersBeforeItRanks(t *testing.T) {
 	}
 	a.gives(search, `{"query": "fox", "document_ids": []}`, `{"hits":[]}`)
 }
+
+func TestADeleteRefusesQueryParameters(t *testing.T) {
+	a := newFilledAPI(t)
+	before := a.everyDocument()
+	a.refuses(remove+"?dry_run=true", `{"all": true}`, 422, "invalid_request", "dry_run")
+	a.refuses("DELETE /api/v1/documents/a?dry_run=true", "", 422, "invalid_request", "dry_run")
+	if a.everyDocument() != before {
+		t.Error("something was deleted")
+	}
+}

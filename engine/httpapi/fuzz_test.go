@@ -49,6 +49,8 @@ var fuzzSeeds = []struct{ path, body string }{
 	{"documents/aggregate", `{"document_ids":["a","b"],"value_counts":["tags","n"],"min_max":["at","absent"]}`},
 	{"query", `{"query_vector":[1,0],"top_k":2,"filter":{"tags":{"$in":["x",1]}},"index":"exact","ef":8}`},
 	{"query", `{"query_vector":[1,0],"after":{"score":1,"id":""},"filter":{"tags":{"$equiv":["x",1.0]}}}`},
+	{"recall", `{"query":"red Fox v1.2","query_vector":[1,0],"min_cosine":0,"explain":true,` +
+		`"time":{"key":"at","weight":1,"half_life_days":2},"number":{"key":"n"}}`},
 	{"search", `{"query":"red 記憶","top_k":2,"include":["text","metadata"]}`},
 	{"index/maintain", `{ }`},
 	{"notes/delete", `{"ids":[1,-1,9223372036854775807],"projects":["p",""],"dry_run":true}`},
@@ -84,7 +86,10 @@ func FuzzRequest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, choice uint8, name, body string) {
 		r := choices[int(choice)%len(choices)]
 		path := wildcard.ReplaceAllLiteralString(r.path, url.PathEscape(name))
-		reply := a.send(r.method+" "+path+"?after="+url.QueryEscape(name), body)
+		if r.method == http.MethodGet && path == r.path {
+			path += "?after=" + url.QueryEscape(name)
+		}
+		reply := a.send(r.method+" "+path, body)
 		after := a.everyDocument()
 		if after != before {
 			defer reset()

@@ -38,6 +38,7 @@ func newRoutes(config Config, readiness *readiness, metrics *metrics) []route {
 
 		{post, "/api/v1/query", auth.Read, gate.handle(tenantapi.Query)},
 		{post, "/api/v1/search", auth.Read, gate.handle(tenantapi.Search)},
+		{post, "/api/v1/recall", auth.Read, gate.handle(tenantapi.Recall)},
 		{get, "/api/v1/stats", auth.Read, gate.handle(tenantapi.Stats)},
 		{get, "/api/v1/documents", auth.Read, gate.handle(tenantapi.ListAll)},
 		{post, "/api/v1/documents/list", auth.Read, gate.handle(tenantapi.ListSelected)},

@@ -1,8 +1,6 @@
 package index
 
 import (
-	"iter"
-
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 )
@@ -44,16 +42,11 @@ func (d *Documents) putWithoutVector(slot uint32, p *Parsed) uint32 {
 	return slot
 }
 
-// remove reports whether there was a document with this number.
-func (d *Documents) remove(number int64) bool {
-	slot, found := d.rows.slotOfNumber(number)
-	if !found {
-		return false
-	}
+// remove takes a slot that has a document.
+func (d *Documents) remove(slot uint32) {
 	d.metadata.remove(slot, d.rows.at(slot))
 	d.vectors.Remove(slot)
 	d.rows.remove(slot)
-	return true
 }
 
 func (d *Documents) footprint() int64 {
@@ -75,25 +68,6 @@ func (d *Documents) Growth(documents []record.Record) int64 {
 
 // Len is the number of documents.
 func (d *Documents) Len() int { return d.rows.len() }
-
-// All yields every document, in order of number.
-func (d *Documents) All() iter.Seq2[int64, Ref] {
-	return func(yield func(int64, Ref) bool) {
-		for slot := range d.rows.byNumber.from(place{}) {
-			if r := d.rows.at(slot); !yield(r.number, r.ref()) {
-				return
-			}
-		}
-	}
-}
-
-// ByNumber returns the document with this number.
-func (d *Documents) ByNumber(number int64) (Ref, bool) {
-	if slot, found := d.rows.slotOfNumber(number); found {
-		return d.rows.at(slot).ref(), true
-	}
-	return Ref{}, false
-}
 
 // ByID returns the document with this id. If there is none, the Ref has only the id.
 func (d *Documents) ByID(id string) (Ref, bool) {
@@ -138,7 +112,7 @@ func (d *Documents) DistinctValues(key string) int {
 
 // Search begins a query. The result must be closed.
 func (d *Documents) Search(query Query) *Search {
-	return newSearch(&d.rows, d.vectors, d.selector().slots(query.Selection), query)
+	return newSearch(newChangeGuard(&d.rows), d.vectors, d.selector().slots(query.Selection).ToDense(), query)
 }
 
 // SearchBytes is the most memory that a Search takes, apart from its hits.

@@ -7,7 +7,8 @@ import (
 
 // NoteGrowth is the most that putting a note can add to the Footprint.
 func NoteGrowth(note record.Record) int64 {
-	row, _ := noteRowOf(note) // Put reports bad metadata
+	details, _ := note.NoteDetails() // Parse reports bad metadata
+	row := newNoteRow(note, details)
 	return row.footprint()
 }
 
@@ -33,7 +34,7 @@ type setName struct {
 }
 
 func (f *forecast) addDocument(document record.Record) {
-	fields, _ := filter.ParseFields(document.Metadata) // Put reports bad metadata
+	fields, _ := filter.ParseFields(document.Metadata) // Parse reports bad metadata
 	slot, replaces := f.rows.slotOfID(document.ID)
 	add := func(name setName, set postings, firstCost int64) {
 		if !replaces || !set.contains(slot) {

@@ -1,5 +1,5 @@
 // Package index is one tenant's records in memory: the codes of its documents' vectors, an inverted
-// index of their metadata, and a list of its notes. It holds no text and does no I/O.
+// index of their metadata, a list of its notes, and the words of both. It holds no text and does no I/O.
 //
 // Each document has a slot, which is its row number. Everything that indexes documents knows them by
 // slot, so the bitmap that a filter gives can restrict any search.
@@ -8,7 +8,7 @@
 package index
 
 import (
-	"iter"
+	"github.com/RoaringBitmap/roaring/v2"
 
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -23,22 +23,19 @@ type Ref struct {
 	TextSize int32
 }
 
-// Records is the records of one kind, by the numbers that the store gave them.
-type Records interface {
-	Len() int
-	// All yields every record, in order of number.
-	All() iter.Seq2[int64, Ref]
-	ByNumber(number int64) (Ref, bool)
-}
-
 // Index holds the records of one tenant. Changes go through it, and queries through Documents and Notes.
 type Index struct {
 	documents Documents
 	notes     Notes
+	keywords  Keywords
 }
 
 // New returns an empty index, which keeps what vectors it can in the cache until it is closed.
-func New(cache *nearest.Cache) *Index { return &Index{documents: newDocuments(cache)} }
+func New(cache *nearest.Cache) *Index {
+	x := &Index{documents: newDocuments(cache)}
+	x.keywords = newKeywords(&x.documents.rows, &x.notes)
+	return x
+}
 
 // Close gives back its part of the cache.
 func (x *Index) Close() { x.documents.vectors.Close() }
@@ -49,15 +46,10 @@ func (x *Index) Documents() *Documents { return &x.documents }
 // Notes returns the tenant's notes.
 func (x *Index) Notes() *Notes { return &x.notes }
 
-// Records returns the documents or the notes.
-func (x *Index) Records(kind record.Kind) Records {
-	if kind == record.Note {
-		return &x.notes
-	}
-	return &x.documents
-}
+// Keywords returns the words of the documents and the notes.
+func (x *Index) Keywords() *Keywords { return &x.keywords }
 
-// Put adds a record, or replaces a document.
+// Put is Parse and Apply.
 func (x *Index) Put(r record.Record) error {
 	parsed, err := Parse(r)
 	if err == nil {
@@ -66,7 +58,7 @@ func (x *Index) Put(r record.Record) error {
 	return err
 }
 
-// Apply is Put for a record that has been parsed.
+// Apply adds a record, or replaces a document. Its words are left to Keywords.Put, which may need to wait for memory.
 func (x *Index) Apply(p Parsed) {
 	if p.Kind == record.Note {
 		x.notes.put(p.note)
@@ -75,16 +67,44 @@ func (x *Index) Apply(p Parsed) {
 	x.documents.put(x.documents.rows.freeSlot(), &p)
 }
 
-// Remove drops the record with this number, if there is one, and says which kind it was.
-func (x *Index) Remove(number int64) (kind record.Kind, found bool) {
-	if x.documents.remove(number) {
-		return record.Document, true
+// Remove drops the record with this number, if there is one, and its words.
+func (x *Index) Remove(number int64) {
+	if slot, found := x.documents.rows.slotOfNumber(number); found {
+		x.keywords.remove(record.Document, slot)
+		x.documents.remove(slot)
+	} else if note := x.notes.byNumber(number); note != nil {
+		x.keywords.remove(record.Note, note.slot)
+		x.notes.remove(note)
 	}
-	return record.Note, x.notes.remove(number)
 }
 
-// Footprint is an upper estimate of the heap that the index holds. It depends on the records'
-// history only through the gaps among their codes, so it also bounds what loading them again will take.
+// Text names a record whose text is wanted, and the slot by which Keywords knows it.
+type Text struct {
+	Ref
+	Slot uint32
+}
+
+// Texts lists the selected documents, or all of the notes.
+func (x *Index) Texts(kind record.Kind, selection Selection) (texts []Text) {
+	if kind == record.Note {
+		for _, note := range x.notes.rows {
+			if !note.isGap() {
+				texts = append(texts, Text{note.Ref, note.slot})
+			}
+		}
+		return texts
+	}
+	for slot := range roaring.Values(x.documents.selector().slots(selection)) {
+		texts = append(texts, Text{x.documents.rows.at(slot).ref(), slot})
+	}
+	return texts
+}
+
+// StoredBytes is the sum of the records' sizes in the store.
+func (x *Index) StoredBytes() int64 { return x.documents.rows.storedBytes + x.notes.storedBytes }
+
+// Footprint is an upper estimate of the heap that the index holds, apart from its Keywords. It depends on the
+// records' history only through the gaps among their codes, so it also bounds what loading them again will take.
 func (x *Index) Footprint() int64 { return x.documents.footprint() + x.notes.footprint }
 
 // IsMostlyEmpty reports whether most of the index's tables, which never shrink, are unused.

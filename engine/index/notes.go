@@ -2,11 +2,11 @@ package index
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 	"sort"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/keyword"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/topk"
 )
@@ -16,20 +16,24 @@ import (
 type Notes struct {
 	rows []noteRow
 	// gaps counts the rows of removed notes, which keep only their number until a sweep.
-	gaps      int
-	footprint int64
+	gaps int
+	// slots gives each note the slot by which the keyword index knows it.
+	slots pool[struct{}]
+	// storedBytes is the sum of the notes' sizes in the store.
+	footprint, storedBytes int64
 }
 
 type noteRow struct {
 	Ref
 	number, savedAt int64
 	project, source string
+	slot            uint32
 }
 
 func (r *noteRow) isGap() bool { return r.ID == "" }
 
 func (r *noteRow) footprint() int64 {
-	return 128 + allocation(len(r.ID)) + allocation(len(r.project)) + allocation(len(r.source))
+	return 144 + allocation(len(r.ID)) + allocation(len(r.project)) + allocation(len(r.source))
 }
 
 // NoteSelection picks the notes that pass all of its fields. The zero value picks every note.
@@ -73,73 +77,48 @@ type NoteWindow struct {
 // Len is the number of notes.
 func (n *Notes) Len() int { return len(n.rows) - n.gaps }
 
-// All yields every note, in order of number.
-func (n *Notes) All() iter.Seq2[int64, Ref] {
-	return func(yield func(int64, Ref) bool) {
-		for i := range n.rows {
-			if r := &n.rows[i]; !r.isGap() && !yield(r.number, r.Ref) {
-				return
-			}
-		}
-	}
-}
-
-// ByNumber returns the note with this number.
-func (n *Notes) ByNumber(number int64) (Ref, bool) {
-	at, found := n.find(number)
-	if !found || n.rows[at].isGap() {
-		return Ref{}, false
-	}
-	return n.rows[at].Ref, true
-}
-
 // find returns where a number is, or would be.
-func (n *Notes) find(number int64) (int, bool) { return n.findBetween(0, len(n.rows), number) }
-
-func (n *Notes) findBetween(from, to int, number int64) (int, bool) {
-	at := from + sort.Search(to-from, func(i int) bool { return n.rows[from+i].number >= number })
-	return at, at < to && n.rows[at].number == number
+func (n *Notes) find(number int64) (int, bool) {
+	at := sort.Search(len(n.rows), func(i int) bool { return n.rows[i].number >= number })
+	return at, at < len(n.rows) && n.rows[at].number == number
 }
 
-// findNear is quick for a number close to that of a row, since no two rows share one.
-func (n *Notes) findNear(row int, number int64) (int, bool) {
-	if row >= len(n.rows) {
-		return n.find(number)
+// byNumber returns nil if there is no such note.
+func (n *Notes) byNumber(number int64) *noteRow {
+	if at, found := n.find(number); found && !n.rows[at].isGap() {
+		return &n.rows[at]
 	}
-	farthest := int(min(max(0, int64(row)+number-n.rows[row].number), int64(len(n.rows)-1)))
-	return n.findBetween(min(row, farthest), max(row, farthest)+1, number)
+	return nil
 }
 
 // put ignores a number that it has seen, as a note never changes and a number never recurs.
 func (n *Notes) put(row noteRow) {
 	if at, found := n.find(row.number); !found {
+		row.slot = n.slots.add(struct{}{})
 		n.rows = slices.Insert(n.rows, at, row)
 		n.footprint += row.footprint()
+		n.storedBytes += int64(row.Size)
 	}
 }
 
-func noteRowOf(r record.Record) (noteRow, error) {
-	details, err := r.NoteDetails()
+func newNoteRow(r record.Record, details record.NoteDetails) noteRow {
 	return noteRow{
 		Ref: Ref{ID: r.ID, Size: int32(r.Size())}, number: r.Number, //nolint:gosec // a record has less than 2 MiB
 		savedAt: details.SavedAt, project: details.Project, source: details.Source,
-	}, err
+	}
 }
 
-// remove reports whether there was a note with this number.
-func (n *Notes) remove(number int64) bool {
-	at, found := n.find(number)
-	if !found || n.rows[at].isGap() {
-		return false
-	}
-	n.footprint -= n.rows[at].footprint()
-	n.rows[at] = noteRow{number: number}
+// remove takes a result of byNumber.
+func (n *Notes) remove(row *noteRow) {
+	n.footprint -= row.footprint()
+	n.storedBytes -= int64(row.Size)
+	n.slots.remove(row.slot)
+	*row = noteRow{number: row.number}
 	n.gaps++
 	if n.gaps > n.Len()/4 {
 		n.rows = slices.Clone(slices.DeleteFunc(n.rows, func(r noteRow) bool { return r.isGap() }))
 		n.gaps = 0
 	}
-	return true
 }
 
 func (s NoteSelection) predicate() func(*noteRow) bool {
@@ -201,8 +180,8 @@ func (n *Notes) rowsFor(numbers []int64) (rows []noteRow) {
 	return rows
 }
 
-// Rank is List for only the notes that have a score, which is given by number. Limit must be positive.
-func (n *Notes) Rank(scores iter.Seq2[int64, float64], listing NoteListing) (page []Ref, total int) {
+// Rank is List for only the notes that match some words. Limit must be positive.
+func (n *Notes) Rank(words *keyword.Index, query keyword.Query, listing NoteListing) (page []Ref, total int) {
 	type scored struct {
 		*noteRow
 		score float64
@@ -216,16 +195,17 @@ func (n *Notes) Rank(scores iter.Seq2[int64, float64], listing NoteListing) (pag
 		return cmp.Compare(b.number, a.number)
 	})
 	isSelected := listing.predicate()
-	var at int
-	for number, score := range scores {
-		var found bool
-		at, found = n.findNear(at, number)
-		if !found || !isSelected(&n.rows[at]) {
+	scores := words.ScoreAll(query)
+	defer scores.Close()
+	// Ties go to the newest, so this order spares the heap most of its work.
+	for i := range slices.Backward(n.rows) {
+		r := &n.rows[i]
+		if !scores.Matches(r.slot) || !isSelected(r) {
 			continue
 		}
 		total++
-		if number > listing.After {
-			first.Offer(scored{&n.rows[at], score})
+		if r.number > listing.After {
+			first.Offer(scored{r, scores.Of(r.slot).Score()})
 		}
 	}
 	ranked := first.Sorted()

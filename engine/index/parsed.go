@@ -12,24 +12,27 @@ type Parsed struct {
 	record.Key
 	Number, Version int64
 
-	size     int64
-	textSize int
-	fields   []filter.Field
-	vector   []float32
-	note     noteRow
+	size int64
+	// text is what a search by words looks in.
+	text   string
+	fields []filter.Field
+	vector []float32
+	note   noteRow
 }
 
-// Parse does the part of Put that needs no index, and so no lock.
+// Parse does the part of indexing that needs no index, and so no lock.
 func Parse(r record.Record) (Parsed, error) {
 	p := Parsed{
 		Key: r.Key, Number: r.Number, Version: r.Version,
-		size: r.Size(), textSize: len(r.Text), vector: r.Vector,
+		size: r.Size(), text: r.Text, vector: r.Vector,
 	}
-	var err error
 	if r.Kind == record.Note {
-		p.note, err = noteRowOf(r)
+		details, err := r.NoteDetails()
+		p.note = newNoteRow(r, details)
+		p.text = details.SearchableText(r.Text)
 		return p, err
 	}
+	var err error
 	p.fields, err = filter.ParseFields(r.Metadata)
 	if err != nil {
 		return p, fmt.Errorf("%w: the metadata of record %d is not a JSON object", record.ErrDamaged, r.Number)

@@ -34,9 +34,9 @@ func newRow(p *Parsed, terms []uint32) row {
 		packed:  packed.String(),
 		number:  p.Number,
 		version: p.Version,
-		size:    int32(p.size),            //nolint:gosec // a record has less than 2 MiB
-		idBytes: uint16(len(p.ID)),        //nolint:gosec // an id has at most 256 bytes
-		textKiB: uint16(p.textSize >> 10), //nolint:gosec // a text has at most 1 MiB
+		size:    int32(p.size),             //nolint:gosec // a record has less than 2 MiB
+		idBytes: uint16(len(p.ID)),         //nolint:gosec // an id has at most 256 bytes
+		textKiB: uint16(len(p.text) >> 10), //nolint:gosec // a text has at most 1 MiB
 	}
 }
 
@@ -64,7 +64,8 @@ type rowTable struct {
 	live, free     *roaring.Bitmap
 	byID, byNumber sortedList // of slots
 
-	footprint int64
+	// storedBytes is the sum of the rows' sizes in the store.
+	footprint, storedBytes int64
 	// changes counts the rows that were put or removed, and newest is the highest version among them.
 	// A search uses them to tell whether a row has changed since it began.
 	changes, newest int64
@@ -123,6 +124,20 @@ func (t *rowTable) placeOfNumber(number int64) (place, bool) {
 	return t.byNumber.search(func(slot uint32) int { return cmp.Compare(t.at(slot).number, number) })
 }
 
+// neighbours returns the selected slots whose documents were first stored just before and just after this one's.
+func (t *rowTable) neighbours(slot uint32, isSelected func(uint32) bool) (found []uint32) {
+	at, _ := t.placeOfNumber(t.at(slot).number)
+	for _, side := range []iter.Seq[uint32]{t.byNumber.before(at), t.byNumber.from(at)} {
+		for other := range side {
+			if other != slot && isSelected(other) {
+				found = append(found, other)
+				break
+			}
+		}
+	}
+	return found
+}
+
 func (t *rowTable) freeSlot() uint32 {
 	if t.free.IsEmpty() {
 		return t.bySlot.len
@@ -157,6 +172,7 @@ func (t *rowTable) fill(slot uint32, r row) {
 	at, _ := t.placeOfNumber(r.number)
 	t.byNumber.insert(at, slot)
 	t.footprint += rowFootprint(len(r.packed))
+	t.storedBytes += int64(r.size)
 	t.changes++
 	t.newest = max(t.newest, r.version)
 }
@@ -167,6 +183,7 @@ func (t *rowTable) clear(slot uint32) row {
 	at, _ := t.placeOfNumber(old.number)
 	t.byNumber.remove(at)
 	t.footprint -= rowFootprint(len(old.packed))
+	t.storedBytes -= int64(old.size)
 	*t.at(slot) = row{}
 	return old
 }

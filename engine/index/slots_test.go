@@ -28,7 +28,7 @@ func TestRowsTakeGivenSlotsAndKeepThem(t *testing.T) {
 		apply(d.rows.freeSlot(), "c", 3, 1), apply(d.rows.freeSlot(), "a", 1, 7),
 	}
 	d.vectors.Put(0, []float32{1})
-	d.remove(2)
+	d.remove(0)
 	if got, want := append(got, d.rows.freeSlot()), []uint32{600, 0, 1, 600, 0}; !slices.Equal(got, want) {
 		t.Errorf("got slots %v, want %v", got, want)
 	}

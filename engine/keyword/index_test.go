@@ -1,7 +1,6 @@
 package keyword
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -21,97 +20,113 @@ func prose(seed, vocabulary uint64) func(words int) string {
 	return func(words int) string {
 		var text []byte
 		for range words {
-			text = strconv.AppendUint(append(text, " Word"...), zipf.Uint64(), 10)
+			text = strconv.AppendUint(append(text, " w"...), zipf.Uint64(), 10)
 		}
 		return string(text)
 	}
 }
 
-// idOf scrambles the numbers, so that ties cannot come out right by their order.
-func idOf(number int64) string { return fmt.Sprintf("%036x", uint32(number*2654435761)) }
+func put(x *Index, slot int, text string) {
+	_ = x.Put(uint32(slot), text, func(int64) error { return nil })
+}
 
-// bruteForce is BM25 as the textbook has it, over texts of words between spaces.
-func bruteForce(texts map[int64]string, query string) map[string]float64 {
-	counts, lengths := map[string]map[int64]float64{}, map[int64]float64{}
+// scoresOf closes the scores.
+func scoresOf(scores *Scores) map[int]float64 {
+	defer scores.Close()
+	bySlot := map[int]float64{}
+	for slot, score := range scores.All() {
+		bySlot[int(slot)] = score
+	}
+	return bySlot
+}
+
+// bruteForce is the score as the manual has it, over texts of identifiers between spaces.
+func bruteForce(texts map[int]string, query string) map[int]float64 {
+	counts, lengths := map[string]map[int]float64{}, map[int]float64{}
 	var average float64
-	for number, text := range texts {
+	for slot, text := range texts {
 		for word := range strings.FieldsSeq(text) {
 			if counts[word] == nil {
-				counts[word] = map[int64]float64{}
+				counts[word] = map[int]float64{}
 			}
-			counts[word][number]++
-			lengths[number]++
+			counts[word][slot]++
+			lengths[slot]++
 			average += 1 / float64(len(texts))
 		}
 	}
-	scores := map[string]float64{}
+	scores, held, mostHeld := map[int]float64{}, map[int]float64{}, 0.0
 	for _, word := range slices.Compact(slices.Sorted(strings.FieldsSeq(query))) {
 		holders := float64(len(counts[word]))
 		idf := math.Log(1 + (float64(len(texts))-holders+0.5)/(holders+0.5))
-		for number, count := range counts[word] {
-			scores[idOf(number)] += idf * count * 2.2 / (count + 1.2*(0.25+0.75*lengths[number]/average))
+		for slot, count := range counts[word] {
+			scores[slot] += math.Pow(idf, 1.5) * count * 1.9 / (count + 0.9*(0.6+0.4*lengths[slot]/average))
+			held[slot] += idf
+			mostHeld = max(mostHeld, held[slot])
 		}
+	}
+	for slot := range scores {
+		scores[slot] *= 0.7 + 0.3*held[slot]/mostHeld
 	}
 	return scores
 }
 
-func checkRanking(t *testing.T, hits []Hit, want map[string]float64) {
-	t.Helper()
-	got := map[string]float64{}
-	for _, hit := range hits {
-		got[hit.ID] = hit.Score
-	}
-	near := func(x, y float64) bool { return math.Abs(x-y) < 1e-9 }
-	if len(hits) != len(want) || !maps.EqualFunc(got, want, near) {
-		t.Fatalf("got %v, want %v", hits, want)
-	}
-	bestFirst := func(x, y Hit) int { return cmp.Or(cmp.Compare(y.Score, x.Score), cmp.Compare(x.ID, y.ID)) }
-	if !slices.IsSortedFunc(hits, bestFirst) {
-		t.Fatalf("out of order: %v", hits)
-	}
-}
-
-func TestSearchMatchesBruteForceThroughChurn(t *testing.T) {
+func TestScoresMatchBruteForceThroughChurn(t *testing.T) {
 	source, words := rand.New(rand.NewPCG(1, 2)), prose(3, 300)
-	const watched = " Word0 Word7 Word250 absent"
-	full, narrow, texts := New(), NewFor(ParseQuery(watched)), map[int64]string{}
+	const watched = " w0 w7 w250 absent"
+	full, narrow, texts := New(), NewFor(ParseQuery(watched)), map[int]string{}
 	for round := range 60 {
 		for range 150 {
 			// Rounds of growth and of shrinking take turns, five at a time.
-			if number := source.Int64N(500) - 100; source.IntN(10) < 1+round/5%2*8 {
-				delete(texts, number)
-				full.Remove(number)
-				narrow.Remove(number)
+			if slot := source.IntN(500); source.IntN(10) < 1+round/5%2*8 {
+				delete(texts, slot)
+				full.Remove(uint32(slot))
+				narrow.Remove(uint32(slot))
 			} else {
-				texts[number] = words(source.IntN(12)) + strings.Repeat(" Word7", source.IntN(50)/49*200)
-				full.Put(number, idOf(number), texts[number])
-				narrow.Put(number, idOf(number), texts[number])
+				texts[slot] = words(source.IntN(12)) + strings.Repeat(" w7", source.IntN(50)/49*200)
+				put(full, slot, texts[slot])
+				put(narrow, slot, texts[slot])
 			}
 		}
-		fresh := New()
-		for number, text := range texts {
-			fresh.Put(number, idOf(number), text)
+		// The bitmap is shorter than the slots, as a filter's may be.
+		selected, selectedTexts, fresh := make([]uint64, 6), map[int]string{}, New()
+		for i := range selected {
+			selected[i] = source.Uint64() | source.Uint64()
+		}
+		for slot, text := range texts {
+			if slot < 6*64 && selected[slot/64]>>(slot%64)&1 != 0 {
+				selectedTexts[slot] = text
+				put(fresh, slot, text)
+			}
 		}
 		for _, query := range []string{watched, words(1), words(6)} {
 			q := ParseQuery(query)
-			all := full.Search(q, 10_000)
-			checkRanking(t, all, bruteForce(texts, query))
-			for _, k := range []int{0, 1, 2, 17, len(all)} {
-				want := all[:min(k, len(all))]
-				if got := fresh.Search(q, k); !slices.Equal(got, want) {
-					t.Fatalf("round %d, %q, k %d: a fresh index gives %v, want %v", round, query, k, got, want)
-				}
-				if got := narrow.Search(q, k); query == watched && !slices.Equal(got, want) {
-					t.Fatalf("round %d, k %d: NewFor gives %v, want %v", round, k, got, want)
-				}
+			got, want := scoresOf(full.Score(q, selected)), bruteForce(selectedTexts, query)
+			if !maps.EqualFunc(got, want, func(x, y float64) bool { return math.Abs(x/y-1) < 1e-5 }) {
+				t.Fatalf("round %d, %q: got %v, want %v", round, query, got, want)
+			}
+			if !maps.Equal(got, scoresOf(fresh.ScoreAll(q))) {
+				t.Fatalf("round %d, %q: an index of only the selected texts differs", round, query)
+			}
+			if query == watched && !maps.Equal(got, scoresOf(narrow.Score(q, selected))) {
+				t.Fatalf("round %d: NewFor differs", round)
 			}
 		}
 	}
 }
 
-func fill(x *Index, count int64, text func() string) *Index {
-	for number := range count {
-		x.Put(number, idOf(number), text())
+func TestPuttingTheSameTextAgainChangesNothing(t *testing.T) {
+	x := New()
+	put(x, 0, "red fox")
+	put(x, 1, strings.Repeat("hen ", 100))
+	put(x, 0, "red fox")
+	if len(x.entries) != 2 || x.dead != 0 {
+		t.Errorf("there are %d entries, and %d dead words", len(x.entries), x.dead)
+	}
+}
+
+func fill(x *Index, count int, text func() string) *Index {
+	for slot := range count {
+		put(x, slot, text())
 	}
 	return x
 }
@@ -119,11 +134,11 @@ func fill(x *Index, count int64, text func() string) *Index {
 func TestConcurrentSearchesAgree(t *testing.T) {
 	words := prose(4, 100)
 	x := fill(New(), 500, func() string { return words(10) })
-	want := x.Search(ParseQuery("wörd0 word5"), 20)
+	want := scoresOf(x.ScoreAll(ParseQuery("ŵ0 w5")))
 	var searches sync.WaitGroup
 	for range 8 {
 		searches.Go(func() {
-			if got := x.Search(ParseQuery("wörd0 word5"), 20); len(got) != 20 || !slices.Equal(got, want) {
+			if got := scoresOf(x.ScoreAll(ParseQuery("ŵ0 w5"))); len(got) < 20 || !maps.Equal(got, want) {
 				t.Errorf("got %v, want %v", got, want)
 			}
 		})
@@ -162,16 +177,15 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 		{"prose", func() *Index { return fill(New(), 5000, sentence) }},
 		{"distinct words, with full maps", func() *Index { return fill(New(), 1080, distinct(50, 6)) }},
 		{"distinct words, with grown maps", func() *Index { return fill(New(), 1250, distinct(50, 6)) }},
-		{"long words", func() *Index { return fill(New(), 100, distinct(1, 33_000)) }},
+		{"long words", func() *Index { return fill(New(), 1000, distinct(1, 3000)) }},
 		{"Chinese", func() *Index { return fill(New(), 1000, chinese) }},
 		{"no hold on the text", func() *Index { return fill(New(), 2000, padded) }},
-		{"one query", func() *Index { return fill(NewFor(ParseQuery("word9 word99")), 8000, sentence) }},
+		{"one query", func() *Index { return fill(NewFor(ParseQuery("w9 w99")), 8000, sentence) }},
 		{"after churn", func() *Index {
 			x := fill(New(), 2000, sentence)
 			for range 10_000 {
-				number := source.Int64N(3000)
-				x.Put(number, idOf(number), sentence())
-				x.Remove(source.Int64N(3000))
+				put(x, source.IntN(3000), sentence())
+				x.Remove(source.Uint32N(3000))
 			}
 			return x
 		}},
@@ -190,13 +204,13 @@ func TestFootprintFollowsTheLiveEntries(t *testing.T) {
 	text := distinct(20, 6)
 	x := fill(New(), 200, text)
 	full := x.Footprint()
-	for number := range int64(4000) {
-		x.Put(number%200, idOf(number), text())
+	for number := range 4000 {
+		put(x, number%200, text())
 		if x.Footprint() > 2*full {
 			t.Fatalf("%d replacements took the footprint from %d to %d", number+1, full, x.Footprint())
 		}
 	}
-	for number := range int64(200) {
+	for number := range uint32(200) {
 		x.Remove(number)
 		if number == 150 && x.Footprint() > full/2 {
 			t.Errorf("a quarter of the entries take %d of %d", x.Footprint(), full)
@@ -222,18 +236,16 @@ func BenchmarkIndexOf100000Texts(b *testing.B) {
 		}
 		b.ReportMetric(float64(x.Footprint())/(1<<20), "MiB")
 	})
-	for _, query := range []string{"word9000", "word0", "word0 word1 word2 word3 word4"} {
-		for _, k := range []int{10, 10_000} {
-			b.Run(fmt.Sprintf("search/%s/k=%d", query, k), func(b *testing.B) {
-				for b.Loop() {
-					x.Search(ParseQuery(query), k)
-				}
-			})
-		}
+	for _, query := range []string{"w9000", "w0", "w0 w1 w2 w3 w4"} {
+		b.Run("score/"+query, func(b *testing.B) {
+			for b.Loop() {
+				x.ScoreAll(ParseQuery(query)).Close()
+			}
+		})
 	}
 	b.Run("replace", func(b *testing.B) {
 		for b.Loop() {
-			x.Put(int64(next%count), "id", text())
+			put(x, next%count, text()+" again")
 		}
 	})
 	b.Run("sweep", func(b *testing.B) {

@@ -8,10 +8,10 @@ import (
 	"testing"
 )
 
-func TestALongTextHasTheTermsThatItWouldIfFoldedWhole(t *testing.T) {
+func TestALongTextHasTheWordsThatItWouldIfFoldedWhole(t *testing.T) {
 	for _, unit := range []string{"Déjà vu, straße ", "東京の天気。", "e\u0301a \u0301b-c "} {
 		text := strings.Repeat(unit, 3*pieceBytes/len(unit))
-		if !slices.Equal(slices.Collect(terms(text)), slices.Collect(split(text, true))) {
+		if !slices.Equal(slices.Collect(words(text)), slices.Collect(split(text, true))) {
 			t.Errorf("the terms of a run of %q differ", unit)
 		}
 	}
@@ -20,7 +20,7 @@ func TestALongTextHasTheTermsThatItWouldIfFoldedWhole(t *testing.T) {
 func TestALongTextWithNoSpacesIsCutBetweenCharacters(t *testing.T) {
 	const characters = pieceBytes
 	var found int
-	for term := range terms(strings.Repeat("記", characters)) {
+	for term := range words(strings.Repeat("記", characters)) {
 		if term == "記" {
 			found++
 		}
@@ -37,7 +37,7 @@ func TestATextOfManyWordsIsStoppedSoonAfterItPassesABound(t *testing.T) {
 		fmt.Fprintf(&text, "%x ", i)
 	}
 	x, errFull := New(), errors.New("full")
-	err := x.PutWithin(1, "a", text.String(), func(footprint int64) error {
+	err := x.Put(1, text.String(), func(footprint int64) error {
 		if footprint > bound {
 			return errFull
 		}

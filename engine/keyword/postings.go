@@ -1,35 +1,61 @@
 package keyword
 
-import (
-	"encoding/binary"
-	"iter"
-)
+import "encoding/binary"
 
-// postingList is the entries that hold a term, by ascending slot. Each is two varints:
-// the distance from the slot before, and how often the term occurs.
+// A tally is how often a text has a term, above the forms in which it has it.
+type tally uint32
+
+func (t tally) count() uint32 { return uint32(t >> formBits) }
+func (t tally) forms() forms  { return forms(t & (1<<formBits - 1)) }
+
+func (t tally) plus(f forms) tally { return (t + 1<<formBits) | tally(f) }
+
+// postingList is the entries that hold a term, in order. Each is two varints: the distance
+// from the entry before, and the tally.
 type postingList struct {
-	data    []byte
-	last    uint32
-	pending uint32 // occurrences so far in the text that Put is reading
+	data []byte
+	last uint32
+	// pending is the tally so far in the text that Put is reading.
+	pending tally
 }
 
-func (l *postingList) add(slot int, count uint32) {
-	next := uint32(slot) //nolint:gosec // Memory runs out long before slots do.
-	l.data = binary.AppendUvarint(l.data, uint64(next-l.last))
-	l.data = binary.AppendUvarint(l.data, uint64(count))
-	l.last = next
+func (l *postingList) add(entry uint32, t tally) {
+	l.data = binary.AppendUvarint(l.data, uint64(entry-l.last))
+	l.data = binary.AppendUvarint(l.data, uint64(t))
+	l.last = entry
 }
 
-func (l *postingList) all() iter.Seq2[int, uint32] {
-	return func(yield func(slot int, count uint32) bool) {
-		var slot uint64
-		for data := l.data; len(data) > 0; {
-			gap, gapSize := binary.Uvarint(data)
-			count, countSize := binary.Uvarint(data[gapSize:])
-			slot, data = slot+gap, data[gapSize+countSize:]
-			if !yield(int(slot), uint32(count)) { //nolint:gosec // Both were written from a uint32.
-				return
-			}
+// all is an iterator. It is kept small enough to be inlined in the loops that score.
+func (l *postingList) all(yield func(entry uint32, t tally) bool) {
+	var entry uint32
+	for data := l.data; len(data) > 1; {
+		gap, t, size := uint32(data[0]), tally(data[1]), 2
+		if (data[0]|data[1])&0x80 != 0 {
+			gap, t, size = longPosting(data)
+		}
+		entry += gap
+		data = data[size:]
+		if !yield(entry, t) {
+			return
 		}
 	}
+}
+
+// tallyOf is 0 for an entry that does not hold the term.
+func (l *postingList) tallyOf(wanted uint32) tally {
+	for entry, t := range l.all {
+		if entry == wanted {
+			return t
+		}
+		if entry > wanted {
+			break
+		}
+	}
+	return 0
+}
+
+func longPosting(data []byte) (gap uint32, t tally, size int) {
+	first, firstSize := binary.Uvarint(data)
+	second, secondSize := binary.Uvarint(data[firstSize:])
+	return uint32(first), tally(second), firstSize + secondSize //nolint:gosec // both were written from 32 bits
 }

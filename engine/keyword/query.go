@@ -1,23 +1,149 @@
 package keyword
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // Query is the distinct terms of what a person typed.
-type Query struct {
-	terms []string // sorted, so that the order of words cannot change how a score rounds
+type Query struct{ terms []queryTerm }
+
+type queryTerm struct {
+	term  term
+	forms forms
+	// word is the term as it was typed, folded.
+	word string
+	role role
 }
 
+// A role says how particular a word is, as far as its spelling shows.
+type role int
+
+const (
+	stopWord role = iota
+	plainWord
+	// A name has a capital that no sentence explains, or is several words joined.
+	name
+	// An identifier has a digit, an underscore or an at sign.
+	identifier
+)
+
 // ParseQuery reads words only, never syntax: quotes, -, *, AND and : are not operators.
+// It drops stop words, unless there are no others.
 func ParseQuery(text string) Query {
-	distinct := slices.Compact(slices.Sorted(queryTerms(text)))
-	for i, term := range distinct {
-		distinct[i] = strings.Clone(term) // An index from NewFor must not hold on to text.
+	var terms []queryTerm
+	for sentence := range strings.FieldsFuncSeq(text, endsSentence) {
+		isFirst := true
+		for typed := range strings.FieldsFuncSeq(sentence, isBreak) {
+			terms = appendTerms(terms, typed, isFirst)
+			isFirst = strings.HasSuffix(typed, ".")
+		}
 	}
-	return Query{terms: distinct}
+	isStopWord := func(t queryTerm) bool { return t.role == stopWord }
+	if slices.ContainsFunc(terms, func(t queryTerm) bool { return !isStopWord(t) }) {
+		terms = slices.DeleteFunc(terms, isStopWord)
+	}
+	// A name may be typed in any case, so any two words may be one. Only a real name is found in the index.
+	for p := range pairs(text, func(word string) bool { return word != "" }) {
+		if !stopWords[fold(p.first)] && !stopWords[fold(p.last)] {
+			terms = append(terms, newTerm(p.word(), name))
+		}
+	}
+	return Query{terms: merged(terms)}
 }
+
+// QueryBytes is the most memory that parsing and scoring a query take, apart from ScoreBytes.
+func QueryBytes(text string) int64 { return 128 * int64(len(text)) }
 
 // IsEmpty reports whether the query has no terms, and so matches nothing.
 func (q Query) IsEmpty() bool { return len(q.terms) == 0 }
+
+// FirstIn returns where the first of the query's words is in a text, or -1.
+func (q Query) FirstIn(text string) int {
+	offset := 0
+	for piece := range strings.SplitAfterSeq(text, " ") {
+		for word := range words(piece) {
+			wanted, _ := termOf(word)
+			if slices.ContainsFunc(q.terms, func(t queryTerm) bool { return t.term == wanted }) {
+				return offset + max(0, strings.Index(piece, word))
+			}
+		}
+		offset += len(piece)
+	}
+	return -1
+}
+
+func endsSentence(r rune) bool { return strings.ContainsRune("?!:\n", r) }
+
+func newTerm(word string, r role) queryTerm {
+	t, f := termOf(word)
+	return queryTerm{term: t, forms: f, word: word, role: r}
+}
+
+// appendTerms appends the terms of some text that has no break in it.
+func appendTerms(terms []queryTerm, typed string, beginsSentence bool) []queryTerm {
+	_, firstSize := utf8.DecodeRuneInString(typed)
+	capitals := typed
+	if beginsSentence || typed == "I" {
+		capitals = typed[firstSize:]
+	}
+	hasCapital, isPlainASCII := strings.ContainsFunc(capitals, unicode.IsUpper), isASCII(typed)
+	hasParts := strings.ContainsAny(strings.Trim(fold(typed), joiners), joiners)
+	for word := range queryWords(typed) {
+		isJoined := strings.ContainsAny(word, joiners)
+		r := plainWord
+		switch {
+		case isIdentifier(word) && (isJoined || !hasParts): // 40417 in TCK-40417 is also in INC-40417
+			r = identifier
+		case isJoined, hasCapital: // so IT and WHO are not stop words
+			r = name
+		case stopWords[word] && isPlainASCII: // and nor is French thé
+			r = stopWord
+		}
+		terms = append(terms, newTerm(word, r))
+	}
+	return terms
+}
+
+// isIdentifier is false of one or two digits alone, which are more often a quantity.
+func isIdentifier(word string) bool {
+	if strings.Trim(word, "0123456789") == "" {
+		return len(word) > 2
+	}
+	return strings.ContainsAny(word, "0123456789_@")
+}
+
+// merged leaves one of each term.
+func merged(terms []queryTerm) (distinct []queryTerm) {
+	slices.SortFunc(terms, func(a, b queryTerm) int {
+		return cmp.Or(cmp.Compare(a.term, b.term), strings.Compare(a.word, b.word))
+	})
+	for _, t := range terms {
+		if last := len(distinct) - 1; last >= 0 && distinct[last].term == t.term {
+			distinct[last].forms |= t.forms
+			distinct[last].role = max(distinct[last].role, t.role)
+		} else {
+			distinct = append(distinct, t)
+		}
+	}
+	return distinct
+}
+
+// stopWords are the English words that make a question but say nothing of its subject. They are rare in
+// stored statements, so BM25 would take them for informative. The last few are what follows an apostrophe.
+var stopWords = func() map[string]bool {
+	set := map[string]bool{}
+	for word := range strings.FieldsSeq(`
+		a about after all also am an and any are as at be because been before being between both but by can could
+		did do does doing during each few for from further had has have having he her here hers herself him himself
+		his how i if in into is it its itself just me more most my no nor not now of off on once only or other our
+		out over own same she should so some such than that the their theirs them themselves then there these they
+		this those through to too under until up us very was we were what when where which while who whom whose
+		why will with would you your yours d ll m re s t ve`) {
+		set[word] = true
+	}
+	return set
+}()

@@ -23,7 +23,7 @@ type tally struct {
 	scored, read int
 }
 
-func (r *tally) Offer(slot uint32, cosine float32) {
+func (r *tally) Offer(slot uint32, cosine float32, _ []float32) {
 	r.scored++
 	r.Heap.Offer(hit{slot, cosine})
 }

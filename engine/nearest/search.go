@@ -18,7 +18,8 @@ const (
 
 // Ranking is the best of the vectors that a search has scored.
 type Ranking interface {
-	Offer(slot uint32, cosine float32)
+	// Offer may keep the unit vector, but not change it.
+	Offer(slot uint32, cosine float32, unit []float32)
 	// Threshold is the least cosine that could still enter, or -Inf.
 	Threshold() float32
 }
@@ -108,7 +109,7 @@ func (s *Search) score() bool {
 		}
 		cosine := vector.Cosine(s.unit, c.unit)
 		s.boundSlack = max(s.boundSlack, 2*(cosine-c.upperBound))
-		s.ranking.Offer(c.slot, cosine)
+		s.ranking.Offer(c.slot, cosine, c.unit)
 	}
 	s.batch = s.batch[:0]
 	return true

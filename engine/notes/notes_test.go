@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -139,9 +138,12 @@ type model []notes.Note
 func (m model) list(words string, listing tenant.NoteListing) []int64 {
 	x := keyword.New()
 	for _, note := range m {
-		x.Put(note.ID, "", note.Title+" "+note.Text)
+		_ = x.Put(uint32(note.ID), note.Title+"\n"+note.Text, func(int64) error { return nil })
 	}
-	scores := maps.Collect(x.Scores(keyword.ParseQuery(words)))
+	scores := map[int64]float64{}
+	for id, score := range x.ScoreAll(keyword.ParseQuery(words)).All() {
+		scores[int64(id)] = score
+	}
 	ids := idsOf(slices.DeleteFunc(slices.Clone(m), func(note notes.Note) bool {
 		return (words != "" && scores[note.ID] == 0) ||
 			(listing.Projects != nil && !slices.Contains(listing.Projects, note.Project))

@@ -14,3 +14,6 @@ type NoteDetails struct {
 	// Metadata is the author's own object.
 	Metadata jsontext.Value `json:"metadata,omitzero"`
 }
+
+// SearchableText takes the note's text.
+func (d NoteDetails) SearchableText(text string) string { return d.Title + "\n" + text }

@@ -88,6 +88,15 @@ func (r Record) NoteDetails() (details NoteDetails, err error) {
 	return details, nil
 }
 
+// SearchableText is what a search by words looks in: a document's text, or a note's title and text.
+func (r Record) SearchableText() (string, error) {
+	if r.Kind == Document {
+		return r.Text, nil
+	}
+	details, err := r.NoteDetails()
+	return details.SearchableText(r.Text), err
+}
+
 // ValidateID checks that id can name a record.
 func ValidateID(id string) error {
 	switch {

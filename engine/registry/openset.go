@@ -117,7 +117,7 @@ func (s *openSet) add(id string) *entry {
 		set: s, id: id, sequence: s.lastSequence,
 		loaded: make(chan struct{}), closing: make(chan struct{}), closed: make(chan struct{}),
 	}
-	e.tenant = tenant.NewOpen(s.running, id, s.resources, &e.charges, e)
+	e.tenant = tenant.NewOpen(id, s.resources, &e.charges, e)
 	s.entries[id] = e
 	return e
 }

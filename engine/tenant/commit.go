@@ -58,6 +58,7 @@ func (w *writeAttempt) run(ctx context.Context) (outcome writeOutcome, err error
 			return err
 		})
 	}
+	w.tenant.memory.makeRoomIfOver() // nothing was reserved for the keywords
 	return outcome, err
 }
 
@@ -142,15 +143,14 @@ func (w *writeAttempt) tryReserve(growth int64) bool {
 	return true
 }
 
-// awaitMemory makes the reservation cover growth. If the tenant is full, its keyword indexes give way.
+// awaitMemory makes the reservation cover growth. If the tenant is full, its keywords give way.
 func (w *writeAttempt) awaitMemory(ctx context.Context, growth int64) error {
 	if w.tryReserve(growth) {
 		return nil
 	}
 	err := w.tenant.memory.reserve(ctx, budget.ForWrites, growth)
 	if errors.Is(err, record.ErrMemoryFull) {
-		w.tenant.documentKeywords.drop()
-		w.tenant.noteKeywords.drop()
+		w.tenant.follower.dropKeywords()
 		err = w.tenant.memory.reserve(ctx, budget.ForWrites, growth)
 	}
 	if err == nil {

@@ -3,10 +3,9 @@
 // An [Open] tenant has a store, a view of its records in memory, and a follower that joins the two:
 //
 //	write ─► store ─► follower ─► view ─► read ─► the chosen records, from the store
-//	                               └─► change logs ─► keyword indexes
 //
-// The store is the truth. A write goes only to the store, and the indexes learn of it only from the
-// follower, as they learn of another replica's write. A read first has the follower catch up, so it sees
+// The store is the truth. A write goes only to the store, and the index learns of it only from the
+// follower, as it learns of another replica's write. A read first has the follower catch up, so it sees
 // every acknowledged write. It then chooses records from one version of the index, and fetches them.
 //
 // A [Tenant] is one request's access. Each of its methods leases the open tenant from the [Registry].
@@ -20,14 +19,13 @@
 //     The mutex that guards the table of these locks is held around no other.
 //  2. Open.writes: shared by writes that do not depend on what is stored, and held alone by the rest.
 //  3. The store's write lock, which keeps other replicas from committing.
-//  4. keywordIndex.mu, one for documents and one for notes: held while that index is updated or searched.
-//  5. follower.mu: held while changes are read from the store.
-//  6. view.mu, the index's lock.
-//  7. registry.openSet.mu: which tenants are open.
-//  8. budget.Tracker.mu: the memory that they take.
-//  9. nearest.Cache.mu: the cached vectors.
+//  4. follower.mu: held while changes are read from the store.
+//  5. view.mu, the index's lock.
+//  6. registry.openSet.mu: which tenants are open.
+//  7. budget.Tracker.mu: the memory that they take.
+//  8. nearest.Cache.mu: the cached vectors.
 //
-// Locks 1 to 5 may be held during I/O, and 1 to 4 during a wait for memory. Locks 6 to 9 never are.
+// Locks 1 to 4 may be held during I/O, and 1 to 3 during a wait for memory. Locks 5 to 8 never are.
 // So a slow store holds up only the requests that need something from it.
 //
 // # Trying again

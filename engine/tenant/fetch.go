@@ -33,6 +33,15 @@ func (c choice) keys() []record.Key {
 	return keys
 }
 
+// ids is not nil, so as a Selection's it selects no other document.
+func (c choice) ids() []string {
+	ids := make([]string, len(c.refs))
+	for i, ref := range c.refs {
+		ids[i] = ref.ID
+	}
+	return ids
+}
+
 // fetched is the records of a choice as they were at its version, unless there is a conflict.
 type fetched struct {
 	records []record.Record

@@ -28,8 +28,8 @@ type follower struct {
 
 	// mu lets one request at a time open the store or read its changes.
 	mu sync.Mutex
-	// footprint is the index's, as it was last charged.
-	footprint int64
+	// size is the index's, as it was last charged.
+	size indexSize
 	// batch is empty between calls, and kept so that a save need not allocate one.
 	batch []change
 }
@@ -38,7 +38,14 @@ type follower struct {
 func (f *follower) startFrom(loaded *index.Index, version store.Version) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.charge(f.view.replace(loaded, version).footprint)
+	f.charge(f.view.replace(loaded, version))
+}
+
+// dropKeywords frees their memory for records.
+func (f *follower) dropKeywords() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.charge(f.view.dropKeywords())
 }
 
 // readLatest calls look on an index that has every acknowledged write, and returns its version.
@@ -107,7 +114,7 @@ func (f *follower) openStore(ctx context.Context, create bool) (exists bool, err
 	}
 	exists, err = f.store.open(ctx, create)
 	if exists {
-		f.charge(f.footprint)
+		f.charge(f.size)
 	}
 	return exists, err
 }
@@ -116,7 +123,7 @@ func (f *follower) openStore(ctx context.Context, create bool) (exists bool, err
 func (f *follower) follow(ctx context.Context, since store.Version) error {
 	// Other requests are waiting for these changes too, so this does not stop when its own gives up.
 	size, err := f.applyChanges(context.WithoutCancel(ctx), since)
-	f.charge(size.footprint)
+	f.charge(size)
 	switch {
 	case size.isMostlyEmpty:
 		f.lifecycle.owner.BeginClose() // the next load builds a compact index
@@ -129,26 +136,26 @@ func (f *follower) follow(ctx context.Context, since store.Version) error {
 // applyChanges returns the size of the index even if it fails.
 func (f *follower) applyChanges(ctx context.Context, since store.Version) (indexSize, error) {
 	defer f.clearBatch()
-	start := f.footprint
-	size := indexSize{footprint: start}
+	start := f.size.footprint
+	size := f.size
 	var bytes int64
 	version, err := f.store.changes(ctx, since, func(stored store.Change) error {
 		if err := f.addToBatch(stored); err != nil {
 			return err
 		}
-		bytes += stored.Record.Size() - int64(len(stored.Record.Text)) // the batch keeps no text
+		bytes += stored.Record.Size()
 		if len(f.batch) < batchChanges && bytes < batchBytes {
 			return nil
 		}
-		size = f.view.applyPart(f.batch)
+		size = f.view.applyPart(f.batch, keywordCeiling(f.memory, size.footprint))
 		f.clearBatch()
 		bytes = 0
-		return f.checkGrowth(start, size.footprint)
+		return f.checkGrowth(start, size)
 	})
 	if err != nil {
 		return size, err
 	}
-	return f.view.applyLast(f.batch, version), nil
+	return f.view.applyLast(f.batch, keywordCeiling(f.memory, size.footprint), version), nil
 }
 
 func (f *follower) addToBatch(stored store.Change) error {
@@ -171,19 +178,20 @@ func (f *follower) clearBatch() {
 // checkGrowth keeps another replica's writes within the budget. Nothing was reserved for them, and the follower
 // must not wait for memory: the writes that hold some are waiting for it, and it has one of the store's
 // connections. So after too many it gives up in favour of a load, which can wait.
-func (f *follower) checkGrowth(start, footprint int64) error {
-	if footprint < f.footprint+growthStep {
+func (f *follower) checkGrowth(start int64, size indexSize) error {
+	if size.footprint+size.keywords < f.size.footprint+f.size.keywords+growthStep {
 		return nil
 	}
-	f.charge(footprint)
-	if !f.memory.allowsGrowth(footprint - start) {
+	f.charge(size)
+	if !f.memory.allowsGrowth(size.footprint - start) {
 		return f.lifecycle.reopen("another replica's writes need more memory")
 	}
 	return nil
 }
 
 // charge needs the lock. It tells the budget what the store and the index now take.
-func (f *follower) charge(footprint int64) {
-	f.footprint = footprint
-	f.memory.set(budget.ForIndex, storeFootprint+footprint)
+func (f *follower) charge(size indexSize) {
+	f.size = size
+	f.memory.set(budget.ForIndex, storeFootprint+size.footprint)
+	f.memory.set(budget.ForKeywords, size.keywords)
 }

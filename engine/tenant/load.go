@@ -70,10 +70,14 @@ func (l loader) fill(ctx context.Context, x *index.Index, useSavedCodes bool) (l
 		version, err = l.readBatches(groupCtx, skipVector, batches)
 		return err
 	})
+	keywords := newKeywordLoader(ctx, x, l.memory)
 	group.Go(func() error {
 		for batch := range batches {
-			for _, parsed := range batch {
-				builder.Apply(parsed)
+			for i := range batch {
+				builder.Apply(batch[i])
+				if err := keywords.put(&batch[i]); err != nil {
+					return err
+				}
 				if err := grown(); err != nil {
 					return err
 				}

@@ -83,7 +83,7 @@ func TestTheIndexIsNotLockedWhileAStoreIsMadeWrittenOrSearchedByWords(t *testing
 	if err != nil || page.Total != 1 {
 		t.Errorf("%d notes were found: %v", page.Total, err)
 	}
-	probe.awaitSteps("open", "version read", "commit", "lock", "change", "snapshot record", "fetch", "write codes")
+	probe.awaitSteps("open", "version read", "commit", "lock", "change", "fetch", "write codes")
 }
 
 func TestTheIndexIsNotLockedWhileVectorsAreReadOrVerified(t *testing.T) {

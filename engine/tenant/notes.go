@@ -109,14 +109,15 @@ func (n Notes) ListNotes(ctx context.Context, words string, listing NoteListing)
 		return page, err
 	}
 	query := keyword.ParseQuery(words)
-	page.Records, err = n.request.read(ctx, wholeNotes, func(o *Open) (choice, error) {
-		var refs []index.Ref
-		chosen, err := o.noteKeywords.search(ctx, query, func(keywords *keyword.Index) error {
-			scores := keywords.Scores(query)
-			_, err := o.follower.read(ctx, func(x *index.Index) { refs = keep(x.Notes().Rank(scores, listing)) })
-			return err
+	page.Records, err = n.request.read(ctx, wholeNotes, func(o *Open) (chosen choice, err error) {
+		if err := n.request.reply.Estimate(ctx, keyword.ScoreBytes(int(o.view.records()))); err != nil {
+			return choice{}, err
+		}
+		chosen.kind = record.Note
+		search := wordSearch{tenant: o, reply: n.request.reply, kind: chosen.kind, query: query}
+		chosen.version, err = search.run(ctx, func(x *index.Index, words *keyword.Index) {
+			chosen.refs = keep(x.Notes().Rank(words, query, listing))
 		})
-		chosen.refs = refs
 		return chosen, err
 	})
 	return page, err

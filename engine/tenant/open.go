@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -41,34 +42,26 @@ type Open struct {
 	lifecycle *lifecycle
 	memory    memory
 
-	store    *storeHandle
-	view     *view
-	follower *follower
-	// documentKeywords and noteKeywords are built by their first searches.
-	documentKeywords, noteKeywords *keywordIndex
-	maintenance                    *maintenance
+	store       *storeHandle
+	view        *view
+	follower    *follower
+	maintenance *maintenance
+	// retryKeywordsBelow is set by the load. A search that finds the keywords dropped has
+	// the tenant loaded again if it stores fewer bytes than this.
+	retryKeywordsBelow int64
 
 	// writes is shared by writes that do not depend on what is stored, so that they can commit together.
 	// It is held alone by those that do, and by a read that has already conflicted with a write.
 	writes sync.RWMutex
 }
 
-// NewOpen returns a tenant that has yet to load. Work that outlasts a request stops when running ends.
-func NewOpen(running context.Context, id string, resources *Resources, charges *budget.Charges, owner Owner) *Open {
-	o := &Open{id: id, resources: resources, lifecycle: &lifecycle{owner: owner}}
+// NewOpen returns a tenant that has yet to load.
+func NewOpen(id string, resources *Resources, charges *budget.Charges, owner Owner) *Open {
+	o := &Open{id: id, resources: resources, lifecycle: &lifecycle{owner: owner}, retryKeywordsBelow: math.MaxInt64}
 	o.memory = memory{tracker: resources.Memory, charges: charges, lifecycle: o.lifecycle}
 	o.store = &storeHandle{backend: resources.Backend, space: resources.Space, tenant: id, lifecycle: o.lifecycle}
 	o.view = &view{index: index.New(resources.Cache)}
 	o.follower = &follower{store: o.store, view: o.view, memory: o.memory, lifecycle: o.lifecycle}
-
-	keywords := func(kind record.Kind, purpose budget.Purpose) *keywordIndex {
-		return &keywordIndex{
-			running: running, kind: kind, purpose: purpose,
-			memory: o.memory, store: o.store, view: o.view, follower: o.follower,
-		}
-	}
-	o.documentKeywords = keywords(record.Document, budget.ForDocumentKeywords)
-	o.noteKeywords = keywords(record.Note, budget.ForNoteKeywords)
 	o.maintenance = &maintenance{
 		tenant: id, store: o.store, view: o.view, lifecycle: o.lifecycle, saveInterval: resources.SaveInterval,
 		codes: codeSaver{tenant: id, store: o.store, view: o.view, log: resources.Log},
@@ -97,7 +90,13 @@ func (o *Open) Load(ctx context.Context, useSavedCodes bool) error {
 	loaded, err := l.load(ctx, useSavedCodes)
 	if err != nil {
 		o.memory.set(budget.ForIndex, 0)
+		o.memory.set(budget.ForKeywords, 0)
 		return errors.Join(err, o.store.close())
+	}
+	if loaded.index.Keywords().AreDropped() {
+		o.retryKeywordsBelow = keywordRetry(loaded.index.StoredBytes())
+		o.resources.Log.Warn("a tenant's keywords do not fit in memory, so its searches are slower and its "+
+			"recalls find less; raise the memory limit", "tenant", o.id)
 	}
 	o.follower.startFrom(loaded.index, loaded.version)
 	o.maintenance.needsVerifying = loaded.skippedVectors

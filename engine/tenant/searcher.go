@@ -3,7 +3,6 @@ package tenant
 import (
 	"context"
 	"fmt"
-	"math"
 
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/keyword"
@@ -14,7 +13,7 @@ import (
 // Match is a document that a search found, without its vector.
 type Match struct {
 	record.Record
-	// Score is a cosine from Search, and BM25 from SearchWords.
+	// Score is a cosine from Search, and a weighted BM25 from SearchWords.
 	Score float32
 }
 
@@ -59,8 +58,6 @@ func (s Searcher) search(ctx context.Context, query Query, keep func([]index.Ref
 	return matches, err
 }
 
-// chooseNearest reads the vectors that are not in the cache without the view's lock, so that a slow disk
-// holds up no other request. A write meanwhile is a conflict only if it changes a document that the search meets.
 func chooseNearest(ctx context.Context, o *Open, query Query) (choice, []Hit, error) {
 	var search *index.Search
 	var needed []int64
@@ -72,28 +69,42 @@ func chooseNearest(ctx context.Context, o *Open, query Query) (choice, []Hit, er
 		return choice{}, nil, err
 	}
 	defer search.Close()
-	conflict := choice{version: version, hasConflict: true}
+	chosen, err := supplyVectors(ctx, o, search, needed, version)
+	if err != nil || chosen.hasConflict {
+		return chosen, nil, err
+	}
+	hits := search.Hits()
+	chosen.refs = make([]index.Ref, len(hits))
+	for i, hit := range hits {
+		chosen.refs[i] = hit.Ref
+	}
+	return chosen, hits, nil
+}
+
+// supplyVectors takes a search to its end, and returns a choice that has no records yet.
+//
+// It reads the vectors that are not in the cache without the view's lock, so that a slow disk holds up no
+// other request. A write meanwhile is a conflict only if it changes a document that the search meets.
+func supplyVectors(
+	ctx context.Context, o *Open, search index.VectorSearch, needed []int64, version store.Version,
+) (choice, error) {
+	chosen := choice{kind: record.Document, version: version}
 	for len(needed) > 0 {
 		o.resources.VectorReads.Add(int64(len(needed)))
 		vectors, hasConflict, err := o.store.vectors(ctx, needed, version)
 		if err != nil {
-			return choice{}, nil, err
+			return choice{}, err
 		}
-		if hasConflict {
-			return conflict, nil, nil
+		isCurrent := false
+		if !hasConflict {
+			o.view.peek(func(*index.Index) { needed, isCurrent = search.Advance(vectors) })
 		}
-		var isCurrent bool
-		o.view.peek(func(*index.Index) { needed, isCurrent = search.Advance(vectors) })
 		if !isCurrent {
-			return conflict, nil, nil
+			chosen.hasConflict = true
+			break
 		}
 	}
-	hits := search.Hits()
-	refs := make([]index.Ref, len(hits))
-	for i, hit := range hits {
-		refs[i] = hit.Ref
-	}
-	return choice{kind: record.Document, refs: refs, version: version}, hits, nil
+	return chosen, nil
 }
 
 // SearchWords returns the k selected documents whose text best matches some words, best first.
@@ -101,45 +112,24 @@ func (s Searcher) SearchWords(
 	ctx context.Context, text string, k int, selection Selection, withText bool,
 ) ([]Match, error) {
 	query := keyword.ParseQuery(text)
-	var hits []keyword.Hit
-	records, err := s.request.read(ctx, Include{Text: withText}, func(o *Open) (choice, error) {
-		selected, selectedAt, err := selectedIDs(ctx, o, selection)
-		if err != nil {
+	var hits []index.WordHit
+	records, err := s.request.read(ctx, Include{Text: withText}, func(o *Open) (chosen choice, err error) {
+		if err := s.request.reply.Estimate(ctx, keyword.ScoreBytes(o.Documents())); err != nil {
 			return choice{}, err
 		}
-		chosen, err := o.documentKeywords.search(ctx, query, func(x *keyword.Index) error {
-			hits = x.SearchAmong(query, k, selected)
-			return nil
-		})
-		if err != nil || chosen.hasConflict {
-			return chosen, err
-		}
-		// With the earlier version, the fetch notices a document that has changed or gone since either step.
-		chosen.version = min(chosen.version, selectedAt)
-		o.view.peek(func(x *index.Index) {
+		chosen.kind = record.Document
+		search := wordSearch{tenant: o, reply: s.request.reply, kind: chosen.kind, query: query, selection: selection}
+		chosen.version, err = search.run(ctx, func(x *index.Index, words *keyword.Index) {
+			hits = x.Documents().SearchWords(words, query, selection, k)
 			for _, hit := range hits {
-				ref, _ := x.Documents().ByID(hit.ID)
-				chosen.refs = append(chosen.refs, ref)
+				chosen.refs = append(chosen.refs, hit.Ref)
 			}
 		})
-		return chosen, nil
+		return chosen, err
 	})
 	matches := make([]Match, len(records))
 	for i, r := range records {
 		matches[i] = Match{Record: r, Score: float32(hits[i].Score)}
 	}
 	return matches, err
-}
-
-// selectedIDs returns nil for a selection of everything, which holds at any version.
-func selectedIDs(ctx context.Context, o *Open, selection Selection) (map[string]bool, store.Version, error) {
-	if selection.Filter == nil && selection.IDs == nil {
-		return nil, math.MaxInt64, nil
-	}
-	chosen, err := chooseSelected(ctx, o, selection)
-	ids := make(map[string]bool, len(chosen.refs))
-	for _, ref := range chosen.refs {
-		ids[ref.ID] = true
-	}
-	return ids, chosen.version, err
 }

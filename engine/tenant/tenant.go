@@ -74,6 +74,7 @@ type Lease struct {
 type Tenant struct {
 	Reader
 	Searcher
+	Recaller
 	Writer
 	Notes
 	Transfers
@@ -82,5 +83,5 @@ type Tenant struct {
 // New returns access to a tenant, for one goroutine. Registry.Tenant of package registry explains the arguments.
 func New(registry Registry, resources *Resources, id string, reply *budget.Reservation, authorize func() error) Tenant {
 	r := request{registry: registry, resources: resources, id: id, reply: reply, authorize: authorize}
-	return Tenant{Reader{r}, Searcher{r}, Writer{r}, Notes{r}, Transfers{r}}
+	return Tenant{Reader{r}, Searcher{r}, Recaller{r}, Writer{r}, Notes{r}, Transfers{r}}
 }

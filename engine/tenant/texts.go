@@ -3,105 +3,109 @@ package tenant
 import (
 	"context"
 
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/keyword"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// These bound the records that are fetched at once for their words. No reservation covers them.
 const (
+	// These bound the records that are fetched at once for their words.
 	textStepRecords = 256
 	textStepBytes   = 512 << 10
+	// bytesPerText is what a wordSearch holds for each record that it reads.
+	bytesPerText = 80
 )
 
-// A textReader reads some records for a keyword index, as they were at one version. It is used once.
-type textReader struct {
-	kind    record.Kind
-	store   *storeHandle
-	view    *view
-	version store.Version
-	visit   func(r record.Record, text string) error
-
-	// wanted holds the numbers of the records that have yet to be read, in order.
-	wanted []int64
-	// unread holds the numbers of those that could not be, because they have since changed or gone.
-	unread []int64
+// A wordSearch lets one request look at the index together with the words of some records. Those
+// are the index's own keywords or, if it has dropped them, are read from the store.
+type wordSearch struct {
+	tenant *Open
+	reply  *budget.Reservation
+	kind   record.Kind
+	query  keyword.Query
+	// selection is of the documents that matter. All notes do.
+	selection Selection
 }
 
-// fetchAll reads a few records at a time, and returns the numbers of those that it could not read.
-func (t *textReader) fetchAll(ctx context.Context) (unread []int64, err error) {
-	for rest := t.wanted; len(rest) > 0; {
-		keys, taken := t.nextStep(rest)
-		rest = rest[taken:]
-		records, err := t.store.fetch(ctx, keys, false)
+// run calls look on an index that has every acknowledged write. It returns the version at which the
+// records that look chooses must be fetched.
+func (w wordSearch) run(ctx context.Context, look func(*index.Index, *keyword.Index)) (store.Version, error) {
+	var isDone bool
+	var storedBytes int64
+	version, err := w.tenant.follower.readLatest(ctx, func(x *index.Index) {
+		words := x.Keywords().Of(w.kind)
+		if w.query.IsEmpty() {
+			words = keyword.New()
+		}
+		isDone = words != nil
+		if isDone {
+			look(x, words)
+		}
+		storedBytes = x.StoredBytes()
+	})
+	if err != nil || isDone {
+		return version, err
+	}
+	if storedBytes < w.tenant.retryKeywordsBelow {
+		return 0, w.tenant.lifecycle.reopen("its keywords may fit now")
+	}
+
+	count := w.tenant.view.records()
+	if err := w.reply.Estimate(ctx, bytesPerText*count+textCopies*record.MaxTextBytes); err != nil {
+		return 0, err
+	}
+	var texts []index.Text
+	version, err = w.tenant.follower.read(ctx, func(x *index.Index) { texts = x.Texts(w.kind, w.selection) })
+	if err != nil {
+		return 0, err
+	}
+	words, err := w.readWords(ctx, texts)
+	if err != nil {
+		return 0, err
+	}
+	// With the earlier version, the fetch notices a chosen record that has changed since its text was read.
+	_, err = w.tenant.follower.read(ctx, func(x *index.Index) { look(x, words) })
+	return version, err
+}
+
+// readWords returns an index of only the query's words. It takes no snapshot, since one search
+// after another would then keep the store from ever erasing anything.
+func (w wordSearch) readWords(ctx context.Context, texts []index.Text) (*keyword.Index, error) {
+	words := keyword.NewFor(w.query)
+	for len(texts) > 0 {
+		keys, slots := w.nextStep(texts)
+		texts = texts[len(keys):]
+		records, err := w.tenant.store.fetch(ctx, keys, false)
 		if err != nil {
 			return nil, err
 		}
 		for _, r := range records {
-			if err := t.offer(r); err != nil {
+			text, err := r.SearchableText()
+			if err != nil {
 				return nil, err
 			}
+			_ = words.Put(slots[r.ID], text, func(int64) error { return nil }) // only the function can fail it
 		}
 	}
-	return append(t.unread, t.wanted...), nil
+	return words, nil
 }
 
-// scanAll is fetchAll from a snapshot, which is about twice as fast if most of the store is wanted.
-func (t *textReader) scanAll(ctx context.Context) (unread []int64, err error) {
-	if _, err := t.store.snapshot(ctx, store.SkipVectors, t.offer); err != nil {
-		return nil, err
-	}
-	return append(t.unread, t.wanted...), nil
-}
-
-// offer visits a record if it is wanted. Those that are no newer than the version must come in order of number.
-func (t *textReader) offer(r record.Record) error {
-	if r.Version > t.version {
-		return nil
-	}
-	for len(t.wanted) > 0 && t.wanted[0] < r.Number {
-		t.unread = append(t.unread, t.wanted[0])
-		t.wanted = t.wanted[1:]
-	}
-	if len(t.wanted) == 0 || t.wanted[0] != r.Number {
-		return nil
-	}
-	t.wanted = t.wanted[1:]
-	text, err := searchableText(r)
-	if err != nil {
-		return err
-	}
-	return t.visit(r, text)
-}
-
-// nextStep takes the first few numbers, and returns the keys of those that are still in the index.
-func (t *textReader) nextStep(numbers []int64) (keys []record.Key, taken int) {
-	numbers = numbers[:min(len(numbers), textStepRecords)]
-	keys = make([]record.Key, 0, len(numbers))
+// nextStep takes the first few texts, and returns their keys, and their slots by id.
+func (w wordSearch) nextStep(texts []index.Text) (keys []record.Key, slots map[string]uint32) {
 	var unfetched, bytes int64
-	if t.kind == record.Document {
-		unfetched = vectorBytes(t.store.space)
+	if w.kind == record.Document {
+		unfetched = vectorBytes(w.tenant.store.space)
 	}
-	t.view.peek(func(x *index.Index) {
-		records := x.Records(t.kind)
-		for _, number := range numbers {
-			if ref, found := records.ByNumber(number); found {
-				bytes += int64(ref.Size) - unfetched
-				if len(keys) > 0 && bytes > textStepBytes {
-					return
-				}
-				keys = append(keys, record.Key{Kind: t.kind, ID: ref.ID})
-			}
-			taken++
+	slots = map[string]uint32{}
+	for _, text := range texts[:min(len(texts), textStepRecords)] {
+		bytes += int64(text.Size) - unfetched
+		if len(keys) > 0 && bytes > textStepBytes {
+			break
 		}
-	})
-	return keys, taken
-}
-
-func searchableText(r record.Record) (string, error) {
-	if r.Kind == record.Document {
-		return r.Text, nil
+		keys = append(keys, record.Key{Kind: w.kind, ID: text.ID})
+		slots[text.ID] = text.Slot
 	}
-	details, err := r.NoteDetails()
-	return details.Title + "\n" + r.Text, err
+	return keys, slots
 }

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"crewmemory.dev/warm-operator/engine/index"
-	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -22,8 +21,6 @@ type view struct {
 	version store.Version
 	// isPartial means that the index has some of the changes after its version, but not all of them.
 	isPartial bool
-	// changed tells the keyword indexes which records to read again.
-	changed changeLogs
 }
 
 // A change is a store.Change that has been parsed. A deleted record has only its number.
@@ -34,8 +31,9 @@ type change struct {
 
 // indexSize is what the follower needs to know of an index that it has changed.
 type indexSize struct {
-	footprint     int64
-	isMostlyEmpty bool
+	// footprint leaves out the keywords.
+	footprint, keywords int64
+	isMostlyEmpty       bool
 }
 
 // state returns the index's version, and whether it has a part of later ones.
@@ -66,9 +64,11 @@ func (v *view) peek(look func(*index.Index)) store.Version {
 	return v.version
 }
 
-// changeLog returns the log of one kind of record. It may be used only within tryRead or peek, and
-// only by the keyword index of that kind, whose own lock keeps other users out.
-func (v *view) changeLog(kind record.Kind) *changeLog { return v.changed.of(kind) }
+// records is the number of documents and notes.
+func (v *view) records() (count int64) {
+	v.peek(func(x *index.Index) { count = int64(x.Documents().Len() + x.Notes().Len()) })
+	return count
+}
 
 // replace puts a loaded index in the place of the empty one.
 func (v *view) replace(loaded *index.Index, version store.Version) indexSize {
@@ -80,43 +80,57 @@ func (v *view) replace(loaded *index.Index, version store.Version) indexSize {
 }
 
 // applyPart applies some of the changes that lead to a later version. Readers wait until applyLast.
-func (v *view) applyPart(changes []change) indexSize {
+func (v *view) applyPart(changes []change, keywordCeiling int64) indexSize {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.isPartial = true
-	return v.apply(changes)
+	return v.apply(changes, keywordCeiling)
 }
 
 // applyLast applies the rest of the changes that lead to a version.
-func (v *view) applyLast(changes []change, version store.Version) indexSize {
+func (v *view) applyLast(changes []change, keywordCeiling int64, version store.Version) indexSize {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.isPartial = false
 	v.version = version
-	return v.apply(changes)
+	return v.apply(changes, keywordCeiling)
 }
 
-// apply needs the lock. It is the one place where a change reaches the indexes.
-func (v *view) apply(changes []change) indexSize {
+// apply needs the lock. It is the one place where a change reaches the index.
+// It drops the keywords if they pass the ceiling.
+func (v *view) apply(changes []change, keywordCeiling int64) indexSize {
+	keywordsGrown := func(footprint int64) error {
+		if footprint > keywordCeiling {
+			return errNoRoomForKeywords
+		}
+		return nil
+	}
 	for i := range changes {
 		r := &changes[i].record
-		if !changes[i].isDeleted {
-			v.index.Apply(*r)
-			v.changed.of(r.Kind).add(r.Number)
+		if changes[i].isDeleted {
+			v.index.Remove(r.Number)
 			continue
 		}
-		kind, found := v.index.Remove(r.Number)
-		if found {
-			v.changed.of(kind).add(r.Number)
-		}
+		v.index.Apply(*r)
+		_ = v.index.Keywords().Put(r, keywordsGrown) // a search finds that they have been dropped
 	}
+	return v.measure()
+}
+
+// dropKeywords frees their memory for records.
+func (v *view) dropKeywords() indexSize {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.index.Keywords().Drop()
 	return v.measure()
 }
 
 // measure needs the lock.
 func (v *view) measure() indexSize {
 	v.documents.Store(int64(v.index.Documents().Len()))
-	return indexSize{footprint: v.index.Footprint(), isMostlyEmpty: v.index.IsMostlyEmpty()}
+	return indexSize{
+		footprint: v.index.Footprint(), keywords: v.index.Keywords().Footprint(), isMostlyEmpty: v.index.IsMostlyEmpty(),
+	}
 }
 
 // close gives back the index's part of the cache.

@@ -107,7 +107,7 @@ func (w Writer) CheckWrite(ctx context.Context, quota Quota) error {
 		if err != nil {
 			return err
 		}
-		// The keyword indexes do not count, since a write that needs their memory drops them.
+		// The keywords do not count, since a write that needs their memory drops them.
 		return resources.Memory.CheckFits(budget.ForWrites, o.memory.charged(budget.ForIndex)+growth)
 	})
 	if err != nil {

@@ -25,6 +25,8 @@ const (
 	CapabilityPartialQuery Capability = "partial_query"
 	// CapabilityWriteCheck means that a tenant's stats say whether a write would be refused.
 	CapabilityWriteCheck Capability = "write_check"
+	// CapabilityRecall means that the server has POST /api/v1/recall.
+	CapabilityRecall Capability = "recall"
 )
 
 // unlisted are the capabilities of version 0.2.0, which does not list them.
@@ -34,7 +36,9 @@ var unlisted = []Capability{
 
 // Capabilities returns those of this version.
 func Capabilities() []Capability {
-	return slices.Concat(unlisted, []Capability{CapabilityLongText, CapabilityPartialQuery, CapabilityWriteCheck})
+	return slices.Concat(unlisted, []Capability{
+		CapabilityLongText, CapabilityPartialQuery, CapabilityWriteCheck, CapabilityRecall,
+	})
 }
 
 // Has reports whether the server has a capability.

@@ -71,7 +71,7 @@ func TestTreeListAndSearch(t *testing.T) {
 	f.expectIDs("old", "search", "acme", "friday", "deploys", "--limit=1")
 	f.expectIDs("old", "search", "acme", "friday", "--id=old")
 	f.expectIDs("", "search", "acme", "friday", "--id=x")
-	f.expect(f.succeed("search", "acme", "friday", "--kind=knowledge").out, "filler never on a friday")
+	f.expect(f.succeed("search", "acme", "the", "Fridays", "--kind=knowledge").out, "filler never on a friday")
 	for i := range maxTopK {
 		f.put(fmt.Sprint(i), "friday friday friday", "")
 	}

@@ -4,18 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"crewmemory.dev/warm-operator/engine/keyword"
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/internal/commands"
 	"crewmemory.dev/warm-operator/internal/crewlayout"
 	"crewmemory.dev/warm-operator/internal/terminal"
 )
-
-var wordPattern = regexp.MustCompile(`[\pL\pN]+`)
 
 type searchCommand struct {
 	streams   *terminal.Streams
@@ -95,11 +93,11 @@ func decodeHits(hits []wire.Hit) ([]crewlayout.Record, error) {
 
 // excerptAround makes excerpts that show the first match of a query's words, which may lie deep in a long text.
 func excerptAround(query string) func(text string) string {
-	anyWord := regexp.MustCompile("(?i)" + strings.Join(wordPattern.FindAllString(query, -1), "|"))
+	words := keyword.ParseQuery(query)
 	return func(text string) string {
-		if match := anyWord.FindStringIndex(text); match != nil {
-			if before := []rune(text[:match[0]]); len(before) > excerptLength*2/3 {
-				text = "…" + string(before[len(before)-excerptLength/3:]) + text[match[0]:]
+		if at := words.FirstIn(text); at >= 0 {
+			if before := []rune(text[:at]); len(before) > excerptLength*2/3 {
+				text = "…" + string(before[len(before)-excerptLength/3:]) + text[at:]
 			}
 		}
 		return truncate(text)

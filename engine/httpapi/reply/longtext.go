@@ -37,6 +37,8 @@ func hasLongText(reply any) bool {
 		return slices.ContainsFunc(reply.Matches, func(match wire.Match) bool { return isLong(&match.Text) })
 	case wire.Hits:
 		return slices.ContainsFunc(reply.Hits, func(hit wire.Hit) bool { return isLong(hit.Text) })
+	case wire.Recalled:
+		return slices.ContainsFunc(reply.Hits, func(hit wire.RecallHit) bool { return isLong(&hit.Text) })
 	case wire.Page:
 		return slices.ContainsFunc(reply.Documents, hasLong)
 	case wire.Fetched:

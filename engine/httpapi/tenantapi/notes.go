@@ -2,10 +2,8 @@ package tenantapi
 
 import (
 	"context"
-	"maps"
 	"math"
 	"net/url"
-	"slices"
 	"strconv"
 
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
@@ -129,16 +127,6 @@ func noteInPath(params input.Params) (tenant.NoteSelection, error) {
 		return tenant.NoteSelection{}, problem.Invalid("a note's id is a whole number")
 	}
 	return tenant.NoteSelection{Numbers: []int64{id}}, nil
-}
-
-// refuseQuery is for a route that has no query parameters. If it ignored ?project= or ?dry_run=, it
-// would read or delete more than the caller meant.
-func refuseQuery(params input.Params) error {
-	query, err := params.Query()
-	if err != nil || len(query) == 0 {
-		return err
-	}
-	return problem.Invalid("unknown parameter %.64q; this route has none", slices.Sorted(maps.Keys(query))[0])
 }
 
 func noSuchNote() error { return problem.NotFound("no such note") }

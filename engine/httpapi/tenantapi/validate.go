@@ -1,11 +1,13 @@
 package tenantapi
 
 import (
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 
 	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/tenant"
@@ -88,4 +90,14 @@ func parseIntParam(query url.Values, name string, fallback, least, most int64) (
 		return 0, problem.Invalid("%s must be a whole number from %d to %d", name, least, most)
 	}
 	return value, nil
+}
+
+// refuseQuery is for a route that has no query parameters. If it ignored ?project= or ?dry_run=, it
+// would read or delete more than the caller meant.
+func refuseQuery(params input.Params) error {
+	query, err := params.Query()
+	if err != nil || len(query) == 0 {
+		return err
+	}
+	return problem.Invalid("unknown parameter %.64q; this route has none", slices.Sorted(maps.Keys(query))[0])
 }

@@ -80,6 +80,9 @@ func recordsOf(documents []wire.Document) []record.Record {
 
 // DeleteOne deletes the document that the path names.
 func DeleteOne(ctx context.Context, r *Request, w *Writer) (any, error) {
+	if err := refuseQuery(r.Params); err != nil {
+		return nil, err
+	}
 	id := r.Params.Path("id")
 	if err := record.ValidateID(id); err != nil {
 		return nil, err
@@ -93,6 +96,9 @@ func DeleteOne(ctx context.Context, r *Request, w *Writer) (any, error) {
 
 // DeleteSelected deletes the selected documents, or in a dry run counts them.
 func DeleteSelected(ctx context.Context, r *Request, w *Writer) (any, error) {
+	if err := refuseQuery(r.Params); err != nil {
+		return nil, err
+	}
 	var request wire.Deletion
 	if err := input.Decode(ctx, r.Body, &request, input.Strict); err != nil {
 		return nil, err

@@ -1,0 +1,102 @@
+package keyword
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+)
+
+// The parameters of the score. docs/reference/ranking.md says how they were chosen.
+const (
+	// k1 is how slowly repeats of a term stop counting, and b is how much length counts against a text. These are
+	// the usual values for short passages. A longer memory mostly says more, and is not just more wordy.
+	k1, b = 0.9, 0.4
+	// idfPower favours rare words more than BM25 does. A vector already covers the common ones.
+	idfPower = 1.5
+	// otherForm is the weight of a word that has only the stem of the one that was typed.
+	otherForm = 0.8
+)
+
+// A scorer computes BM25 over the selected entries.
+type scorer struct {
+	entries  []entry
+	selected []uint64
+}
+
+// isSelected is false of a removed entry.
+func (s scorer) isSelected(slot uint32) bool {
+	return int(slot/64) < len(s.selected) && s.selected[slot/64]>>(slot%64)&1 != 0
+}
+
+// A foundTerm is a term of the query that some selected text has.
+type foundTerm struct {
+	queryTerm
+	list *postingList
+	idf  float64
+}
+
+func (s scorer) score(q Query, lists map[term]*postingList, slots int) *Scores {
+	var texts, length float64
+	if !q.IsEmpty() {
+		texts, length = s.totals()
+	}
+	scores := newScores(s.find(q, lists, texts), slots)
+	for i, t := range scores.terms {
+		s.add(scores, t, TermSet(1)<<i, length/texts)
+	}
+	scores.finish()
+	return scores
+}
+
+func (s scorer) totals() (texts, length float64) {
+	var count, words int64
+	for _, e := range s.entries {
+		if s.isSelected(e.slot) {
+			count++
+			words += int64(e.length)
+		}
+	}
+	return float64(count), float64(words)
+}
+
+// find returns the most particular terms first. The order also fixes how a score rounds.
+func (s scorer) find(q Query, lists map[term]*postingList, texts float64) (found []foundTerm) {
+	for _, t := range q.terms {
+		list := lists[t.term]
+		if list == nil {
+			continue
+		}
+		var count int
+		for place := range list.all {
+			if s.isSelected(s.entries[place].slot) {
+				count++
+			}
+		}
+		if holders := float64(count); holders > 0 {
+			found = append(found, foundTerm{t, list, math.Log1p((texts - holders + 0.5) / (holders + 0.5))})
+		}
+	}
+	slices.SortFunc(found, func(x, y foundTerm) int {
+		return cmp.Or(cmp.Compare(y.role, x.role), cmp.Compare(y.idf, x.idf), strings.Compare(x.word, y.word))
+	})
+	return found
+}
+
+func (s scorer) add(scores *Scores, t foundTerm, bit TermSet, meanLength float64) {
+	weight := float32(math.Pow(t.idf, idfPower) * (k1 + 1))
+	lengthCost := float32(k1 * b / meanLength)
+	for place, found := range t.list.all {
+		e := &s.entries[place]
+		if !s.isSelected(e.slot) {
+			continue
+		}
+		// Each conversion stops a fused multiply and add, which rounds differently.
+		count := float32(found.count())
+		score := weight * count / (count + k1*(1-b) + float32(lengthCost*float32(e.length)))
+		if found.forms()&t.forms == 0 {
+			score = float32(score * otherForm)
+		}
+		scores.add(e.slot, score, bit)
+	}
+}

@@ -1,0 +1,19 @@
+package keyword
+
+// changeWords are English words with which a text says that something is no longer as it was.
+// The capitals keep "now" from being dropped as a stop word.
+var changeWords = ParseQuery(`actually anymore cancelled changed corrected extended increased instead longer lowered
+	migrated moved NOW postponed raised reduced renamed replaced rescheduled revised switched updated`)
+
+// TellsOfChange reports whether a slot's text has a word such as "now", "moved" or "correction".
+func (x *Index) TellsOfChange(slot uint32) bool {
+	if x.entryAt(slot) == nil {
+		return false
+	}
+	for _, t := range changeWords.terms {
+		if list := x.lists[t.term]; list != nil && list.tallyOf(x.entryOf[slot]-1).forms()&t.forms != 0 {
+			return true
+		}
+	}
+	return false
+}
