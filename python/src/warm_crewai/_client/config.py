@@ -51,7 +51,9 @@ class WarmConfig:
     ca_cert: str | None = field(default=None, repr=False)
     """The CA to trust in place of the system's, as PEM text."""
     score: Literal["crewai", "warm"] = "crewai"
-    """Whose scale the scores of memories are on."""
+    """Whose scale the scores of a storage's `search` are on."""
+    ranking: Literal["hybrid", "crewai"] = "hybrid"
+    """Whether recall and knowledge queries rank by meaning and words together, or as CrewAI does."""
     on_lost_save: Literal["raise", "log"] = "raise"
     """Whether a run raises, or only logs, when it could not save or read."""
     embedder_provider: str | None = None
@@ -72,6 +74,8 @@ class WarmConfig:
             raise WarmError("timeout must be above 0, and retry_for 0 or more")
         if self.score not in ("crewai", "warm"):
             raise WarmError('score must be "crewai" or "warm"')
+        if self.ranking not in ("hybrid", "crewai"):
+            raise WarmError('ranking must be "hybrid" or "crewai"')
         if self.on_lost_save not in ("raise", "log"):
             raise WarmError('on_lost_save must be "raise" or "log"')
 

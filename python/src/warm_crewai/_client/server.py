@@ -17,6 +17,7 @@ class Server:
     max_batch: int
     scopes: tuple[str, ...] | None
     """What the key may do. A server before 0.3.0 does not say."""
+    capabilities: tuple[str, ...] = ()
 
     @property
     def is_read_only(self) -> bool:
@@ -36,4 +37,5 @@ class Server:
             )
         max_fetch = min(info["max_top_k"], config.max_fetch)
         scopes = tuple(info["scopes"]) if "scopes" in info else None
-        return cls(info["tenant"], dimension, max_fetch, info["limits"]["batch"], scopes)
+        capabilities = tuple(info.get("capabilities", ()))
+        return cls(info["tenant"], dimension, max_fetch, info["limits"]["batch"], scopes, capabilities)

@@ -1,16 +1,18 @@
 """The subclass that a Memory gets when its storage is ours.
 
-CrewAI's recall, saving and update still do the work. For each call they are given a storage that
-limits them to the Memory's scope, and an embedder that has been checked.
+CrewAI's saving and update still do the work, and so does its recall unless the ranking is hybrid. For
+each call they are given a storage that limits them to the Memory's scope, and an embedder that has
+been checked.
 """
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from crewai.hooks.dispatch import HookAborted
 from crewai.memory.encoding_flow import EncodingFlow
@@ -21,26 +23,33 @@ from crewai.memory.unified_memory import Memory
 from warm_crewai._client.encoding import repaired, well_formed
 from warm_crewai._client.steps import in_thread, run
 from warm_crewai._context import setting
+from warm_crewai._crewai import recall as hybrid
 from warm_crewai._crewai.binding import Binding, is_misconfiguration
 from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.consolidation import SEARCH_STEP, Consolidating
 from warm_crewai._crewai.event_loop import is_on_a_loop, without_blocking
-from warm_crewai._crewai.patching import change_class, mixed, private_state
+from warm_crewai._crewai.patching import change_class, is_overridden, mixed, private_state
+from warm_crewai._crewai.recall import Question, hybrid_recall
 from warm_crewai._crewai.runs import Run, current_run, hiding_run
 from warm_crewai._crewai.saving import Saving, cause_of
 from warm_crewai._crewai.scoped import Recalling, Updating
 from warm_crewai._errors import MemoryNotSaved, WarmError, reported
 from warm_crewai._storage import layout
 
+T = TypeVar("T")
+
 _BINDING = "_warm_binding"
 _SAVE_OPTIONS = "scope categories metadata importance source private"
+# Each is a condition, and a filter may have 1,024.
+_MAX_SCOPES_IN_ONE_FILTER = 500
 
 EXPECTED = [
     Expected(Memory, "_encode_batch", f"contents {_SAVE_OPTIONS} root_scope", "_storage _embedder"),
     Expected(Memory, "remember", "content scope ...", "_encode_batch"),
     Expected(Memory, "remember_many", "contents scope ..."),
     Expected(Memory, "_background_encode_batch", uses="_encode_batch"),
-    Expected(Memory, "recall", "query scope ...", "_storage _embedder"),
+    Expected(Memory, "recall", uses="_storage _embedder"),
+    *hybrid.EXPECTED,
     Expected(Memory, "update", "record_id content scope ...", "_storage _embedder"),
     Expected(Memory, "extract_memories", "content ..."),
     Expected(Memory, "reset", "scope", "_storage"),
@@ -87,27 +96,36 @@ class WarmMemory(Memory):
         are_queries = bool(override and override.memory is self and override.are_queries)
         return require_binding(self).embedding_function(self, are_queries)
 
-    def recall(self, query: str, scope: str | None = None, *args: Any, **kwargs: Any) -> list[MemoryMatch]:
-        binding, recall = require_binding(self), super().recall
+    def recall(
+        self,
+        query: str,
+        scope: str | None = None,
+        categories: list[str] | None = None,
+        limit: int = 10,
+        depth: Literal["shallow", "deep"] = "deep",
+        source: str | None = None,
+        include_private: bool = False,
+        **unknown: Any,
+    ) -> list[MemoryMatch]:
+        """Only CrewAI's recall would know what to do with an argument that a later CrewAI adds."""
+        binding, crewais_recall = require_binding(self), super().recall
+        question = Question(query, categories, limit, depth, source, include_private)
 
-        def scoped_recall() -> list[MemoryMatch]:
+        def search() -> list[MemoryMatch]:
+            if not unknown and (matches := _hybrid_matches(self, [scope], question)) is not None:
+                return matches
             searched = layout.joined(self.root_scope, scope)
             storage = Recalling(
                 binding.store_for(self, scope), searched, None if scope else binding.former_root
             )
             binding.mark(self)
             with _with_storage(self, storage, are_queries=True):
-                matches = recall(*repaired([query, scope, *args]), **repaired(kwargs))
+                matches = crewais_recall(*repaired([query, scope, *question[1:]]), **repaired(unknown))
             if storage.failure:
                 raise storage.failure
             return matches
 
-        try:
-            return without_blocking(scoped_recall)
-        except WarmError as error:
-            if run := current_run():
-                run.note_failed_read(binding.store.config, error)
-            raise
+        return _reading(binding, search)
 
     def remember(self, content: str, *args: Any, **kwargs: Any) -> MemoryRecord | None:
         _check_before_saving(self)
@@ -207,6 +225,13 @@ class WarmMemory(Memory):
         return await in_thread(lambda: self.remember_many(*args, **kwargs))
 
 
+def recall_together(memory: Memory, scopes: list[str], question: Question) -> list[MemoryMatch] | None:
+    """Rank the memories of several scopes as one. None means that each scope needs a recall of its own."""
+    if is_overridden(memory.recall) or len(scopes) > _MAX_SCOPES_IN_ONE_FILTER:
+        return None
+    return _reading(require_binding(memory), lambda: _hybrid_matches(memory, scopes, question))
+
+
 def bind(memory: Memory, binding: Binding | None) -> None:
     """With no binding, the Memory refuses all work."""
     if not isinstance(memory, WarmMemory):
@@ -259,6 +284,36 @@ def _subclass_of(base: type) -> type[WarmMemory]:
 
 def _with_storage(memory: Memory, storage: Any, are_queries: bool = False) -> AbstractContextManager[None]:
     return setting(_override, _Override(memory, storage, are_queries))
+
+
+def _reading(binding: Binding, read: Callable[[], T]) -> T:
+    try:
+        return without_blocking(read)
+    except WarmError as error:
+        if run := current_run():
+            run.note_failed_read(binding.store.config, error)
+        raise
+
+
+def _hybrid_matches(
+    memory: Memory, scopes: Sequence[str | None], question: Question
+) -> list[MemoryMatch] | None:
+    """None means that hybrid ranking does not apply."""
+    binding = require_binding(memory)
+    store, *others = (binding.store_for(memory, scope) for scope in scopes)
+    # A user's `search` may hide or decode records, so it must not be bypassed.
+    if is_overridden(store.search) or any(each is not store for each in others):
+        return None
+    if not run(store.documents.is_hybrid()):
+        return None
+    searched = [layout.joined(memory.root_scope, scope) for scope in scopes]
+    if binding.former_root and not any(scopes):
+        searched.append(binding.former_root)
+    with _with_storage(memory, store, are_queries=True):
+        memory.drain_writes()
+        embedder = memory._embedder
+    question = Question(*repaired(list(question)))
+    return hybrid_recall(memory, store, searched, question, embedder, lambda: binding.mark(memory))
 
 
 def _has_read_only_key(binding: Binding) -> bool:

@@ -105,6 +105,11 @@ def after(then: Callable[[Any], None]) -> Callable[[Method], Method]:
     return wrap
 
 
+def is_overridden(method: Method) -> bool:
+    """Whether a user's subclass, proxy or decorator has taken the place of a method of this package."""
+    return hasattr(method, "__wrapped__") or not str(method.__module__).startswith("warm_crewai.")
+
+
 def with_subclasses(cls: type) -> list[type]:
     subclasses: list[type] = cls.__subclasses__()
     return [cls, *(each for subclass in subclasses for each in with_subclasses(subclass))]

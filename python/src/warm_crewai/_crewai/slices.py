@@ -2,19 +2,21 @@
 
 CrewAI's takes any scope to write to, lets `categories` replace its own, and joins a path to its
 scopes with no slash between. It also lacks `remember_many`, so an agent's results are never saved.
+And it recalls from each scope by itself, though the scores of two hybrid searches compare only roughly.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from crewai.memory.memory_scope import MemoryScope, MemorySlice
 from crewai.memory.types import MemoryMatch, MemoryRecord, ScopeInfo
 
 from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.consolidation import within_categories
-from warm_crewai._crewai.memory import WarmMemory
+from warm_crewai._crewai.memory import WarmMemory, recall_together
 from warm_crewai._crewai.patching import Patch, after, change_class, mixed
+from warm_crewai._crewai.recall import PARAMETERS, Question
 from warm_crewai._errors import WarmError
 from warm_crewai._storage import layout
 
@@ -55,14 +57,21 @@ class WarmSlice(MemorySlice):
         query: str,
         scope: str | None = None,
         categories: list[str] | None = None,
-        *args: Any,
-        **kwargs: Any,
+        limit: int = 10,
+        depth: Literal["shallow", "deep"] = "deep",
+        source: str | None = None,
+        include_private: bool = False,
+        **unknown: Any,
     ) -> list[MemoryMatch]:
         if categories and self.categories:
             categories = [each for each in categories if each in self.categories]
             if not categories:
                 return []
-        return super().recall(query, scope, categories, *args, **kwargs)
+        question = Question(query, categories or self.categories, limit, depth, source, include_private)
+        memory, matches = self._require_memory(), None
+        if self.scopes and isinstance(memory, WarmMemory) and not unknown:
+            matches = recall_together(memory, self.scopes, question)
+        return super().recall(query, scope, *question[1:], **unknown) if matches is None else matches
 
     def reset(self) -> None:
         """Without this, `crewai reset-memories` resets the whole Memory behind a flow's slice."""
@@ -107,7 +116,7 @@ PATCHES = [
 ]
 EXPECTED = [
     Expected(MemorySlice, "remember", "content scope categories ..."),
-    Expected(MemorySlice, "recall", "query scope categories ..."),
+    Expected(MemorySlice, "recall", PARAMETERS),
     *(Expected(MemorySlice, name, "path") for name in ("list_scopes", "info", "list_categories")),
     *(Expected(view, name) for view in (MemorySlice, MemoryScope) for name in ("_memory", "_require_memory")),
 ]

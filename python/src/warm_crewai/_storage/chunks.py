@@ -24,12 +24,15 @@ from warm_crewai._storage.embedder import Embedder, embedder_for, of_same_model
 from warm_crewai._storage.filters import Filter, all_of, among, any_of, equal_to, groups, has
 from warm_crewai._storage.hashing import HashingEmbedder
 from warm_crewai._storage.layout import NOT_MEMORIES
+from warm_crewai._storage.ranking import Query, clamped
 from warm_crewai._storage.sources import UNNAMED, Source
 
 USER_PREFIX = "k_"
 
 # Each group is stored once it is embedded, so that a failure does not waste the earlier ones.
 _GROUP_SIZE = 256
+# The server's cosines are float32. With this margin, it keeps a chunk that scores exactly the threshold.
+_ROUNDING = 1e-6
 
 
 class Chunks:
@@ -94,30 +97,34 @@ class Chunks:
             ]
         )
 
-    def embed_query(self, query: str) -> Steps[list[float]]:
+    def embed_query(self, text: str) -> Steps[Query]:
         embedder, dimension = (yield from self._chosen_embedder()), (yield from self._dimension())
-        return (yield from embedder.embed([query], dimension, are_queries=True))[0]
+        return Query(text, (yield from embedder.embed([text], dimension, are_queries=True))[0])
 
-    def nearest(
-        self, vector: list[float], where: Filter, limit: int, threshold: float
-    ) -> Steps[list[SearchResult]]:
-        hits = yield from self.documents.nearest(
-            vector, where, limit, lambda cosine: (1 + cosine) / 2, threshold
-        )
+    def best(self, query: Query, where: Filter, limit: int, threshold: float) -> Steps[list[SearchResult]]:
+        """The config's ranking gives the order. The scores and the threshold are of the cosine alone."""
+        hits = None
+        if (yield from self.documents.is_hybrid()):
+            hits = yield from self.documents.ranked(
+                query, where, limit, clamped(2 * threshold - 1 - _ROUNDING)
+            )
+        if hits is None:
+            scored = yield from self.documents.nearest(query.vector, where, limit, _score, threshold)
+        else:
+            scored = [(hit.document, _score(hit.cosine)) for hit in hits]
         return [
             SearchResult(id=each.id, content=each.text, metadata=each.under(USER_PREFIX), score=score)
-            for each, score in hits
+            for each, score in scored
+            if score >= threshold
         ]
 
     def search(
-        self, query: str, limit: int, metadata: Metadata | None, threshold: float
+        self, text: str, limit: int, metadata: Metadata | None, threshold: float
     ) -> Steps[list[SearchResult]]:
         """Search the whole collection."""
         where = all_of((yield from self._comparable()), has(claims.OUTDATED, False))
-        vector = yield from self.embed_query(query)
-        return (
-            yield from self.nearest(vector, all_of(where, equal_to(USER_PREFIX, metadata)), limit, threshold)
-        )
+        query = yield from self.embed_query(text)
+        return (yield from self.best(query, all_of(where, equal_to(USER_PREFIX, metadata)), limit, threshold))
 
     def _embed_and_put(self, source: Source, metadata: dict[str, Metadata]) -> Steps[None]:
         try:
@@ -180,6 +187,10 @@ class Chunks:
 
     def _dimension(self) -> Steps[int]:
         return (yield from self.documents.server()).dimension
+
+
+def _score(cosine: float) -> float:
+    return (1 + cosine) / 2
 
 
 def _collection(config: WarmConfig, name: str | None) -> str:

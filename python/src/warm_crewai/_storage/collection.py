@@ -28,6 +28,7 @@ from warm_crewai._storage.documents import (
 )
 from warm_crewai._storage.embedder import SAME_MODEL_COSINE, Embedder, cosine
 from warm_crewai._storage.filters import MAX_ITEMS, Filter, all_of, among, groups, has
+from warm_crewai._storage.ranking import Hit, Query, clamped, followed_by, warn_once_of_old_server
 from warm_crewai._storage.vectors import Codec, Vector, codec_for
 
 T = TypeVar("T")
@@ -167,7 +168,7 @@ class Collection:
             # Hits under another mask rank at random, so even the poor ones must be seen to raise.
             hits = [received(match) for match in matches]
             yield from self._check_masks_of(hits)
-            scores = [scale(max(-1.0, min(1.0, match["score"]))) for match in matches]
+            scores = [scale(clamped(match["score"])) for match in matches]
             kept = [(hit, score) for hit, score in zip(hits, scores, strict=True) if score >= least]
             for hit, score in kept:
                 best.setdefault(hit.id, (hit, score))
@@ -175,6 +176,48 @@ class Collection:
                 break
             query["after"] = {"score": matches[-1]["score"], "id": matches[-1]["id"]}
         return list(best.values())
+
+    def is_hybrid(self) -> Steps[bool]:
+        """Whether the config asks for hybrid ranking, and the server has it."""
+        if self._config.ranking != "hybrid":
+            return False
+        if "recall" not in (yield from self.server()).capabilities:
+            warn_once_of_old_server(self._config.url)
+            return False
+        return True
+
+    def ranked(
+        self, query: Query, where: Filter, limit: int, min_cosine: float = -1.0, **options: object
+    ) -> Steps[list[Hit] | None]:
+        """Return the best documents by words and vector, or None if the replica that answers is too old.
+
+        The route has no pages, so what does not fit in one reply follows by its vector alone.
+        """
+        if min_cosine > -1:
+            options["min_cosine"] = min_cosine
+        request = {"query": query.words, "filter": self._within(where), **options}
+        vector = (yield from self.codec()).encode(query.vector)
+        top_k, hits = min(limit, (yield from self.server()).max_fetch), []
+        while top_k > 0:
+            try:
+                body = with_base64(request | {"top_k": top_k}, "query_vector", vector)
+                hits = list(map(Hit.of, (yield from self._transport.read("recall", body))["hits"]))
+                break
+            except WarmError as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    warn_once_of_old_server(self._config.url)
+                    return None
+                if error.status != HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                    raise
+                top_k //= 2
+        yield from self._check_masks_of([hit.document for hit in hits])
+        if not hits and min_cosine > -1:
+            # Under another mask every cosine is poor, so no hit would come back to show it.
+            self._known_masks = None
+            yield from self.check_mask()
+        if len(hits) == top_k < limit:
+            hits = followed_by(hits, (yield from self.nearest(query.vector, where, limit, float, min_cosine)))
+        return hits[:limit]
 
     def write(
         self, puts: Sequence[Document], deletes: Sequence[str] = (), unchanged: Unchanged | None = None

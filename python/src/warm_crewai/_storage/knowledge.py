@@ -151,7 +151,7 @@ class KnowledgeStore(BaseKnowledgeStorage):
         metadata_filter: dict[str, Any] | None = None,
         score_threshold: float = 0.6,
     ) -> list[SearchResult]:
-        """A score is (1 + cos) / 2, as in CrewAI's default knowledge store."""
+        """A score is (1 + cos) / 2, as in CrewAI's default store. The order is the config's ranking."""
         return run(self._search(query, limit, metadata_filter, score_threshold))
 
     async def asearch(

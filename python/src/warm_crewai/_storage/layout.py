@@ -21,6 +21,9 @@ SCOPE = "crew_scope"
 CATEGORIES = "crew_categories"
 CREATED_AT = "crew_created_at"
 LAST_ACCESSED = "crew_last_accessed"
+IMPORTANCE = "crew_importance"
+_SOURCE = "crew_source"
+_PRIVATE = "crew_private"
 _USER_PREFIX = "crew_m_"
 
 # One config may serve both memory and knowledge, which then share its collection.
@@ -144,6 +147,21 @@ def selecting(
     )
 
 
+def in_any_scope(scopes: list[str]) -> Filter:
+    each = [selecting(scope) for scope in scopes]
+    return any_of(*each) if all(each) else {}
+
+
+def visible_to(source: str | None) -> Filter:
+    """A private record with no source is nobody's, so a caller with no source does not see it."""
+    public = {_PRIVATE: False}
+    return any_of(public, among(_SOURCE, [source])) if source else public
+
+
+def created_since(moment: datetime) -> Filter:
+    return {CREATED_AT: {"$gte": to_timestamp(moment)}}
+
+
 def children(parent: str, scopes: Iterable[str]) -> list[str]:
     """Given the scopes in and below a parent, return the paths just below it."""
     depth = len(segments(parent)) + 1
@@ -155,11 +173,11 @@ def to_document(record: MemoryRecord, owner: Owner | None = None) -> Document:
     metadata: dict[str, Any] = {
         SCOPE: scope,
         CATEGORIES: record.categories,
-        "crew_importance": record.importance,
+        IMPORTANCE: record.importance,
         CREATED_AT: to_timestamp(record.created_at),
         LAST_ACCESSED: to_timestamp(record.last_accessed),
-        "crew_source": record.source or "",
-        "crew_private": record.private,
+        _SOURCE: record.source or "",
+        _PRIVATE: record.private,
         **scope_marks,
         **{f"crew_c_{_warm_hash(category)}": True for category in record.categories},
         **{f"{_USER_PREFIX}{key}": value for key, value in record.metadata.items()},
@@ -181,12 +199,12 @@ def to_record(document: Document) -> MemoryRecord:
         "scope": stored[SCOPE],
         "categories": stored[CATEGORIES],
         "metadata": document.under(_USER_PREFIX),
-        "importance": stored.get("crew_importance", 0.5),
+        "importance": stored.get(IMPORTANCE, 0.5),
         "created_at": to_datetime(stored[CREATED_AT]),
         "last_accessed": to_datetime(stored[LAST_ACCESSED]),
         "embedding": None,
-        "source": stored["crew_source"] or None,
-        "private": stored["crew_private"],
+        "source": stored[_SOURCE] or None,
+        "private": stored[_PRIVATE],
     }
     try:
         record = MemoryRecord.model_validate(fields)  # twice as fast as model_construct

@@ -27,7 +27,7 @@ from warm_crewai._storage.layout import Owner
 from warm_crewai._storage.models import ModelCheck
 from warm_crewai._storage.writer import Change, Writer
 
-_SCALES: dict[str, Callable[[float], float]] = {
+SCALES: dict[str, Callable[[float], float]] = {
     "crewai": lambda cosine: 1 / (3 - 2 * cosine),
     "warm": lambda cosine: 1 / (1 + math.sqrt(2 - 2 * cosine)),
 }
@@ -220,7 +220,7 @@ class MemoryStore:
     ) -> Steps[list[tuple[MemoryRecord, float]]]:
         where = all_of(layout.selecting(scope, categories or None, metadata), layout.SEARCHABLE)
         nearest = yield from self.documents.nearest(
-            vector, where, limit, _SCALES[self.config.score], min_score
+            vector, where, limit, SCALES[self.config.score], min_score
         )
         return [(layout.to_record(document), score) for document, score in nearest]
 

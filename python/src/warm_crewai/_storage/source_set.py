@@ -6,7 +6,7 @@ each other's text. Claims only decide what is deleted. If a chunk is deleted too
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
@@ -20,6 +20,7 @@ from warm_crewai._storage.claims import ANONYMOUS, PREVIOUS, UNVERSIONED, Claim,
 from warm_crewai._storage.documents import EMBEDDER, ID, Document
 from warm_crewai._storage.embedder import of_same_model
 from warm_crewai._storage.filters import Filter, all_of, among, any_of, equal_to, groups, has
+from warm_crewai._storage.ranking import Query
 from warm_crewai._storage.sources import UNNAMED, Source
 
 # How long the chunks of a source stay after their owner last had it, as when its file is renamed.
@@ -85,25 +86,23 @@ class SourceSet:
         )
 
     def search(
-        self, query: str, limit: int, metadata: Metadata | None, threshold: float, direct: Claim
+        self, text: str, limit: int, metadata: Metadata | None, threshold: float, direct: Claim
     ) -> Steps[list[SearchResult]]:
         _searching.append(self)
         try:
             if self._marks is None:
                 yield from self.load(direct)
-            vector = yield from self._chunks.embed_query(query)
+            query = yield from self._chunks.embed_query(text)
             saved = all_of(has(direct.key), equal_to(USER_PREFIX, metadata))
             for _ in range(_SEARCH_ATTEMPTS):
                 marks, by_claims = self._marks or [], self._has_claims
                 if not marks:
                     marks = [(yield from self._chunks.fingerprint())]
-                hits = []
-                for where in self._selections(by_claims, metadata):
-                    where = all_of(any_of(where, saved), among(EMBEDDER, marks))
-                    hits += yield from self._chunks.nearest(vector, where, limit, threshold)
+                selections = [any_of(each, saved) for each in self._selections(by_claims, metadata)]
+                hits = yield from self._best(query, selections, among(EMBEDDER, marks), limit, threshold)
                 # Afterwards, since another version of the crew may delete a chunk at any time.
                 if (yield from self._locate(by_claims)) and set(self._marks or []) <= set(marks):
-                    return self._best(hits, limit, metadata)
+                    return self._with_own_metadata(hits, metadata)
                 if not (yield from self._locate(by_claims=False)):
                     yield from self.load(direct)
             raise WarmError(
@@ -163,12 +162,25 @@ class SourceSet:
         ids = [each for each, given in self._metadata.items() if _first_matching(given, wanted) is not None]
         return [among(ID, group) for group in groups(ids, _IDS_IN_ONE_FILTER)] or [among(ID, [])]
 
-    def _best(self, hits: Iterable[SearchResult], limit: int, wanted: Metadata | None) -> list[SearchResult]:
-        best = sorted({hit["id"]: hit for hit in hits}.values(), key=lambda hit: -hit["score"])[:limit]
-        for hit in best:
+    def _best(
+        self, query: Query, selections: list[Filter], where: Filter, limit: int, threshold: float
+    ) -> Steps[list[SearchResult]]:
+        hits = []
+        for selection in selections:
+            hits += yield from self._chunks.best(query, all_of(selection, where), limit, threshold)
+        if len(selections) == 1:
+            return hits
+        # Each request ranks against its own best, so one more must rank what they have found together.
+        nearest = sorted({hit["id"]: hit for hit in hits}.values(), key=lambda hit: -hit["score"])
+        finalists = among(ID, [hit["id"] for hit in nearest[:_IDS_IN_ONE_FILTER]])
+        hits = yield from self._chunks.best(query, all_of(finalists, where), limit, threshold)
+        return (hits + nearest[_IDS_IN_ONE_FILTER:])[:limit]
+
+    def _with_own_metadata(self, hits: list[SearchResult], wanted: Metadata | None) -> list[SearchResult]:
+        for hit in hits:
             if (own := _first_matching(self._metadata.get(hit["id"], []), wanted)) is not None:
                 hit["metadata"] = dict(own)
-        return best
+        return hits
 
     def _retire(self) -> Steps[None]:
         """Keep each source's previous version, for a rollout, and let go of the ones before it."""
