@@ -104,6 +104,7 @@ def test_names_a_bad_setting(variables, name, value, cause):
         ("retry_for", -1),
         ("retry_for", float("nan")),
         ("score", "cosine"),
+        ("ranking", "cosine"),
     ],
 )
 def test_names_a_bad_field(name, value):

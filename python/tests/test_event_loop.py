@@ -73,7 +73,7 @@ def test_a_run_that_is_waiting_for_the_server_can_be_cancelled(tenant, proxy):
         loop, running = asyncio.get_running_loop(), asyncio.create_task(crew(memory=True).akickoff())
 
         def hold():
-            if proxy.routes[-1] == "query":
+            if proxy.routes[-1] == "recall":
                 loop.call_soon_threadsafe(running.cancel)
                 released.wait(30)
 

@@ -1,6 +1,5 @@
 """CrewAI's Memory on a WarmMemoryStorage."""
 
-import json
 from dataclasses import replace
 from datetime import datetime
 
@@ -9,32 +8,21 @@ from crewai import Memory
 from crewai.memory.storage.backend import StorageBackend
 from crewai.memory.types import MemoryRecord
 
-from crews import FACT, FILED, QUESTION, llm, memories
+from crews import FACT, FILED, LONG_QUERY, QUESTION, analysing, llm, memories, texts
 from warm_crewai import MemoryNotSaved, WarmMemoryStorage
 
 pytestmark = pytest.mark.usefixtures("contained")
 
 LUNCH = "Lunch is at noon."
-# From this length, deep recall asks the LLM what to search for, and where.
-LONG_QUERY = "Tell me more. " * 15
 
 
 def memory_of(config, model=None, **options):
     return Memory(storage=WarmMemoryStorage(config), embedder=config.embedder, llm=model or llm(), **options)
 
 
-def proposing(scope, query):
-    analysis = {
-        "keywords": [],
-        "suggested_scopes": [scope],
-        "complexity": "simple",
-        "recall_queries": [query],
-    }
-    return llm(**{"You analyze a query": lambda _: json.dumps(analysis)})
-
-
-def texts(matches):
-    return [match.record.content for match in matches]
+@pytest.fixture(params=["hybrid", "crewai"])
+def ranked(request, tenant):
+    return replace(tenant, ranking=request.param)
 
 
 @pytest.fixture
@@ -55,8 +43,8 @@ def test_remember_stores_what_it_returns_with_the_llms_analysis(tenant):
     assert [record.model_dump() for record in memory.list_records()] == [saved.model_dump()]
 
 
-def test_remember_many_is_seen_by_the_next_recall(tenant):
-    memory = memory_of(tenant)
+def test_remember_many_is_seen_by_the_next_recall(ranked):
+    memory = memory_of(ranked)
     memory.remember_many([LUNCH, FACT])
     assert texts(memory.recall(QUESTION)) == [FACT, LUNCH]
 
@@ -81,17 +69,21 @@ def test_a_text_that_is_too_long_does_not_take_its_batch_with_it(tenant, caplog)
         ({"categories": ["food"]}, [LUNCH]),
     ],
 )
-def test_recall_ranks_and_filters(memory, depth, options, expected):
-    assert texts(memory.recall(QUESTION, depth=depth, **options)) == expected
+def test_recall_ranks_and_filters(memory, ranked, depth, options, expected):
+    assert texts(memory_of(ranked).recall(QUESTION, depth=depth, **options)) == expected
 
 
-def test_deep_recall_searches_what_and_where_the_llm_proposes(memory, tenant):
-    assert texts(memory_of(tenant, proposing("/office", "lunch")).recall(LONG_QUERY)) == [LUNCH]
+@pytest.mark.parametrize(("ranking", "expected"), [("hybrid", [LUNCH, FACT]), ("crewai", [LUNCH])])
+def test_deep_recall_searches_for_what_the_llm_proposes_and_only_crewais_where(
+    memory, tenant, ranking, expected
+):
+    model = analysing(suggested_scopes=["/office"], recall_queries=["lunch"])
+    assert texts(memory_of(replace(tenant, ranking=ranking), model).recall(LONG_QUERY)) == expected
 
 
-def test_a_chat_recalls_nothing_of_another_even_when_the_llm_proposes_the_root(tenant):
-    model = proposing("/", "secret")
-    ours, theirs = (memory_of(replace(tenant, collection=name), model) for name in ("thread-a", "thread-ab"))
+def test_a_chat_recalls_nothing_of_another_even_when_the_llm_proposes_the_root(ranked):
+    model = analysing(suggested_scopes=["/"], recall_queries=["secret"])
+    ours, theirs = (memory_of(replace(ranked, collection=name), model) for name in ("thread-a", "thread-ab"))
     ours.remember("Our secret is blue.", **FILED)
     theirs.remember("Their secret is red.", **FILED)
     assert texts(ours.recall(LONG_QUERY)) == ["Our secret is blue."]
@@ -105,8 +97,8 @@ def test_a_private_memory_is_recalled_only_for_its_source(tenant):
 
 
 @pytest.mark.parametrize("depth", ["shallow", "deep"])
-def test_recall_sets_last_accessed_of_its_results_and_nothing_else(tenant, depth):
-    memory, then = memory_of(tenant), datetime(2020, 1, 1)
+def test_recall_sets_last_accessed_of_its_results_and_nothing_else(ranked, depth):
+    memory, then = memory_of(ranked), datetime(2020, 1, 1)
     saved = [MemoryRecord(content=text, created_at=then, last_accessed=then) for text in (FACT, LUNCH)]
     memory.storage.save(saved)
     memory.recall(QUESTION, limit=1, depth=depth)
@@ -116,8 +108,8 @@ def test_recall_sets_last_accessed_of_its_results_and_nothing_else(tenant, depth
     assert other.model_dump() == saved[1].model_dump()
 
 
-def test_recall_works_with_a_read_only_key(memory, server, tenant):
-    assert texts(memory_of(server.with_own_key(tenant, ["read"])).recall(QUESTION)) == [FACT, LUNCH]
+def test_recall_works_with_a_read_only_key(memory, server, ranked):
+    assert texts(memory_of(server.with_own_key(ranked, ["read"])).recall(QUESTION)) == [FACT, LUNCH]
 
 
 def test_an_update_keeps_the_vector_until_the_content_changes(memory):

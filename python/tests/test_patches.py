@@ -16,6 +16,7 @@ from crewai.agents.cache.cache_handler import CacheHandler
 from crewai.knowledge.storage import factory as knowledge_factory
 from crewai.knowledge.storage.knowledge_storage import KnowledgeStorage
 from crewai.lite_agent import LiteAgent
+from crewai.memory.analyze import QueryAnalysis
 from crewai.memory.encoding_flow import EncodingFlow
 from crewai.memory.memory_scope import MemorySlice
 from crewai.memory.storage import factory as memory_factory
@@ -82,6 +83,9 @@ MISFITS = {
         Memory, "_encode_batch", encode_batch
     ),
     "Memory.recall no longer uses _storage": lambda m: m.setattr(Memory, "recall", recall),
+    "QueryAnalysis.time_filter is missing": lambda m: m.delitem(
+        QueryAnalysis.__pydantic_fields__, "time_filter"
+    ),
     "Memory.reset_all is missing": lambda m: m.delattr(Memory, "reset_all"),
     "Crew.replay is missing": lambda m: m.delattr(Crew, "replay"),
     "Crew.kickoff has become async": lambda m: m.setattr(Crew, "kickoff", kickoff),

@@ -1,6 +1,7 @@
 """Reads and writes stay under a root scope or a view, whatever the LLM or an argument says."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from crewai import Crew, Flow, Memory
@@ -8,18 +9,25 @@ from crewai.flow import start
 from crewai.memory.memory_scope import MemorySlice
 
 import offline
-from crews import FACT, FILED, HOSTED_LLM, QUESTION, agent, crew, llm, memories, task
+from crews import FACT, FILED, HOSTED_LLM, QUESTION, agent, analysing, crew, llm, memories, task, texts
 from warm_crewai import WarmMemoryStorage, install
 
 pytestmark = pytest.mark.usefixtures("contained")
 
 CARD = "The card number is 4111."
 LONG_QUERY = "What is the card number? " * 10
+PROPOSED = ["/", "/users", "/users/a", "/users/b/../a", "users/a/"]
+
+
+@pytest.fixture
+def ranking():
+    return "hybrid"
 
 
 @pytest.fixture(params=["installed", "passed"])
-def build(request, tenant):
+def build(request, tenant, ranking):
     """Builds a Memory. Another party has a record at /users/a/cards."""
+    tenant = replace(tenant, ranking=ranking)
     if request.param == "installed":
         install(tenant)
 
@@ -43,23 +51,21 @@ VIEWS = {
 }
 
 
-def proposing(*scopes):
-    analysis = {"keywords": [], "suggested_scopes": scopes, "complexity": "complex", "recall_queries": [CARD]}
-    return llm(**{"You analyze a query": lambda _: json.dumps(analysis)})
-
-
 def scopes_in(tenant):
     return {each.content: each.scope for each in WarmMemoryStorage(tenant).list_records()}
 
 
 @pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("proposed", ["/", "/users", "/users/a", "/users/b/../a", "users/a/"])
+@pytest.mark.parametrize(
+    ("ranking", "proposed"), [("hybrid", PROPOSED), *(("crewai", [each]) for each in PROPOSED)], ids=str
+)
 def test_recall_stays_in_the_view_whatever_scope_the_llm_proposes(build, view, proposed):
-    ours = VIEWS[view](build, model := proposing(proposed))
+    model = analysing(suggested_scopes=proposed, complexity="complex", recall_queries=[CARD])
+    ours = VIEWS[view](build, model)
     assert ours.recall(LONG_QUERY) == []
     ours.remember(FACT, **FILED)
-    expected = [] if ".." in proposed else [FACT]
-    assert [match.record.content for match in ours.recall(LONG_QUERY)] == expected
+    expected = [] if proposed == ["/users/b/../a"] else [FACT]
+    assert texts(ours.recall(LONG_QUERY)) == expected
     assert "4111" not in "".join(model.prompts)
 
 
@@ -132,6 +138,7 @@ def test_an_agent_with_a_view_saves_in_it(build, tenant, view, is_copied):
     assert scopes_in(tenant)[FACT] == "/users/b"
 
 
+@pytest.mark.parametrize("ranking", ["hybrid", "crewai"])
 def test_deep_recall_finds_a_scopes_own_record_and_those_past_its_twentieth_child(build):
     memory = build(root_scope="/shop")
     for number in range(22):

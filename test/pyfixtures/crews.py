@@ -1,5 +1,6 @@
 """Small real crews, and ways to see what they stored."""
 
+import json
 import os
 import ssl
 import subprocess
@@ -21,6 +22,8 @@ FACT = "Deploys go out on Friday."
 LESSON = offline.FACT_MARK + FACT
 POLICY = "Deploys go out only after a review."
 QUESTION = "When do deploys go out?"
+# From this length, deep recall asks the LLM what to search for.
+LONG_QUERY = "Tell me more. " * 15
 HOSTED_LLM = "gpt-4o-mini"
 SECRETS_MODEL = "text-embedding-3-small"
 # With all three given, CrewAI does not ask the LLM for them.
@@ -55,6 +58,11 @@ class Learning(Flow):
 
 def llm(**replies):
     return LLM(model="scripted", replies=replies)
+
+
+def analysing(**analysis):
+    """An LLM that reads every long query in this way."""
+    return llm(**{"You analyze a query": lambda _: json.dumps(analysis)})
 
 
 def agent(**options):
@@ -108,6 +116,10 @@ def memories(config):
 
 def chunks(config):
     return sorted(each["text"] for each in documents(config) if "crew_scope" not in each["metadata"])
+
+
+def texts(matches):
+    return [match.record.content for match in matches]
 
 
 def found(storage):

@@ -1,5 +1,6 @@
 """A loopback proxy in front of a real server, which notes each request and fails when told to."""
 
+import json
 import ssl
 import threading
 from dataclasses import replace
@@ -115,6 +116,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *args):
         pass
+
+
+def without_capability(server, config, capability):
+    """A fault that answers `info` as an older server would."""
+    info = server.request("GET", "info", config.tenant_id).json()
+    info["capabilities"].remove(capability)
+    return 200, {}, json.dumps(info).encode()
 
 
 @pytest.fixture
