@@ -11,6 +11,7 @@ os.environ.update(
     CREWAI_TRACING_ENABLED="false",
     CREWAI_DISABLE_VERSION_CHECK="true",
     CREWAI_STORAGE_DIR=_crewai_files.name,
+    ANONYMIZED_TELEMETRY="false",
     HF_HUB_DISABLE_TELEMETRY="1",
     TOKENIZERS_PARALLELISM="false",
     # NumPy's threads would spin after scoring one search, and take a core from the next.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from peers import datasets, inprocess_program, plot, publish, server
+from peers import datasets, engine, inprocess_program, plot, publish, server
 from peers.datasets import NAMES, QUERIES, RECORDS, SYNTHETIC_1536, WORDNET
 from peers.machine import announce, program, tool
 from peers.parts import (
@@ -98,7 +98,7 @@ def main() -> None:
     # What can fail does so now, and not a quarter of an hour in.
     for region in regions:
         publish.around(region)
-    program(server.PACKAGE)
+    program(engine.PACKAGE)
     if "hnswlib" in options.parts:
         program(inprocess_program.PACKAGE)
     if {"pgvector", "replica"} & set(options.parts):

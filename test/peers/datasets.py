@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import minilm
 from peers import vectors, wordnet
 from peers.machine import announce, data_directory
 from peers.synthetic import Clusters
@@ -62,13 +63,13 @@ def _dimension(name: str) -> int:
 
 def _records(name: str) -> Iterable[Vectors]:
     if name == WORDNET:
-        return [wordnet.embed(wordnet.shuffled_glosses()[:RECORDS])]
+        return [minilm.embed(wordnet.shuffled_glosses()[:RECORDS])]
     return Clusters(_dimension(name)).records(RECORDS)
 
 
 def _held_out(name: str) -> Iterable[Vectors]:
     if name == WORDNET:
-        return [wordnet.embed(wordnet.shuffled_glosses()[RECORDS : RECORDS + QUERIES + SPARES])]
+        return [minilm.embed(wordnet.shuffled_glosses()[RECORDS : RECORDS + QUERIES + SPARES])]
     return Clusters(_dimension(name)).queries(QUERIES + SPARES)
 
 

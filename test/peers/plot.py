@@ -24,7 +24,11 @@ def draw(races: list[Race], path: Path) -> None:
     milliseconds = [1000 * search.sample.median for race in races for search in (race.ours, race.peer)]
     column[-1].set_xlim(min(milliseconds) / 2, max(milliseconds) * 80)  # with room for the labels
     column[-1].set_xlabel("Median milliseconds for the top 10, on a logarithmic scale. Less is better.")
-    # Text stays text, and the same figures give the same file.
+    save(figure, path)
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Text stays text, and the same figures give the same file."""
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})
 

@@ -3,6 +3,7 @@
 import platform
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 
 from peers import plot
 from peers.machine import CORES, REPOSITORY, output, processor
@@ -19,6 +20,7 @@ class Region:
 
     begin: str
     packages: tuple[str, ...]
+    page: Path = PAGE
 
 
 PEERS = Region(
@@ -28,22 +30,24 @@ PEERS = Region(
 STORES = Region("<!-- the parts transfer and replica write from here -->", ("crewai", "psycopg"))
 
 
-def text(region: Region, report: Report) -> str:
+def setting(region: Region) -> str:
     software = [
         f"Go {output('go', 'env', 'GOVERSION').removeprefix('go')}",
         f"Python {platform.python_version()}",
     ]
     software += [f"{name} {version(name)}" for name in region.packages]
-    return (
-        f"On {CORES} cores of {processor('model name')}, with {', '.join(software)}.\n\n{report.markdown()}"
-    )
+    return f"On {CORES} cores of {processor('model name')}, with {', '.join(software)}."
+
+
+def text(region: Region, report: Report) -> str:
+    return f"{setting(region)}\n\n{report.markdown()}"
 
 
 def around(region: Region) -> tuple[str, str]:
-    before, _, rest = PAGE.read_text().partition(region.begin)
+    before, _, rest = region.page.read_text().partition(region.begin)
     _, end, after = rest.partition(END)
     if not end:
-        raise SystemExit(f"{PAGE} lacks the lines {region.begin} and {END}")
+        raise SystemExit(f"{region.page} lacks the lines {region.begin} and {END}")
     return before, after
 
 
@@ -52,5 +56,9 @@ def write(region: Region, report: Report) -> None:
     if report.races:
         plot.draw(report.races, PLOT)
         picture = f"![Median search times, ours beside each peer's]({PLOT.name})\n\n"
+    fill(region, picture + text(region, report))
+
+
+def fill(region: Region, markdown: str) -> None:
     before, after = around(region)
-    PAGE.write_text(f"{before}{region.begin}\n\n{picture}{text(region, report)}\n\n{END}{after}")
+    region.page.write_text(f"{before}{region.begin}\n\n{markdown}\n\n{END}{after}")

@@ -108,11 +108,11 @@ class Report:
         rows = [row.cells() for row in sorted(self.rows, key=lambda row: row.topic)]
         races = [[race.data, *race.peer.cells(), *race.ours.cells()[1:]] for race in self.races]
         tables = [
-            _table(["Measure", "Set", "Ours", "Peer", "Ratio", "Target", "Result"], rows),
-            _table(
+            table(["Measure", "Set", "Ours", "Peer", "Ratio", "Target", "Result"], rows),
+            table(
                 ["Set", "Peer", "Its median", "Recall", "Queries", "Our median", "Recall", "Queries"], races
             ),
-            _table(["Set", "Figure", "Value"], self.details),
+            table(["Set", "Figure", "Value"], self.details),
         ]
         return "\n\n".join(filter(None, tables))
 
@@ -133,6 +133,6 @@ def _rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _table(header: list[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: list[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [f"| {' | '.join(cells)} |" for cells in rows]
     return "\n".join([f"| {' | '.join(header)} |", "|---" * len(header) + "|", *lines]) if lines else ""

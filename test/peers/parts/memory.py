@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from peers import backends, records
+from peers.engine import StartError
 from peers.report import Report, Row, Topic, duration, mebibytes, times
-from peers.server import BATCH, Server, StartError
+from peers.server import BATCH, Server
 from peers.timing import Sample, alternate
 from warm_crewai import WarmError
 

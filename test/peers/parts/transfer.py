@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from peers import backends, server
+from peers import backends, engine, server
 from peers.machine import peak_resident_bytes, program, scratch
 from peers.report import Report, Row, Topic, duration, mebibytes, times
 from peers.server import Server
@@ -79,7 +79,7 @@ def _results(holder: Server) -> list[backends.Hits]:
 
 
 def _run(holder: Server, subcommand: str, file: Path) -> Transfer:
-    command = [str(program(server.PACKAGE)), subcommand, str(file)]
+    command = [str(program(engine.PACKAGE)), subcommand, str(file)]
     os.sync()  # or the kernel would be writing out the step before meanwhile
     began, peak = time.perf_counter(), 0
     with subprocess.Popen(command, env=holder.client_variables(), stdout=subprocess.DEVNULL) as process:
