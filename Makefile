@@ -3,7 +3,7 @@ SHELL := /usr/bin/env bash -euo pipefail
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help demo test-unit test test-go test-python test-python-locked test-python-newest test-privileged e2e \
-	bench bench-peers bench-operator fuzz lint generate lock build images needs-test newest-crewai
+	bench bench-peers bench-recall bench-operator fuzz lint generate lock build images needs-test newest-crewai
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
 # A prefix for the images' names, with its final slash.
@@ -14,9 +14,11 @@ BUILD_FLAGS ?=
 PLATFORM_FLAGS = $(if $(filter docker,$(CONTAINER_TOOL)),,--build-arg BUILDPLATFORM=linux/$(shell uname -m))
 build_image = $(CONTAINER_TOOL) build $(PLATFORM_FLAGS) $(BUILD_FLAGS)
 FUZZ_TIME ?= 5m
-PYTHON_TESTS ?= python/tests test/conformance
-# Not repeated on the newest CrewAI: packaging installs the locked one, and the rest never run CrewAI.
-LOCKED_ONLY := python/tests/test_hashing.py python/tests/test_packaging.py \
+EMBEDDER ?= all-MiniLM-L6-v2
+PYTHON_TESTS ?= python/tests test/conformance test/recall
+# Not repeated on the newest CrewAI: packaging installs the locked one, quality is compared with the locked one's, and
+# the rest never run CrewAI.
+LOCKED_ONLY := python/tests/test_hashing.py python/tests/test_packaging.py test/recall/test_quality.py \
 	test/conformance/test_openapi.py test/conformance/test_warm_protocol.py
 # What lint compiles for macOS. The rest would add the Kubernetes libraries, which take four minutes.
 DARWIN_PACKAGES := ./cmd/warm-server ./engine/... ./test/engine ./test/postgrestest ./test/s3test
@@ -87,6 +89,10 @@ bench: bench-peers ## Measure the engine, on a quiet Linux machine
 bench-peers: test/peers/.venv/ready ## Compare with other stores, for docs/reference/performance.md (BENCH_FLAGS=--help)
 	PYTHONPATH=test test/peers/.venv/bin/python -m peers $(BENCH_FLAGS)
 
+bench-recall: test/recall/.venv/ready$(if $(filter e5-%,$(EMBEDDER)),-e5) ## Measure recall on LoCoMo and SciFact (DATA=path, BENCH_FLAGS=--help)
+	PYTHONPATH=test test/recall/.venv/bin/python -m recall --embedder $(EMBEDDER) \
+		$(if $(DATA),--data $(call quote,$(DATA))) $(BENCH_FLAGS)
+
 bench-operator: ## Measure the operator in a throwaway cluster, on a quiet machine
 	hack/e2e bench $(BENCH_FLAGS)
 
@@ -103,7 +109,7 @@ lint: .venv/ready ## Run the linters, and check that generated files are current
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy --strict python/src examples
-	MYPYPATH=python/src .venv/bin/mypy --config-file test/peers/mypy.ini test/peers
+	MYPYPATH=python/src .venv/bin/mypy --config-file test/peers/mypy.ini test/peers test/recall
 	$(call tool,shellcheck) --external-sources .ci/run hack/*
 	$(call tool,helm) lint --strict charts/warm-operator
 	$(call tool,helm) lint --strict charts/warm-operator --set 'watchNamespaces={a}' \
@@ -116,12 +122,15 @@ lint: .venv/ready ## Run the linters, and check that generated files are current
 generate: ## Write the generated code, CRDs, RBAC and API reference
 	hack/generate
 
-lock: ## Pin the newest Python packages for the tests and the comparison
+lock: ## Pin the newest Python packages for the tests and the benchmarks
 	$(call tool,uv) --directory python pip compile --quiet --upgrade --universal --python-version 3.10 \
 		--no-header --no-annotate --group dev pyproject.toml --output-file requirements.txt
 	$(call tool,uv) pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
 		--constraint python/requirements.txt python/pyproject.toml test/peers/requirements.in \
 		--output-file test/peers/requirements.txt
+	$(call tool,uv) pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		--constraint python/requirements.txt python/pyproject.toml test/recall/requirements*.in \
+		--output-file test/recall/requirements.txt
 
 build: ## Build the programs into bin/
 	go build -o bin/ ./cmd/...
@@ -146,4 +155,15 @@ test/peers/.venv/ready: test/peers/requirements.txt python/pyproject.toml
 	$(call tool,uv) venv --quiet --clear --python '>=3.11,<3.14' $(@D)
 	$(call tool,uv) pip install --quiet --python $(@D) --requirement $< --editable python \
 		--no-binary hnswlib --refresh-package hnswlib
+	touch $@
+
+test/recall/.venv/ready: test/recall/requirements.txt python/pyproject.toml
+	$(call tool,uv) venv --quiet --clear --python '>=3.11,<3.14' $(@D)
+	$(call tool,uv) pip install --quiet --python $(@D) --constraint $< --requirement test/recall/requirements.in \
+		--editable python
+	touch $@
+
+test/recall/.venv/ready-e5: test/recall/.venv/ready
+	$(call tool,uv) pip install --quiet --python $(@D) --constraint test/recall/requirements.txt \
+		--requirement test/recall/requirements-e5.in
 	touch $@

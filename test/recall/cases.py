@@ -16,19 +16,21 @@ class Item:
     age_seconds: float = 0
     scope: str = "/"
     importance: float = 0.5
+    private_to: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Question:
     """`evidence` has one entry for each thing to be found: the ids of the items that stand for it."""
 
     text: str
     evidence: tuple[frozenset[str], ...]
     kind: str
+    user: str | None = None
 
     @classmethod
-    def answered_by(cls, text: str, answer: str, kind: str) -> Question:
-        return cls(text, (frozenset([answer]),), kind)
+    def answered_by(cls, text: str, answer: str, kind: str, user: str | None = None) -> Question:
+        return cls(text, (frozenset([answer]),), kind, user)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Case:
 
     saves: list[list[Item]]
     questions: list[Question]
+    is_knowledge: bool = False
 
     @classmethod
     def saved_singly(cls, items: list[Item], questions: list[Question]) -> Case:
