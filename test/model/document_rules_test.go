@@ -29,6 +29,8 @@ type document struct {
 	Text     string    `json:"text"`
 	Metadata metadata  `json:"metadata"`
 	Vector   []float64 `json:"vector"`
+	// arrival is higher for a document that was first stored later.
+	arrival int
 }
 
 // A member is a key of metadata. The zero member stands for a missing key.
@@ -94,10 +96,17 @@ func changed(documents, deletes, puts []document) []document {
 		_, found := find(deletes, d.ID)
 		return found
 	})
+	var last int
+	for _, d := range documents {
+		last = max(last, d.arrival)
+	}
 	for _, d := range puts {
 		if i, found := find(documents, d.ID); found {
+			d.arrival = documents[i].arrival
 			documents[i] = d
 		} else {
+			last++
+			d.arrival = last
 			documents = slices.Insert(documents, i, d)
 		}
 	}

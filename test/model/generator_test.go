@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -27,6 +28,13 @@ func generate[V any](s step, part func(generator) V) V {
 		made := part(generator{func(n int) int { return intN(t, n) }, s.documents})
 		return func() V { return made }
 	}).Draw(s.T, "part")()
+}
+
+// seeded makes many choices from one number, since rapid could not shrink so many draws in time.
+func (s step) seeded() generator {
+	// The count of requests keeps steps apart, as rapid often draws the same few small numbers.
+	source := rand.NewPCG(rapid.Uint64().Draw(s.T, "seed"), uint64(s.requests))
+	return generator{rand.New(source).IntN, s.documents}
 }
 
 func pick[T any](g generator, choices ...T) T { return choices[g.intN(len(choices))] }
@@ -62,7 +70,6 @@ var (
 		{"x":1,"y":[2.0]} {"y":[2e0],"x":1} {"x":1} [{"x":1}]
 		[true] [null] [[1e0]] [true,"a"] [1,"1"] [1,"1.0"] {"x":true,"y":[2]} {"x":1.5}
 		[0,1e23] [false,99999999999999991611392] [-0.0,100000000000000000000000]`)
-	words     = strings.Fields("red green blue cyan pink gold")
 	operators = strings.Fields("$eq $ne $equiv $equiv $in $nin $exists $gt $gte $lt $lte")
 )
 
@@ -125,15 +132,13 @@ func (g generator) id() string {
 
 func (g generator) ids() []string { return upTo(g, pick(g, 3, 12, 60), g.id) }
 
-func (g generator) word() string { return pick(g, words...) }
-
 func (g generator) vector() []float64 {
 	return times(dimension, func() float64 { return pick(g, 0, 0, 1, -1, 2, 0.25) })
 }
 
 func (g generator) document() document {
-	text := strings.Join(upTo(g, 2, g.word), " ") + pick(g, "", " \x00\n", " <記憶>\u2028")
-	return document{ID: g.id(), Text: text, Metadata: g.metadata(g.intN(16)), Vector: g.vector()}
+	members := append(g.metadata(g.intN(16)), g.boostMembers()...)
+	return document{ID: g.id(), Text: g.text(), Metadata: members, Vector: g.vector()}
 }
 
 func (g generator) documents() []document { return times(1+g.intN(8), g.document) }

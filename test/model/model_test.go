@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// These are only defaults: the command line is parsed later.
-	for name, value := range map[string]string{"seed": "1", "checks": "12", "steps": "80", "nofailfile": "true"} {
+	for name, value := range map[string]string{"seed": "1", "checks": "12", "steps": "95", "nofailfile": "true"} {
 		if os.Getenv("RAPID_"+strings.ToUpper(name)) != "" {
 			continue
 		}
@@ -36,6 +36,8 @@ type run struct {
 	tenants []*tenantModel
 	// keyed holds the writes that were sent with an Idempotency-Key.
 	keyed []write
+	// reached is shared by all the runs of a test.
+	reached coverage
 }
 
 // A step is one action on one tenant.
@@ -57,8 +59,10 @@ func TestTwoReplicasAgreeWithModel(t *testing.T) {
 }
 
 func checkAgainstModel(t *testing.T, newStorage func(*rapid.T) []opener) {
+	reached := coverage{}
 	rapid.Check(t, func(t *rapid.T) {
 		r := &run{
+			reached: reached,
 			server:  newServer(t, newStorage(t)),
 			tenants: []*tenantModel{{name: "acme", content: noContent()}, {name: "other", content: noContent()}},
 		}
@@ -70,7 +74,8 @@ func checkAgainstModel(t *testing.T, newStorage func(*rapid.T) []opener) {
 			"aggregate": {step.aggregate},
 			"count":     {step.count, step.count, step.dryRun},
 			"list":      {step.list, step.list, step.order},
-			"look":      {step.query, step.query, step.search, step.fetch, step.info},
+			"look":      {step.query, step.query, step.fetch, step.info},
+			"rank":      {step.rank},
 			"write": {
 				step.put, step.batch, step.change, step.replace, step.patch,
 				step.deleteSelected, step.deleteByPath, step.retry,
@@ -90,4 +95,5 @@ func checkAgainstModel(t *testing.T, newStorage func(*rapid.T) []opener) {
 			step{t, r, tenant}.checkAllDocuments()
 		}
 	})
+	reached.check(t)
 }

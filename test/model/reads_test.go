@@ -3,7 +3,6 @@ package model
 import (
 	"maps"
 	"slices"
-	"strings"
 )
 
 // replyDocument is a document in a reply.
@@ -64,23 +63,6 @@ func (s step) fetch() {
 	}
 	s.call("POST documents/fetch", object{"document_ids": ids}, &got)
 	s.assertEqual("documents", got, want)
-}
-
-func (s step) search() {
-	query := generate(s, func(g generator) []string { return times(1+g.intN(2), g.word) })
-	var reply struct{ Hits []struct{ ID string } }
-	s.call("POST search", object{"query": strings.Join(query, " "), "top_k": maxDocuments}, &reply)
-	var got, want []string
-	for _, hit := range reply.Hits {
-		got = append(got, hit.ID)
-	}
-	for _, d := range s.documents {
-		if slices.ContainsFunc(strings.Fields(d.Text), func(word string) bool { return slices.Contains(query, word) }) {
-			want = append(want, d.ID)
-		}
-	}
-	slices.Sort(got)
-	s.assertEqual("hits", got, want)
 }
 
 type aggregation struct {

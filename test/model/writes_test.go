@@ -2,12 +2,9 @@ package model
 
 import (
 	"encoding/json"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"slices"
-
-	"pgregory.net/rapid"
 )
 
 // A write is a request, and what it should make of a tenant's documents.
@@ -109,10 +106,10 @@ func (s step) batch() {
 	s.write(adding("POST documents/batch", documents, documents...))
 }
 
-// load fills the tenant until its index uses the strategies for many rows. The documents come
-// from one seed, since rapid could not shrink so many draws in time.
+// load fills the tenant until its index uses the strategies for many rows.
 func (s step) load() {
-	g := generator{intN: rand.New(rand.NewPCG(rapid.Uint64().Draw(s.T, "seed"), 0)).IntN}
+	g := s.seeded()
+	g.stored = nil // or most of the documents would replace others
 	documents := times(max(1, []int{1, 300, 300, 300}[s.intN(4)]-len(s.documents)), g.document)
 	s.commit(adding("POST documents/batch", documents, documents...))
 }
@@ -198,7 +195,10 @@ func (s step) patch() {
 		Set   metadata `json:"set"`
 		Unset []string `json:"unset"`
 	}
-	p := generate(s, func(g generator) request { return request{g.target(), g.metadata(g.intN(3)), upTo(g, 2, g.key)} })
+	p := generate(s, func(g generator) request {
+		boosts := metadata{newMember(timeKey, raw(g.moment())), newMember(numberKey, raw(g.importance()))}
+		return request{g.target(), append(g.metadata(g.intN(3)), pick(g, nil, nil, boosts)...), upTo(g, 2, g.key)}
+	})
 	s.writeTo(p.target, "POST documents/patch", p, func(before, selected []document) ([]document, object) {
 		for i := range selected {
 			selected[i].Metadata = selected[i].Metadata.patched(p.Set, p.Unset)
