@@ -65,7 +65,8 @@ func (c coverage) addRecall(r ranking, hits []*hit) {
 		"a boost for time":             some(func(h *hit) bool { return h.boosts.Time > 0 }),
 		"a boost for the number":       some(func(h *hit) bool { return h.boosts.Number > 0 }),
 	}
-	for _, rule := range []string{fromList, fromNeighbour, fromNewest, updateAsRelevant, updateRestated, updateChanged} {
+	rules := []string{fromList, fromNeighbour, fromNewest, updateAsRelevant, updateRestated, updateChanged}
+	for _, rule := range rules {
 		parts[rule] = some(func(h *hit) bool { return h.source == rule || h.correction == rule })
 	}
 	c.add(r, parts)

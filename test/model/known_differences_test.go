@@ -13,6 +13,10 @@ func withoutKnownDifferences(r recallRequest, stored []document) recallRequest {
 	if r.Time.Key != "" && hasWords {
 		r.Time.Key = timeKey
 	}
+	// The engine reads no vectors for a query vector of zero, so it misses the corrections that need them.
+	if r.Time.Key != "" && r.Vector != nil && cosine(r.Vector, r.Vector) == 0 {
+		r.Time.Weight = new(0.0)
+	}
 	// The engine does not compare the vectors of hits that are past the 32nd of both lists, so it misses corrections.
 	if r.Vector != nil && r.timeWeight() > 0 {
 		r.TopK = min(r.TopK, depth)

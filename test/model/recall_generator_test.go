@@ -25,11 +25,8 @@ var vocabulary = strings.Split(strings.Join([]string{
 var started = time.Now().Truncate(time.Second)
 
 func (g generator) phrase(most int) string {
-	phrase := pick(g, vocabulary...)
-	for range g.intN(most) {
-		phrase += pick(g, " ", " ", " ", " ", ", ", ". ") + pick(g, vocabulary...)
-	}
-	return phrase
+	another := func() string { return pick(g, " ", " ", " ", " ", ", ", ". ") + pick(g, vocabulary...) }
+	return pick(g, vocabulary...) + strings.Join(upTo(g, most-1, another), "")
 }
 
 // text is often a daily report, so that more texts match about equally than a recall has candidates.
