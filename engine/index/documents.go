@@ -39,6 +39,7 @@ func (d *Documents) putWithoutVector(slot uint32, p *Parsed) uint32 {
 	var usualTerms [32]uint32 // on the stack
 	terms := d.metadata.add(slot, p.fields, usualTerms[:0])
 	d.rows.fill(slot, newRow(p, terms))
+	p.slot = slot
 	return slot
 }
 

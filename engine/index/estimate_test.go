@@ -34,7 +34,7 @@ func TestAnEstimateLetsInAFullTenantAndNoneThatCannotLoad(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			whole.Apply(parsed)
+			whole.Apply(&parsed)
 			estimate.Add(parsed)
 		}
 		ratio := float64(estimate.Footprint()) / float64(whole.Footprint())

@@ -32,9 +32,7 @@ type Index struct {
 
 // New returns an empty index, which keeps what vectors it can in the cache until it is closed.
 func New(cache *nearest.Cache) *Index {
-	x := &Index{documents: newDocuments(cache)}
-	x.keywords = newKeywords(&x.documents.rows, &x.notes)
-	return x
+	return &Index{documents: newDocuments(cache), keywords: newKeywords()}
 }
 
 // Close gives back its part of the cache.
@@ -53,18 +51,18 @@ func (x *Index) Keywords() *Keywords { return &x.keywords }
 func (x *Index) Put(r record.Record) error {
 	parsed, err := Parse(r)
 	if err == nil {
-		x.Apply(parsed)
+		x.Apply(&parsed)
 	}
 	return err
 }
 
 // Apply adds a record, or replaces a document. Its words are left to Keywords.Put, which may need to wait for memory.
-func (x *Index) Apply(p Parsed) {
+func (x *Index) Apply(p *Parsed) {
 	if p.Kind == record.Note {
-		x.notes.put(p.note)
+		p.slot = x.notes.put(p.note)
 		return
 	}
-	x.documents.put(x.documents.rows.freeSlot(), &p)
+	x.documents.put(x.documents.rows.freeSlot(), p)
 }
 
 // Remove drops the record with this number, if there is one, and its words.

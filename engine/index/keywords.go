@@ -6,17 +6,15 @@ import (
 )
 
 // Keywords is the words of a tenant's documents and notes, by their slots. It is the one part of an
-// index that can be dropped, since a search can still read the texts from the store.
+// index that can be dropped, since a search can still read the texts from the store. It shares
+// no memory with the rest, so a load may fill it from another goroutine.
 type Keywords struct {
-	rows  *rowTable
-	notes *Notes
 	// byKind is nil once the words have been dropped.
 	byKind map[record.Kind]*keyword.Index
 }
 
-func newKeywords(rows *rowTable, notes *Notes) Keywords {
-	byKind := map[record.Kind]*keyword.Index{record.Document: keyword.New(), record.Note: keyword.New()}
-	return Keywords{rows: rows, notes: notes, byKind: byKind}
+func newKeywords() Keywords {
+	return Keywords{byKind: map[record.Kind]*keyword.Index{record.Document: keyword.New(), record.Note: keyword.New()}}
 }
 
 // Of returns nil if the words have been dropped.
@@ -36,16 +34,15 @@ func (k *Keywords) Footprint() int64 {
 	return k.Of(record.Document).Footprint() + k.Of(record.Note).Footprint()
 }
 
-// Put indexes the text of a record that has just been applied. It tells grown of the Footprint as
+// Put indexes the text of a record that has been applied. It tells grown of the Footprint as
 // that rises. If grown fails, Put drops the words and returns the error.
 func (k *Keywords) Put(p *Parsed, grown func(footprint int64) error) error {
-	slot, found := k.slotOf(p.Kind, p.Number)
-	if k.AreDropped() || !found {
+	if k.AreDropped() {
 		return nil
 	}
 	words := k.Of(p.Kind)
 	others := k.Footprint() - words.Footprint()
-	err := words.Put(slot, p.text, func(footprint int64) error { return grown(others + footprint) })
+	err := words.Put(p.slot, p.text, func(footprint int64) error { return grown(others + footprint) })
 	if err != nil {
 		k.Drop()
 	}
@@ -56,14 +53,4 @@ func (k *Keywords) remove(kind record.Kind, slot uint32) {
 	if !k.AreDropped() {
 		k.Of(kind).Remove(slot)
 	}
-}
-
-func (k *Keywords) slotOf(kind record.Kind, number int64) (uint32, bool) {
-	if kind == record.Document {
-		return k.rows.slotOfNumber(number)
-	}
-	if note := k.notes.byNumber(number); note != nil {
-		return note.slot, true
-	}
-	return 0, false
 }

@@ -58,7 +58,7 @@ func (l *Loader) HasCode(r record.Record) bool {
 }
 
 // Apply adds a record. One that has changed keeps its slot, so that the index takes no more room than it did.
-func (l *Loader) Apply(p Parsed) {
+func (l *Loader) Apply(p *Parsed) {
 	if p.Kind == record.Note {
 		l.index.Apply(p)
 		return
@@ -74,11 +74,11 @@ func (l *Loader) Apply(p Parsed) {
 	l.unclaimed.Remove(code.slot)
 	if p.vector == nil {
 		p.size += 4 * int64(d.vectors.Dimension())
-		d.putWithoutVector(code.slot, &p)
+		d.putWithoutVector(code.slot, p)
 		return
 	}
 	l.isOutdated = l.isOutdated || found
-	d.put(code.slot, &p)
+	d.put(code.slot, p)
 }
 
 // Finish forgets the codes that no record has claimed, and reports whether all that was saved was of use.

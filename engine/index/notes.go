@@ -91,14 +91,16 @@ func (n *Notes) byNumber(number int64) *noteRow {
 	return nil
 }
 
-// put ignores a number that it has seen, as a note never changes and a number never recurs.
-func (n *Notes) put(row noteRow) {
-	if at, found := n.find(row.number); !found {
+// put returns the note's slot. It ignores a number that it has seen, as a note never changes.
+func (n *Notes) put(row noteRow) uint32 {
+	at, found := n.find(row.number)
+	if !found {
 		row.slot = n.slots.add(struct{}{})
 		n.rows = slices.Insert(n.rows, at, row)
 		n.footprint += row.footprint()
 		n.storedBytes += int64(row.Size)
 	}
+	return n.rows[at].slot
 }
 
 func newNoteRow(r record.Record, details record.NoteDetails) noteRow {

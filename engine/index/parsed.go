@@ -18,6 +18,8 @@ type Parsed struct {
 	fields []filter.Field
 	vector []float32
 	note   noteRow
+	// slot is set by Apply.
+	slot uint32
 }
 
 // Parse does the part of indexing that needs no index, and so no lock.

@@ -26,32 +26,35 @@ func keywordCeiling(m memory, records int64) int64 {
 	return min(limit-storeFootprint-records, m.charged(budget.ForKeywords)+unreserved)
 }
 
-// A keywordLoader adds the words of each record that a load has applied, and waits for their memory.
+// A keywordLoader adds the words of the records that a load has applied, and waits for their memory.
 type keywordLoader struct {
-	index   *index.Index
-	memory  memory
-	reserve func(footprint int64) error
+	keywords *index.Keywords
+	memory   memory
+	reserve  func(footprint int64) error
 }
 
-func newKeywordLoader(ctx context.Context, x *index.Index, m memory) keywordLoader {
-	return keywordLoader{index: x, memory: m, reserve: m.reserveAsItGrows(ctx, budget.ForKeywords)}
+func newKeywordLoader(ctx context.Context, keywords *index.Keywords, m memory) keywordLoader {
+	return keywordLoader{keywords: keywords, memory: m, reserve: m.reserveAsItGrows(ctx, budget.ForKeywords)}
 }
 
-func (l keywordLoader) put(p *index.Parsed) error {
-	err := l.index.Keywords().Put(p, l.grown)
-	if errors.Is(err, record.ErrMemoryFull) {
-		l.memory.set(budget.ForKeywords, 0)
-		return nil
-	}
-	return err
-}
-
-func (l keywordLoader) grown(footprint int64) error {
+func (l keywordLoader) put(batch []index.Parsed) error {
 	limit := l.memory.tracker.Limit()
-	if storeFootprint+l.index.Footprint()+footprint > limit-limit/keywordSlack {
-		return errNoRoomForKeywords
+	room := limit - limit/keywordSlack - l.memory.charged(budget.ForIndex)
+	grown := func(footprint int64) error {
+		if footprint > room {
+			return errNoRoomForKeywords
+		}
+		return l.reserve(footprint)
 	}
-	return l.reserve(footprint)
+	for i := range batch {
+		err := l.keywords.Put(&batch[i], grown)
+		if errors.Is(err, record.ErrMemoryFull) {
+			l.memory.set(budget.ForKeywords, 0)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // keywordRetry is how few bytes a tenant whose load had no room for its keywords must store, before

@@ -33,6 +33,18 @@ type loadResult struct {
 	areCodesStale bool
 }
 
+// A loadBatch holds its weight in a semaphore until it has been indexed. That bounds the memory of a load's
+// texts and vectors. It also bounds the number of batches, so that sending one never blocks.
+type loadBatch struct {
+	records []index.Parsed
+	weight  int64
+}
+
+const (
+	inFlightBatches = 8
+	inFlightBytes   = inFlightBatches * batchBytes
+)
+
 func (l loader) load(ctx context.Context, useSavedCodes bool) (loadResult, error) {
 	if err := l.turns.Acquire(ctx, 1); err != nil {
 		return loadResult{}, err
@@ -61,27 +73,36 @@ func (l loader) fill(ctx context.Context, x *index.Index, useSavedCodes bool) (l
 		skipVector = builder.HasCode
 	}
 
-	// The snapshot is read and parsed a little ahead of the index, on another core.
+	// Reading the snapshot, indexing its records and indexing their words each have a goroutine.
 	var version store.Version
 	group, groupCtx := errgroup.WithContext(ctx)
-	batches := make(chan []index.Parsed, 2)
+	inFlight := semaphore.NewWeighted(inFlightBytes)
+	parsed, applied := make(chan loadBatch, inFlightBatches), make(chan loadBatch, inFlightBatches)
 	group.Go(func() (err error) {
-		defer close(batches)
-		version, err = l.readBatches(groupCtx, skipVector, batches)
+		defer close(parsed)
+		version, err = l.readBatches(groupCtx, skipVector, inFlight, parsed)
 		return err
 	})
-	keywords := newKeywordLoader(ctx, x, l.memory)
 	group.Go(func() error {
-		for batch := range batches {
-			for i := range batch {
-				builder.Apply(batch[i])
-				if err := keywords.put(&batch[i]); err != nil {
-					return err
-				}
+		defer close(applied)
+		for batch := range parsed {
+			for i := range batch.records {
+				builder.Apply(&batch.records[i])
 				if err := grown(); err != nil {
 					return err
 				}
 			}
+			applied <- batch
+		}
+		return nil
+	})
+	group.Go(func() error {
+		keywords := newKeywordLoader(groupCtx, x.Keywords(), l.memory)
+		for batch := range applied {
+			if err := keywords.put(batch.records); err != nil {
+				return err
+			}
+			inFlight.Release(batch.weight)
 		}
 		return nil
 	})
@@ -94,20 +115,20 @@ func (l loader) fill(ctx context.Context, x *index.Index, useSavedCodes bool) (l
 
 // readBatches sends every record of one version, and returns that version.
 func (l loader) readBatches(
-	ctx context.Context, skipVector func(record.Record) bool, batches chan<- []index.Parsed,
+	ctx context.Context, skipVector func(record.Record) bool, inFlight *semaphore.Weighted, to chan<- loadBatch,
 ) (store.Version, error) {
 	const perRecord = 128
 	var batch []index.Parsed
 	var bytes int64
 	send := func() error {
-		select {
-		case batches <- batch:
-			batch = make([]index.Parsed, 0, len(batch))
-			bytes = 0
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
+		weight := min(max(bytes, batchBytes), inFlightBytes)
+		if err := inFlight.Acquire(ctx, weight); err != nil {
+			return err
 		}
+		to <- loadBatch{records: batch, weight: weight}
+		batch = make([]index.Parsed, 0, len(batch))
+		bytes = 0
+		return nil
 	}
 	version, err := l.store.snapshot(ctx, skipVector, func(stored record.Record) error {
 		parsed, err := index.Parse(stored)

@@ -111,7 +111,7 @@ func (v *view) apply(changes []change, keywordCeiling int64) indexSize {
 			v.index.Remove(r.Number)
 			continue
 		}
-		v.index.Apply(*r)
+		v.index.Apply(r)
 		_ = v.index.Keywords().Put(r, keywordsGrown) // a search finds that they have been dropped
 	}
 	return v.measure()

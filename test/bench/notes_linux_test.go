@@ -126,9 +126,7 @@ func BenchmarkNotes(b *testing.B) {
 	// These are outside the runs, so that -bench can pick any one of them.
 	began := time.Now()
 	s.loadNotes()
-	saveRate, unsearched := noteCount/time.Since(began).Seconds(), s.chargedMebibytes()
-	firstSearch := fmt.Sprintf(`{"query":%q}`, newProse(0).word())
-	building := s.tool("search", firstSearch, found)
+	saveRate := noteCount / time.Since(began).Seconds()
 
 	run := func(name string, measure func(*testing.B, server)) {
 		b.Run(name, func(b *testing.B) {
@@ -140,8 +138,6 @@ func BenchmarkNotes(b *testing.B) {
 	}
 	run("load", func(b *testing.B, s server) {
 		b.ReportMetric(saveRate, "saves/s")
-		b.ReportMetric(building, "first-search-ms")
-		b.ReportMetric(unsearched, "unsearched-MiB")
 		b.ReportMetric(s.chargedMebibytes(), "charged-MiB")
 		b.ReportMetric(s.mebibytes("VmHWM"), "peak-MiB")
 	})
@@ -185,6 +181,7 @@ func BenchmarkNotes(b *testing.B) {
 		enginetest.Must(b, s.Stop(syscall.SIGTERM))
 		s.Engine = enginetest.Start(s.b, withKey, "--data-dir="+s.dataDir, "--input-dim=384")
 		own.Engine = s.Engine
+		firstSearch := fmt.Sprintf(`{"query":%q}`, newProse(0).word())
 		b.ReportMetric(own.tool("search", firstSearch, found), "first-search-ms")
 	})
 }

@@ -58,6 +58,8 @@ def test_what_a_person_types_is_words_and_never_syntax(notes):
         "deploy -stack": [deploy],
         "deploy*": [deploy],
         "depl*": [],
+        "deployed": [deploy],
+        "the salt": [salt],
         "title:rollout": [deploy],
         "NOT (deploy": [deploy],
         "deploy AND reunion AND salt": [deploy, cafe, salt],
