@@ -161,7 +161,7 @@ func TestAnUnimplementedRouteSaysWhatToUse(t *testing.T) {
 	a.refuses(query, `{"query_vector": [1, 0], "index": "graph"}`, 501, "not_implemented", `"exact"`)
 	a.gives("POST /api/v1/documents?import_identity=x",
 		`{"id": "a", "vector": [1, 0], "import_identity": "x", "ID": "b"}`, `{"added":1}`)
-	a.gives("DELETE /api/v1/documents/a?purge=true", "", `{"deleted":true}`)
+	a.gives("DELETE /api/v1/documents/a?purge=true&synchronous=true", "", `{"deleted":true}`)
 }
 
 func TestSearchFiltersBeforeItRanks(t *testing.T) {

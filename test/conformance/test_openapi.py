@@ -33,7 +33,9 @@ CONFIG = {
     },
 }
 # The only grounds for refusing a valid request: rules that the document can give in prose alone.
-BEYOND_SCHEMAS = re.compile(r'bytes|conditions|"all": true|NaN|next_cursor|one word|require_filter applies')
+BEYOND_SCHEMAS = re.compile(
+    r'bytes|conditions|"all": true|NaN|next_cursor|one word|require_filter applies|a query_vector'
+)
 
 
 def close(schema):

@@ -92,10 +92,13 @@ func parseIntParam(query url.Values, name string, fallback, least, most int64) (
 	return value, nil
 }
 
-// refuseQuery is for a route that has no query parameters. If it ignored ?project= or ?dry_run=, it
+// refuseQuery is for a route that uses no query parameters. If it ignored ?project= or ?dry_run=, it
 // would read or delete more than the caller meant.
-func refuseQuery(params input.Params) error {
+func refuseQuery(params input.Params, harmless ...string) error {
 	query, err := params.Query()
+	for _, name := range harmless {
+		query.Del(name)
+	}
 	if err != nil || len(query) == 0 {
 		return err
 	}

@@ -80,7 +80,8 @@ func recordsOf(documents []wire.Document) []record.Record {
 
 // DeleteOne deletes the document that the path names.
 func DeleteOne(ctx context.Context, r *Request, w *Writer) (any, error) {
-	if err := refuseQuery(r.Params); err != nil {
+	// With these, WARM's clients ask for the text to be erased. It always is.
+	if err := refuseQuery(r.Params, "purge", "synchronous"); err != nil {
 		return nil, err
 	}
 	id := r.Params.Path("id")
