@@ -32,9 +32,10 @@ const (
 
 // Places in the order of values, which are not values themselves.
 const (
-	FirstUnordered = Value(unordered)
-	FirstArray     = FirstUnordered + "["
-	AboveArrays    = FirstUnordered + Value(rune('['+1))
+	AboveTimestamps = Value(text)
+	FirstUnordered  = Value(unordered)
+	FirstArray      = FirstUnordered + "["
+	AboveArrays     = FirstUnordered + Value(rune('['+1))
 )
 
 const (

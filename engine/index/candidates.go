@@ -64,9 +64,14 @@ func (c *candidates) addByWords(scores *keyword.Scores, depth int) {
 		}
 	}
 	p := pager{rows: c.rows, metadata: c.metadata, selected: roaring.FromDense(dense, false)}
-	for _, entry := range p.page(Listing{Sort: &Sort{Key: c.timeKey, Descending: true}, Limit: rank.Leaders}) {
-		slot, _ := c.rows.slotOfID(entry.ID)
-		c.add(slot).keepsVector = true
+	// Other strings sort above the timestamps, and no id is above this one.
+	pastStrings := Position{Rank: filter.AboveTimestamps, ID: "\xff"}
+	newest := Listing{Sort: &Sort{Key: c.timeKey, Descending: true}, After: pastStrings, Limit: rank.Leaders}
+	for _, entry := range p.page(newest) {
+		if at, _ := entry.Rank.Time(); !at.IsZero() {
+			slot, _ := c.rows.slotOfID(entry.ID)
+			c.add(slot).keepsVector = true
+		}
 	}
 }
 

@@ -16,6 +16,8 @@ const (
 	idfPower = 1.5
 	// otherForm is the weight of a word that has only the stem of the one that was typed.
 	otherForm = 0.8
+	// pairWeight is low because a pair's two words have each counted already.
+	pairWeight = 0.5
 )
 
 // A scorer computes BM25 over the selected entries.
@@ -32,8 +34,19 @@ func (s scorer) isSelected(slot uint32) bool {
 // A foundTerm is a term of the query that some selected text has.
 type foundTerm struct {
 	queryTerm
-	list *postingList
-	idf  float64
+	list    *postingList
+	holders int
+	// weight is what the term adds to a text of the mean length that has it once.
+	weight float64
+}
+
+func newFoundTerm(t queryTerm, list *postingList, holders int, texts float64) foundTerm {
+	idf := math.Log1p((texts - float64(holders) + 0.5) / (float64(holders) + 0.5))
+	weight := math.Pow(idf, idfPower)
+	if t.isPair() {
+		weight *= pairWeight
+	}
+	return foundTerm{queryTerm: t, list: list, holders: holders, weight: weight}
 }
 
 func (s scorer) score(q Query, lists map[term]*postingList, slots int) *Scores {
@@ -67,24 +80,24 @@ func (s scorer) find(q Query, lists map[term]*postingList, texts float64) (found
 		if list == nil {
 			continue
 		}
-		var count int
+		var holders int
 		for place := range list.all {
 			if s.isSelected(s.entries[place].slot) {
-				count++
+				holders++
 			}
 		}
-		if holders := float64(count); holders > 0 {
-			found = append(found, foundTerm{t, list, math.Log1p((texts - holders + 0.5) / (holders + 0.5))})
+		if holders > 0 {
+			found = append(found, newFoundTerm(t, list, holders, texts))
 		}
 	}
 	slices.SortFunc(found, func(x, y foundTerm) int {
-		return cmp.Or(cmp.Compare(y.role, x.role), cmp.Compare(y.idf, x.idf), strings.Compare(x.word, y.word))
+		return cmp.Or(cmp.Compare(y.role, x.role), cmp.Compare(x.holders, y.holders), strings.Compare(x.word, y.word))
 	})
 	return found
 }
 
 func (s scorer) add(scores *Scores, t foundTerm, bit TermSet, meanLength float64) {
-	weight := float32(math.Pow(t.idf, idfPower) * (k1 + 1))
+	weight := float32(t.weight * (k1 + 1))
 	lengthCost := float32(k1 * b / meanLength)
 	for place, found := range t.list.all {
 		e := &s.entries[place]

@@ -30,17 +30,17 @@ func put(x *Index, slot int, text string) {
 	_ = x.Put(uint32(slot), text, func(int64) error { return nil })
 }
 
-// scoresOf closes the scores.
+// scoresOf returns each BM25, and closes the scores.
 func scoresOf(scores *Scores) map[int]float64 {
 	defer scores.Close()
 	bySlot := map[int]float64{}
-	for slot, score := range scores.All() {
-		bySlot[int(slot)] = score
+	for slot := range scores.All() {
+		bySlot[int(slot)] = scores.Of(slot).BM25
 	}
 	return bySlot
 }
 
-// bruteForce is the score as the manual has it, over texts of identifiers between spaces.
+// bruteForce is BM25 as the manual has it, over texts of identifiers between spaces.
 func bruteForce(texts map[int]string, query string) map[int]float64 {
 	counts, lengths := map[string]map[int]float64{}, map[int]float64{}
 	var average float64
@@ -54,18 +54,13 @@ func bruteForce(texts map[int]string, query string) map[int]float64 {
 			average += 1 / float64(len(texts))
 		}
 	}
-	scores, held, mostHeld := map[int]float64{}, map[int]float64{}, 0.0
+	scores := map[int]float64{}
 	for _, word := range slices.Compact(slices.Sorted(strings.FieldsSeq(query))) {
 		holders := float64(len(counts[word]))
 		idf := math.Log(1 + (float64(len(texts))-holders+0.5)/(holders+0.5))
 		for slot, count := range counts[word] {
 			scores[slot] += math.Pow(idf, 1.5) * count * 1.9 / (count + 0.9*(0.6+0.4*lengths[slot]/average))
-			held[slot] += idf
-			mostHeld = max(mostHeld, held[slot])
 		}
-	}
-	for slot := range scores {
-		scores[slot] *= 0.7 + 0.3*held[slot]/mostHeld
 	}
 	return scores
 }

@@ -17,7 +17,11 @@ type queryTerm struct {
 	// word is the term as it was typed, folded.
 	word string
 	role role
+	// parts are the two words of a pair.
+	parts [2]term
 }
+
+func (t queryTerm) isPair() bool { return t.parts != [2]term{} }
 
 // A role says how particular a word is, as far as its spelling shows.
 type role int
@@ -49,14 +53,14 @@ func ParseQuery(text string) Query {
 	// A name may be typed in any case, so any two words may be one. Only a real name is found in the index.
 	for p := range pairs(text, func(word string) bool { return word != "" }) {
 		if !stopWords[fold(p.first)] && !stopWords[fold(p.last)] {
-			terms = append(terms, newTerm(p.word(), name))
+			terms = append(terms, newPairTerm(p))
 		}
 	}
 	return Query{terms: merged(terms)}
 }
 
 // QueryBytes is the most memory that parsing and scoring a query take, apart from ScoreBytes.
-func QueryBytes(text string) int64 { return 128 * int64(len(text)) }
+func QueryBytes(text string) int64 { return 192 * int64(len(text)) }
 
 // IsEmpty reports whether the query has no terms, and so matches nothing.
 func (q Query) IsEmpty() bool { return len(q.terms) == 0 }
@@ -81,6 +85,13 @@ func endsSentence(r rune) bool { return strings.ContainsRune("?!:\n", r) }
 func newTerm(word string, r role) queryTerm {
 	t, f := termOf(word)
 	return queryTerm{term: t, forms: f, word: word, role: r}
+}
+
+func newPairTerm(p pair) queryTerm {
+	t := newTerm(p.word(), name)
+	t.parts[0], _ = termOf(fold(p.first))
+	t.parts[1], _ = termOf(fold(p.last))
+	return t
 }
 
 // appendTerms appends the terms of some text that has no break in it.

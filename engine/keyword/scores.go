@@ -7,12 +7,10 @@ import (
 	"sync"
 )
 
-// withoutIdentifier is what is left of the score of a text that lacks the query's identifiers, if another has them.
-// Someone who asks about TCK-40417 wants that ticket, however well the rest of the question fits another.
-const withoutIdentifier = 0.7
-
 // TermSet says which terms of a query a text has. It covers the 32 most particular of those that any text has.
 type TermSet uint32
+
+const termSetSize = 32
 
 // Scores is how well each text matches one query. It does not change with the index.
 type Scores struct {
@@ -21,9 +19,10 @@ type Scores struct {
 	bySlot  []match
 	matched []uint32
 
-	identifiers, names TermSet
-	// mostIdentified is the greatest weight of identifiers that one text has, and best the highest BM25.
-	mostIdentified, best float64
+	// best is the highest BM25.
+	best    float64
+	names   TermSet
+	subject subject
 }
 
 type match struct {
@@ -42,14 +41,6 @@ func newScores(terms []foundTerm, slots int) *Scores {
 		slots = 0
 	}
 	*s = Scores{terms: terms, bySlot: slices.Grow(s.bySlot[:0], slots)[:slots], matched: slices.Grow(s.matched, slots)}
-	for i, t := range terms {
-		if t.role >= name {
-			s.names |= 1 << i
-		}
-		if t.role == identifier {
-			s.identifiers |= 1 << i
-		}
-	}
 	return s
 }
 
@@ -75,27 +66,27 @@ func (s *Scores) add(slot uint32, score float32, term TermSet) {
 func (s *Scores) finish() {
 	var best float32
 	for _, slot := range s.matched {
-		m := s.bySlot[slot]
-		best = max(best, m.bm25)
-		if m.terms&s.identifiers != 0 {
-			s.mostIdentified = max(s.mostIdentified, s.identified(m.terms))
-		}
+		best = max(best, s.bySlot[slot].bm25)
 	}
 	s.best = float64(best)
+	s.names = namesOf(s)
+	s.subject = subjectOf(s)
 }
 
-func (s *Scores) identified(terms TermSet) (weight float64) {
-	for rest := uint32(terms & s.identifiers); rest != 0; rest &= rest - 1 {
-		weight += s.terms[bits.TrailingZeros32(rest)].idf
+func (s *Scores) where(holds func(foundTerm) bool) (set TermSet) {
+	for i, t := range s.terms {
+		if holds(t) {
+			set |= 1 << i
+		}
 	}
-	return weight
+	return set
 }
 
 // Match is how one text matches a query.
 type Match struct {
 	// BM25 is 0 if the text has none of the terms. Share is BM25 over the highest of any text.
 	BM25, Share float64
-	// Factor is 1, or less if the text lacks identifiers that another has.
+	// Factor is 1, or less if the text lacks a name or an identifier that the query is about.
 	Factor float64
 	// Names is the part of Terms that are names or identifiers.
 	Terms, Names TermSet
@@ -122,12 +113,7 @@ func (s *Scores) Of(slot uint32) Match {
 	return found
 }
 
-func (s *Scores) factor(terms TermSet) float64 {
-	if s.mostIdentified == 0 {
-		return 1
-	}
-	return 1 - float64((1-withoutIdentifier)*(1-s.identified(terms)/s.mostIdentified))
-}
+func (s *Scores) factor(held TermSet) float64 { return s.subject.factor(s.terms, held) }
 
 // All yields the slot and Score of each text that has any of the terms, in no order.
 func (s *Scores) All() iter.Seq2[uint32, float64] {

@@ -1,6 +1,7 @@
 package keyword
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -91,6 +92,32 @@ func TestQueriesFindTheRightTextFirst(t *testing.T) {
 				t.Errorf("%s: the scores are %v", c.name, scores)
 			}
 		}
+	}
+}
+
+func TestATextWithoutTheQuerysSubjectLosesScore(t *testing.T) {
+	x := New()
+	texts := []string{
+		"the logs show E5054, which was escalated to engineering", "E5065 is a slow export",
+		"Ann Lee rang", "Ann Wu rang", "Bo Lee rang", "Stem Cells In Mice",
+	}
+	texts = slices.Concat(texts, slices.Repeat([]string{"stem cells divide", "E7000 is a timeout"}, 6))
+	for slot, text := range texts {
+		put(x, slot, text)
+	}
+	for query, want := range map[string]float64{
+		"The logs show e5065. Was it escalated to engineering?": withoutCertain,
+		"The logs show E7000. Was it escalated to engineering?": withoutLikely,
+		"Did Ann Lee ring?": withoutCertain,
+		"did ann lee ring?": withoutCertain,
+		"The logs show that Ann escalated it to engineering": 1,
+		"what are stem cells":                                1,
+	} {
+		scores := x.ScoreAll(ParseQuery(query))
+		if got := scores.Of(0).Factor; math.Abs(got-want) > 1e-9 {
+			t.Errorf("%q: the factor is %v, want %v", query, got, want)
+		}
+		scores.Close()
 	}
 }
 

@@ -26,7 +26,7 @@ func addContext(hits []Hit) {
 		h := &hits[i]
 		var ofEpisode, ofNeighbour float64
 		for _, leader := range leaders {
-			if leader.Time.Sub(h.Time).Abs() > episode {
+			if h.Time.IsZero() || leader.Time.Sub(h.Time).Abs() > episode {
 				continue
 			}
 			ofEpisode = max(ofEpisode, leader.Parts.Relevance)

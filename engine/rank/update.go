@@ -8,25 +8,25 @@ import (
 )
 
 const (
-	// shortlist is how many of the best hits are compared with each other.
-	shortlist = 16
+	// Updates are sought for the first few hits, among a shortlist. Lower down they would
+	// mostly push other answers out of a short reply.
+	updatable, shortlist = 3, 16
 	// maxUpdates bounds how far one hit can be pushed down, so that the best match stays in a short reply.
 	maxUpdates = 2
 	// sameMoment is the most by which the times of documents that were made together differ.
 	sameMoment = time.Millisecond
 
-	// A newer hit with aboutEqual of an older one's match wins whatever it says. With less than leastMatch it never does.
+	// A newer hit with aboutEqual of the best one's match wins whatever it says. With less than leastMatch none does.
 	aboutEqual, leastMatch = 0.97, 0.4
 	// Otherwise the two must be about one matter: nearer to each other than this share of the usual distance.
-	// More is allowed if the newer one tells of a change, since that is seldom put in the old words.
-	nearIfRestated, nearIfChanged = 0.5, 0.75
+	near = 0.5
 )
 
 // promoteUpdates puts a newer hit just above an older one that it seems to correct. A boost for age cannot
 // do that: a correction often matches the question less well, and may come seconds or a year later.
 func promoteUpdates(hits []Hit, options Options) {
 	hits = hits[:min(len(hits), shortlist)]
-	for at := 0; at < len(hits); at++ {
+	for at, checked := 0, 0; at < len(hits) && checked < updatable; at, checked = at+1, checked+1 {
 		older := newOlderHit(hits, at, options)
 		for range maxUpdates {
 			newest := older.newestUpdate(hits[at+1:])
@@ -47,13 +47,14 @@ func promoteUpdates(hits []Hit, options Options) {
 // An olderHit is one for which updates are sought.
 type olderHit struct {
 	Hit
+	isBest  bool
 	options Options
 	// distances are to the rest of the shortlist, by slot.
 	distances map[uint32]float64
 }
 
 func newOlderHit(hits []Hit, at int, options Options) olderHit {
-	o := olderHit{Hit: hits[at], options: options, distances: map[uint32]float64{}}
+	o := olderHit{Hit: hits[at], isBest: at == 0, options: options, distances: map[uint32]float64{}}
 	for i, other := range hits {
 		if i != at && o.Unit != nil && other.Unit != nil {
 			o.distances[other.Slot] = distance(vector.Cosine(o.Unit, other.Unit))
@@ -84,22 +85,21 @@ func (o olderHit) isUpdatedBy(h Hit) bool {
 	if !isNewer(h, o.Hit) || share < leastMatch || isOutweighed || lacksName {
 		return false
 	}
-	if share >= aboutEqual {
+	if o.isBest && share >= aboutEqual {
 		return true
 	}
 	between, isKnown := o.distances[h.Slot]
-	if !isKnown {
+	if !isKnown || between >= near*o.usualDistance(h) {
 		return false
 	}
-	nearness := between / o.usualDistance(h)
 	hasSameWords := o.Words.Terms != 0 && o.Words.Terms&^h.Words.Terms == 0
-	return (hasSameWords && nearness < nearIfRestated) || (nearness < nearIfChanged && o.options.TellsOfChange(h.Slot))
+	return hasSameWords || o.options.TellsOfChange(h.Slot)
 }
 
-// usualDistance is the median distance to the hits other than h. Twice h's distance from the query counts as one
-// of them, so that there is a scale even when the two are all that is stored.
+// usualDistance is the median distance to the hits other than h. Three times h's distance from the query counts
+// as one of them, so that there is a scale even when the two are all that is stored.
 func (o olderHit) usualDistance(h Hit) float64 {
-	others := []float64{2 * distance(h.Cosine)}
+	others := []float64{3 * distance(h.Cosine)}
 	for slot, d := range o.distances {
 		if slot != h.Slot {
 			others = append(others, d)

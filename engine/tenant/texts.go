@@ -36,7 +36,7 @@ func (w wordSearch) run(ctx context.Context, look func(*index.Index, *keyword.In
 	var storedBytes int64
 	version, err := w.tenant.follower.readLatest(ctx, func(x *index.Index) {
 		words := x.Keywords().Of(w.kind)
-		if w.query.IsEmpty() {
+		if words == nil && w.query.IsEmpty() {
 			words = keyword.New()
 		}
 		isDone = words != nil

@@ -11,11 +11,17 @@ var wordsOfChange = []string{"now", "moved", "correction"}
 
 // moveCorrections reorders the best hits. It seeks no updates for a hit that it has moved.
 func (r ranking) moveCorrections(best []*hit) {
+	checked := 0
 	for _, old := range slices.Clone(best) {
-		for moved := 0; moved < 2 && old.correction == ""; moved++ {
+		if old.correction != "" || checked == 3 {
+			continue
+		}
+		isBest := checked == 0
+		checked++
+		for range 2 {
 			at, from := slices.Index(best, old), -1
 			for i := at + 1; i < len(best); i++ {
-				if r.updates(best[i], old, best) != "" && (from < 0 || isNewer(best[i], best[from])) {
+				if r.updates(best[i], old, isBest, best) != "" && (from < 0 || isNewer(best[i], best[from])) {
 					from = i
 				}
 			}
@@ -23,7 +29,7 @@ func (r ranking) moveCorrections(best []*hit) {
 				break
 			}
 			h := best[from]
-			h.correction = r.updates(h, old, best)
+			h.correction = r.updates(h, old, isBest, best)
 			h.boosts.Update, h.score = old.score-h.score, old.score
 			copy(best[at+1:], best[at:from])
 			best[at] = h
@@ -32,20 +38,19 @@ func (r ranking) moveCorrections(best []*hit) {
 }
 
 // updates returns the rule by which h updates old, or "".
-func (r ranking) updates(h, old *hit, best []*hit) string {
+func (r ranking) updates(h, old *hit, isBest bool, best []*hit) string {
 	switch {
 	case !isNewer(h, old), !r.atLeast(h.relevance/old.relevance, 0.4), !hasAll(h.words, old.names),
 		(old.number-h.number)*r.numberWeight() > r.timeWeight():
 		return ""
-	case r.atLeast(h.relevance/old.relevance, 0.97):
+	case isBest && r.atLeast(h.relevance/old.relevance, 0.97):
 		return updateAsRelevant
-	case r.Vector == nil:
+	case cosine(r.Vector, r.Vector) == 0, !h.isCompared, !old.isCompared,
+		r.atLeast(distance(cosine(h.Vector, old.Vector))/usualDistance(h, old, best), 0.5):
 		return ""
-	}
-	switch apart := distance(cosine(h.Vector, old.Vector)) / usualDistance(h, old, best); {
-	case len(old.words) > 0 && hasAll(h.words, old.words) && !r.atLeast(apart, 0.5):
+	case len(old.words) > 0 && hasAll(h.words, old.words):
 		return updateRestated
-	case sharesAny(readText(h.Text).words, wordsOfChange) && !r.atLeast(apart, 0.75):
+	case hasFormOfAny(readText(h.Text).words, wordsOfChange):
 		return updateChanged
 	}
 	return ""
@@ -54,9 +59,9 @@ func (r ranking) updates(h, old *hit, best []*hit) string {
 func isNewer(a, b *hit) bool { return a.at != nil && b.at != nil && a.at.Sub(*b.at) > time.Millisecond }
 
 func usualDistance(h, old *hit, best []*hit) float64 {
-	distances := []float64{2 * distance(h.cosine)}
+	distances := []float64{3 * distance(h.cosine)}
 	for _, other := range best {
-		if other != h && other != old {
+		if other != h && other != old && other.isCompared {
 			distances = append(distances, distance(cosine(old.Vector, other.Vector)))
 		}
 	}

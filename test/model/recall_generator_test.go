@@ -9,11 +9,10 @@ import (
 const timeKey, numberKey = "at", "importance"
 
 // vocabulary is for both texts and queries. Each line is for one of the rules for words.
-// It has no "deploying", because the engine takes that for the same form as "deployed".
 var vocabulary = strings.Split(strings.Join([]string{
 	"red,green,blue,report",
 	"café,CAFÉ,ｃａｆｅ",
-	"deploy,deploys,deployed,plan,Plans",
+	"deploy,deploys,deployed,deploying,plan,Plans",
 	"TCK-40417,tck-40417,INC-40417,40417,v2.4.1,2.4.1,max_size,e-mail,42",
 	"Robert Williams,William Roberts,robert williams,Williams",
 	"東京,北京,東京都,京",
@@ -52,7 +51,7 @@ func (g generator) boostMembers() (m metadata) {
 	if g.intN(12) > 0 {
 		at := g.moment()
 		if g.intN(12) == 0 {
-			at = pick(g, "null", "1772323200", "["+at+"]")
+			at = pick(g, "null", "1772323200", "["+at+"]", `"unknown"`, `""`)
 		}
 		m = append(m, newMember(timeKey, raw(at)))
 	}
@@ -90,5 +89,5 @@ func (g generator) recall() recallRequest {
 	if g.intN(2) > 0 {
 		r.Number = boost{Key: pick(g, numberKey, numberKey, g.key()), Weight: weight()}
 	}
-	return withoutKnownDifferences(r, g.stored)
+	return r
 }

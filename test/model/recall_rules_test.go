@@ -49,7 +49,9 @@ type hit struct {
 	// at is nil if the document has no time.
 	at *time.Time
 	// source is the first rule that made the document a candidate, if any has.
-	source     string
+	source string
+	// isCompared is false of a candidate that is only far down the lists. Its vector is not compared with others.
+	isCompared bool
 	isLeader   bool
 	neighbours []*hit
 
@@ -74,7 +76,7 @@ func newRanking(request recallRequest, documents []document, now time.Time, call
 	r := ranking{recallRequest: request, closeCalls: calls, now: now}
 	documents = request.of(documents)
 	slices.SortFunc(documents, func(a, b document) int { return a.arrival - b.arrival })
-	for i, words := range matchWords(r.Query, documents) {
+	for i, words := range matchWords(r.Query, documents, calls) {
 		h := &hit{document: documents[i], wordMatch: words}
 		h.cosine, h.at = cosine(r.Vector, h.Vector), timeOf(h.Metadata.get(r.Time.Key).rank)
 		if value := h.Metadata.get(r.Number.Key).rank; value.class == number {
@@ -93,7 +95,10 @@ func timeOf(value rank) *time.Time {
 	second := big.NewInt(int64(time.Second))
 	nanoseconds := new(big.Int).Mul(value.size.Num(), second)
 	seconds, rest := nanoseconds.Div(nanoseconds, value.size.Denom()).DivMod(nanoseconds, second, new(big.Int))
-	return new(time.Unix(seconds.Int64(), rest.Int64()))
+	if at := time.Unix(seconds.Int64(), rest.Int64()); !at.IsZero() {
+		return &at
+	}
+	return nil
 }
 
 func (r ranking) where(holds func(*hit) bool) []*hit {
@@ -111,8 +116,11 @@ func (r ranking) candidates() []*hit {
 	if r.Vector != nil {
 		lists = append(lists, r.best(n, r.selected, byCosine))
 	}
-	nominate(slices.Concat(lists...), fromList)
+	for _, h := range slices.Concat(lists...) {
+		h.source = fromList
+	}
 	for _, list := range lists {
+		nominate(list[:min(depth, len(list))], fromList)
 		for _, h := range list[:min(leaders, len(list))] {
 			if h.at != nil {
 				i := slices.Index(r.selected, h)
@@ -135,7 +143,7 @@ func (r ranking) candidates() []*hit {
 
 func nominate(hits []*hit, source string) {
 	for _, h := range hits {
-		h.source = cmp.Or(h.source, source)
+		h.source, h.isCompared = cmp.Or(h.source, source), true
 	}
 }
 
