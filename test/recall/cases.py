@@ -40,6 +40,8 @@ class Case:
     saves: list[list[Item]]
     questions: list[Question]
     is_knowledge: bool = False
+    score_threshold: float = 0.6
+    """For knowledge. This is the default of `Knowledge.query`."""
 
     @classmethod
     def saved_singly(cls, items: list[Item], questions: list[Question]) -> Case:

@@ -151,7 +151,7 @@ def _knowledge(case: Case, embedder: Any = None) -> Knowledge:
 def _querying(knowledge: Knowledge, case: Case) -> Ask:
     ids = {item.text: item.id for item in case.items}
     return lambda question, limit: [
-        ids[result["content"]] for result in knowledge.query([question.text], results_limit=limit)
+        ids[result["content"]] for result in knowledge.query([question.text], limit, case.score_threshold)
     ]
 
 
