@@ -102,7 +102,8 @@ func TestRecallFindsTheNewestOfManyEqualMatches(t *testing.T) {
 	for i := range 200 {
 		reports = append(reports, memory{fmt.Sprintf("%03d", i), "daily backlog", 40, time.Duration(900-i) * day, 0})
 	}
-	if hits := newAPIWith(t, reports...).recalled(`"query":"backlog","query_vector":[1,0],` + boosts); hits[0].ID != "199" {
+	hits := newAPIWith(t, reports...).recalled(`"query":"backlog","query_vector":[1,0],` + boosts)
+	if hits[0].ID != "199" {
 		t.Errorf("%s is first", hits[0].ID)
 	}
 }

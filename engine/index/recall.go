@@ -55,13 +55,19 @@ type Recall struct {
 // The result must be closed.
 func (d *Documents) Recall(keywords *keyword.Index, words keyword.Query, query RecallQuery) *Recall {
 	selected := d.selector().slots(query.Selection).ToDense()
-	r := &Recall{query: query, documents: d, keywords: keywords, hasWords: !words.IsEmpty(), guard: newChangeGuard(&d.rows)}
+	r := &Recall{query: query, documents: d, keywords: keywords, hasWords: !words.IsEmpty()}
+	r.guard = newChangeGuard(&d.rows)
 	r.scores = keywords.Score(words, selected)
 	r.candidates = newCandidates(d, selected, query.TimeKey, query.NumberKey)
 	depth := max(query.K, rank.Depth)
 	r.candidates.addByWords(r.scores, depth)
 	if query.Vector != nil {
-		r.nearest = newSearch(r.guard, d.vectors, selected, Query{Vector: query.Vector, K: depth, IsExact: query.IsExact})
+		r.nearest = newSearch(
+			r.guard,
+			d.vectors,
+			selected,
+			Query{Vector: query.Vector, K: depth, IsExact: query.IsExact},
+		)
 	}
 	return r
 }
@@ -109,7 +115,10 @@ func (r *Recall) beginCosines() bool {
 	}
 	r.candidates.addList(slots)
 	all := roaring.BitmapOf(r.candidates.slots()...).ToDense()
-	r.cosines = &scan{guard: r.guard, vectors: r.documents.vectors.Search(r.query.Vector, all, true, cosineSink{r.candidates})}
+	r.cosines = &scan{
+		guard:   r.guard,
+		vectors: r.documents.vectors.Search(r.query.Vector, all, true, cosineSink{r.candidates}),
+	}
 	return true
 }
 

@@ -65,6 +65,18 @@ func bruteForce(texts map[int]string, query string) map[int]float64 {
 	return scores
 }
 
+// only returns the selected texts, and a new index of them.
+func only(selected []uint64, texts map[int]string) (map[int]string, *Index) {
+	kept, x := map[int]string{}, New()
+	for slot, text := range texts {
+		if slot < len(selected)*64 && selected[slot/64]>>(slot%64)&1 != 0 {
+			kept[slot] = text
+			put(x, slot, text)
+		}
+	}
+	return kept, x
+}
+
 func TestScoresMatchBruteForceThroughChurn(t *testing.T) {
 	source, words := rand.New(rand.NewPCG(1, 2)), prose(3, 300)
 	const watched = " w0 w7 w250 absent"
@@ -83,16 +95,11 @@ func TestScoresMatchBruteForceThroughChurn(t *testing.T) {
 			}
 		}
 		// The bitmap is shorter than the slots, as a filter's may be.
-		selected, selectedTexts, fresh := make([]uint64, 6), map[int]string{}, New()
+		selected := make([]uint64, 6)
 		for i := range selected {
 			selected[i] = source.Uint64() | source.Uint64()
 		}
-		for slot, text := range texts {
-			if slot < 6*64 && selected[slot/64]>>(slot%64)&1 != 0 {
-				selectedTexts[slot] = text
-				put(fresh, slot, text)
-			}
-		}
+		selectedTexts, fresh := only(selected, texts)
 		for _, query := range []string{watched, words(1), words(6)} {
 			q := ParseQuery(query)
 			got, want := scoresOf(full.Score(q, selected)), bruteForce(selectedTexts, query)

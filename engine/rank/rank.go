@@ -12,9 +12,12 @@ import (
 	"crewmemory.dev/warm-operator/engine/keyword"
 )
 
-// Depth is the least number of candidates that the vector and the words each propose. More changes no result that
-// was measured. Leaders is how many of the first of each list give context to the documents around them.
-const Depth, Leaders = 32, 8
+const (
+	// Depth is the least number of candidates that the vector and the words each propose.
+	Depth = 32
+	// Leaders is how many of the first of each list give context to the documents around them.
+	Leaders = 8
+)
 
 const (
 	// wordsWeight is BM25's part of the relevance. The vector has the rest.

@@ -129,7 +129,8 @@ func (v *view) dropKeywords() indexSize {
 func (v *view) measure() indexSize {
 	v.documents.Store(int64(v.index.Documents().Len()))
 	return indexSize{
-		footprint: v.index.Footprint(), keywords: v.index.Keywords().Footprint(), isMostlyEmpty: v.index.IsMostlyEmpty(),
+		footprint: v.index.Footprint(), keywords: v.index.Keywords().Footprint(),
+		isMostlyEmpty: v.index.IsMostlyEmpty(),
 	}
 }
 

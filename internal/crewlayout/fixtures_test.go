@@ -105,7 +105,7 @@ func selects(t *testing.T, f Filter, metadata map[string]any) bool {
 	must(t, err)
 	x := index.New(nearest.NewCache(2))
 	defer x.Close()
-	x.Apply(parsed)
+	x.Apply(&parsed)
 	return x.Documents().Summarise(index.Selection{Filter: parsedFilter}, nil, nil).Count == 1
 }
 

@@ -138,7 +138,8 @@ func weighed(terms []term, texts []storedText) (all []weighedTerm) {
 
 // isSameForm knows three forms of a stem: itself, with an s, and with any other ending.
 func isSameForm(a, b string) bool {
-	return stem(a) == stem(b) && (a == stem(a)) == (b == stem(b)) && strings.HasSuffix(a, "s") == strings.HasSuffix(b, "s")
+	return stem(a) == stem(b) && (a == stem(a)) == (b == stem(b)) &&
+		strings.HasSuffix(a, "s") == strings.HasSuffix(b, "s")
 }
 
 func countOf[T any](items []T, holds func(T) bool) (count int) {
