@@ -73,7 +73,14 @@ func TestRecallOrder(t *testing.T) {
 		{"but not with no weight for time", "Where does Alice live?", `"time":{"key":"at","weight":0}`, []memory{
 			{"old", "Alice lives in Berlin", 35, 400 * day, 1}, {"new", "Alice moved to Lisbon", 45, 399 * day, 0},
 		}, "old new"},
-		{"nor if it is about someone else", "Where does Alice live?", boosts, []memory{
+		{"a change may be further from the old fact", "Alice", boosts, []memory{
+			{"old", "Alice is in Berlin", 10, 9 * day, 0}, {"new", "Alice moved", -30, 0, 0},
+		}, "new old"},
+		{"but then it must be the nearest to it", "Alice", boosts, []memory{
+			{"old", "Alice is in Berlin", 10, 9 * day, 0}, {"new", "Alice moved", -30, 0, 0},
+			{"nearer", "Tea", 45, 20 * day, 0}, {"far", "Rain", 100, 30 * day, 0},
+		}, "old new nearer far"},
+		{"a change for someone else is no correction", "Where does Alice live?", boosts, []memory{
 			{"old", "Alice lives in Berlin", 35, 400 * day, 1}, {"new", "Bob now lives in Lisbon", 36, 0, 0},
 		}, "old new"},
 		{"the answer after a matching question gains", "pets", boosts, []memory{
@@ -116,7 +123,7 @@ func TestRecallExplainsItsHits(t *testing.T) {
 	got := []float32{*hit.Cosine, hit.Score, hit.Why.Relevance, hit.Why.Boosts.Time, hit.Why.Boosts.Number}
 	want := []float32{0.5, 0.75, scale, 0.02 * scale, 0.01 * scale}
 	isNear := func(a, b float32) bool { return math.Abs(float64(a-b)) < 1e-5 }
-	if !slices.EqualFunc(got, want, isNear) || !slices.Equal(hit.Why.Words, []string{"e5021", "refund"}) {
+	if !slices.EqualFunc(got, want, isNear) || !slices.Equal(hit.Why.Words, []string{"5021", "e5021", "refund"}) {
 		t.Errorf("got %v and %q, want %v", got, hit.Why.Words, want)
 	}
 	if hits := a.recalled(`"query":"refund"`); len(hits) != 1 || hits[0].Cosine != nil || hits[0].Score != 1 {

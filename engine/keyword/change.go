@@ -5,7 +5,7 @@ package keyword
 var changeWords = ParseQuery(`actually again anymore became bought cancelled changed corrected cut delayed deprecated
 	dropped extended increased instead joined left longer lowered migrated moved new NOW postponed promoted pushed quit
 	raised reduced relocated renamed replaced rescheduled resumed revised shortened sold started stopped switched
-	updated upgraded`)
+	took updated upgraded went`)
 
 // TellsOfChange reports whether a slot's text has a word such as "now", "moved" or "correction".
 func (x *Index) TellsOfChange(slot uint32) bool {

@@ -20,7 +20,7 @@ func prose(seed, vocabulary uint64) func(words int) string {
 	return func(words int) string {
 		var text []byte
 		for range words {
-			text = strconv.AppendUint(append(text, " w"...), zipf.Uint64(), 10)
+			text = append(strconv.AppendUint(append(text, ' '), zipf.Uint64(), 10), 'w')
 		}
 		return string(text)
 	}
@@ -79,7 +79,7 @@ func only(selected []uint64, texts map[int]string) (map[int]string, *Index) {
 
 func TestScoresMatchBruteForceThroughChurn(t *testing.T) {
 	source, words := rand.New(rand.NewPCG(1, 2)), prose(3, 300)
-	const watched = " w0 w7 w250 absent"
+	const watched = " 0w 7w 250w absent"
 	full, narrow, texts := New(), NewFor(ParseQuery(watched)), map[int]string{}
 	for round := range 60 {
 		for range 150 {
@@ -89,7 +89,7 @@ func TestScoresMatchBruteForceThroughChurn(t *testing.T) {
 				full.Remove(uint32(slot))
 				narrow.Remove(uint32(slot))
 			} else {
-				texts[slot] = words(source.IntN(12)) + strings.Repeat(" w7", source.IntN(50)/49*200)
+				texts[slot] = words(source.IntN(12)) + strings.Repeat(" 7w", source.IntN(50)/49*200)
 				put(full, slot, texts[slot])
 				put(narrow, slot, texts[slot])
 			}
@@ -136,11 +136,11 @@ func fill(x *Index, count int, text func() string) *Index {
 func TestConcurrentSearchesAgree(t *testing.T) {
 	words := prose(4, 100)
 	x := fill(New(), 500, func() string { return words(10) })
-	want := scoresOf(x.ScoreAll(ParseQuery("ŵ0 w5")))
+	want := scoresOf(x.ScoreAll(ParseQuery("0ŵ 5w")))
 	var searches sync.WaitGroup
 	for range 8 {
 		searches.Go(func() {
-			if got := scoresOf(x.ScoreAll(ParseQuery("ŵ0 w5"))); len(got) < 20 || !maps.Equal(got, want) {
+			if got := scoresOf(x.ScoreAll(ParseQuery("0ŵ 5w"))); len(got) < 20 || !maps.Equal(got, want) {
 				t.Errorf("got %v, want %v", got, want)
 			}
 		})
@@ -182,7 +182,7 @@ func TestFootprintCoversTheHeap(t *testing.T) {
 		{"long words", func() *Index { return fill(New(), 1000, distinct(1, 3000)) }},
 		{"Chinese", func() *Index { return fill(New(), 1000, chinese) }},
 		{"no hold on the text", func() *Index { return fill(New(), 2000, padded) }},
-		{"one query", func() *Index { return fill(NewFor(ParseQuery("w9 w99")), 8000, sentence) }},
+		{"one query", func() *Index { return fill(NewFor(ParseQuery("9w 99w")), 8000, sentence) }},
 		{"after churn", func() *Index {
 			x := fill(New(), 2000, sentence)
 			for range 10_000 {
@@ -238,7 +238,7 @@ func BenchmarkIndexOf100000Texts(b *testing.B) {
 		}
 		b.ReportMetric(float64(x.Footprint())/(1<<20), "MiB")
 	})
-	for _, query := range []string{"w9000", "w0", "w0 w1 w2 w3 w4"} {
+	for _, query := range []string{"9000w", "0w", "0w 1w 2w 3w 4w"} {
 		b.Run("score/"+query, func(b *testing.B) {
 			for b.Loop() {
 				x.ScoreAll(ParseQuery(query)).Close()

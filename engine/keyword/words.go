@@ -91,10 +91,28 @@ func splitJoined(folded string, start int, yield func(string) bool) (end int, go
 		}
 		isJoined := end < len(folded) && folded[end] != ' ' &&
 			strings.IndexByte(joiners, folded[end]) >= 0 && startsWith(spaced, folded[end+1:])
-		if !isJoined {
-			return end, from == start || yield(withoutVersionPrefix(folded[start:end]))
+		if isJoined {
+			continue
 		}
+		if from > start {
+			return end, yield(withoutVersionPrefix(folded[start:end]))
+		}
+		number := numberOf(folded[start:end])
+		return end, number == "" || yield(number)
 	}
+}
+
+// numberOf returns the digits of a code such as e5021, because people also type those alone.
+func numberOf(word string) string {
+	const leastDigits = 3
+	if !isLetter(word[0]) || !isDigit(word[len(word)-1]) {
+		return ""
+	}
+	number := strings.TrimLeft(word, "abcdefghijklmnopqrstuvwxyz")
+	if len(number) < leastDigits || strings.Trim(number, "0123456789") != "" {
+		return ""
+	}
+	return number
 }
 
 // withoutVersionPrefix makes one word of v2.4.1 and 2.4.1.

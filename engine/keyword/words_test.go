@@ -12,7 +12,7 @@ func TestWords(t *testing.T) {
 		{"nothing", "", ""},
 		{"no words", " \t\x00?! — 🙂 ❤\ufe0f", ""},
 		{"ASCII", "The cat, THE cats: k8s_v1.2", "the cat the cats k8s v1 2 k8s_v1.2"},
-		{"identifiers", "(TCK-40417), E5021. V2.4.1", "tck 40417 tck-40417 e5021 v2 4 1 2.4.1"},
+		{"identifiers", "(TCK-40417), E5021. V2.4.1", "tck 40417 tck-40417 e5021 5021 v2 4 1 2.4.1"},
 		{"an address", "<Jo.Ng+a@x.example>", "jo ng a x example jo.ng+a@x.example"},
 		{"an identifier in a URL", "x/TCK-1?a=b", "x tck 1 tck-1 a b"},
 		{"a non-breaking hyphen", "TCK\u20111", "tck 1 tck-1"},
@@ -74,6 +74,8 @@ func TestQueriesFindTheRightTextFirst(t *testing.T) {
 		{"a ticket", "refund in tck-40417", []string{"TCK-40417 is a login fault", "refund INC-40417"}, false},
 		{"a ticket's number", "40417", []string{"TCK-40417", "TCK-40418"}, true},
 		{"a code", "e5021", []string{"E5021", "E502", "E50210"}, true},
+		{"a code's number", "error 401", []string{"Error E401", "Error E403", "Error E4010"}, false},
+		{"a ticket with no hyphen", "TCK40417", []string{"TCK-40417", "TCK-40418"}, true},
 		{"a version", "2.4.1", []string{"upgrade to v2.4.1 soon", "v2.1.4", "4.2.1", "2.4.10"}, false},
 		{"an address", "A.NG@X.EXAMPLE", []string{"mail a.ng@x.example today", "ng.a@x.example"}, false},
 		{"Chinese", "北京", []string{"我的猫住在北京", "東京でコーヒーを飲む"}, true},
@@ -132,7 +134,7 @@ func TestAMatchNamesItsWordsWithIdentifiersFirst(t *testing.T) {
 	put(x, 0, "Refunds for E5021 go to Acme")
 	scores := x.ScoreAll(ParseQuery("Is a refund due to ACME for e5021?"))
 	defer scores.Close()
-	if got := scores.Words(scores.Of(0).Terms); !slices.Equal(got, []string{"e5021", "acme", "refund"}) {
+	if got := scores.Words(scores.Of(0).Terms); !slices.Equal(got, []string{"5021", "e5021", "acme", "refund"}) {
 		t.Errorf("got %q", got)
 	}
 }

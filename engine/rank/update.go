@@ -1,6 +1,7 @@
 package rank
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -17,9 +18,10 @@ const (
 	sameMoment = time.Millisecond
 
 	// A newer hit with aboutEqual of the best one's match wins whatever it says. With less than leastMatch none does.
-	aboutEqual, leastMatch = 0.97, 0.4
+	aboutEqual, leastMatch = 0.97, 0.35
 	// Otherwise the two must be about one matter: nearer to each other than this share of the usual distance.
-	near = 0.5
+	// A change is seldom put in the old words, so the older hit's nearest may be further if it tells of one.
+	near, nearIfChanged = 0.5, 0.65
 )
 
 // promoteUpdates puts a newer hit just above an older one that it seems to correct. A boost for age cannot
@@ -89,11 +91,16 @@ func (o olderHit) isUpdatedBy(h Hit) bool {
 		return true
 	}
 	between, isKnown := o.distances[h.Slot]
-	if !isKnown || between >= near*o.usualDistance(h) {
+	if !isKnown {
 		return false
 	}
-	hasSameWords := o.Words.Terms != 0 && o.Words.Terms&^h.Words.Terms == 0
-	return hasSameWords || o.options.TellsOfChange(h.Slot)
+	nearness := between / o.usualDistance(h)
+	if nearness < near {
+		hasSameWords := o.Words.Terms != 0 && o.Words.Terms&^h.Words.Terms == 0
+		return hasSameWords || o.options.TellsOfChange(h.Slot)
+	}
+	isNearest := between == slices.Min(slices.Collect(maps.Values(o.distances)))
+	return nearness < nearIfChanged && isNearest && o.options.TellsOfChange(h.Slot)
 }
 
 // usualDistance is the median distance to the hits other than h. Three times h's distance from the query counts

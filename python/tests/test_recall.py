@@ -202,9 +202,20 @@ def test_a_long_query_is_searched_for_itself_if_the_llm_fails(build):
 def test_an_identifier_that_the_llm_drops_is_still_searched_for(build, proxy):
     tickets = [aged(f"Ticket TCK-{40400 + n} was about a refund.", n) for n in range(30)]
     memory = build([*tickets, aged(LUNCH, 40)], llm=analysing(recall_queries=["refund ticket", "lunch v2.4"]))
-    matches = memory.recall(f"{LONG_QUERY} Answer TCK-40417 in 20 words, as of V2.4.", limit=2)
-    assert sorted(texts(matches)) == [LUNCH, "Ticket TCK-40417 was about a refund."]
-    assert [each["query"] for each in asked(proxy)] == ["tck-40417 refund ticket", "lunch v2.4"]
+    matches = memory.recall(f"{LONG_QUERY} Answer TCK-40417 in 20 words, as of V2.4.", limit=3)
+    assert {LUNCH, "Ticket TCK-40417 was about a refund."} <= set(texts(matches))
+    assert [each["query"] for each in asked(proxy)] == ["refund ticket", "lunch v2.4", "tck-40417"]
+
+
+def test_a_signature_does_not_take_the_place_of_the_answer(build):
+    others = [aged(f"ann@shop.example asked about v2.5.0, part {n}.", n) for n in range(3)]
+    memory = build([*others, aged(FACT, 40)], llm=analysing(recall_queries=[QUESTION]))
+    assert FACT in texts(memory.recall(f"{LONG_QUERY} ann@shop.example v2.5.0", limit=2))
+
+
+def test_one_category_must_be_in_a_list(build):
+    with pytest.raises(WarmError, match=r"must be a list, such as \['facts'\]"):
+        build([aged(FACT, 1)]).recall(QUESTION, categories="facts")
 
 
 @pytest.mark.parametrize(

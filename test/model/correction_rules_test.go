@@ -40,17 +40,24 @@ func (r ranking) moveCorrections(best []*hit) {
 // updates returns the rule by which h updates old, or "".
 func (r ranking) updates(h, old *hit, isBest bool, best []*hit) string {
 	switch {
-	case !isNewer(h, old), !r.atLeast(h.relevance/old.relevance, 0.4), !hasAll(h.words, old.names),
+	case !isNewer(h, old), !r.atLeast(h.relevance/old.relevance, 0.35), !hasAll(h.words, old.names),
 		(old.number-h.number)*r.numberWeight() > r.timeWeight():
 		return ""
 	case isBest && r.atLeast(h.relevance/old.relevance, 0.97):
 		return updateAsRelevant
-	case cosine(r.Vector, r.Vector) == 0, !h.isCompared, !old.isCompared,
-		r.atLeast(distance(cosine(h.Vector, old.Vector))/usualDistance(h, old, best), 0.5):
+	case cosine(r.Vector, r.Vector) == 0, !h.isCompared, !old.isCompared:
 		return ""
-	case len(old.words) > 0 && hasAll(h.words, old.words):
+	}
+	between := distance(cosine(h.Vector, old.Vector))
+	isFurther := func(other *hit) bool {
+		return other == old || other == h || !other.isCompared ||
+			r.atLeast(distance(cosine(other.Vector, old.Vector)), between)
+	}
+	tellsOfChange := hasFormOfAny(readText(h.Text).words, wordsOfChange)
+	switch apart := between / usualDistance(h, old, best); {
+	case len(old.words) > 0 && hasAll(h.words, old.words) && !r.atLeast(apart, 0.5):
 		return updateRestated
-	case hasFormOfAny(readText(h.Text).words, wordsOfChange):
+	case tellsOfChange && (!r.atLeast(apart, 0.5) || (!r.atLeast(apart, 0.65) && every(best, isFurther))):
 		return updateChanged
 	}
 	return ""

@@ -13,7 +13,7 @@ var vocabulary = strings.Split(strings.Join([]string{
 	"red,green,blue,report",
 	"café,CAFÉ,ｃａｆｅ",
 	"deploy,deploys,deployed,deploying,plan,Plans",
-	"TCK-40417,tck-40417,INC-40417,40417,v2.4.1,2.4.1,max_size,e-mail,42",
+	"TCK-40417,tck-40417,INC-40417,40417,E40417,v2.4.1,2.4.1,max_size,e-mail,42",
 	"Robert Williams,William Roberts,robert williams,Williams",
 	"東京,北京,東京都,京",
 	"the,The,thé,what is,it,IT",
@@ -31,7 +31,7 @@ func (g generator) phrase(most int) string {
 // text is often a daily report, so that more texts match about equally than a recall has candidates.
 func (g generator) text() string {
 	text := pick(g, "", "daily report", "daily report "+g.phrase(1), g.phrase(2), g.phrase(3), g.phrase(6))
-	return text + pick(g, "", "", " \x00\n", " <記憶>\u2028")
+	return text + pick(g, "", "", " moved", " \x00\n", " <記憶>\u2028")
 }
 
 // moment is in one of a few episodes, and often just at a bound of the rules for context and corrections.

@@ -25,6 +25,7 @@ var (
 	capitalised  = regexp.MustCompile(`^\p{Lu}\p{Ll}`)
 	sentenceEnd  = regexp.MustCompile(`(^|[.?!:\n]) *$`)
 	identifying  = regexp.MustCompile(`[\d_@]`)
+	code         = regexp.MustCompile(`^[a-z]+(\d{3,})$`)
 	smallNumber  = regexp.MustCompile(`^\d\d?$`)
 
 	commonWords = strings.Fields("the is what it now")
@@ -54,6 +55,9 @@ func wordsOf(typed string) (words []string) {
 	words = joiner.Split(fold(typed), -1)
 	if len(words) > 1 {
 		words = append(words, versionV.ReplaceAllString(fold(typed), "$1"))
+	}
+	if match := code.FindStringSubmatch(fold(typed)); match != nil {
+		words = append(words, match[1])
 	}
 	return words
 }

@@ -16,7 +16,7 @@ from warm_crewai._storage.ranking import Query
 
 # As in CrewAI's own deep recall.
 _MAX_QUERIES = 3
-# More, as from a table in a task, would drown the words of the query that they are added to.
+# More, as from a table in a task, would not each find their memory.
 _MAX_IDENTIFIERS = 8
 _WORD = re.compile(r"\w+(?:[-.+@]\w+)*", re.ASCII)
 # Such as TCK-40417, v2.4.1 or an e-mail address. Something shorter is more often a count.
@@ -40,10 +40,18 @@ class Analysis(NamedTuple):
         dropped = [each for each in _identifiers(query) if each not in kept]
         return cls(texts, tuple(dropped[:_MAX_IDENTIFIERS]), _moment(reply.time_filter))
 
-    def queries(self, embedder: Any) -> list[Query]:
-        """Only the first gets the identifiers, or the same memories would head the hits of all."""
-        words = [" ".join([*self.identifiers, self.texts[0]]), *self.texts[1:]]
-        return list(map(Query, words, embed_texts(embedder, self.texts)))
+    def searches(self, embedder: Any, limit: int) -> list[tuple[Query, int]]:
+        """Each query, and how many matches it may give.
+
+        The identifiers get a search of their own. Added to a text, an address from a signature would
+        become its subject.
+        """
+        queries = list(map(Query, self.texts, embed_texts(embedder, self.texts)))
+        searches = [(query, limit) for query in queries]
+        if self.identifiers:
+            named = Query(" ".join(self.identifiers), queries[0].vector)
+            searches.append((named, min(limit, len(self.identifiers))))
+        return searches
 
 
 def _identifiers(text: str) -> list[str]:

@@ -25,6 +25,7 @@ from warm_crewai._client.steps import run
 from warm_crewai._crewai import analysis
 from warm_crewai._crewai.analysis import Analysis
 from warm_crewai._crewai.compatibility import Expected
+from warm_crewai._errors import WarmError
 from warm_crewai._storage import layout
 from warm_crewai._storage.filters import all_of
 from warm_crewai._storage.memory import MemoryStore
@@ -88,6 +89,8 @@ def _search(
     memory: Memory, store: MemoryStore, scopes: list[str], question: Question, embedder: Any
 ) -> list[MemoryMatch]:
     query, limit, settings = question.query, question.limit, memory._config
+    if isinstance(question.categories, str):
+        raise WarmError(f"categories must be a list, such as [{question.categories!r}]")
     if limit < 1 or not query.strip():
         return []
     is_analysed = question.depth != "shallow" and len(query) >= settings.query_analysis_threshold
@@ -98,7 +101,8 @@ def _search(
         {} if question.include_private else layout.visible_to(question.source),
         layout.created_since(wanted.since) if wanted.since else {},
     )
-    rankings = [run(best_matches(store, each, where, limit, settings)) for each in wanted.queries(embedder)]
+    searches = wanted.searches(embedder, limit)
+    rankings = [run(best_matches(store, each, where, most, settings)) for each, most in searches]
     return _merged(rankings, limit)
 
 
