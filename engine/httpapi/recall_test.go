@@ -83,6 +83,9 @@ func TestRecallOrder(t *testing.T) {
 		{"a change for someone else is no correction", "Where does Alice live?", boosts, []memory{
 			{"old", "Alice lives in Berlin", 35, 400 * day, 1}, {"new", "Bob now lives in Lisbon", 36, 0, 0},
 		}, "old new"},
+		{"nor is a change to another kind", "the adult dose", boosts, []memory{
+			{"adult", "adult dose: 500 mg", 35, 9 * day, 0}, {"child", "child dose: now 125 mg", 40, 0, 0},
+		}, "adult child"},
 		{"the answer after a matching question gains", "pets", boosts, []memory{
 			{"question", "Any pets?", 40, day + time.Second, 0}, {"answer", "Two cats", -60, day, 0},
 			{"apart", "A zoo", -55, 2 * day, 0},
@@ -123,7 +126,7 @@ func TestRecallExplainsItsHits(t *testing.T) {
 	got := []float32{*hit.Cosine, hit.Score, hit.Why.Relevance, hit.Why.Boosts.Time, hit.Why.Boosts.Number}
 	want := []float32{0.5, 0.75, scale, 0.02 * scale, 0.01 * scale}
 	isNear := func(a, b float32) bool { return math.Abs(float64(a-b)) < 1e-5 }
-	if !slices.EqualFunc(got, want, isNear) || !slices.Equal(hit.Why.Words, []string{"5021", "e5021", "refund"}) {
+	if !slices.EqualFunc(got, want, isNear) || !slices.Equal(hit.Why.Words, []string{"e5021", "5021", "refund"}) {
 		t.Errorf("got %v and %q, want %v", got, hit.Why.Words, want)
 	}
 	if hits := a.recalled(`"query":"refund"`); len(hits) != 1 || hits[0].Cosine != nil || hits[0].Score != 1 {

@@ -197,12 +197,12 @@ func (n *Notes) Rank(words *keyword.Index, query keyword.Query, listing NoteList
 		return cmp.Compare(b.number, a.number)
 	})
 	isSelected := listing.predicate()
-	scores := words.ScoreAll(query)
+	scores := words.Score(query, n.selectedSlots(isSelected))
 	defer scores.Close()
 	// Ties go to the newest, so this order spares the heap most of its work.
 	for i := range slices.Backward(n.rows) {
 		r := &n.rows[i]
-		if !scores.Matches(r.slot) || !isSelected(r) {
+		if !scores.Matches(r.slot) || !isSelected(r) { // a removed row's slot may be another note's now
 			continue
 		}
 		total++
@@ -215,6 +215,18 @@ func (n *Notes) Rank(words *keyword.Index, query keyword.Query, listing NoteList
 		page = append(page, r.Ref)
 	}
 	return page, total
+}
+
+func (n *Notes) selectedSlots(isSelected func(*noteRow) bool) (dense []uint64) {
+	for i := range n.rows {
+		if r := &n.rows[i]; isSelected(r) {
+			for int(r.slot/64) >= len(dense) {
+				dense = append(dense, 0)
+			}
+			dense[r.slot/64] |= 1 << (r.slot % 64)
+		}
+	}
+	return dense
 }
 
 // Around returns a window, oldest first, and how many of its notes come before its middle.

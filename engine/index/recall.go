@@ -146,6 +146,7 @@ func (r *Recall) rank() []RecallHit {
 	}
 	ranked := rank.Rank(eligible, rank.Options{
 		Weights: q.Weights, HasVector: q.Vector != nil, HasWords: r.hasWords, TellsOfChange: r.keywords.TellsOfChange,
+		IsAboutOther: r.scores.IsAboutOther,
 	})
 	hits := make([]RecallHit, 0, min(q.K, len(ranked)))
 	for _, h := range ranked[:cap(hits)] {

@@ -55,8 +55,14 @@ func (s scorer) score(q Query, lists map[term]*postingList, slots int) *Scores {
 		texts, length = s.totals()
 	}
 	scores := newScores(s.find(q, lists, texts), slots)
+	scores.meanLength = length / texts
+	for _, t := range q.terms {
+		if t.isPair() {
+			scores.pairs = append(scores.pairs, t.parts)
+		}
+	}
 	for i, t := range scores.terms {
-		s.add(scores, t, TermSet(1)<<i, length/texts)
+		s.add(scores, t, TermSet(1)<<i)
 	}
 	scores.finish()
 	return scores
@@ -96,9 +102,9 @@ func (s scorer) find(q Query, lists map[term]*postingList, texts float64) (found
 	return found
 }
 
-func (s scorer) add(scores *Scores, t foundTerm, bit TermSet, meanLength float64) {
+func (s scorer) add(scores *Scores, t foundTerm, bit TermSet) {
 	weight := float32(t.weight * (k1 + 1))
-	lengthCost := float32(k1 * b / meanLength)
+	lengthCost := float32(k1 * b / scores.meanLength)
 	for place, found := range t.list.all {
 		e := &s.entries[place]
 		if !s.isSelected(e.slot) {

@@ -188,8 +188,3 @@ func (x *Index) Score(q Query, selected []uint64) *Scores {
 	s := scorer{entries: x.entries, selected: selected}
 	return s.score(q, x.lists, len(x.entryOf))
 }
-
-// ScoreAll is Score for every slot.
-func (x *Index) ScoreAll(q Query) *Scores {
-	return x.Score(q, slices.Repeat([]uint64{math.MaxUint64}, len(x.entryOf)/64+1))
-}

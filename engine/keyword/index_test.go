@@ -30,6 +30,10 @@ func put(x *Index, slot int, text string) {
 	_ = x.Put(uint32(slot), text, func(int64) error { return nil })
 }
 
+func (x *Index) ScoreAll(q Query) *Scores {
+	return x.Score(q, slices.Repeat([]uint64{math.MaxUint64}, len(x.entryOf)/64+1))
+}
+
 // scoresOf returns each BM25, and closes the scores.
 func scoresOf(scores *Scores) map[int]float64 {
 	defer scores.Close()

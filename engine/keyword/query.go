@@ -17,6 +17,8 @@ type queryTerm struct {
 	// word is the term as it was typed, folded.
 	word string
 	role role
+	// isCapitalised is true of Ann and not of ANN, even at the start of a sentence.
+	isCapitalised bool
 	// parts are the two words of a pair.
 	parts [2]term
 }
@@ -31,7 +33,7 @@ const (
 	plainWord
 	// A name has a capital that no sentence explains, or is several words joined.
 	name
-	// An identifier has a digit, an underscore or an at sign.
+	// An identifier has a digit, an underscore or an at sign, and is no quantity.
 	identifier
 )
 
@@ -40,10 +42,14 @@ const (
 func ParseQuery(text string) Query {
 	var terms []queryTerm
 	for sentence := range strings.FieldsFuncSeq(text, endsSentence) {
-		isFirst := true
-		for typed := range strings.FieldsFuncSeq(sentence, isBreak) {
-			terms = appendTerms(terms, typed, isFirst)
-			isFirst = strings.HasSuffix(typed, ".")
+		previous := "."
+		for typed := range strings.FieldsFuncSeq(sentence, func(r rune) bool { return r != '#' && isBreak(r) }) {
+			// A name can begin a sentence, as in "Ann's refund".
+			if typed == "s" && isCapitalised(previous) && !stopWords[fold(previous)] {
+				terms = appendTerms(terms, previous, "")
+			}
+			terms = appendTerms(terms, typed, previous)
+			previous = typed
 		}
 	}
 	isStopWord := func(t queryTerm) bool { return t.role == stopWord }
@@ -95,10 +101,10 @@ func newPairTerm(p pair) queryTerm {
 }
 
 // appendTerms appends the terms of some text that has no break in it.
-func appendTerms(terms []queryTerm, typed string, beginsSentence bool) []queryTerm {
+func appendTerms(terms []queryTerm, typed, previous string) []queryTerm {
 	_, firstSize := utf8.DecodeRuneInString(typed)
 	capitals := typed
-	if beginsSentence || typed == "I" {
+	if strings.HasSuffix(previous, ".") || typed == "I" {
 		capitals = typed[firstSize:]
 	}
 	hasCapital, isPlainASCII := strings.ContainsFunc(capitals, unicode.IsUpper), isASCII(typed)
@@ -107,24 +113,19 @@ func appendTerms(terms []queryTerm, typed string, beginsSentence bool) []queryTe
 		isJoined := strings.ContainsAny(word, joiners)
 		r := plainWord
 		switch {
-		case isIdentifier(word) && (isJoined || !hasParts): // 40417 in TCK-40417 is also in INC-40417
+		// The 40417 of TCK-40417 is also in INC-40417.
+		case isIdentifier(word, isLabelled(typed, previous)) && (isJoined || !hasParts):
 			r = identifier
 		case isJoined, hasCapital: // so IT and WHO are not stop words
 			r = name
 		case stopWords[word] && isPlainASCII: // and nor is French thé
 			r = stopWord
 		}
-		terms = append(terms, newTerm(word, r))
+		t := newTerm(word, r)
+		t.isCapitalised = isCapitalised(typed)
+		terms = append(terms, t)
 	}
 	return terms
-}
-
-// isIdentifier is false of one or two digits alone, which are more often a quantity.
-func isIdentifier(word string) bool {
-	if strings.Trim(word, "0123456789") == "" {
-		return len(word) > 2
-	}
-	return strings.ContainsAny(word, "0123456789_@")
 }
 
 // merged leaves one of each term.
@@ -135,6 +136,7 @@ func merged(terms []queryTerm) (distinct []queryTerm) {
 	for _, t := range terms {
 		if last := len(distinct) - 1; last >= 0 && distinct[last].term == t.term {
 			distinct[last].forms |= t.forms
+			distinct[last].isCapitalised = distinct[last].isCapitalised || t.isCapitalised
 			distinct[last].role = max(distinct[last].role, t.role)
 		} else {
 			distinct = append(distinct, t)

@@ -19,10 +19,12 @@ type Scores struct {
 	bySlot  []match
 	matched []uint32
 
-	// best is the highest BM25.
-	best    float64
-	names   TermSet
-	subject subject
+	// best is the highest BM25, and meanLength that of the selected texts.
+	best, meanLength float64
+	names            TermSet
+	subject          subject
+	// pairs are the query's adjacent words, whether or not a text has them together.
+	pairs [][2]term
 }
 
 type match struct {
@@ -74,7 +76,7 @@ func (s *Scores) finish() {
 }
 
 func (s *Scores) where(holds func(foundTerm) bool) (set TermSet) {
-	for i, t := range s.terms {
+	for i, t := range s.terms[:min(len(s.terms), termSetSize)] {
 		if holds(t) {
 			set |= 1 << i
 		}
@@ -88,8 +90,7 @@ type Match struct {
 	BM25, Share float64
 	// Factor is 1, or less if the text lacks a name or an identifier that the query is about.
 	Factor float64
-	// Names is the part of Terms that are names or identifiers.
-	Terms, Names TermSet
+	Terms  TermSet
 }
 
 // Score is what a search by words alone ranks by.
@@ -106,7 +107,7 @@ func (s *Scores) Of(slot uint32) Match {
 	if int(slot) < len(s.bySlot) {
 		m = s.bySlot[slot]
 	}
-	found := Match{BM25: float64(m.bm25), Factor: s.factor(m.terms), Terms: m.terms, Names: m.terms & s.names}
+	found := Match{BM25: float64(m.bm25), Factor: s.factor(m.terms), Terms: m.terms}
 	if m.bm25 > 0 {
 		found.Share = found.BM25 / s.best
 	}
@@ -124,6 +125,21 @@ func (s *Scores) All() iter.Seq2[uint32, float64] {
 			}
 		}
 	}
+}
+
+// IsAboutOther reports whether a text lacks what says whom or what another is about: a name of the query, or a
+// word that narrows the next. A text with only the second word of "adult dose" is about some other dose.
+func (s *Scores) IsAboutOther(terms, than TermSet) bool {
+	lacking := than &^ terms
+	if lacking&(s.names|s.where(func(t foundTerm) bool { return t.isCapitalised })) != 0 {
+		return true
+	}
+	has := func(set TermSet, wanted term) bool {
+		return set&s.where(func(t foundTerm) bool { return t.term == wanted }) != 0
+	}
+	// A name needs no narrowing, as in "ticket TCK-40417".
+	shared := terms & than &^ s.names
+	return slices.ContainsFunc(s.pairs, func(p [2]term) bool { return has(lacking, p[0]) && has(shared, p[1]) })
 }
 
 // Words returns some terms as they were typed, but folded. The most particular come first.

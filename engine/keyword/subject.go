@@ -4,11 +4,14 @@ import "math/bits"
 
 const (
 	// These are what is left of the score of a text that lacks a subject: one that is certain, or one that is likely.
-	withoutCertain, withoutLikely = 0.4, 0.85
+	withoutCertain, withoutLikely = 0.25, 0.85
 	// Names are certainly the subject if they weigh this share of the best BM25, as in "Did Ann Lee get a refund?".
 	dominant = 0.75
-	// So is an identifier that only this many texts have, however long the query is.
+	// So are the rarest, however long the query is, while at most this many texts have them.
+	// If the query only mentions them, the answer is then still among the first five.
 	fewHolders = 3
+	// In texts of up to this many words on average, a name says what the text is about. Longer ones mention many.
+	shortText = 64
 	// A pair is a name if one in this many of the texts that have both of its words have the pair.
 	// Otherwise it is a phrase that some title has in capitals.
 	nameOdds = 5
@@ -26,15 +29,26 @@ type subject struct {
 
 // subjectOf takes scores that have their names and their best BM25.
 func subjectOf(s *Scores) subject {
-	identifiers := s.where(func(t foundTerm) bool { return t.role == identifier })
-	rare := identifiers & s.where(func(t foundTerm) bool { return t.holders <= fewHolders })
 	if named := newSubject(s, s.names, withoutCertain); named.most >= dominant*s.best {
 		return named
 	}
-	if rare != 0 {
+	if rare := rarestOf(s); rare != 0 {
 		return newSubject(s, rare, withoutCertain)
 	}
-	return newSubject(s, identifiers, withoutLikely)
+	return newSubject(s, s.where(func(t foundTerm) bool { return t.role == identifier }), withoutLikely)
+}
+
+// rarestOf takes identifiers first, and then names that are written as a person's is.
+func rarestOf(s *Scores) (rare TermSet) {
+	room := fewHolders
+	for i, t := range s.terms {
+		isProper := s.names&(1<<i) != 0 && t.role == name && (t.isCapitalised || t.isPair())
+		if (t.role == identifier || (isProper && s.meanLength <= shortText)) && t.holders <= room {
+			rare |= 1 << i
+			room -= t.holders
+		}
+	}
+	return rare
 }
 
 func newSubject(s *Scores, terms TermSet, without float64) subject {

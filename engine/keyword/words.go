@@ -84,35 +84,29 @@ func split(text string, withPairedCharacters bool) iter.Seq[string] {
 
 // splitJoined yields the word at start, any that are joined to it, and then their whole.
 func splitJoined(folded string, start int, yield func(string) bool) (end int, goesOn bool) {
-	for from := start; ; from = end + 1 {
+	parts := 0
+	for from, isJoined := start, true; isJoined; from = end + 1 {
 		end = wordEnd(folded, from)
 		if !yield(folded[from:end]) {
 			return end, false
 		}
-		isJoined := end < len(folded) && folded[end] != ' ' &&
+		parts++
+		isJoined = end < len(folded) && folded[end] != ' ' &&
 			strings.IndexByte(joiners, folded[end]) >= 0 && startsWith(spaced, folded[end+1:])
-		if isJoined {
-			continue
-		}
-		if from > start {
-			return end, yield(withoutVersionPrefix(folded[start:end]))
-		}
+	}
+	if parts == 1 {
 		number := numberOf(folded[start:end])
 		return end, number == "" || yield(number)
 	}
-}
-
-// numberOf returns the digits of a code such as e5021, because people also type those alone.
-func numberOf(word string) string {
-	const leastDigits = 3
-	if !isLetter(word[0]) || !isDigit(word[len(word)-1]) {
-		return ""
+	whole := withoutVersionPrefix(folded[start:end])
+	if parts > 2 {
+		for _, inner := range innerIdentifiers(whole) {
+			if !yield(inner) {
+				return end, false
+			}
+		}
 	}
-	number := strings.TrimLeft(word, "abcdefghijklmnopqrstuvwxyz")
-	if len(number) < leastDigits || strings.Trim(number, "0123456789") != "" {
-		return ""
-	}
-	return number
+	return end, yield(whole)
 }
 
 // withoutVersionPrefix makes one word of v2.4.1 and 2.4.1.

@@ -11,7 +11,7 @@ func TestWords(t *testing.T) {
 	for _, c := range []struct{ name, text, want string }{
 		{"nothing", "", ""},
 		{"no words", " \t\x00?! — 🙂 ❤\ufe0f", ""},
-		{"ASCII", "The cat, THE cats: k8s_v1.2", "the cat the cats k8s v1 2 k8s_v1.2"},
+		{"ASCII", "The cat, THE cats: k8s_v1.2", "the cat the cats k8s v1 2 1.2 k8s_v1.2"},
 		{"identifiers", "(TCK-40417), E5021. V2.4.1", "tck 40417 tck-40417 e5021 5021 v2 4 1 2.4.1"},
 		{"an address", "<Jo.Ng+a@x.example>", "jo ng a x example jo.ng+a@x.example"},
 		{"an identifier in a URL", "x/TCK-1?a=b", "x tck 1 tck-1 a b"},
@@ -76,6 +76,8 @@ func TestQueriesFindTheRightTextFirst(t *testing.T) {
 		{"a code", "e5021", []string{"E5021", "E502", "E50210"}, true},
 		{"a code's number", "error 401", []string{"Error E401", "Error E403", "Error E4010"}, false},
 		{"a ticket with no hyphen", "TCK40417", []string{"TCK-40417", "TCK-40418"}, true},
+		{"a ticket in a branch", "TCK-40417", []string{"on fix/TCK-40417-login today", "TCK-7 INC-40417"}, false},
+		{"a version of a package", "1.1.2", []string{"pin lodash@1.1.2 today", "1.2.1"}, false},
 		{"a version", "2.4.1", []string{"upgrade to v2.4.1 soon", "v2.1.4", "4.2.1", "2.4.10"}, false},
 		{"an address", "A.NG@X.EXAMPLE", []string{"mail a.ng@x.example today", "ng.a@x.example"}, false},
 		{"Chinese", "北京", []string{"我的猫住在北京", "東京でコーヒーを飲む"}, true},
@@ -101,7 +103,7 @@ func TestATextWithoutTheQuerysSubjectLosesScore(t *testing.T) {
 	x := New()
 	texts := []string{
 		"the logs show E5054, which was escalated to engineering", "E5065 is a slow export",
-		"Ann Lee rang", "Ann Wu rang", "Bo Lee rang", "Stem Cells In Mice",
+		"Ann Lee rang", "Ann Wu rang", "Bo Lee rang", "Stem Cells In Mice", "room 500", "ticket 41",
 	}
 	texts = slices.Concat(texts, slices.Repeat([]string{"stem cells divide", "E7000 is a timeout"}, 6))
 	for slot, text := range texts {
@@ -112,8 +114,12 @@ func TestATextWithoutTheQuerysSubjectLosesScore(t *testing.T) {
 		"The logs show E7000. Was it escalated to engineering?": withoutLikely,
 		"Did Ann Lee ring?": withoutCertain,
 		"did ann lee ring?": withoutCertain,
-		"The logs show that Ann escalated it to engineering": 1,
-		"what are stem cells":                                1,
+		"The logs show that Ann escalated it to engineering":        withoutCertain,
+		"Ann's logs show that it was escalated to engineering":      withoutCertain,
+		"The logs show #41. Was it escalated to engineering?":       withoutCertain,
+		"The logs show error 500. Was it escalated to engineering?": withoutCertain,
+		"The logs show 500 calls. Was it escalated to engineering?": 1,
+		"what are stem cells": 1,
 	} {
 		scores := x.ScoreAll(ParseQuery(query))
 		if got := scores.Of(0).Factor; math.Abs(got-want) > 1e-9 {
@@ -134,7 +140,7 @@ func TestAMatchNamesItsWordsWithIdentifiersFirst(t *testing.T) {
 	put(x, 0, "Refunds for E5021 go to Acme")
 	scores := x.ScoreAll(ParseQuery("Is a refund due to ACME for e5021?"))
 	defer scores.Close()
-	if got := scores.Words(scores.Of(0).Terms); !slices.Equal(got, []string{"5021", "e5021", "acme", "refund"}) {
+	if got := scores.Words(scores.Of(0).Terms); !slices.Equal(got, []string{"e5021", "acme", "5021", "refund"}) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"crewmemory.dev/warm-operator/engine/keyword"
 	"crewmemory.dev/warm-operator/engine/notes"
 	"crewmemory.dev/warm-operator/engine/notes/notestest"
@@ -136,17 +138,19 @@ func TestANoteMayReachEveryLimitAtOnce(t *testing.T) {
 type model []notes.Note
 
 func (m model) list(words string, listing tenant.NoteListing) []int64 {
-	x := keyword.New()
+	x, selected := keyword.New(), roaring.New()
 	for _, note := range m {
+		if listing.Projects == nil || slices.Contains(listing.Projects, note.Project) {
+			selected.Add(uint32(note.ID))
+		}
 		_ = x.Put(uint32(note.ID), note.Title+"\n"+note.Text, func(int64) error { return nil })
 	}
 	scores := map[int64]float64{}
-	for id, score := range x.ScoreAll(keyword.ParseQuery(words)).All() {
+	for id, score := range x.Score(keyword.ParseQuery(words), selected.ToDense()).All() {
 		scores[int64(id)] = score
 	}
 	ids := idsOf(slices.DeleteFunc(slices.Clone(m), func(note notes.Note) bool {
-		return (words != "" && scores[note.ID] == 0) ||
-			(listing.Projects != nil && !slices.Contains(listing.Projects, note.Project))
+		return (words != "" && scores[note.ID] == 0) || !selected.Contains(uint32(note.ID))
 	}))
 	if listing.Order != tenant.OldestFirst {
 		slices.Reverse(ids)

@@ -56,6 +56,8 @@ type Options struct {
 	HasVector, HasWords bool
 	// TellsOfChange reports whether a candidate's text has a word such as "now" or "moved".
 	TellsOfChange func(slot uint32) bool
+	// IsAboutOther reports whether a text with some of the query's words is about something else than another.
+	IsAboutOther func(terms, than keyword.TermSet) bool
 }
 
 // Parts add up to a score.

@@ -82,9 +82,8 @@ func (o olderHit) isUpdatedBy(h Hit) bool {
 	share := h.Parts.Relevance / o.Parts.Relevance
 	// A caller who weighs the number above time has said which should win.
 	isOutweighed := o.options.Number*(o.Number-h.Number) > o.options.Time
-	// What lacks a name or an identifier that was asked for is about someone or something else.
-	lacksName := o.Words.Names&^h.Words.Terms != 0
-	if !isNewer(h, o.Hit) || share < leastMatch || isOutweighed || lacksName {
+	if !isNewer(h, o.Hit) || share < leastMatch || isOutweighed ||
+		o.options.IsAboutOther(h.Words.Terms, o.Words.Terms) {
 		return false
 	}
 	if o.isBest && share >= aboutEqual {

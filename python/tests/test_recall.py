@@ -183,7 +183,7 @@ def test_a_long_recall_makes_one_request_for_each_of_three_sub_queries_and_shows
     model = analysing(recall_queries=["shelf holds", " ", "lunch", "lunch", "cats", "deploys"])
     memory = build([*SHELVES, aged(LUNCH, 50), aged(CATS, 60), aged(FACT, 70)], llm=model)
     matches = memory.recall(LONG_QUERY, limit=3)
-    assert sorted(text[:5] for text in texts(matches)) == ["Cats ", "Lunch", "Shelf"]
+    assert [text[:5] for text in texts(matches)] == ["Shelf", "Lunch", "Cats "]
     assert matches == sorted(matches, key=lambda match: -match.score)
     assert [each["query"] for each in asked(proxy)] == ["shelf holds", "lunch", "cats"]
     assert (proxy.routes[3:], len(model.prompts)) == (["documents/patch"], 1)
@@ -202,7 +202,7 @@ def test_a_long_query_is_searched_for_itself_if_the_llm_fails(build):
 def test_an_identifier_that_the_llm_drops_is_still_searched_for(build, proxy):
     tickets = [aged(f"Ticket TCK-{40400 + n} was about a refund.", n) for n in range(30)]
     memory = build([*tickets, aged(LUNCH, 40)], llm=analysing(recall_queries=["refund ticket", "lunch v2.4"]))
-    matches = memory.recall(f"{LONG_QUERY} Answer TCK-40417 in 20 words, as of V2.4.", limit=3)
+    matches = memory.recall(f"{LONG_QUERY} Answer TCK-40417 in 2000 words, as of V2.4.", limit=3)
     assert {LUNCH, "Ticket TCK-40417 was about a refund."} <= set(texts(matches))
     assert [each["query"] for each in asked(proxy)] == ["refund ticket", "lunch v2.4", "tck-40417"]
 

@@ -10,15 +10,13 @@ import (
 // A wordMatch is how one text matches the words of a query.
 type wordMatch struct {
 	// words is the query's words that the text has, the most particular first. addends is their parts of bm25.
-	words   []string
-	addends []float64
-	// names is the names and identifiers among words.
-	names               []string
+	words               []string
+	addends             []float64
 	bm25, share, factor float64
 }
 
-// matchWords returns a match for each of the selected documents.
-func matchWords(query string, selected []document, calls *closeCalls) []wordMatch {
+// matchWords returns the query's terms, and a match for each of the selected documents.
+func matchWords(query string, selected []document, calls *closeCalls) ([]weighedTerm, []wordMatch) {
 	const k1, b = 0.9, 0.4
 	texts, matches := make([]storedText, len(selected)), make([]wordMatch, len(selected))
 	var meanLength float64
@@ -52,15 +50,12 @@ func matchWords(query string, selected []document, calls *closeCalls) []wordMatc
 			matches[i].share = m.bm25 / best
 		}
 	}
-	return matches
+	return terms, matches
 }
 
 func (m *wordMatch) add(t weighedTerm, addend float64) {
 	m.words, m.addends = append(m.words, t.label()), append(m.addends, addend)
 	m.bm25 += addend
-	if t.isName {
-		m.names = append(m.names, t.label())
-	}
 }
 
 // subjectOf returns what gives a match its factor.
@@ -81,14 +76,22 @@ func subjectOf(terms []weighedTerm, matches []wordMatch, best float64, calls *cl
 	}
 	isName := func(t weighedTerm) bool { return t.isName }
 	isIdentifier := func(t weighedTerm) bool { return t.kind == identifierWord }
-	isRare := func(t weighedTerm) bool { return isIdentifier(t) && t.holders <= 3 }
+	// Every text here is short, so names count too.
+	rare, room := map[string]bool{}, 3
+	for _, t := range terms {
+		isProper := t.isName && t.kind == nameWord && (t.isCapitalised || strings.Contains(t.stem, " "))
+		if (isIdentifier(t) || isProper) && t.holders <= room {
+			rare[t.stem], room = true, room-t.holders
+		}
+	}
+	isRare := func(t weighedTerm) bool { return rare[t.stem] }
 
 	isSubject, least := isIdentifier, 0.85
 	switch {
 	case best > 0 && calls.atLeast(mostOf(isName)/best, 0.75):
-		isSubject, least = isName, 0.4
+		isSubject, least = isName, 0.25
 	case mostOf(isRare) > 0:
-		isSubject, least = isRare, 0.4
+		isSubject, least = isRare, 0.25
 	}
 	most := mostOf(isSubject)
 	return func(m wordMatch) float64 {

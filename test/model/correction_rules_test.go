@@ -2,6 +2,7 @@ package model
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -40,7 +41,7 @@ func (r ranking) moveCorrections(best []*hit) {
 // updates returns the rule by which h updates old, or "".
 func (r ranking) updates(h, old *hit, isBest bool, best []*hit) string {
 	switch {
-	case !isNewer(h, old), !r.atLeast(h.relevance/old.relevance, 0.35), !hasAll(h.words, old.names),
+	case !isNewer(h, old), !r.atLeast(h.relevance/old.relevance, 0.35), r.isAboutOther(h, old),
 		(old.number-h.number)*r.numberWeight() > r.timeWeight():
 		return ""
 	case isBest && r.atLeast(h.relevance/old.relevance, 0.97):
@@ -61,6 +62,24 @@ func (r ranking) updates(h, old *hit, isBest bool, best []*hit) string {
 		return updateChanged
 	}
 	return ""
+}
+
+func (r ranking) isAboutOther(h, old *hit) bool {
+	lacked, shared := map[string]bool{}, map[string]bool{}
+	for _, t := range r.terms {
+		if !slices.Contains(old.words, t.label()) {
+			continue
+		}
+		isHeld := slices.Contains(h.words, t.label())
+		if !isHeld && (t.isName || t.isCapitalised) {
+			return true
+		}
+		lacked[t.stem], shared[t.stem] = !isHeld, isHeld && !t.isName
+	}
+	return slices.ContainsFunc(r.terms, func(t weighedTerm) bool {
+		first, next, isPair := strings.Cut(t.stem, " ")
+		return isPair && lacked[stem(first)] && shared[stem(next)]
+	})
 }
 
 func isNewer(a, b *hit) bool { return a.at != nil && b.at != nil && a.at.Sub(*b.at) > time.Millisecond }

@@ -13,7 +13,7 @@ var vocabulary = strings.Split(strings.Join([]string{
 	"red,green,blue,report",
 	"café,CAFÉ,ｃａｆｅ",
 	"deploy,deploys,deployed,deploying,plan,Plans",
-	"TCK-40417,tck-40417,INC-40417,40417,E40417,v2.4.1,2.4.1,max_size,e-mail,42",
+	"TCK-40417,tck-40417,INC-40417,40417,E40417,v2.4.1,2.4.1,max_size,e-mail,42,ticket 42,#42,TCK-40417-login",
 	"Robert Williams,William Roberts,robert williams,Williams",
 	"東京,北京,東京都,京",
 	"the,The,thé,what is,it,IT",

@@ -67,7 +67,8 @@ type boosts struct{ Context, Time, Number, Update float64 }
 type ranking struct {
 	recallRequest
 	*closeCalls
-	now time.Time
+	now   time.Time
+	terms []weighedTerm
 	// selected is in the order in which the documents were first stored.
 	selected []*hit
 }
@@ -76,7 +77,9 @@ func newRanking(request recallRequest, documents []document, now time.Time, call
 	r := ranking{recallRequest: request, closeCalls: calls, now: now}
 	documents = request.of(documents)
 	slices.SortFunc(documents, func(a, b document) int { return a.arrival - b.arrival })
-	for i, words := range matchWords(r.Query, documents, calls) {
+	terms, matches := matchWords(r.Query, documents, calls)
+	r.terms = terms
+	for i, words := range matches {
 		h := &hit{document: documents[i], wordMatch: words}
 		h.cosine, h.at = cosine(r.Vector, h.Vector), timeOf(h.Metadata.get(r.Time.Key).rank)
 		if value := h.Metadata.get(r.Number.Key).rank; value.class == number {

@@ -26,7 +26,9 @@ var (
 	sentenceEnd  = regexp.MustCompile(`(^|[.?!:\n]) *$`)
 	identifying  = regexp.MustCompile(`[\d_@]`)
 	code         = regexp.MustCompile(`^[a-z]+(\d{3,})$`)
-	smallNumber  = regexp.MustCompile(`^\d\d?$`)
+	quantity     = regexp.MustCompile(`^(\d{1,4}|[a-z]\d)$`)
+	label        = regexp.MustCompile(`(#|ticket |ticket, )$`)
+	innerTicket  = regexp.MustCompile(`^([a-z]+-\d+)-`)
 
 	commonWords = strings.Fields("the is what it now")
 )
@@ -53,6 +55,9 @@ func wordsOf(typed string) (words []string) {
 		return words
 	}
 	words = joiner.Split(fold(typed), -1)
+	if match := innerTicket.FindStringSubmatch(fold(typed)); match != nil {
+		words = append(words, match[1])
+	}
 	if len(words) > 1 {
 		words = append(words, versionV.ReplaceAllString(fold(typed), "$1"))
 	}
@@ -109,47 +114,49 @@ const (
 
 // A term is the words of a query that have one stem.
 type term struct {
-	stem  string
-	forms []string
-	kind  int
+	stem          string
+	forms         []string
+	kind          int
+	isCapitalised bool
 }
 
 // label is how an explanation shows the term.
 func (t term) label() string { return slices.Min(t.forms) }
 
 func readQuery(query string) (terms []term) {
-	add := func(word string, kind int) {
+	add := func(word string, kind int, isCapitalised bool) {
 		i := slices.IndexFunc(terms, func(t term) bool { return t.stem == stem(word) })
 		if i < 0 {
 			i, terms = len(terms), append(terms, term{stem: stem(word)})
 		}
 		terms[i].forms, terms[i].kind = append(terms[i].forms, word), max(terms[i].kind, kind)
+		terms[i].isCapitalised = terms[i].isCapitalised || isCapitalised
 	}
 	for _, at := range tokenPattern.FindAllStringIndex(query, -1) {
 		typed := query[at[0]:at[1]]
 		for _, word := range wordsOf(typed) {
-			add(word, kindOf(word, typed, sentenceEnd.MatchString(query[:at[0]])))
+			add(word, kindOf(word, typed, query[:at[0]]), capitalised.MatchString(typed))
 		}
 	}
 	if isCommon := func(t term) bool { return t.kind == commonWord }; !every(terms, isCommon) {
 		terms = slices.DeleteFunc(terms, isCommon)
 	}
 	for _, pair := range pairs(query, func(typed string) bool { return !slices.Contains(commonWords, fold(typed)) }) {
-		add(pair, nameWord)
+		add(pair, nameWord, false)
 	}
 	return terms
 }
 
 // kindOf takes one of the words of a token. A capital anywhere in the token counts for all of them.
-func kindOf(word, typed string, beginsSentence bool) int {
+func kindOf(word, typed, before string) int {
 	isWhole := joiner.MatchString(word)
 	isPart := joiner.MatchString(typed) && !isWhole
 	capitals := typed
-	if beginsSentence {
+	if sentenceEnd.MatchString(before) {
 		capitals = string([]rune(typed)[1:])
 	}
 	switch {
-	case identifying.MatchString(word) && !smallNumber.MatchString(word) && !isPart:
+	case identifying.MatchString(word) && !isPart && (!quantity.MatchString(word) || label.MatchString(before)):
 		return identifierWord
 	case isWhole || capital.MatchString(capitals):
 		return nameWord

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from recall import labelled, measures, private, rankers, support
-from recall.cases import Case
+from recall.cases import DAY, Case, Item, Question
 from recall.embedders import DIMENSION, MINILM, Embedder
 from recall.measures import Answers, Measure, first, hit
 
@@ -59,6 +59,25 @@ def test_a_correction_comes_before_the_fact_that_it_corrects(answer: Answer) -> 
     assert comes_first(case).mean(ours) >= 0.72, comes_first(case).misses(ours)
     assert in_top_five(case).misses(ours) == {}
     assert comes_first(case).mean(ours) > comes_first(case).mean(crewais)
+
+
+@pytest.mark.parametrize(
+    ("question", "right", "newer"),
+    [
+        ("What is the adult dose?", "The adult dose is 500 mg.", "The child dose was reduced to 125 mg."),
+        ("Anna is allergic to what?", "Anna is allergic to nuts.", "Anne is now allergic to shellfish."),
+        ("Write a 500 word blog post.", "Blog posts must avoid jargon.", "The printer is in room 500."),
+        ("Was the refund in #41 paid?", "Ticket #41 is about a login.", "The refund in #42 was paid."),
+        ("Was the refund for Anna paid?", "Anna called about a login.", "Anne called about a refund."),
+    ],
+)
+def test_a_newer_memory_about_something_else_is_not_first(
+    answer: Answer, question: str, right: str, newer: str
+) -> None:
+    items = [*labelled.ordinary().items, Item("right", right, 60 * DAY), Item("newer", newer, DAY)]
+    case = Case.saved_singly(items, [Question.answered_by(question, "right", "look-alike")])
+
+    assert comes_first(case).misses(answer(case, rankers.warm)) == {}
 
 
 def test_relevance_outweighs_age_and_importance(answer: Answer) -> None:

@@ -19,8 +19,8 @@ _MAX_QUERIES = 3
 # More, as from a table in a task, would not each find their memory.
 _MAX_IDENTIFIERS = 8
 _WORD = re.compile(r"\w+(?:[-.+@]\w+)*", re.ASCII)
-# Such as TCK-40417, v2.4.1 or an e-mail address. Something shorter is more often a count.
-_IDENTIFIER = re.compile(r"(?=.*[\d@]).{4}")
+# Such as TCK-40417, v2.4.1 or an e-mail address, but not an amount, a year or a date.
+_IDENTIFIER = re.compile(r"(?!\d{1,4}(\.\d+)?[a-z]{0,3}$|\d{4}-\d\d-\d\d$)(?=.*[\d@]).{4}")
 
 EXPECTED = [Expected(QueryAnalysis, name) for name in ("recall_queries", "time_filter")]
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain, zip_longest
+from itertools import chain, pairwise, zip_longest
 from typing import Any, Literal, NamedTuple
 
 from crewai.events.event_bus import crewai_event_bus
@@ -107,10 +107,11 @@ def _search(
 
 
 def _merged(rankings: list[list[MemoryMatch]], limit: int) -> list[MemoryMatch]:
-    """The queries take turns, because their scores compare only roughly."""
+    """The queries take turns, because their scores compare only roughly. Scores are lowered to fit."""
     chosen: dict[str, MemoryMatch] = {}
     for match in filter(None, chain.from_iterable(zip_longest(*rankings))):
-        earlier = chosen.get(match.record.id)
-        if match.score > earlier.score if earlier else len(chosen) < limit:
-            chosen[match.record.id] = match
-    return sorted(chosen.values(), key=lambda match: -match.score)
+        chosen.setdefault(match.record.id, match)
+    matches = list(chosen.values())[:limit]
+    for above, below in pairwise(matches):
+        below.score = min(below.score, above.score)
+    return matches
