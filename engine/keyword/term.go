@@ -56,12 +56,15 @@ func mayBeEnglish(word string) bool {
 
 // A stemCache remembers the stems of recent words, since stemming takes far longer than the rest of indexing.
 // It has no lock. A place holds a stem, and that xor its word's hash, so a torn read is only a miss.
-type stemCache [1 << 16]struct{ stem, check atomic.Uint64 }
+type stemCache []struct{ stem, check atomic.Uint64 }
 
-var stems stemCache
+const stemPlaces = 1 << 16
 
-func (c *stemCache) get(hash term, word string) term {
-	place := &c[hash%term(len(c))]
+// stems is on the heap, so that it counts against the collector's limit.
+var stems = make(stemCache, stemPlaces)
+
+func (c stemCache) get(hash term, word string) term {
+	place := &c[hash%stemPlaces]
 	if stem := place.stem.Load(); stem^place.check.Load() == uint64(hash) {
 		return term(stem)
 	}
