@@ -103,11 +103,11 @@ acting: ContextVar[tuple[Party, int]] = ContextVar("acting")
 class World:
     """What the parties of one seed have stored and been shown."""
 
-    def __init__(self, server, parties):
+    def __init__(self, server, parties, ranking):
         self.parties = parties
         # One key reaches them all, so the server would not stop a write to the wrong one.
         *self.tenants, self.installed = (
-            replace(server.new_tenant(), embedder=offline.WordEmbedder()) for _ in range(3)
+            replace(server.new_tenant(), embedder=offline.WordEmbedder(), ranking=ranking) for _ in range(3)
         )
         self.faults, self.seen = [], set()
         self.stored = {party: {} for party in parties}

@@ -291,8 +291,10 @@ def play(server, seed):
     parties = choose_parties(random)
     rounds = [[Step(party, move_in, directly, party, True, seed)] for party in parties]
     rounds += choose_rounds(random, parties)
-    world, is_installed = World(server, parties), seed % 2 == 1
-    log = [f"ISOLATION_SEEDS={seed}", f"installed: {is_installed}", *map(str, parties)]
+    # Each ranking has its own path to the server, and only CrewAI's shows the LLM the stored scopes.
+    ranking = "crewai" if seed % 3 == 0 else "hybrid"
+    world, is_installed = World(server, parties, ranking), seed % 2 == 1
+    log = [f"ISOLATION_SEEDS={seed}", f"installed: {is_installed}", ranking, *map(str, parties)]
     if is_installed:
         install(world.installed)
     # One worker, so that it serves every party in turn.

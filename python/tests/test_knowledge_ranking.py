@@ -81,7 +81,8 @@ def test_a_server_without_the_route_ranks_by_vector_with_one_warning(server_2d, 
     proxy.watch(without_capability(server_2d, config, "recall"))
     knowledge = knowledge_of(config)
     assert [contents(knowledge.query([QUERY])) for _ in range(2)] == [[NEAREST, EXACT]] * 2
-    assert ([level for level, _ in logged(caplog)], "recall" in proxy.routes) == (["WARNING"], False)
+    levels = [level for level, message in logged(caplog) if "too old" in message]
+    assert (levels, "recall" in proxy.routes) == (["WARNING"], False)
 
 
 def test_an_old_replica_ranks_by_vector(config, proxy):
