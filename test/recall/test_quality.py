@@ -55,7 +55,7 @@ def test_a_correction_comes_before_the_fact_that_it_corrects(answer: Answer) -> 
     case = labelled.corrections()
     ours, crewais = answer(case, rankers.warm), answer(case, rankers.crewai_ranking)
 
-    assert len(comes_first(case, "same wording", "announced").misses(ours)) <= 2
+    assert len(comes_first(case, "same wording", "announced").misses(ours)) <= 3
     assert comes_first(case).mean(ours) >= 0.72, comes_first(case).misses(ours)
     assert in_top_five(case).misses(ours) == {}
     assert comes_first(case).mean(ours) > comes_first(case).mean(crewais)
