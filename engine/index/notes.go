@@ -196,13 +196,12 @@ func (n *Notes) Rank(words *keyword.Index, query keyword.Query, listing NoteList
 		}
 		return cmp.Compare(b.number, a.number)
 	})
-	isSelected := listing.predicate()
-	scores := words.Score(query, n.selectedSlots(isSelected))
+	scores := words.Score(query, n.selectedSlots(listing.predicate()))
 	defer scores.Close()
 	// Ties go to the newest, so this order spares the heap most of its work.
 	for i := range slices.Backward(n.rows) {
 		r := &n.rows[i]
-		if !scores.Matches(r.slot) || !isSelected(r) { // a removed row's slot may be another note's now
+		if r.isGap() || !scores.Matches(r.slot) { // a gap's slot may be another note's now
 			continue
 		}
 		total++

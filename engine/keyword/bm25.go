@@ -56,15 +56,10 @@ func (s scorer) score(q Query, lists map[term]*postingList, slots int) *Scores {
 	}
 	scores := newScores(s.find(q, lists, texts), slots)
 	scores.meanLength = length / texts
-	for _, t := range q.terms {
-		if t.isPair() {
-			scores.pairs = append(scores.pairs, t.parts)
-		}
-	}
 	for i, t := range scores.terms {
 		s.add(scores, t, TermSet(1)<<i)
 	}
-	scores.finish()
+	scores.finish(q)
 	return scores
 }
 

@@ -109,12 +109,13 @@ func appendTerms(terms []queryTerm, typed, previous string) []queryTerm {
 	}
 	hasCapital, isPlainASCII := strings.ContainsFunc(capitals, unicode.IsUpper), isASCII(typed)
 	hasParts := strings.ContainsAny(strings.Trim(fold(typed), joiners), joiners)
+	hasLabel := isLabelled(typed, previous)
 	for word := range queryWords(typed) {
 		isJoined := strings.ContainsAny(word, joiners)
 		r := plainWord
 		switch {
 		// The 40417 of TCK-40417 is also in INC-40417.
-		case isIdentifier(word, isLabelled(typed, previous)) && (isJoined || !hasParts):
+		case isIdentifier(word, hasLabel) && (isJoined || !hasParts):
 			r = identifier
 		case isJoined, hasCapital: // so IT and WHO are not stop words
 			r = name

@@ -23,8 +23,8 @@ type Scores struct {
 	best, meanLength float64
 	names            TermSet
 	subject          subject
-	// pairs are the query's adjacent words, whether or not a text has them together.
-	pairs [][2]term
+	// adjacent holds each two of the terms that follow one another in the query.
+	adjacent [][2]TermSet
 }
 
 type match struct {
@@ -65,7 +65,7 @@ func (s *Scores) add(slot uint32, score float32, term TermSet) {
 	m.terms |= term
 }
 
-func (s *Scores) finish() {
+func (s *Scores) finish(q Query) {
 	var best float32
 	for _, slot := range s.matched {
 		best = max(best, s.bySlot[slot].bm25)
@@ -73,6 +73,21 @@ func (s *Scores) finish() {
 	s.best = float64(best)
 	s.names = namesOf(s)
 	s.subject = subjectOf(s)
+	for _, t := range q.terms {
+		if !t.isPair() {
+			continue
+		}
+		if first, next := s.partsOf(t); first != 0 && next != 0 {
+			s.adjacent = append(s.adjacent, [2]TermSet{first, next})
+		}
+	}
+}
+
+// partsOf returns the two words of a pair. One that no text has is the empty set.
+func (s *Scores) partsOf(pair queryTerm) (first, next TermSet) {
+	first = s.where(func(t foundTerm) bool { return t.term == pair.parts[0] })
+	next = s.where(func(t foundTerm) bool { return t.term == pair.parts[1] })
+	return first, next
 }
 
 func (s *Scores) where(holds func(foundTerm) bool) (set TermSet) {
@@ -127,19 +142,16 @@ func (s *Scores) All() iter.Seq2[uint32, float64] {
 	}
 }
 
-// IsAboutOther reports whether a text lacks what says whom or what another is about: a name of the query, or a
-// word that narrows the next. A text with only the second word of "adult dose" is about some other dose.
+// IsAboutOther compares the terms of two texts. It is true if the first lacks a name that the second has, or a word
+// that qualifies one that they share. For "adult dose", a text with only "dose" is about some other dose.
 func (s *Scores) IsAboutOther(terms, than TermSet) bool {
 	lacking := than &^ terms
 	if lacking&(s.names|s.where(func(t foundTerm) bool { return t.isCapitalised })) != 0 {
 		return true
 	}
-	has := func(set TermSet, wanted term) bool {
-		return set&s.where(func(t foundTerm) bool { return t.term == wanted }) != 0
-	}
-	// A name needs no narrowing, as in "ticket TCK-40417".
+	// A name needs no qualifier, as in "ticket TCK-40417".
 	shared := terms & than &^ s.names
-	return slices.ContainsFunc(s.pairs, func(p [2]term) bool { return has(lacking, p[0]) && has(shared, p[1]) })
+	return slices.ContainsFunc(s.adjacent, func(p [2]TermSet) bool { return lacking&p[0] != 0 && shared&p[1] != 0 })
 }
 
 // Words returns some terms as they were typed, but folded. The most particular come first.

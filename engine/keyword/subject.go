@@ -82,8 +82,8 @@ func namesOf(s *Scores) TermSet {
 		if !pair.isPair() {
 			continue
 		}
-		parts := s.where(func(t foundTerm) bool { return t.term == pair.parts[0] || t.term == pair.parts[1] })
-		withBoth := 0
+		first, last := s.partsOf(pair.queryTerm)
+		parts, withBoth := first|last, 0
 		for _, slot := range s.matched {
 			if s.bySlot[slot].terms&parts == parts {
 				withBoth++

@@ -311,7 +311,7 @@ def test_a_mask_changes_no_match_and_another_mask_raises(build, proxy, tenant):
         Memory(storage=WarmMemoryStorage(tenant), embedder=tenant.embedder).recall(QUESTION)
 
 
-def warnings_of_age(caplog):
+def old_server_warnings(caplog):
     """`install` may also warn of a Memory that an earlier test left uncollected."""
     return [level for level, message in logged(caplog) if "too old" in message]
 
@@ -322,7 +322,7 @@ def test_a_server_without_the_route_gets_crewais_ranking_and_one_warning(server,
     WarmMemoryStorage(tenant).save([aged(FACT, 300), aged(LUNCH)])
     memory = Memory(llm=llm())
     assert [texts(each.recall(QUESTION)) for each in (memory, memory.slice(["/"]))] == [[LUNCH, FACT]] * 2
-    assert (warnings_of_age(caplog), "recall" in proxy.routes) == (["WARNING"], False)
+    assert (old_server_warnings(caplog), "recall" in proxy.routes) == (["WARNING"], False)
 
 
 def test_an_old_replica_gets_crewais_ranking_for_that_recall_only(build, proxy, caplog):
@@ -331,7 +331,7 @@ def test_an_old_replica_gets_crewais_ranking_for_that_recall_only(build, proxy, 
         proxy.watch(404)
         assert texts(memory.recall(QUESTION)) == [LUNCH, FACT]
     assert texts(memory.recall(QUESTION)) == [FACT, LUNCH]
-    assert warnings_of_age(caplog) == ["WARNING"]
+    assert old_server_warnings(caplog) == ["WARNING"]
 
 
 class Censoring(WarmMemoryStorage):

@@ -107,7 +107,7 @@ def _search(
 
 
 def _merged(rankings: list[list[MemoryMatch]], limit: int) -> list[MemoryMatch]:
-    """The queries take turns, because their scores compare only roughly. Scores are lowered to fit."""
+    """The queries take turns, because their scores compare only roughly. Callers expect falling scores."""
     chosen: dict[str, MemoryMatch] = {}
     for match in filter(None, chain.from_iterable(zip_longest(*rankings))):
         chosen.setdefault(match.record.id, match)
