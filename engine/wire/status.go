@@ -95,6 +95,8 @@ type Usage struct {
 	Digest string `json:"digest,omitzero"`
 	// Disk is nil if the server cannot see its disk.
 	Disk *Disk `json:"disk,omitzero"`
+	// IsThrashing means that tenants which are in use keep closing each other for memory on this server.
+	IsThrashing bool `json:"thrashing,omitzero"`
 }
 
 // Disk is the space on the data directory's file system.
