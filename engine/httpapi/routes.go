@@ -50,6 +50,7 @@ func newRoutes(config Config, readiness *readiness, metrics *metrics) []route {
 		{post, "/api/v1/documents/batch", auth.Write, gate.handleWrite(tenantapi.PutBatch)},
 		{post, "/api/v1/documents/write", auth.Write, gate.handleWrite(tenantapi.Change)},
 		{post, "/api/v1/documents/patch", auth.Write, gate.handleWrite(tenantapi.Patch)},
+		{post, "/api/v1/documents/touch", auth.Write, gate.handle(tenantapi.Touch)},
 		{post, "/api/v1/documents/delete", auth.Write, gate.handleWrite(tenantapi.DeleteSelected)},
 		{del, "/api/v1/documents/{id}", auth.Write, gate.handleWrite(tenantapi.DeleteOne)},
 		{post, "/api/v1/index/maintain", auth.Write, gate.handle(tenantapi.Maintain)},

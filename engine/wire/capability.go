@@ -37,6 +37,8 @@ const (
 	CapabilityReplacedDelete Capability = "replaced_delete"
 	// CapabilityModelChange means that the server can be told its model's former names.
 	CapabilityModelChange Capability = "model_change"
+	// CapabilityTouch means that the server has POST /api/v1/documents/touch.
+	CapabilityTouch Capability = "touch"
 )
 
 // unlisted are the capabilities of version 0.2.0, which does not list them.
@@ -49,6 +51,7 @@ func Capabilities() []Capability {
 	return slices.Concat(unlisted, []Capability{
 		CapabilityLongText, CapabilityPartialQuery, CapabilityWriteCheck, CapabilityRecall,
 		CapabilityStorageGuard, CapabilityJobs, CapabilityMerge, CapabilityReplacedDelete, CapabilityModelChange,
+		CapabilityTouch,
 	})
 }
 

@@ -106,3 +106,14 @@ type Patch struct {
 type Patched struct {
 	Patched int `json:"patched"`
 }
+
+// Touch asks for one metadata key of some documents to be set to a timestamp, cheaply and with no promise.
+type Touch struct {
+	DocumentIDs []string `json:"document_ids"`
+	Set         Metadata `json:"set"`
+}
+
+// Touched is the reply to a Touch.
+type Touched struct {
+	Touched int `json:"touched"`
+}

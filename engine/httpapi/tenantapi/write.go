@@ -129,3 +129,22 @@ func Patch(ctx context.Context, r *Request, w *Writer) (any, error) {
 	result, err := w.patch(ctx, tenant.Patch{Selection: selection, Set: request.Set.OrEmpty(), Unset: request.Unset})
 	return wire.Patched{Patched: result.Patched}, err
 }
+
+// Touch sets one timestamp in the metadata of some documents. It needs no Idempotency-Key and no quota.
+func Touch(ctx context.Context, r *Request) (any, error) {
+	if err := refuseQuery(r.Params); err != nil {
+		return nil, err
+	}
+	var request wire.Touch
+	if err := input.Decode(ctx, r.Body, &request, input.Strict); err != nil {
+		return nil, err
+	}
+	if request.DocumentIDs == nil {
+		return nil, problem.Invalid("name the documents with document_ids")
+	}
+	if err := checkIDs("document_ids", request.DocumentIDs); err != nil {
+		return nil, err
+	}
+	touched, err := r.Tenant.Touch(ctx, request.DocumentIDs, request.Set.OrEmpty())
+	return wire.Touched{Touched: touched}, err
+}
