@@ -34,6 +34,8 @@ func (o *storageOptions) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.dataDir, "data-dir", "warm-data", "directory of the tenants' stores")
 	flags.StringVar(&o.database.URL, "postgres-url", "", "PostgreSQL database of the stores, in place of --data-dir; "+
 		"pass it as WARM_POSTGRES_URL if it holds a password")
+	flags.StringVar(&o.database.CAFile, "postgres-ca", "",
+		"file of the CAs to verify the database's certificate against, in place of the URL's sslrootcert")
 	flags.StringVar(&o.database.Schema, "postgres-schema", "warm", "schema in that database; replicas share one")
 	flags.StringVar(&o.database.Owner, "postgres-owner", "",
 		"name of the schema's owner, which replicas share; a schema of another owner is refused")
@@ -54,6 +56,8 @@ func (o *storageOptions) checkStorage(flags *pflag.FlagSet) error {
 		return errors.New("--postgres-url or WARM_POSTGRES_URL is set but empty")
 	case o.database.Schema != flags.Lookup("postgres-schema").DefValue:
 		return errors.New("--postgres-schema needs --postgres-url")
+	case o.database.CAFile != "":
+		return errors.New("--postgres-ca needs --postgres-url")
 	case o.database.Owner != "" || o.database.TakeOverFrom != "":
 		return errors.New("--postgres-owner and --postgres-take-over-from need --postgres-url")
 	case o.dataDir == "":

@@ -17,6 +17,8 @@ var ownerPattern = regexp.MustCompile(`^[!-~]{0,253}$`)
 // Config names a schema, and the server that uses it.
 type Config struct {
 	URL, Schema string
+	// CAFile, unless it is empty, holds the CAs that the server's certificate must be from.
+	CAFile string
 	// Owner is the name that the server and its replicas claim the schema under.
 	// With none, the server claims nothing, and uses the schema whoever owns it.
 	Owner string

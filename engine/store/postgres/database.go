@@ -33,7 +33,7 @@ func Connect(config Config) (*Database, error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	pool, err := parseURL(config.URL)
+	pool, err := parseURL(config.URL, config.CAFile)
 	if err != nil {
 		return nil, err
 	}

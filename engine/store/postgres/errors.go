@@ -3,7 +3,6 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -92,12 +91,12 @@ func serverCause(code string) string {
 
 func networkCause(err error) string {
 	_, isUnnamed := errors.AsType[*net.DNSError](err)
-	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	untrusted := certificateCause(err)
 	switch {
 	case isUnnamed:
 		return "its host name does not resolve"
-	case isUntrusted:
-		return "its certificate is not trusted"
+	case untrusted != "":
+		return untrusted
 	case strings.Contains(err.Error(), "read only connection"):
 		return "it is a standby, and not the primary"
 	case errors.Is(err, syscall.ECONNREFUSED):

@@ -1,25 +1,32 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"regexp"
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// knownForms refuses JDBC's and other notations. pgx would take them for settings, and then dial the default host.
-var knownForms = regexp.MustCompile(`^(postgres(ql)?://|[a-z_]+\s*=)`)
+// errMalformedURL replaces pgx's message, which quotes parts of the URL. One of those may be the password.
+var errMalformedURL = errors.New("the database's URL must be like " +
+	"postgresql://USER:PASSWORD@HOST:5432/DATABASE?sslmode=require, " +
+	"with valid options, and with any special characters in the password percent-encoded")
 
-func parseURL(url string) (*pgxpool.Config, error) {
-	if !knownForms.MatchString(url) {
-		return nil, urlError(nil)
+func parseURL(url, caFile string) (*pgxpool.Config, error) {
+	info, err := parseConninfo(url)
+	if err != nil {
+		return nil, err
 	}
-	config, err := pgxpool.ParseConfig(url)
+	if err := requireVerification(info, caFile); err != nil {
+		return nil, err
+	}
+	config, err := pgxpool.ParseConfig(info.text())
 	if err != nil {
 		return nil, urlError(err)
 	}
@@ -32,7 +39,7 @@ func parseURL(url string) (*pgxpool.Config, error) {
 		quoted = append(quoted, name, value)
 	}
 	if strings.Contains(strings.Join(quoted, ""), "@") {
-		return nil, urlError(nil)
+		return nil, errMalformedURL
 	}
 	// A standby would answer with stale data.
 	config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
@@ -43,15 +50,22 @@ func parseURL(url string) (*pgxpool.Config, error) {
 		parameters["application_name"] = "warm-server"
 	}
 	config.MaxConnIdleTime = time.Minute
+	// Parsing reads the CA's file, which may have changed.
+	config.BeforeConnect = func(_ context.Context, next *pgx.ConnConfig) error {
+		if fresh, err := parseURL(url, caFile); err == nil {
+			*next = *fresh.ConnConfig
+		}
+		return nil
+	}
 	return config, nil
 }
 
-// urlError replaces pgx's message, which quotes parts of the URL. One of those may be the password.
 func urlError(cause error) error {
 	if file, ok := errors.AsType[*fs.PathError](cause); ok {
-		return fmt.Errorf("the database's URL names a file that cannot be read: %w", file)
+		return fmt.Errorf("a file for the database's connection cannot be read: %w", file)
 	}
-	return errors.New("the database's URL must be like " +
-		"postgresql://USER:PASSWORD@HOST:5432/DATABASE?sslmode=require, " +
-		"with valid options, and with any special characters in the password percent-encoded")
+	if strings.HasSuffix(cause.Error(), "unable to add CA to cert pool)") {
+		return errors.New("the database's CA file holds no certificate in PEM form")
+	}
+	return errMalformedURL
 }
