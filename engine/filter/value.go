@@ -32,6 +32,7 @@ const (
 
 // Places in the order of values, which are not values themselves.
 const (
+	FirstTimestamp  = Value(timestamp)
 	AboveTimestamps = Value(text)
 	FirstUnordered  = Value(unordered)
 	FirstArray      = FirstUnordered + "["
@@ -92,6 +93,21 @@ func (v Value) Time() (time.Time, bool) {
 	}
 	return instantOf(v), true
 }
+
+// Text returns v if it is a string.
+func (v Value) Text() (string, bool) {
+	switch {
+	case v == "":
+	case v.class() == timestamp:
+		return timestampText(v), true
+	case v.class() == text:
+		return string(v[1:]), true
+	}
+	return "", false
+}
+
+// TextPlace returns where s would stand among the strings that are not timestamps.
+func TextPlace(s string) Value { return Value(text) + Value(s) }
 
 // MarshalJSON returns the canonical JSON of v.
 func (v Value) MarshalJSON() ([]byte, error) {

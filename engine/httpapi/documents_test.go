@@ -49,6 +49,9 @@ func TestReadsReturnWhatWasStoredInTheFormAskedFor(t *testing.T) {
 		`{"count":3,"value_counts":{"none":[],"tags":[{"value":"x","count":2},{"value":"y","count":1}]},`+
 			`"min_max":{"at":{"min":"2026-01-01T12:00:00+09:00","max":"2026-01-01T04:00:00"},`+
 			`"none":{"min":null,"max":null}}}`)
+	a.gives(aggregate, `{"children": {"key": "tags"}}`, `{"count":3,"value_counts":{},"min_max":{},"children":["x"]}`)
+	a.gives(aggregate, `{"children": {"key": "none"}}`, `{"count":3,"value_counts":{},"min_max":{},"children":[]}`)
+	a.refuses(aggregate, `{"children": {"parent": "/"}}`, 422, "invalid_request", "children.key")
 	a.gives(list, `{"sort": {"key": "at", "order": "desc"}, "offset": 2}`,
 		`{"documents":[{"id":"c","metadata":{}}],"next_cursor":null,"count":3}`)
 	a.gives(search, `{"query": "\"-*"}`, `{"hits":[]}`)

@@ -46,6 +46,7 @@ var fuzzSeeds = []struct{ path, body string }{
 			`"include":["vector"],"vector_encoding":"base64"}`},
 	{"documents/fetch", `{"document_ids":["b","absent","b"],"include":["text"]}`},
 	{"documents/count", `{"filter":{"at":{"$lt":"2026-03-01T05:30+05:30","$nin":[null]}}}`},
+	{"documents/aggregate", `{"children":{"key":"at","parent":"/a//b"}}`},
 	{"documents/aggregate", `{"document_ids":["a","b"],"value_counts":["tags","n"],"min_max":["at","absent"]}`},
 	{"query", `{"query_vector":[1,0],"top_k":2,"filter":{"tags":{"$in":["x",1]}},"index":"exact","ef":8}`},
 	{"query", `{"query_vector":[1,0],"after":{"score":1,"id":""},"filter":{"tags":{"$equiv":["x",1.0]}}}`},

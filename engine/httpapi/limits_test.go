@@ -119,6 +119,21 @@ func TestAReplyTooLargeForMemoryIsPagedOrRefused(t *testing.T) {
 	a.refuses(query, `{"query_vector": [1, 0]}`, 413, "payload_too_large", "ask for fewer")
 }
 
+func TestAnAggregateReservesWhatItsReplyTakes(t *testing.T) {
+	a := newAPI(t, func(c *Config) { c.Memory.Replies = 200 << 10 })
+	long := strings.Repeat("x", 50<<10)
+	for _, id := range []string{"a", "b", "c"} {
+		a.gives(batch, fmt.Sprintf(`[{"id": %q, "vector": [1, 0], "metadata": {"k": "/top/%[1]s%s"}}]`, id, long),
+			`{"added":1}`)
+	}
+	a.gives(aggregate, `{"children": {"key": "k"}}`, `{"count":3,"value_counts":{},"min_max":{},"children":["top"]}`)
+	a.gives(aggregate, `{"document_ids": ["a", "b"], "children": {"key": "k", "parent": "top"}}`,
+		`{"count":2,"value_counts":{},"min_max":{},"children":["a`+long+`","b`+long+`"]}`)
+	for _, body := range []string{`{"children": {"key": "k", "parent": "top"}}`, `{"value_counts": ["k"]}`} {
+		a.refuses(aggregate, body, 413, "payload_too_large", "select fewer")
+	}
+}
+
 func (a api) setQuota(quota auth.Quota) {
 	file := keysFile()
 	file.Quotas = map[string]auth.Quota{"acme": quota}

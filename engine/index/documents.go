@@ -1,6 +1,8 @@
 package index
 
 import (
+	"context"
+
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 )
@@ -97,18 +99,17 @@ func (d *Documents) List(listing Listing) (page []Entry, total int) {
 	return p.page(listing), size(selected)
 }
 
-// Summarise counts the selected documents, the values of valueKeys, and the extents of extentKeys.
-func (d *Documents) Summarise(selection Selection, valueKeys, extentKeys []string) Summary {
-	s := summariser{rows: &d.rows, metadata: &d.metadata, selected: d.selector().slots(selection)}
-	return s.summarise(valueKeys, extentKeys)
-}
+// Count returns the number of selected documents.
+func (d *Documents) Count(selection Selection) int { return size(d.selector().slots(selection)) }
 
-// DistinctValues is the most values that Summarise can list for a key.
-func (d *Documents) DistinctValues(key string) int {
-	if f := d.metadata.fields[key]; f != nil {
-		return f.values.len + f.elements.len
-	}
-	return 0
+// Summarise answers an Aggregation. If the answer would take more than maxBytes, it does not fit, and is incomplete.
+func (d *Documents) Summarise(
+	ctx context.Context, wanted Aggregation, maxBytes int64,
+) (summary Summary, fits bool, err error) {
+	selected := d.selector().slots(wanted.Selection)
+	s := summariser{ctx: ctx, rows: &d.rows, metadata: &d.metadata, selected: selected, maxBytes: maxBytes}
+	summary = s.summarise(wanted)
+	return summary, s.fits(), s.err
 }
 
 // Search begins a query. The result must be closed.

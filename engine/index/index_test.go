@@ -250,11 +250,14 @@ func BenchmarkMetadata(b *testing.B) {
 			run  func()
 		}{
 			{"filter by id", func() { x.Documents().Selected(one) }},
-			{"count where keys exist", func() { x.Documents().Summarise(present, nil, nil) }},
-			{"count what a search selects", func() { x.Documents().Summarise(search, nil, nil) }},
-			{"count", func() { x.Documents().Summarise(crew, nil, nil) }},
+			{"count where keys exist", func() { x.Documents().Count(present) }},
+			{"count what a search selects", func() { x.Documents().Count(search) }},
+			{"count", func() { x.Documents().Count(crew) }},
 			{"scopes and categories", func() {
-				x.Documents().Summarise(crew, []string{"crew_scope", "crew_categories"}, []string{"crew_created_at"})
+				_, _, _ = x.Documents().Summarise(b.Context(), index.Aggregation{
+					Selection: crew, ChildrenOf: &index.Parent{Key: "crew_scope"},
+					ValueKeys: []string{"crew_categories"}, ExtentKeys: []string{"crew_created_at"},
+				}, 1<<20)
 			}},
 			{"newest 200", func() { x.Documents().List(newest) }},
 		} {

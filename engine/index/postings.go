@@ -81,6 +81,13 @@ func (p postings) countIn(set *roaring.Bitmap) int {
 	return count
 }
 
+func (p postings) intersects(set *roaring.Bitmap) bool {
+	if p.many != nil {
+		return p.many.Intersects(set)
+	}
+	return slices.ContainsFunc(p.few, set.Contains)
+}
+
 func size(set *roaring.Bitmap) int {
 	return int(set.GetCardinality()) //nolint:gosec // at most the number of rows
 }

@@ -1,7 +1,9 @@
 package tenant
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -60,33 +62,43 @@ func (r Reader) List(ctx context.Context, listing Listing, include Include) (pag
 
 // Count returns the number of selected documents.
 func (r Reader) Count(ctx context.Context, selection Selection) (count int, err error) {
-	err = r.request.query(ctx, func(x *index.Index) { count = x.Documents().Summarise(selection, nil, nil).Count })
+	err = r.request.query(ctx, func(x *index.Index) { count = x.Documents().Count(selection) })
 	return count, err
 }
 
-// Summarise counts the selected documents and the values of valueKeys, and finds the least
-// and greatest value of extentKeys.
-func (r Reader) Summarise(
-	ctx context.Context, selection Selection, valueKeys, extentKeys []string,
-) (summary Summary, err error) {
-	const bytesPerValue = 96
-	err = r.request.use(ctx, func(o *Open) error {
-		var values int64
+// Summarise answers an Aggregation. The answer's size is not known beforehand, and most are small. So it reserves
+// little memory, and starts again with more if that runs out.
+func (r Reader) Summarise(ctx context.Context, wanted Aggregation) (Summary, error) {
+	const usualBytes, growth = 64 << 10, 8
+	reply := r.request.reply
+	for bytes := min(usualBytes, reply.Share()); ; {
+		summary, fits, err := r.summariseWithin(ctx, wanted, bytes)
+		switch {
+		case err != nil || fits:
+			return summary, err
+		case bytes < reply.Share():
+			bytes = min(growth*bytes, reply.Share())
+		case bytes < reply.Largest():
+			bytes = reply.Largest()
+		default:
+			return Summary{}, fmt.Errorf(
+				"%w: the values take more than the %d bytes that this server's memory limit allows at once; "+
+					"select fewer documents", record.ErrTooLarge, bytes)
+		}
+	}
+}
+
+func (r Reader) summariseWithin(
+	ctx context.Context, wanted Aggregation, bytes int64,
+) (summary Summary, fits bool, err error) {
+	err = r.request.use(ctx, func(o *Open) (stopped error) {
+		if err := r.request.reply.Set(ctx, bytes); err != nil {
+			return err
+		}
 		_, err := o.follower.readLatest(ctx, func(x *index.Index) {
-			for _, key := range valueKeys {
-				values += int64(x.Documents().DistinctValues(key))
-			}
+			summary, fits, stopped = x.Documents().Summarise(ctx, wanted, bytes)
 		})
-		if err != nil {
-			return err
-		}
-		if err := r.request.reply.Estimate(ctx, values*bytesPerValue); err != nil {
-			return err
-		}
-		_, err = o.follower.read(ctx, func(x *index.Index) {
-			summary = x.Documents().Summarise(selection, valueKeys, extentKeys)
-		})
-		return err
+		return cmp.Or(err, stopped)
 	})
-	return summary, err
+	return summary, fits, err
 }

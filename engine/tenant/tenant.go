@@ -22,6 +22,10 @@ type (
 	Query = index.Query
 	// Hit is a place in the ranking of a search.
 	Hit = index.Hit
+	// Aggregation asks about the metadata of some documents.
+	Aggregation = index.Aggregation
+	// Parent is a place among the paths under a metadata key.
+	Parent = index.Parent
 	// Summary describes some documents.
 	Summary = index.Summary
 )

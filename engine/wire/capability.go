@@ -27,6 +27,8 @@ const (
 	CapabilityWriteCheck Capability = "write_check"
 	// CapabilityRecall means that the server has POST /api/v1/recall.
 	CapabilityRecall Capability = "recall"
+	// CapabilityChildren means that an aggregate takes children.
+	CapabilityChildren Capability = "children"
 	// CapabilityStorageGuard means that the keys file may say which storage and which stores to expect.
 	CapabilityStorageGuard Capability = "storage_guard"
 	// CapabilityJobs means that the server's program has the commands restore and erase, and the newer flags of backup.
@@ -49,7 +51,7 @@ var unlisted = []Capability{
 // Capabilities returns those of this version.
 func Capabilities() []Capability {
 	return slices.Concat(unlisted, []Capability{
-		CapabilityLongText, CapabilityPartialQuery, CapabilityWriteCheck, CapabilityRecall,
+		CapabilityLongText, CapabilityPartialQuery, CapabilityWriteCheck, CapabilityRecall, CapabilityChildren,
 		CapabilityStorageGuard, CapabilityJobs, CapabilityMerge, CapabilityReplacedDelete, CapabilityModelChange,
 		CapabilityTouch,
 	})

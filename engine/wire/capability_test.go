@@ -19,8 +19,8 @@ const infoOfVersion020 = `{"input_dim":2,"max_top_k":5,"embedding_model":"m","em
 var (
 	inVersion020    = []wire.Capability{"quotas", "own_keys", "metrics_keys", "erasure", "export", "notes"}
 	sinceVersion020 = []wire.Capability{
-		"long_text", "partial_query", "write_check", "recall", "storage_guard", "jobs", "merge", "replaced_delete",
-		"model_change", "touch",
+		"long_text", "partial_query", "write_check", "recall", "children", "storage_guard", "jobs", "merge",
+		"replaced_delete", "model_change", "touch",
 	}
 )
 

@@ -139,8 +139,15 @@ type Counted struct {
 // Aggregation asks about the values of some metadata keys in the selected documents.
 type Aggregation struct {
 	Selection
-	ValueCounts []string `json:"value_counts,omitzero"`
-	MinMax      []string `json:"min_max,omitzero"`
+	ValueCounts []string    `json:"value_counts,omitzero"`
+	MinMax      []string    `json:"min_max,omitzero"`
+	Children    *ChildrenOf `json:"children,omitzero"`
+}
+
+// ChildrenOf asks for the distinct segments that follow Parent in the paths under Key, whose separator is a slash.
+type ChildrenOf struct {
+	Key    *string `json:"key"`
+	Parent string  `json:"parent,omitzero"`
 }
 
 // ValueCount says how many documents have a value, or an array that holds it.
@@ -160,4 +167,6 @@ type Aggregated struct {
 	Count       int                     `json:"count"`
 	ValueCounts map[string][]ValueCount `json:"value_counts"`
 	MinMax      map[string]MinMax       `json:"min_max"`
+	// Children is nil unless they were asked for.
+	Children *[]string `json:"children,omitzero"`
 }

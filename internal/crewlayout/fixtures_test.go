@@ -106,7 +106,7 @@ func selects(t *testing.T, f Filter, metadata map[string]any) bool {
 	x := index.New(nearest.NewCache(2))
 	defer x.Close()
 	x.Apply(&parsed)
-	return x.Documents().Summarise(index.Selection{Filter: parsedFilter}, nil, nil).Count == 1
+	return x.Documents().Count(index.Selection{Filter: parsedFilter}) == 1
 }
 
 func TestAScopeHasTheChildrenThatPythonLists(t *testing.T) {

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from crewai.memory.types import ScopeInfo
 
+from faulty_proxy import without_capability
 from records import NOON, found, record
 from warm_crewai import WarmMemoryStorage
 
@@ -132,3 +133,35 @@ def test_a_server_with_little_memory_takes_and_returns_everything(bulky, proxy):
 def test_a_server_with_little_memory_touches_every_record(bulky):
     bulky.touch_records(IDS[:100])
     assert NOON not in {each.last_accessed for each in bulky.list_records()}
+
+
+def test_listing_a_scope_does_not_fetch_the_scopes_below_its_children(full_tenant, proxy):
+    storage = WarmMemoryStorage(proxy.before(full_tenant))
+    assert storage.list_scopes("/") == ["/s"]
+    reply = proxy.upstream.post(
+        "/api/v1/documents/aggregate",
+        headers=dict(proxy.requests[-1].headers),
+        content=proxy.requests[-1].body,
+    )
+    assert (reply.status_code, len(reply.content) < 100) == (200, True)
+
+
+@pytest.mark.parametrize("answering", ["new", "old", "old replica"])
+def test_old_and_new_servers_give_the_same_children(server_2d, proxy, answering):
+    config = server_2d.new_tenant()
+    scopes = ["/a", "/a-b/c", "/ab", "a//b/", "/a/b/c", "/a/b-c", "/a/記/x", "/é", "/", "/gone/x"]
+    WarmMemoryStorage(config).save([record(str(i), scope=scope) for i, scope in enumerate(scopes)])
+    WarmMemoryStorage(replace(config, collection="other")).save([record("other", scope="/a/other")])
+    WarmMemoryStorage(config).reset("/gone")
+    unknown_field = 400, {}, b'{"error": {"code": "invalid_json", "message": "unknown field"}}'
+    faults = {
+        "new": [],
+        "old": [without_capability(server_2d, config, "children")],
+        "old replica": [None, *[unknown_field, None] * 3],
+    }
+    proxy.watch(*faults[answering])
+    storage = WarmMemoryStorage(proxy.before(config))
+    assert storage.list_scopes("/") == ["/a", "/a-b", "/ab", "/é"]
+    assert storage.get_scope_info("a//").child_scopes == ["/a/b", "/a/b-c", "/a/記"]
+    assert storage.list_scopes("/ab") == []
+    assert (b'"children"' in proxy.requests[-1].body) == (answering == "new")

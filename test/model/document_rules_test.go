@@ -147,6 +147,20 @@ func valueCounts(documents []document, key string) map[string]int {
 	return counts
 }
 
+// children reads each string as a path, in which empty segments do not count.
+func children(documents []document, of childrenOf) []string {
+	split := func(path string) []string { return strings.FieldsFunc(path, func(r rune) bool { return r == '/' }) }
+	parent, found := split(of.Parent), []string{}
+	for _, d := range documents {
+		path, _ := d.Metadata.get(of.Key).value.(string)
+		if segments := split(path); len(segments) > len(parent) && slices.Equal(segments[:len(parent)], parent) {
+			found = append(found, segments[len(parent)])
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}
+
 func cosine(a, b []float64) float64 {
 	var ab, aa, bb float64
 	for i := range a {

@@ -110,6 +110,12 @@ func (g generator) unique() string {
 	return pick(g, fmt.Sprint(n), fmt.Sprintf("%de-1", n*5), quotedTime, fmt.Sprintf(`"%d"`, 2026+n))
 }
 
+// path has pieces that sort on either side of a slash.
+func (g generator) path(mostPieces int) string {
+	piece := func() string { return pick(g, "/", "/", "/a", "/a", "/a", "a", "b", "-", "記") }
+	return strings.Join(upTo(g, mostPieces, piece), "")
+}
+
 func (g generator) metadata(members int) (m metadata) {
 	for range members {
 		if key := g.key(); m.index(key) < 0 {
@@ -138,6 +144,7 @@ func (g generator) vector() []float64 {
 
 func (g generator) document() document {
 	members := append(g.metadata(g.intN(16)), g.boostMembers()...)
+	members = append(members, newMember("path", raw(encode(g.path(7)))))
 	return document{ID: g.id(), Text: g.text(), Metadata: members, Vector: g.vector()}
 }
 

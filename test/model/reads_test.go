@@ -67,18 +67,27 @@ func (s step) fetch() {
 
 type aggregation struct {
 	selection
-	ValueCounts []string `json:"value_counts"`
-	MinMax      []string `json:"min_max"`
+	ValueCounts []string   `json:"value_counts"`
+	MinMax      []string   `json:"min_max"`
+	Children    childrenOf `json:"children"`
+}
+
+type childrenOf struct {
+	Key    string `json:"key"`
+	Parent string `json:"parent"`
 }
 
 func (s step) aggregate() {
 	s.checkAggregation(generate(s, func(g generator) aggregation {
-		return aggregation{g.selection(), upTo(g, 2, g.key), upTo(g, 4, g.key)}
+		below := childrenOf{pick(g, "path", "path", g.key()), g.path(3)}
+		return aggregation{g.selection(), upTo(g, 2, g.key), upTo(g, 4, g.key), below}
 	}))
 }
 
 // checkIndex reads every row of every value, which few random filters would.
-func (s step) checkIndex() { s.checkAggregation(aggregation{ValueCounts: keys, MinMax: keys}) }
+func (s step) checkIndex() {
+	s.checkAggregation(aggregation{ValueCounts: keys, MinMax: keys, Children: childrenOf{Key: "path"}})
+}
 
 func (s step) checkAggregation(r aggregation) {
 	var got struct {
@@ -87,13 +96,15 @@ func (s step) checkAggregation(r aggregation) {
 			Value raw
 			Count int
 		} `json:"value_counts"`
-		MinMax map[string]struct{ Min, Max raw } `json:"min_max"`
+		MinMax   map[string]struct{ Min, Max raw } `json:"min_max"`
+		Children []string
 	}
 	s.call("POST documents/aggregate", r, &got)
 	selected := r.of(s.documents)
 	s.assertEqual("count", got.Count, len(selected))
 	s.assertEqual("keys of value_counts", slices.Sorted(maps.Keys(got.ValueCounts)), distinct(r.ValueCounts))
 	s.assertEqual("keys of min_max", slices.Sorted(maps.Keys(got.MinMax)), distinct(r.MinMax))
+	s.assertEqual("children", got.Children, children(selected, r.Children))
 	for _, key := range r.ValueCounts {
 		counts := map[string]int{}
 		for _, counted := range got.ValueCounts[key] {

@@ -23,7 +23,7 @@ func Count(ctx context.Context, r *Request) (any, error) {
 	return wire.Counted{Count: count}, err
 }
 
-// Aggregate counts the values of metadata keys, and finds their least and greatest.
+// Aggregate counts the values of metadata keys, finds their least and greatest, and lists the children of a path.
 func Aggregate(ctx context.Context, r *Request) (any, error) {
 	var request wire.Aggregation
 	if err := input.Decode(ctx, r.Body, &request, input.Strict); err != nil {
@@ -36,14 +36,21 @@ func Aggregate(ctx context.Context, r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	summary, err := r.Tenant.Summarise(ctx, selection, request.ValueCounts, request.MinMax)
+	wanted := tenant.Aggregation{Selection: selection, ValueKeys: request.ValueCounts, ExtentKeys: request.MinMax}
+	if parent := request.Children; parent != nil {
+		if parent.Key == nil {
+			return nil, problem.Invalid("children.key is missing")
+		}
+		wanted.ChildrenOf = &tenant.Parent{Key: *parent.Key, Path: parent.Parent}
+	}
+	summary, err := r.Tenant.Summarise(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
-	return aggregatedOf(summary, request.MinMax), nil
+	return aggregatedOf(summary, wanted), nil
 }
 
-func aggregatedOf(summary tenant.Summary, minMaxKeys []string) wire.Aggregated {
+func aggregatedOf(summary tenant.Summary, wanted tenant.Aggregation) wire.Aggregated {
 	aggregated := wire.Aggregated{
 		Count: summary.Count, ValueCounts: map[string][]wire.ValueCount{}, MinMax: map[string]wire.MinMax{},
 	}
@@ -54,11 +61,14 @@ func aggregatedOf(summary tenant.Summary, minMaxKeys []string) wire.Aggregated {
 		}
 		aggregated.ValueCounts[key] = converted
 	}
-	for _, key := range minMaxKeys {
+	for _, key := range wanted.ExtentKeys {
 		aggregated.MinMax[key] = wire.MinMax{}
 		if extent, found := summary.Extents[key]; found {
 			aggregated.MinMax[key] = wire.MinMax{Min: &extent.Min, Max: &extent.Max}
 		}
+	}
+	if wanted.ChildrenOf != nil {
+		aggregated.Children = &summary.Children
 	}
 	return aggregated
 }

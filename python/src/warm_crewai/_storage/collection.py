@@ -46,6 +46,8 @@ class Summary:
     values: dict[str, dict[Any, int]]
     """For each key, how many documents have each value."""
     extents: dict[str, tuple[Any, Any]]
+    children: list[str]
+    """The segments that follow a parent, if they were asked for."""
 
 
 @dataclass(frozen=True)
@@ -122,14 +124,33 @@ class Collection:
         return self._codec
 
     def summarise(
-        self, where: Filter, values: Sequence[str] = (), extents: Sequence[str] = ()
+        self, where: Filter, values: Sequence[str] = (), extents: Sequence[str] = (), **more: object
     ) -> Steps[Summary]:
-        reply = yield from self._read("documents/aggregate", where, value_counts=values, min_max=extents)
+        reply = yield from self._read(
+            "documents/aggregate", where, value_counts=values, min_max=extents, **more
+        )
         return Summary(
             reply["count"],
             {key: {each["value"]: each["count"] for each in reply["value_counts"][key]} for key in values},
             {key: (reply["min_max"][key]["min"], reply["min_max"][key]["max"]) for key in extents},
+            reply.get("children", []),
         )
+
+    def summarise_paths(
+        self, where: Filter, key: str, parent: str, values: Sequence[str] = (), extents: Sequence[str] = ()
+    ) -> Steps[tuple[Summary, Iterable[str]]]:
+        """Also return paths under a key, with at least one in or below each of the parent's children."""
+        if "children" in (yield from self.server()).capabilities:
+            try:
+                wanted = {"key": key, "parent": parent}
+                summary = yield from self.summarise(where, values, extents, children=wanted)
+                return summary, [f"{parent}/{child}" for child in summary.children]
+            except WarmError as error:
+                # During an upgrade, an older replica may answer, which does not know the field.
+                if error.code != "invalid_json":
+                    raise
+        summary = yield from self.summarise(where, [key, *values], extents)
+        return summary, summary.values[key]
 
     def list_metadata(self, where: Filter, ids: Sequence[str] | None = None) -> Steps[list[Document]]:
         """List documents without their text and vectors."""

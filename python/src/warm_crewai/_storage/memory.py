@@ -19,7 +19,7 @@ from warm_crewai._client.tenant import address
 from warm_crewai._context import setting
 from warm_crewai._errors import WarmError, log
 from warm_crewai._storage import layout
-from warm_crewai._storage.collection import Collection
+from warm_crewai._storage.collection import Collection, Summary
 from warm_crewai._storage.default_embedder import default_embedder
 from warm_crewai._storage.embedder import Embedder
 from warm_crewai._storage.filters import all_of, groups
@@ -182,11 +182,7 @@ class MemoryStore:
         return [layout.to_record(document) for document in newest]
 
     def get_scope_info(self, scope: str) -> ScopeInfo:
-        summary = run(
-            self.documents.summarise(
-                layout.selecting(scope), [layout.SCOPE, layout.CATEGORIES], [layout.CREATED_AT]
-            )
-        )
+        summary, children = self._with_children(scope, [layout.CATEGORIES], [layout.CREATED_AT])
         oldest, newest = (each and layout.to_datetime(each) for each in summary.extents[layout.CREATED_AT])
         return ScopeInfo(
             path=layout.path(layout.segments(scope)),
@@ -194,20 +190,23 @@ class MemoryStore:
             categories=sorted(summary.values[layout.CATEGORIES]),
             oldest_record=oldest,
             newest_record=newest,
-            child_scopes=layout.children(scope, summary.values[layout.SCOPE]),
+            child_scopes=children,
         )
 
     def list_scopes(self, parent: str = "/") -> list[str]:
-        return layout.children(parent, self._value_counts(parent, layout.SCOPE))
+        return self._with_children(parent, [], [])[1]
 
     def list_categories(self, scope_prefix: str | None = None) -> dict[str, int]:
-        return self._value_counts(scope_prefix, layout.CATEGORIES)
+        summary = run(self.documents.summarise(layout.selecting(scope_prefix), [layout.CATEGORIES]))
+        return summary.values[layout.CATEGORIES]
 
     def count(self, scope_prefix: str | None = None) -> int:
         return run(self.documents.summarise(layout.selecting(scope_prefix))).count
 
-    def _value_counts(self, scope: str | None, key: str) -> dict[str, int]:
-        return run(self.documents.summarise(layout.selecting(scope), [key])).values[key]
+    def _with_children(self, scope: str, values: list[str], extents: list[str]) -> tuple[Summary, list[str]]:
+        where, parent = layout.selecting(scope), layout.path(layout.segments(scope))
+        summary, scopes = run(self.documents.summarise_paths(where, layout.SCOPE, parent, values, extents))
+        return summary, layout.children(scope, scopes)
 
     def _search(
         self,
