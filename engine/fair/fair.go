@@ -1,12 +1,24 @@
-// Package fair shares what the server has little of among its tenants.
+// Package fair shares what the server has little of among its tenants. A context says which tenant some work is for.
 //
-// A context says which tenant some work is for. [Slots] shares things that are held for a while, such as database
-// connections.
+// [Slots] shares things that are held for a while, such as database connections.
+//
+// The cores are shared in turns. Go's own scheduler is fair to goroutines, so a tenant with sixteen requests would
+// get sixteen shares, and it lets each run for 10 ms. Here work calls [Begin], then [Yield] at each step, and says
+// when it waits for something else. Work that does not say so cannot stop other work, because its turn lapses.
 package fair
 
-import "context"
+import (
+	"context"
+	"runtime"
+)
 
-type tenantKey struct{}
+// cores is the one scheduler, as a process has one set of cores.
+var cores = newScheduler(runtime.GOMAXPROCS(0))
+
+type (
+	tenantKey struct{}
+	workKey   struct{}
+)
 
 // WithTenant marks the work that is done under a context as a tenant's.
 func WithTenant(ctx context.Context, id string) context.Context {
@@ -19,5 +31,37 @@ func Tenant(ctx context.Context) string {
 	return id
 }
 
-// Yield is for each step of long work. It returns the context's error once the work should stop.
-func Yield(ctx context.Context) error { return ctx.Err() }
+// Begin starts a request or a background job for a tenant. It gets its first turn when it first calls Yield.
+// The caller must call end.
+func Begin(ctx context.Context, tenant string) (_ context.Context, end func()) {
+	return cores.begin(ctx, tenant)
+}
+
+// Yield is for each step of long work. It waits for another turn if this one is over, and returns the
+// context's error once the work should stop. The caller must hold no lock that another tenant needs.
+func Yield(ctx context.Context) error {
+	if w := workOf(ctx); w != nil && w.isTurnOver() {
+		w.scheduler.awaitTurn(ctx, w)
+	}
+	return ctx.Err()
+}
+
+// Pause gives up the turn, to wait for the client or for other work. The next Yield takes a new one.
+func Pause(ctx context.Context) {
+	if w := workOf(ctx); w != nil {
+		w.scheduler.leaveCore(w, paused)
+	}
+}
+
+// AwaitStore frees the core, to wait for the disk or the database. The wait still counts as the tenant's
+// work, because those are shared too. The next Yield takes a new turn.
+func AwaitStore(ctx context.Context) {
+	if w := workOf(ctx); w != nil {
+		w.scheduler.leaveCore(w, inStore)
+	}
+}
+
+func workOf(ctx context.Context) *work {
+	w, _ := ctx.Value(workKey{}).(*work)
+	return w
+}
