@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
@@ -141,6 +142,7 @@ func Acquire(ctx context.Context, from *semaphore.Weighted, bytes int64, timeout
 	if from.TryAcquire(bytes) {
 		return true
 	}
+	fair.Pause(ctx)
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return from.Acquire(waiting, bytes) == nil

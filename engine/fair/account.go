@@ -33,8 +33,8 @@ type work struct {
 	scheduler *scheduler
 	account   *account
 	state     state
-	// since is when the state was set.
-	since time.Duration
+	// since is when the state was set, and admitted when the work last came from the back of its tenant's queue.
+	since, admitted time.Duration
 	// isMetered means that the running turn is one of those that busy tenants share.
 	isMetered bool
 	// granted is closed when queued work leaves the queue. It is nil unless something waits for that.
@@ -48,7 +48,8 @@ func (w *work) isTurnOver() bool { return w.scheduler.now() >= time.Duration(w.t
 // An account is one tenant's work. Its scheduler's lock guards it.
 type account struct {
 	count [states]int
-	// resuming is the queued work that comes back from the store. It may hold locks, so it goes before the rest.
+	// resuming is the queued work that comes back from the store. It may hold locks, so for a
+	// while it goes before the rest.
 	resuming, queue []*work
 	// demand is the moving average of the work that is neither paused nor ended, as of updated.
 	demand  float64

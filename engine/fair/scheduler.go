@@ -106,7 +106,7 @@ func (s *scheduler) set(w *work, to state) {
 	w.state, w.since = to, now
 	switch to {
 	case queued:
-		if from == inStore {
+		if from == inStore && now-w.admitted < lapseAfter {
 			a.resuming = append(a.resuming, w)
 		} else {
 			a.queue = append(a.queue, w)
@@ -160,7 +160,12 @@ func (s *scheduler) serve() {
 		if i < 0 {
 			break
 		}
-		s.set(s.waiting[i].next(), running)
+		a := s.waiting[i]
+		w := a.next()
+		if len(a.resuming) == 0 {
+			w.admitted = now
+		}
+		s.set(w, running)
 	}
 	if len(s.waiting) > 0 && !s.isWatching {
 		s.isWatching = true

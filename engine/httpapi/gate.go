@@ -6,6 +6,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/httpapi/tenantapi"
@@ -99,6 +100,10 @@ func (g *tenantGate) handleDownload(handler tenantapi.DownloadHandler) endpoint 
 // endpoint admits the request, and keeps what it has reserved until serve has sent the reply.
 func (g *tenantGate) endpoint(authorize authorizer, serve func(exchange, *admission) reply.Outcome) endpoint {
 	return endpoint{authorize, func(x exchange) reply.Outcome {
+		ctx, end := fair.Begin(x.request.Context(), x.caller.tenantID)
+		defer end()
+		x.request = x.request.WithContext(ctx)
+		x.reply = x.reply.For(x.request)
 		a, err := g.admit(x)
 		if err != nil {
 			return x.reply.SendError(err)

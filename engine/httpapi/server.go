@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/auth"
-	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/registry"
@@ -95,7 +94,6 @@ func (s *Server) answer(r *http.Request, body *input.Stream, w *reply.Writer) (o
 	if err != nil {
 		outcome = w.SendError(err)
 	} else {
-		r = r.WithContext(fair.WithTenant(r.Context(), who.tenantID))
 		outcome = route.endpoint.serve(exchange{request: r, scope: route.scope, caller: who, body: body, reply: w})
 	}
 

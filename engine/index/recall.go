@@ -62,7 +62,7 @@ func (d *Documents) Recall(keywords *keyword.Index, words keyword.Query, query R
 	depth := max(query.K, rank.Depth)
 	r.candidates.addByWords(r.scores, depth)
 	if query.Vector != nil {
-		near := Query{Vector: query.Vector, K: depth, IsExact: query.IsExact}
+		near := Query{Selection: query.Selection, Vector: query.Vector, K: depth, IsExact: query.IsExact}
 		r.nearest = newSearch(r.guard, d.vectors, selected, near)
 	}
 	return r

@@ -51,6 +51,7 @@ type Search struct {
 func newSearch(guard *changeGuard, vectors *nearest.Vectors, selected []uint64, query Query) *Search {
 	s := &Search{ranking: ranking{guard: guard, best: topk.New(query.K, compareHits), after: query.After}}
 	s.scan = scan{guard: guard, vectors: vectors.Search(query.Vector, selected, query.IsExact, &s.ranking)}
+	s.vectors.Yield = query.Yield
 	return s
 }
 

@@ -12,26 +12,58 @@ import (
 type Selection struct {
 	Filter filter.Filter
 	IDs    []string
+	// Yield, unless it is nil, is called at each step of a long selection or search. Once it returns an error,
+	// they stop and find nothing.
+	Yield func() error
 }
 
 // A selector turns a Selection into a bitmap of slots.
 type selector struct {
 	rows     *rowTable
 	metadata *metadataIndex
+	steps    *steps
 }
 
 // slots may return one of the index's own bitmaps, as may narrow. The caller must not change it.
 func (s selector) slots(selection Selection) *roaring.Bitmap {
-	if selection.IDs == nil {
-		return s.narrow(s.rows.live, selection.Filter)
-	}
-	named := roaring.New()
-	for _, id := range selection.IDs {
-		if slot, found := s.rows.slotOfID(id); found {
-			named.Add(slot)
+	within := s.rows.live
+	if selection.IDs != nil {
+		within = roaring.New()
+		for _, id := range selection.IDs {
+			if slot, found := s.rows.slotOfID(id); found {
+				within.Add(slot)
+			}
 		}
 	}
-	return s.narrow(named, selection.Filter)
+	s.steps = &steps{yield: selection.Yield}
+	selected := s.narrow(within, selection.Filter)
+	if s.steps.isStopped {
+		return roaring.New() // under a $not, a part of the answer would be too much
+	}
+	return selected
+}
+
+// steps counts the work of a selection, and yields now and then.
+type steps struct {
+	yield     func() error
+	count     int
+	isStopped bool
+}
+
+const (
+	stepsPerYield = 256
+	// stepsPerCondition allows for an operation on whole bitmaps.
+	stepsPerCondition = 32
+)
+
+// take reports whether to go on.
+func (s *steps) take(count int) bool {
+	s.count += count
+	if s.count >= stepsPerYield && s.yield != nil && !s.isStopped {
+		s.count = 0
+		s.isStopped = s.yield() != nil
+	}
+	return !s.isStopped
 }
 
 // isSparse reports whether visiting the rows of a set is cheaper than walking a list of this length.
@@ -39,7 +71,7 @@ func isSparse(set *roaring.Bitmap, listLen int) bool { return size(set)*8 < list
 
 // narrow returns the slots of within that match, and leaves within as it is.
 func (s selector) narrow(within *roaring.Bitmap, condition filter.Filter) *roaring.Bitmap {
-	if condition == nil || within.IsEmpty() {
+	if condition == nil || within.IsEmpty() || !s.steps.take(stepsPerCondition) {
 		return within
 	}
 	switch condition := condition.(type) {
@@ -119,7 +151,9 @@ func (s selector) narrowToSets(within *roaring.Bitmap, sets ...postings) *roarin
 	}
 	matching := roaring.New()
 	for _, set := range sets {
-		set.addTo(matching)
+		if s.steps.take(1) {
+			set.addTo(matching)
+		}
 	}
 	matching.And(within)
 	return matching
@@ -137,6 +171,9 @@ func (s selector) narrowByTest(within *roaring.Bitmap, f *field, wanted valueTes
 	case f == nil:
 	case isSparse(within, f.values.len):
 		for slot := range roaring.Values(within) {
+			if !s.steps.take(1) {
+				break
+			}
 			if value, _ := s.metadata.valueIn(s.rows.at(slot), f); value != "" && wanted.Holds(value) {
 				matching.Add(slot)
 			}
@@ -144,6 +181,9 @@ func (s selector) narrowByTest(within *roaring.Bitmap, f *field, wanted valueTes
 	default:
 		for from, to := range wanted.Spans() {
 			for t := range s.metadata.ascend(&f.values, from, to) {
+				if !s.steps.take(1) {
+					return matching
+				}
 				if wanted.Holds(t.value) {
 					s.metadata.postingsOf(t).addTo(matching)
 				}

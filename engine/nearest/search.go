@@ -26,6 +26,9 @@ type Ranking interface {
 
 // Search is a search under way. Which vectors it scores does not depend on which are in the cache.
 type Search struct {
+	// Yield, unless it is nil, is called between batches. If it returns an error, the search ends unfinished.
+	Yield func() error
+
 	vectors *Vectors
 	ranking Ranking
 	unit    []float32
@@ -78,7 +81,7 @@ func (s *Search) Close() { spareQueues.Put(s.queue) }
 // Vectors may change between calls; the caller must check that no slot that it is offered or asked for has.
 func (s *Search) Advance(supplied [][]float32) (needed []uint32) {
 	s.receive(supplied)
-	for s.score() {
+	for s.score() && (s.Yield == nil || s.Yield() == nil) {
 		needed = s.takeBatch()
 		if len(needed) > 0 || len(s.batch) == 0 {
 			break

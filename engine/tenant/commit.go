@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -58,12 +59,12 @@ func (w *writeAttempt) run(ctx context.Context) (outcome writeOutcome, err error
 		}
 	}
 	if w.plan.isConditional {
-		err = w.tenant.withExclusiveWrites(func() error {
+		err = w.tenant.withExclusiveWrites(ctx, func() error {
 			outcome, err = w.runConditional(ctx)
 			return err
 		})
 	} else {
-		err = w.tenant.withSharedWrites(func() error {
+		err = w.tenant.withSharedWrites(ctx, func() error {
 			outcome, err = w.runUnconditional(ctx)
 			return err
 		})
@@ -177,6 +178,10 @@ func (w *writeAttempt) releaseMemory() {
 
 // commit goes through the lock, unless that is nil.
 func (w *writeAttempt) commit(ctx context.Context, lock store.WriteLock, batch store.Batch) (writeOutcome, error) {
+	// This also keeps a batch from its commit if one of its selections has stopped early.
+	if err := fair.Yield(ctx); err != nil {
+		return writeOutcome{}, err
+	}
 	outcome, err := w.tenant.store.commit(ctx, lock, batch)
 	if err == nil && outcome.err == nil {
 		// The index grows now, while the memory is reserved. The write has taken effect, so

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -61,9 +62,12 @@ func (f *follower) readLatest(ctx context.Context, look func(*index.Index)) (sto
 func (f *follower) read(ctx context.Context, look func(*index.Index)) (store.Version, error) {
 	// The view is partial while another request applies a large commit, or if that failed midway.
 	for {
+		if err := fair.Yield(ctx); err != nil {
+			return 0, err
+		}
 		version, wasRead := f.view.tryRead(look)
 		if wasRead {
-			return version, nil
+			return version, ctx.Err() // a selection stops early when its client has gone
 		}
 		if err := f.complete(ctx); err != nil {
 			return 0, err
@@ -150,6 +154,7 @@ func (f *follower) applyChanges(ctx context.Context, since store.Version) (index
 		size = f.view.applyPart(f.batch, keywordCeiling(f.memory, size.footprint))
 		f.clearBatch()
 		bytes = 0
+		_ = fair.Yield(ctx) // this context never ends
 		return f.checkGrowth(start, size)
 	})
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -156,15 +157,21 @@ func (o *Open) scanReplaced(
 }
 
 // withSharedWrites runs work while no write that depends on what is stored is under way.
-func (o *Open) withSharedWrites(work func() error) error {
-	o.writes.RLock()
+func (o *Open) withSharedWrites(ctx context.Context, work func() error) error {
+	if !o.writes.TryRLock() {
+		fair.Pause(ctx)
+		o.writes.RLock()
+	}
 	defer o.writes.RUnlock()
 	return work()
 }
 
 // withExclusiveWrites runs work while this process makes no other write.
-func (o *Open) withExclusiveWrites(work func() error) error {
-	o.writes.Lock()
+func (o *Open) withExclusiveWrites(ctx context.Context, work func() error) error {
+	if !o.writes.TryLock() {
+		fair.Pause(ctx)
+		o.writes.Lock()
+	}
 	defer o.writes.Unlock()
 	return work()
 }

@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -38,12 +39,11 @@ func findCopies(ctx context.Context, o *Open, selection Selection) (Copies, erro
 		keys = documentKeys(selection.IDs)
 	}
 	found := map[record.Key]bool{}
-	sieve := index.NewSieve(o.resources.Cache, Selection{Filter: selection.Filter}, func(key record.Key) {
-		found[key] = true
-	})
+	selection.IDs = nil
+	sieve := index.NewSieve(o.resources.Cache, selection, func(key record.Key) { found[key] = true })
 	unreadable, err := o.scanReplaced(ctx, keys, sieve.Offer)
 	sieve.Flush()
-	return Copies{keys: slices.Collect(maps.Keys(found)), Unreadable: unreadable}, err
+	return Copies{keys: slices.Collect(maps.Keys(found)), Unreadable: unreadable}, cmp.Or(err, ctx.Err())
 }
 
 // DeleteCopies deletes the selected documents from the replaced stores alone.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -45,6 +46,9 @@ func (r request) useOnce(ctx context.Context, work func(*Open) error) (needsReop
 		return false, err
 	}
 	defer r.registry.Release(lease)
+	if err := fair.Yield(ctx); err != nil {
+		return false, err
+	}
 	if err := r.reauthorize(); err != nil {
 		return false, err
 	}
@@ -72,7 +76,7 @@ func (r request) read(ctx context.Context, include Include, choose chooser) (rec
 		// A write has changed a chosen record. Further attempts could all conflict too, so this one
 		// locks writes out. A patch that has that lock may be waiting for the memory that is released here.
 		r.reply.Release()
-		return o.withExclusiveWrites(func() error {
+		return o.withExclusiveWrites(ctx, func() error {
 			return o.withStoreLock(ctx, func(store.WriteLock) error {
 				records, err = f.chooseAndFetchLocked(ctx, o, choose)
 				return err

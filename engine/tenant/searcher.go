@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/keyword"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -98,6 +99,9 @@ func supplyVectors(
 		isCurrent := false
 		if !hasConflict {
 			o.view.peek(func(*index.Index) { needed, isCurrent = search.Advance(vectors) })
+		}
+		if err := fair.Yield(ctx); err != nil {
+			return choice{}, err
 		}
 		if !isCurrent {
 			chosen.hasConflict = true

@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 	"crewmemory.dev/warm-operator/engine/httpapi/throttle"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -109,11 +110,15 @@ func (b *Body) open(ctx context.Context, maxBytes, expansion int64) error {
 	}
 	b.reader.source = head
 	b.stream.isExhausted = true
+	if err := fair.Yield(ctx); err != nil {
+		return err
+	}
 	return b.memory.Estimate(ctx, expansion*int64(head.Len()))
 }
 
 // admitLarge waits for the tenant's turn to send a large body, and then for memory.
 func (b *Body) admitLarge(ctx context.Context, size, expansion int64) error {
+	b.reader.source = fair.Reader(ctx, b.reader.source)
 	if err := b.limiter().Acquire(ctx, size); err != nil {
 		return err
 	}

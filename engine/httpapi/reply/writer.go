@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 	"crewmemory.dev/warm-operator/engine/wire"
@@ -54,6 +56,11 @@ type Writer struct {
 // NewWriter takes a response whose request id header has been set.
 func NewWriter(response http.ResponseWriter, request *http.Request, body *input.Stream, policy Policy) *Writer {
 	return &Writer{response: response, request: request, body: body, policy: policy}
+}
+
+// For returns a writer for the same request with another context.
+func (w *Writer) For(request *http.Request) *Writer {
+	return NewWriter(w.response, request, w.body, w.policy)
 }
 
 // Header returns the reply's headers.
@@ -153,12 +160,16 @@ func (w *Writer) writeJSON(value any, options json.Options) error {
 	buffer := buffers.Get().(*bufio.Writer)
 	defer buffers.Put(buffer)
 	defer buffer.Reset(nil)
-	buffer.Reset(w.response)
+	to := &struct{ io.Writer }{fair.Writer(w.request.Context(), w.response)}
+	buffer.Reset(to)
 	if err := marshal(buffer, value, options); err != nil {
 		return err
 	}
 	// If the buffer has overflowed, the headers have been sent, and this has no effect.
 	w.Header().Set("Content-Length", strconv.Itoa(buffer.Buffered()))
+	// Nothing follows the last piece, so it need not wait for another turn.
+	fair.Pause(w.request.Context())
+	to.Writer = w.response
 	return buffer.Flush()
 }
 

@@ -15,7 +15,7 @@ func Count(ctx context.Context, r *Request) (any, error) {
 	if err := input.Decode(ctx, r.Body, &request, input.Strict); err != nil {
 		return nil, err
 	}
-	selection, err := parseSelection(request)
+	selection, err := parseSelection(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func Aggregate(ctx context.Context, r *Request) (any, error) {
 	if max(len(request.ValueCounts), len(request.MinMax)) > wire.MaxAggregateKeys {
 		return nil, problem.Invalid("value_counts and min_max each take at most %d keys", wire.MaxAggregateKeys)
 	}
-	selection, err := parseSelection(request.Selection)
+	selection, err := parseSelection(ctx, request.Selection)
 	if err != nil {
 		return nil, err
 	}

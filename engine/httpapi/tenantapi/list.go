@@ -43,7 +43,7 @@ func ListSelected(ctx context.Context, r *Request) (any, error) {
 }
 
 func listPage(ctx context.Context, t tenant.Tenant, request wire.Listing) (wire.Page, error) {
-	listing, err := parseListing(request)
+	listing, err := parseListing(ctx, request)
 	if err != nil {
 		return wire.Page{}, err
 	}
@@ -59,12 +59,12 @@ func listPage(ctx context.Context, t tenant.Tenant, request wire.Listing) (wire.
 	return page, nil
 }
 
-func parseListing(request wire.Listing) (tenant.Listing, error) {
+func parseListing(ctx context.Context, request wire.Listing) (tenant.Listing, error) {
 	limit, err := parseCount("limit", request.Limit, defaultPageSize, wire.MaxPage)
 	if err != nil {
 		return tenant.Listing{}, err
 	}
-	selection, err := parseSelection(request.Selection)
+	selection, err := parseSelection(ctx, request.Selection)
 	if err != nil {
 		return tenant.Listing{}, err
 	}

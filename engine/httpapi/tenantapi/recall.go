@@ -24,7 +24,7 @@ func Recall(ctx context.Context, r *Request) (any, error) {
 	if err := input.Decode(ctx, r.Body, &request, input.Strict); err != nil {
 		return nil, err
 	}
-	query, err := parseRecall(request, r.Settings)
+	query, err := parseRecall(ctx, request, r.Settings)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func explain(found tenant.Recalled) *wire.Why {
 	}
 }
 
-func parseRecall(request wire.Recall, settings *Settings) (query tenant.RecallQuery, err error) {
+func parseRecall(ctx context.Context, request wire.Recall, settings *Settings) (query tenant.RecallQuery, err error) {
 	const defaultTopK = 10
 	words := request.Query
 	switch {
@@ -73,7 +73,7 @@ func parseRecall(request wire.Recall, settings *Settings) (query tenant.RecallQu
 	if err != nil {
 		return query, err
 	}
-	query.Selection, err = parseSelection(request.Selection)
+	query.Selection, err = parseSelection(ctx, request.Selection)
 	if err != nil {
 		return query, err
 	}

@@ -20,7 +20,7 @@ func Query(ctx context.Context, r *Request) (any, error) {
 	if err := input.Decode(ctx, r.Body, &request, input.Lenient); err != nil {
 		return nil, err
 	}
-	query, err := parseQuery(request, r.Settings)
+	query, err := parseQuery(ctx, request, r.Settings)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func Query(ctx context.Context, r *Request) (any, error) {
 	return wire.Matches{Matches: matchesOf(found)}, err
 }
 
-func parseQuery(request wire.Query, settings *Settings) (tenant.Query, error) {
+func parseQuery(ctx context.Context, request wire.Query, settings *Settings) (tenant.Query, error) {
 	const defaultTopK, maxEF = 3, 4096
 	if err := checkQuery(request); err != nil {
 		return tenant.Query{}, err
@@ -52,7 +52,7 @@ func parseQuery(request wire.Query, settings *Settings) (tenant.Query, error) {
 	if _, err := parseCount("ef", request.EF, 1, maxEF); err != nil {
 		return tenant.Query{}, err
 	}
-	selection, err := parseSelection(request.Selection)
+	selection, err := parseSelection(ctx, request.Selection)
 	if err != nil {
 		return tenant.Query{}, err
 	}
@@ -118,7 +118,7 @@ func Search(ctx context.Context, r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	selection, err := parseSelection(request.Selection)
+	selection, err := parseSelection(ctx, request.Selection)
 	if err != nil {
 		return nil, err
 	}

@@ -125,7 +125,7 @@ func applyToReplaced(
 	if err := input.Decode(ctx, r.Body, &target, input.Strict); err != nil {
 		return nil, err
 	}
-	selection, err := parseTarget(target)
+	selection, err := parseTarget(ctx, target)
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,13 @@
 package tenantapi
 
 import (
+	"context"
 	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
@@ -14,7 +16,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-func parseSelection(selection wire.Selection) (tenant.Selection, error) {
+func parseSelection(ctx context.Context, selection wire.Selection) (tenant.Selection, error) {
 	parsed, err := filter.Parse(selection.Filter)
 	if err != nil {
 		return tenant.Selection{}, problem.Invalid("%v", err)
@@ -22,12 +24,13 @@ func parseSelection(selection wire.Selection) (tenant.Selection, error) {
 	if err := checkIDs("document_ids", selection.DocumentIDs); err != nil {
 		return tenant.Selection{}, err
 	}
-	return tenant.Selection{Filter: parsed, IDs: selection.DocumentIDs}, nil
+	yield := func() error { return fair.Yield(ctx) }
+	return tenant.Selection{Filter: parsed, IDs: selection.DocumentIDs, Yield: yield}, nil
 }
 
 // parseTarget makes sure that a write applies to every document only when it says so.
-func parseTarget(target wire.Target) (tenant.Selection, error) {
-	selection, err := parseSelection(target.Selection)
+func parseTarget(ctx context.Context, target wire.Target) (tenant.Selection, error) {
+	selection, err := parseSelection(ctx, target.Selection)
 	if err != nil {
 		return tenant.Selection{}, err
 	}

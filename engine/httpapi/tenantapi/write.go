@@ -39,7 +39,7 @@ func Change(ctx context.Context, r *Request, w *Writer) (any, error) {
 	if err := input.DecodeBatch(ctx, r.Body, &request, input.Strict); err != nil {
 		return nil, err
 	}
-	change, err := parseChange(request)
+	change, err := parseChange(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -47,8 +47,8 @@ func Change(ctx context.Context, r *Request, w *Writer) (any, error) {
 	return wire.Changed{Added: len(request.Put), Deleted: result.Deleted}, err
 }
 
-func parseChange(request wire.Change) (tenant.Change, error) {
-	required, err := parseSelection(wire.Selection{Filter: request.RequireFilter})
+func parseChange(ctx context.Context, request wire.Change) (tenant.Change, error) {
+	required, err := parseSelection(ctx, wire.Selection{Filter: request.RequireFilter})
 	if err != nil {
 		return tenant.Change{}, err
 	}
@@ -61,7 +61,7 @@ func parseChange(request wire.Change) (tenant.Change, error) {
 	}
 	change := tenant.Change{Required: required, Puts: recordsOf(request.Put)}
 	if request.Delete != nil {
-		toDelete, err := parseTarget(*request.Delete)
+		toDelete, err := parseTarget(ctx, *request.Delete)
 		if err != nil {
 			return tenant.Change{}, err
 		}
@@ -104,7 +104,7 @@ func DeleteSelected(ctx context.Context, r *Request, w *Writer) (any, error) {
 	if err := input.Decode(ctx, r.Body, &request, input.Strict); err != nil {
 		return nil, err
 	}
-	selection, err := parseTarget(request.Target)
+	selection, err := parseTarget(ctx, request.Target)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +122,7 @@ func Patch(ctx context.Context, r *Request, w *Writer) (any, error) {
 	if err := input.Decode(ctx, r.Body, &request, input.Strict); err != nil {
 		return nil, err
 	}
-	selection, err := parseTarget(request.Target)
+	selection, err := parseTarget(ctx, request.Target)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
@@ -189,6 +190,7 @@ func (c *client) acquire(ctx context.Context, pool *pgxpool.Pool, timeout time.D
 }
 
 func (c *client) send(ctx context.Context, conn *pgxpool.Conn, b *pgx.Batch, timeout time.Duration) error {
+	fair.AwaitStore(ctx)
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return c.handleError(ctx, conn.SendBatch(limited, b).Close())

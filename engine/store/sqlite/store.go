@@ -3,8 +3,12 @@ package sqlite
 import (
 	"context"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/store"
 )
+
+// smallCommit is how many records a commit can have and still spend most of its time waiting for the disk.
+const smallCommit = 16
 
 // tenantStore is one caller's reference to a tenant's storeFile. It implements store.Store.
 type tenantStore struct {
@@ -32,6 +36,9 @@ func (s *tenantStore) Commit(ctx context.Context, batch store.Batch) (result sto
 	err = s.cleaner.withReclaim(ctx, func() (err error) {
 		if err := s.deleteFromReplaced(ctx, batch); err != nil {
 			return err
+		}
+		if batch.KeyCount() <= smallCommit {
+			fair.AwaitStore(ctx)
 		}
 		result, err = s.file.writer.commit(batch)
 		return err

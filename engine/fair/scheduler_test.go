@@ -1,0 +1,188 @@
+package fair
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// A machine runs made-up work on a scheduler, in a test's simulated time.
+type machine struct {
+	*scheduler
+	t *testing.T
+
+	counting sync.Mutex
+	steps    map[string]int
+}
+
+// step is how long the made-up work runs between two calls of Yield.
+const step = turnLength / 4
+
+func simulate(t *testing.T, cores int, test func(*machine)) {
+	synctest.Test(t, func(t *testing.T) {
+		test(&machine{scheduler: newScheduler(cores), t: t, steps: map[string]int{}})
+	})
+}
+
+// flood starts requests that never end, and returns once their tenant is busy. Each step first calls wait.
+func (m *machine) flood(tenant string, requests int, wait func(context.Context)) {
+	for range requests {
+		ctx, end := m.begin(m.t.Context(), tenant)
+		go func() {
+			defer end()
+			for Yield(ctx) == nil {
+				wait(ctx)
+				select {
+				case <-time.After(step):
+				case <-ctx.Done():
+				}
+				m.counting.Lock()
+				m.steps[tenant]++
+				m.counting.Unlock()
+			}
+		}()
+	}
+	time.Sleep(time.Second)
+}
+
+func onCore(context.Context) {}
+
+// request returns how long a short request waited for its turn.
+func (m *machine) request(tenant string) time.Duration {
+	ctx, end := m.begin(m.t.Context(), tenant)
+	defer end()
+	began := time.Now()
+	if err := Yield(ctx); err != nil {
+		m.t.Fatal(err)
+	}
+	return time.Since(began)
+}
+
+// wantAtOnce checks how many steps of each tenant are under way on average.
+func (m *machine) wantAtOnce(want map[string]float64) {
+	m.t.Helper()
+	const period = 600 * time.Millisecond
+	count := func() map[string]int {
+		m.counting.Lock()
+		defer m.counting.Unlock()
+		return maps.Clone(m.steps)
+	}
+	time.Sleep(2 * surveyEvery)
+	before := count()
+	time.Sleep(period)
+	for tenant, after := range count() {
+		got := float64(after-before[tenant]) * float64(step) / float64(period)
+		if got < 0.95*want[tenant] || got > 1.05*want[tenant] {
+			m.t.Errorf("%s has %.2f steps under way, want %.2f", tenant, got, want[tenant])
+		}
+	}
+}
+
+func TestALoneTenantHasAllTheCores(t *testing.T) {
+	simulate(t, 4, func(m *machine) {
+		m.flood("a", 16, onCore)
+		m.wantAtOnce(map[string]float64{"a": 4})
+	})
+}
+
+func TestBusyTenantsShareEquallyHoweverManyRequestsTheyHave(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		m.flood("a", 32, onCore)
+		m.flood("b", 2, onCore)
+		m.flood("c", 8, onCore)
+		m.flood("d", 4, onCore)
+		m.wantAtOnce(map[string]float64{"a": 0.5, "b": 0.5, "c": 0.5, "d": 0.5})
+	})
+}
+
+func TestACoreIsKeptWhileAQuietTenantIsActive(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		m.flood("a", 16, onCore)
+		m.flood("b", 16, onCore)
+		if waited := m.request("quiet"); waited != 0 {
+			t.Errorf("the quiet tenant waited for %v", waited)
+		}
+		m.wantAtOnce(map[string]float64{"a": 0.5, "b": 0.5})
+		time.Sleep(activeFor)
+		m.wantAtOnce(map[string]float64{"a": 1, "b": 1})
+	})
+}
+
+func TestWorkInTheStoreIsBoundedOnlyBesideOtherTenants(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		m.flood("a", 16, AwaitStore)
+		m.wantAtOnce(map[string]float64{"a": 16})
+	})
+	simulate(t, 2, func(m *machine) {
+		m.request("quiet")
+		var most, present int
+		var counting sync.Mutex
+		add := func(change int) {
+			counting.Lock()
+			defer counting.Unlock()
+			present += change
+			most = max(most, present)
+		}
+		m.flood("a", 1, onCore)
+		var writes sync.WaitGroup
+		for range 16 {
+			ctx, end := m.begin(m.t.Context(), "a")
+			writes.Go(func() {
+				defer end()
+				_ = Yield(ctx)
+				add(1)
+				AwaitStore(ctx)
+				time.Sleep(turnLength)
+				add(-1)
+			})
+		}
+		writes.Wait()
+		if most != 1 {
+			t.Errorf("a busy tenant had %d writes in the store at once", most)
+		}
+	})
+}
+
+func TestWorkThatNeverYieldsStopsNoOther(t *testing.T) {
+	simulate(t, 1, func(m *machine) {
+		ctx, end := m.begin(m.t.Context(), "a")
+		defer end()
+		_ = Yield(ctx)
+		if waited := m.request("a"); waited == 0 || waited > 2*lapseAfter {
+			t.Errorf("the next request waited for %v", waited)
+		}
+	})
+}
+
+func TestWorkThatWaitsForItsClientHoldsNoTurn(t *testing.T) {
+	simulate(t, 1, func(m *machine) {
+		m.flood("a", 100, Pause)
+		if waited := m.request("a"); waited != 0 {
+			t.Errorf("the request waited for %v", waited)
+		}
+	})
+}
+
+func TestQueuedWorkStopsWhenItsClientHasGone(t *testing.T) {
+	simulate(t, 1, func(m *machine) {
+		first, endFirst := m.begin(m.t.Context(), "a")
+		_ = Yield(first)
+		limited, cancel := context.WithTimeout(m.t.Context(), turnLength)
+		defer cancel()
+		second, endSecond := m.begin(limited, "a")
+		if err := Yield(second); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("Yield returned %v", err)
+		}
+		endFirst()
+		endSecond()
+		time.Sleep(2 * activeFor)
+		m.request("b")
+		if len(m.accounts) != 1 || len(m.waiting)+len(m.holding)+m.metered != 0 {
+			t.Errorf("%d accounts and %d turns are left", len(m.accounts), len(m.holding))
+		}
+	})
+}
