@@ -2,7 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -61,48 +60,4 @@ func BenchmarkConcurrentWriters(b *testing.B) {
 	b.ReportMetric(median(one), "one/s")
 	b.ReportMetric(median(sixteen), "sixteen/s")
 	b.ReportMetric(median(sixteen)/median(one), "ratio")
-}
-
-func BenchmarkNoisyNeighbour(b *testing.B) {
-	const bulk, loaders = 100000, 4
-	for _, records := range []int{1000, 20000} {
-		b.Run(fmt.Sprint(records), func(b *testing.B) {
-			s := start(b, 384)
-			s.load("quiet", 0, records)
-			searchTimeDuring := func(noise func()) float64 {
-				var done atomic.Bool
-				go func() { noise(); done.Store(true) }()
-				var times []float64
-				for i := 0; !done.Load(); i++ {
-					began := time.Now()
-					s.search("quiet", i)
-					times = append(times, time.Since(began).Seconds()*1000)
-				}
-				return median(times)
-			}
-			alone := searchTimeDuring(func() { time.Sleep(4 * time.Second) })
-			b.ReportMetric(alone, "alone-ms")
-			b.ReportMetric(searchTimeDuring(func() {
-				var group sync.WaitGroup
-				for i := range loaders {
-					group.Go(func() { s.load("noisy", i*bulk/loaders, (i+1)*bulk/loaders) })
-				}
-				group.Wait()
-			})/alone, "load-ratio")
-			deleteAll := func() { s.call("noisy", "POST /api/v1/documents/delete", []byte(`{"all":true}`)) }
-			b.ReportMetric(searchTimeDuring(deleteAll)/alone, "delete-ratio")
-			b.ReportMetric(searchTimeDuring(s.awaitErasure)/alone, "erase-ratio")
-		})
-	}
-}
-
-func (s server) awaitErasure() {
-	for {
-		time.Sleep(50 * time.Millisecond)
-		// A tenant has a file of this name until its deleted records are scrubbed.
-		markers, _ := filepath.Glob(filepath.Join(s.dataDir, "tenants", "*", "untidy"))
-		if len(markers) == 0 {
-			return
-		}
-	}
 }

@@ -14,9 +14,12 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/test/enginetest"
+	"crewmemory.dev/warm-operator/test/postgrestest"
 )
 
-func TestMain(m *testing.M) { os.Exit(enginetest.Main(m.Run)) }
+func TestMain(m *testing.M) {
+	os.Exit(enginetest.Main(func() int { return postgrestest.Main(m.Run) }))
+}
 
 const (
 	putOne   = "POST /api/v1/documents"
@@ -36,8 +39,19 @@ type server struct {
 }
 
 func start(b *testing.B, dimension int) server {
-	s := server{b: b, dataDir: b.TempDir()}
-	s.Engine = enginetest.Start(b, withKey, "--data-dir="+s.dataDir, fmt.Sprint("--input-dim=", dimension))
+	dataDir := b.TempDir()
+	s := startWith(b, dimension, withKey, "--data-dir="+dataDir)
+	s.dataDir = dataDir
+	return s
+}
+
+func startOnPostgres(b *testing.B, dimension int) server {
+	return startWith(b, dimension, append([]string{"WARM_POSTGRES_URL=" + postgrestest.Start(b).URL()}, withKey...))
+}
+
+func startWith(b *testing.B, dimension int, env []string, flags ...string) server {
+	s := server{b: b}
+	s.Engine = enginetest.Start(b, env, append(flags, fmt.Sprint("--input-dim=", dimension))...)
 	source := rand.New(rand.NewPCG(1, 1))
 	for range 509 {
 		numbers := make([]string, dimension)
@@ -60,14 +74,16 @@ func (s server) call(tenant, route string, body []byte) bool {
 
 var text = strings.Repeat("A fact that a crew has learnt. ", 8)
 
+// documentID gives ids in no order, as UUIDs are.
+func documentID(i int) string { return fmt.Sprintf("%016x", uint64(i)*0x9e3779b97f4a7c15) }
+
 // appendDocument appends one in the layout of a CrewAI record.
 func (s server) appendDocument(body []byte, i int) []byte {
 	at := time.Unix(int64(1.7e9+i), 0).UTC().Format("2006-01-02T15:04:05")
-	id := fmt.Sprintf("%016x", uint64(i)*0x9e3779b97f4a7c15) // in no order, as UUIDs are
 	const layout = `{"id":%q,"text":%q,"metadata":{"_warm_id":%[1]q,"_warm_collection":"",` +
 		`"crew_scope":"/crew/%[3]d","crew_s_%[3]d":true,"crew_categories":["c%[4]d"],"crew_c_%[4]d":true,` +
 		`"crew_importance":0.5,"crew_created_at":%[5]q,"crew_last_accessed":%[5]q},"vector":%[6]s}`
-	return fmt.Appendf(body, layout, id, text, i%50, i%20, at, s.vectors[i%len(s.vectors)])
+	return fmt.Appendf(body, layout, documentID(i), text, i%50, i%20, at, s.vectors[i%len(s.vectors)])
 }
 
 // load sends documents from..to in batches of 256, as WARM's client does.
@@ -98,3 +114,15 @@ func (s server) mebibytes(name string) float64 {
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// cpuTicks is the processor time that the server has used.
+func (s server) cpuTicks() (ticks int) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.PID()))
+	enginetest.Must(s.b, err)
+	for _, field := range strings.Fields(string(stat))[13:15] {
+		count, err := strconv.Atoi(field)
+		enginetest.Must(s.b, err)
+		ticks += count
+	}
+	return ticks
+}
