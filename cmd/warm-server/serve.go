@@ -14,6 +14,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/httpapi"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/registry"
@@ -24,6 +25,7 @@ import (
 func serve(ctx context.Context, o options) (err error) {
 	config := apiConfig(o)
 	tuneGC(config.Memory)
+	fair.LimitCores(budget.CPULimit())
 	// Keys that are revoked during the drain must still stop working.
 	reloadCtx := context.WithoutCancel(ctx)
 	if o.keysFile != "" {

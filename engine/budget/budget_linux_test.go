@@ -32,3 +32,29 @@ func TestCgroupLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestCgroupCores(t *testing.T) {
+	const v1, v2 = "sys/fs/cgroup/cpu/", "sys/fs/cgroup/"
+	inV1 := func(quota string) fstest.MapFS {
+		return fstest.MapFS{
+			"proc/self/cgroup":      {Data: []byte("3:cpu,cpuacct:/kubepods/x\n")},
+			v1 + "cpu.cfs_quota_us": {Data: []byte(quota)}, v1 + "cpu.cfs_period_us": {Data: []byte("100000\n")},
+		}
+	}
+	inV2 := func(limit string) fstest.MapFS {
+		return fstest.MapFS{"proc/self/cgroup": {Data: []byte("0::/\n")}, v2 + "cpu.max": {Data: []byte(limit)}}
+	}
+	for i, c := range []struct {
+		root fstest.MapFS
+		want float64
+	}{
+		{inV1("150000\n"), 1.5},
+		{inV1("-1\n"), math.Inf(1)},
+		{inV2("50000 100000\n"), 0.5},
+		{inV2("max 100000\n"), math.Inf(1)},
+	} {
+		if got := cgroupCores(c.root); got != c.want {
+			t.Errorf("case %d: got %v, want %v", i, got, c.want)
+		}
+	}
+}

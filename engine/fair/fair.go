@@ -20,6 +20,10 @@ type (
 	workKey   struct{}
 )
 
+// LimitCores says how many cores' worth of time the process may use. A process that uses up its cgroup's time is
+// stopped until the next period, with every tenant's requests.
+func LimitCores(limit float64) { cores.limit(limit) }
+
 // WithTenant marks the work that is done under a context as a tenant's.
 func WithTenant(ctx context.Context, id string) context.Context {
 	return context.WithValue(ctx, tenantKey{}, id)

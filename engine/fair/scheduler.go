@@ -12,6 +12,9 @@ const (
 	turnLength = time.Millisecond
 	// lapseAfter is how long work keeps its turn without a Yield. It is longer than most commits.
 	lapseAfter = 20 * time.Millisecond
+	// watchEvery is how often queued work is looked at while nothing else happens. Busy tenants may owe that
+	// much rest, so that they lose nothing by it.
+	watchEvery = 5 * time.Millisecond
 	// activeFor is how long room is kept for a tenant after its last work. Crews think between their recalls.
 	activeFor = time.Minute
 	// surveyEvery bounds how often all the accounts are read.
@@ -22,6 +25,7 @@ const (
 //
 //   - A quiet tenant's work runs at once, on up to all of them.
 //   - Busy tenants take turns, and together leave one core free while any quiet tenant is active.
+//     With less than two cores, they leave half of the time.
 //   - Unless it is alone, one busy tenant has work on all the cores but one at most, counting work that is in the
 //     store. That also bounds its load on the disk and the database.
 type scheduler struct {
@@ -37,6 +41,10 @@ type scheduler struct {
 	holding []*work
 	// metered counts the running turns of busy tenants.
 	metered int
+	// rest is how long busy tenants must stand back for each unit of time that they run, and restEnds is when
+	// they have done so.
+	rest     float64
+	restEnds time.Duration
 	// hasQuiet means that some active tenant was not busy at the last survey.
 	hasQuiet bool
 	surveyed time.Duration
@@ -46,6 +54,12 @@ type scheduler struct {
 
 func newScheduler(cores int) *scheduler {
 	return &scheduler{cores: cores, started: time.Now(), accounts: map[string]*account{}}
+}
+
+func (s *scheduler) limit(cores float64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rest = max(0, 2/min(cores, float64(s.cores))-1)
 }
 
 func (s *scheduler) now() time.Duration { return time.Since(s.started) }
@@ -146,8 +160,16 @@ func (s *scheduler) exit(w *work) {
 		if w.isMetered {
 			w.isMetered = false
 			s.metered--
+			s.restAfter(w.since)
 		}
 		s.holding = without(s.holding, w)
+	}
+}
+
+// restAfter needs the lock. It is for the end of a busy tenant's turn.
+func (s *scheduler) restAfter(began time.Duration) {
+	if s.rest > 0 && s.hasQuiet && len(s.accounts) > 1 {
+		s.restEnds = max(s.restEnds, began) + time.Duration(float64(s.now()-began)*(1+s.rest))
 	}
 }
 
@@ -169,7 +191,7 @@ func (s *scheduler) serve() {
 	}
 	if len(s.waiting) > 0 && !s.isWatching {
 		s.isWatching = true
-		time.AfterFunc(lapseAfter/2, s.watch)
+		time.AfterFunc(watchEvery, s.watch)
 	}
 }
 
@@ -183,7 +205,7 @@ func (s *scheduler) mayRun(a *account, now time.Duration) bool {
 	case a.count[running]+a.count[inStore] >= allButOne && len(a.resuming) == 0:
 		return false
 	case s.hasQuiet:
-		return s.metered < allButOne
+		return s.metered < allButOne && now+watchEvery >= s.restEnds
 	}
 	return s.metered < s.cores
 }

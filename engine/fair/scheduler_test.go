@@ -112,6 +112,18 @@ func TestACoreIsKeptWhileAQuietTenantIsActive(t *testing.T) {
 	})
 }
 
+func TestBusyTenantsLeaveHalfOfASmallLimit(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		m.limit(0.5)
+		m.flood("a", 16, onCore)
+		m.wantAtOnce(map[string]float64{"a": 2})
+		if waited := m.request("quiet"); waited != 0 {
+			t.Errorf("the quiet tenant waited for %v", waited)
+		}
+		m.wantAtOnce(map[string]float64{"a": 0.25})
+	})
+}
+
 func TestWorkInTheStoreIsBoundedOnlyBesideOtherTenants(t *testing.T) {
 	simulate(t, 2, func(m *machine) {
 		m.flood("a", 16, AwaitStore)
