@@ -108,9 +108,8 @@ func TestARefusalNamesItsCause(t *testing.T) {
 	const endBytes = frameStartBytes + 8 + 32 + 4
 	newer := slices.Clone(file)
 	newer[len(magic)]++
-	var failed bytes.Buffer
-	w, err := NewWriter(&failed, header)
-	enginetest.Must(t, errors.Join(err, w.Write(records[0]), w.Fail("no\x1b[2Jdisk")))
+	failed := bytes.NewBuffer(slices.Clone(first[:len(first)-endBytes]))
+	enginetest.Must(t, WriteFailure(failed, "no\x1b[2Jdisk"))
 	beyond := records[1]
 	beyond.Number++
 	for cause, bad := range map[string][]byte{

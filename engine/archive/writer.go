@@ -13,7 +13,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// Writer writes a file, which is complete only after Finish.
+// Writer writes a file, which is complete only after Finish. Each write that it makes ends with a whole frame.
 type Writer struct {
 	out     *bufio.Writer
 	digest  hash.Hash
@@ -48,8 +48,11 @@ func (w *Writer) Finish() error {
 	return w.writeAndFlush(endFrame, endPayload(w.records, w.digest))
 }
 
-// Fail ends a file that cannot be finished, and tells its reader why.
-func (w *Writer) Fail(cause string) error { return w.writeAndFlush(failureFrame, []byte(cause)) }
+// WriteFailure ends a file that cannot be finished, and tells its reader why. It must follow a whole frame.
+func WriteFailure(to io.Writer, cause string) error {
+	w := &Writer{out: bufio.NewWriter(to), digest: sha256.New()}
+	return w.writeAndFlush(failureFrame, []byte(cause))
+}
 
 // newFrame leaves room for the length, which writeFrame fills in.
 func (w *Writer) newFrame(frameType byte) []byte { return append(w.frame[:0], frameType, 0, 0, 0, 0) }
@@ -69,6 +72,12 @@ func (w *Writer) writeFrame(frame []byte) error {
 
 func (w *Writer) writeBytes(data []byte) error {
 	w.digest.Write(data)
+	// An empty buffer passes on, in one piece, what is too long for it.
+	if len(data) > w.out.Available() {
+		if err := w.out.Flush(); err != nil {
+			return err
+		}
+	}
 	_, err := w.out.Write(data)
 	return err
 }

@@ -244,3 +244,30 @@ func TestATransferEndsWithItsKey(t *testing.T) {
 	}
 	master.gives(listReplaced, "", `{"replaced":[]}`)
 }
+
+func TestAnErasureStopsAnImportWhoseClientHasStalled(t *testing.T) {
+	a, large := newAPIWithBoth(t), largeFile(t)
+	server := httptest.NewServer(a.server)
+	defer server.Close()
+	upload, sender := io.Pipe()
+	defer sender.Close()
+	erased := make(chan struct{})
+	go func() {
+		defer close(erased)
+		defer sender.Close()
+		// This is more than the connection buffers, so the import has begun.
+		_, _ = io.WriteString(sender, large[:len(large)-1])
+		a.gives(eraseAcme, "", `{"deleted":true}`)
+	}()
+	request, err := http.NewRequestWithContext(t.Context(), post, server.URL+"/api/v1/import?replace=true", upload)
+	enginetest.Must(t, err)
+	request.Header = a.header
+	reply, err := server.Client().Do(request)
+	enginetest.Must(t, err)
+	defer reply.Body.Close()
+	if body, _ := io.ReadAll(reply.Body); !strings.Contains(string(body), "being erased") {
+		t.Errorf("got %d %s", reply.StatusCode, body)
+	}
+	<-erased
+	a.gives(ownTenants, "", `{"tenants":[]}`)
+}

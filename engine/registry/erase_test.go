@@ -11,28 +11,10 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/registry"
-	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
-
-func TestAnEraseBehindAnExportEndsWithItsRequest(t *testing.T) {
-	s := newServer(t, newBackend(t), registry.Config{})
-	must(t, s.Put("a", heavy(0)))
-	request, giveUp := context.WithCancel(t.Context())
-	eraseMeanwhile := func(string, store.Usage) error {
-		go giveUp()
-		if erased, err := s.Erase(request, "a", ""); erased || err == nil {
-			t.Errorf("got %v, %v", erased, err)
-		}
-		return nil
-	}
-	must(t, s.Tenant("a").Export(t.Context(), eraseMeanwhile, func(record.Record) error { return nil }))
-	if count, err := s.Count("a"); count != 1 {
-		t.Errorf("%d documents are left: %v", count, err)
-	}
-}
 
 func TestAnEraseBehindARequestDoesNotRunOnceItsOwnHasEnded(t *testing.T) {
 	backend := &slowBackend{Backend: newBackend(t), entered: make(chan struct{}), release: make(chan struct{})}

@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/nearest"
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/tenant"
 )
@@ -44,14 +46,14 @@ type Registry struct {
 	backend   guardedBackend
 	resources *tenant.Resources
 	open      *openSet
-	transfers *transferLocks
+	transfers *transferSet
 	access    tenant.Registry
 }
 
 // access is the part of a registry that a request uses.
 type access struct {
 	*openSet
-	*transferLocks
+	*transferSet
 }
 
 // New returns a registry of the tenants in backend. The registry must be closed.
@@ -70,7 +72,7 @@ func New(backend store.Backend, config Config) *Registry {
 		Log:          config.Log,
 	}
 	open := newOpenSet(resources, config.MaxOpen, config.IdleTimeout)
-	transfers := newTransferLocks(scans)
+	transfers := newTransferSet(int(scans))
 	return &Registry{
 		backend: guarded, resources: resources, open: open, transfers: transfers, access: access{open, transfers},
 	}
@@ -128,23 +130,46 @@ func (r *Registry) CheckStorage(id string) error { return r.backend.checkStorage
 // Disk returns nil if the back end cannot see its disk.
 func (r *Registry) Disk() *store.Disk { return r.backend.Disk() }
 
-// Erase deletes a tenant's store, once its requests have ended, and reports whether there was one. Unless storeID is
-// empty, it erases no other store. It does not begin once ctx has ended: the tenant may have a new owner by then.
+// Erase stops a tenant's export or import, waits for its other requests, and deletes its store. It reports whether
+// there was one. Unless storeID is empty, it erases no other store. It does not begin once ctx has ended: the tenant
+// may have a new owner by then.
 func (r *Registry) Erase(ctx context.Context, id, storeID string) (bool, error) {
-	if err := r.transfers.lock(ctx, id); err != nil {
-		return false, err
+	erasure, err := r.transfers.beginErasure(ctx, id, func() error { return r.checkStoreID(ctx, id, storeID) })
+	if err == nil {
+		defer erasure.End()
+		err = r.deleteWhileClosed(ctx, id, storeID)
 	}
-	defer r.transfers.unlock(id)
-	err := r.open.WhileClosed(id, func() error {
+	if errors.Is(err, store.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (r *Registry) deleteWhileClosed(ctx context.Context, id, storeID string) error {
+	return r.open.WhileClosed(id, func() error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		return r.backend.Delete(ctx, id, storeID)
 	})
-	if errors.Is(err, store.ErrNotExist) {
-		return false, nil
+}
+
+// checkStoreID keeps an erasure that will be refused from stopping a transfer of the tenant's new owner.
+func (r *Registry) checkStoreID(ctx context.Context, id, storeID string) error {
+	if storeID == "" {
+		return ctx.Err()
 	}
-	return err == nil, err
+	inventory, err := r.backend.Inventory(ctx, r.resources.Space)
+	if err != nil {
+		return err
+	}
+	switch i := slices.IndexFunc(inventory.Stores, func(s store.Summary) bool { return s.Tenant == id }); {
+	case i < 0:
+		return store.ErrNotExist
+	case inventory.Stores[i].ID != storeID:
+		return record.ErrStoreChanged
+	}
+	return nil
 }
 
 // OpenTenant is the size of an open tenant's index, and the memory that it is charged.

@@ -2,95 +2,164 @@ package registry
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
+	"crewmemory.dev/warm-operator/engine/fair"
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/tenant"
 )
 
 const (
-	// maxCopies bounds the exports and imports under way, since no budget covers their memory and connections.
-	maxCopies = 4
-	// copyTimeout is how long one of them waits to start.
-	copyTimeout = 10 * time.Second
+	// startTimeout is how long a transfer waits to start.
+	startTimeout = 10 * time.Second
+	// preemptInterval is how often one that waits for a slot looks for a slow one to take it from.
+	preemptInterval = 500 * time.Millisecond
 )
 
-// transferLocks has a lock for each tenant, which is held while this process copies, swaps or erases its store.
-type transferLocks struct {
-	copies *semaphore.Weighted
-	held   sync.WaitGroup
+var errPreempted = fmt.Errorf("%w: the client is too slow, and another export or import needs its place; "+
+	"try again, or raise the server's memory limit", record.ErrBusy)
 
-	mu sync.Mutex
-	// unlocked has a channel for each lock that is held, which is closed when it is unlocked.
-	unlocked   map[string]chan struct{}
+// erasedError is not an ErrBusy, because a client that sent its import again would bring the tenant back.
+type erasedError struct{}
+
+func (erasedError) Error() string { return "the tenant is being erased" }
+func (erasedError) Unwrap() error { return record.ErrStoreChanged }
+
+// transferSet is the exports, imports, undos and erasures under way. A tenant has one at a time.
+//
+// A slot stands for the memory that a transfer takes while it reads or writes a store. How long it holds one can
+// depend on its client, so a transfer whose client is slow must give its slot up when another needs it.
+type transferSet struct {
+	slots *fair.Slots
+	held  sync.WaitGroup
+
+	// mu guards the fields below. Only transfer.mu is taken under it.
+	mu         sync.Mutex
+	byTenant   map[string]*transfer
 	isStopping bool
 }
 
-func newTransferLocks(maxScans int64) *transferLocks {
-	return &transferLocks{
-		copies:   semaphore.NewWeighted(min(maxScans, maxCopies)),
-		unlocked: map[string]chan struct{}{},
-	}
+func newTransferSet(slots int) *transferSet {
+	return &transferSet{slots: fair.NewSlots(slots), byTenant: map[string]*transfer{}}
 }
 
-// WithTransferLock implements tenant.Registry.
-func (t *transferLocks) WithTransferLock(ctx context.Context, id string, work func() error) error {
-	waiting, cancel := context.WithTimeout(ctx, copyTimeout)
-	defer cancel()
-	if err := t.lock(waiting, id); err != nil {
+// BeginTransfer implements tenant.Registry.
+func (s *transferSet) BeginTransfer(ctx context.Context, id string) (context.Context, tenant.Transfer, error) {
+	fair.Pause(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
+	waiting, stopWaiting := context.WithTimeout(ctx, startTimeout)
+	defer stopWaiting()
+	t := newTransfer(s, id, cancel)
+	if err := s.lock(waiting, t, func(*transfer) error { return nil }); err != nil {
+		cancel(nil)
+		return nil, nil, err
+	}
+	release, err := s.awaitSlot(fair.WithTenant(waiting, id))
+	if err != nil {
+		if cause := context.Cause(ctx); cause != nil {
+			err = cause
+		}
+		t.End()
+		return nil, nil, err
+	}
+	t.holdSlot(release)
+	return ctx, t, nil
+}
+
+// beginErasure stops the tenant's transfers, unless check returns an error. It calls check only if there is one.
+func (s *transferSet) beginErasure(ctx context.Context, id string, check func() error) (*transfer, error) {
+	erasure := newTransfer(s, id, func(error) {})
+	return erasure, s.lock(ctx, erasure, func(holder *transfer) error {
+		err := check()
+		if err == nil {
+			holder.cancel(erasedError{})
+		}
 		return err
-	}
-	defer t.unlock(id)
-	if t.copies.Acquire(waiting, 1) != nil {
-		return tenant.ErrTransferBusy
-	}
-	defer t.copies.Release(1)
-	return work()
+	})
 }
 
-func (t *transferLocks) lock(ctx context.Context, id string) error {
+// lock makes t its tenant's transfer. It calls beforeWait with each transfer that it must wait for.
+func (s *transferSet) lock(ctx context.Context, t *transfer, beforeWait func(holder *transfer) error) error {
 	for {
-		unlocked, err := t.tryLock(id)
-		if unlocked == nil {
+		holder, err := s.tryLock(t)
+		if holder == nil {
 			return err
 		}
-		if await(ctx, unlocked) != nil {
+		if err := beforeWait(holder); err != nil {
+			return err
+		}
+		if await(ctx, holder.ended) != nil {
 			return tenant.ErrTransferBusy
 		}
 	}
 }
 
-// tryLock returns a channel to wait on if another caller has the lock.
-func (t *transferLocks) tryLock(id string) (unlocked <-chan struct{}, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.isStopping {
+func (s *transferSet) tryLock(t *transfer) (holder *transfer, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.isStopping {
 		return nil, errStopping
 	}
-	if unlocked, isHeld := t.unlocked[id]; isHeld {
-		return unlocked, nil
+	if holder, isHeld := s.byTenant[t.tenant]; isHeld {
+		return holder, nil
 	}
-	t.unlocked[id] = make(chan struct{})
-	t.held.Add(1)
+	s.byTenant[t.tenant] = t
+	s.held.Add(1)
 	return nil, nil
 }
 
-func (t *transferLocks) unlock(id string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	close(t.unlocked[id])
-	delete(t.unlocked, id)
-	t.held.Done()
+func (s *transferSet) unlock(t *transfer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.byTenant, t.tenant)
+	close(t.ended)
+	s.held.Done()
 }
 
-// stop refuses every later lock.
-func (t *transferLocks) stop() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.isStopping = true
+func (s *transferSet) awaitSlot(ctx context.Context) (release func(), err error) {
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		for {
+			select {
+			case <-waiting.Done():
+				return
+			case <-time.After(preemptInterval):
+				s.preempt()
+			}
+		}
+	}()
+	release, err = s.slots.Acquire(ctx)
+	if err != nil {
+		return nil, tenant.ErrTransferBusy
+	}
+	return release, nil
 }
 
-// wait returns once no lock is held. It must follow stop.
-func (t *transferLocks) wait() { t.held.Wait() }
+// preempt stops the slow transfer that has moved least. So of many slow ones, the one that is furthest on finishes.
+func (s *transferSet) preempt() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var victim *transfer
+	var least int64
+	for _, t := range s.byTenant {
+		if moved, isSlow := t.pace(); isSlow && (victim == nil || moved < least) {
+			victim, least = t, moved
+		}
+	}
+	if victim != nil {
+		victim.cancel(errPreempted)
+	}
+}
+
+// stop refuses every later transfer.
+func (s *transferSet) stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.isStopping = true
+}
+
+// wait returns once every transfer has ended. It must follow stop.
+func (s *transferSet) wait() { s.held.Wait() }

@@ -13,6 +13,7 @@ import (
 	"io"
 
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/spool"
 )
 
 // KeptVersions is how many versions a reader may fall behind and be sure that Changes works.
@@ -123,6 +124,10 @@ type Backend interface {
 	// It returns ErrNotExist if there is none. Unless id is empty, it leaves a store with
 	// any other id, and returns record.ErrStoreChanged.
 	Delete(ctx context.Context, tenant, id string) error
+
+	// Spool returns a pipe for sending a Snapshot of a tenant's store to a client. It keeps a slow client from holding
+	// the snapshot, and fails if it cannot do that before the snapshot harms others.
+	Spool(tenant string) *spool.Pipe
 
 	// Draft begins a store to take the place of a tenant's.
 	Draft(ctx context.Context, tenant string, space Space) (Draft, error)

@@ -15,8 +15,8 @@
 //
 // Each lock belongs to one type, and only that type takes it. They are taken in this order:
 //
-//  1. registry.transferLocks, one for each tenant: held while its store is copied, swapped or erased.
-//     The mutex that guards the table of these locks is held around no other.
+//  1. A [Transfer], one for each tenant, and then its slot: held while its store is copied, swapped or erased.
+//     The mutexes of registry.transferSet and of package spool are held around no lock below.
 //  2. Open.writes: shared by writes that do not depend on what is stored, and held alone by the rest.
 //     Open.replacedScan is held before it, never with it, and only around a read of the replaced stores.
 //  3. The store's write lock, which keeps other replicas from committing.

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -59,6 +60,9 @@ func (im *importer) fill(ctx context.Context, draft store.Draft, next func() (re
 	var batch []record.Record
 	var bytes int64
 	for {
+		if err := fair.Yield(ctx); err != nil {
+			return err
+		}
 		incoming, err := next()
 		if errors.Is(err, io.EOF) {
 			return im.add(ctx, draft, batch)
@@ -77,7 +81,7 @@ func (im *importer) fill(ctx context.Context, draft store.Draft, next func() (re
 			if err := im.add(ctx, draft, batch); err != nil {
 				return err
 			}
-			batch = batch[:0]
+			batch = nil // so that a client that stalls keeps none of its records in memory
 			bytes = 0
 		}
 	}
@@ -91,6 +95,9 @@ func (im *importer) add(ctx context.Context, draft store.Draft, batch []record.R
 		}
 	}
 	for _, incoming := range batch {
+		if err := fair.Yield(ctx); err != nil {
+			return err
+		}
 		if err := im.accept(incoming); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -29,9 +30,8 @@ type merger struct {
 	request  request
 	importer *importer
 
-	// storeID and noteIDs are the tenant's, from when the merge began. The index does not know notes by id.
+	// storeID is the tenant's, from when the merge began.
 	storeID string
-	noteIDs map[string]bool
 
 	added int64
 	// The file's numbers above reservedAbove are the merge's to give, while the tenant stays open as reservedOn.
@@ -76,15 +76,10 @@ func (m *merger) runOnEmpty(
 	return m.insertAll(ctx, draft)
 }
 
-// readTenant sets storeID and noteIDs, and returns the memory that the tenant takes.
+// readTenant sets storeID, and returns the memory that the tenant takes.
 func (m *merger) readTenant(ctx context.Context) (footprint int64, err error) {
 	err = m.request.use(ctx, func(o *Open) error {
-		m.noteIDs = map[string]bool{}
-		_, err := o.follower.readLatest(ctx, func(x *index.Index) {
-			for _, note := range x.Texts(record.Note, Selection{}) {
-				m.noteIDs[note.ID] = true
-			}
-		})
+		err := o.follower.catchUp(ctx)
 		if o.store.exists() {
 			m.storeID = o.store.id()
 		}
@@ -95,22 +90,51 @@ func (m *merger) readTenant(ctx context.Context) (footprint int64, err error) {
 }
 
 // dropHeld removes the records whose key the tenant has.
-func (m *merger) dropHeld(ctx context.Context, offered []record.Record) (lacking []record.Record, err error) {
-	err = m.request.query(ctx, func(x *index.Index) {
-		lacking = slices.DeleteFunc(offered, func(r record.Record) bool {
-			if r.Kind == record.Note {
-				return m.noteIDs[r.ID]
+func (m *merger) dropHeld(ctx context.Context, offered []record.Record) ([]record.Record, error) {
+	held := map[record.Key]bool{}
+	err := m.request.use(ctx, func(o *Open) error {
+		clear(held)
+		var notes []record.Key
+		_, err := o.follower.readLatest(ctx, func(x *index.Index) {
+			for _, r := range offered {
+				if r.Kind == record.Note {
+					notes = append(notes, r.Key)
+				} else {
+					_, held[r.Key] = x.Documents().ByID(r.ID)
+				}
 			}
-			_, isHeld := x.Documents().ByID(r.ID)
-			return isHeld
 		})
+		if err != nil || !o.store.exists() {
+			return err
+		}
+		return markStored(ctx, o.store, notes, held)
 	})
-	return lacking, err
+	return slices.DeleteFunc(offered, func(r record.Record) bool { return held[r.Key] }), err
+}
+
+// markStored asks the store for notes, because the index does not know them by id. It reads a megabyte at most at once.
+func markStored(ctx context.Context, from *storeHandle, notes []record.Key, held map[record.Key]bool) error {
+	for keys := range slices.Chunk(notes, 1<<20/record.MaxNoteTextBytes) {
+		if err := fair.Yield(ctx); err != nil {
+			return err
+		}
+		found, err := from.fetch(ctx, keys, false)
+		if err != nil {
+			return err
+		}
+		for _, note := range found {
+			held[note.Key] = true
+		}
+	}
+	return nil
 }
 
 // insertAll writes the draft's records to the tenant.
 func (m *merger) insertAll(ctx context.Context, draft store.Draft) (Merged, error) {
 	for after := int64(0); ; {
+		if err := fair.Yield(ctx); err != nil {
+			return Merged{}, m.explain(err)
+		}
 		page, err := draft.Read(ctx, after)
 		if err == nil && len(page) == 0 {
 			usage, err := m.request.usage(ctx)

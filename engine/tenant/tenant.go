@@ -59,12 +59,22 @@ type Registry interface {
 	// Acquire returns a tenant once it has loaded, and keeps it open until Release.
 	Acquire(ctx context.Context, id string) (Lease, error)
 	Release(Lease)
-	// WithTransferLock runs work while nothing else in this process copies, swaps or erases the
-	// tenant's store. It returns ErrTransferBusy if it has to wait too long.
-	WithTransferLock(ctx context.Context, id string, work func() error) error
+	// BeginTransfer waits until nothing else in this process copies, swaps or erases the tenant's store, and there is
+	// memory for a transfer. It returns ErrTransferBusy if that takes too long. The context that it returns ends, with
+	// a cause, if the transfer must give way to an erasure or to another transfer.
+	BeginTransfer(ctx context.Context, id string) (context.Context, Transfer, error)
 	// WhileClosed runs work once the tenant's requests have ended and its store is closed. New
-	// requests wait meanwhile. The caller must have the transfer lock.
+	// requests wait meanwhile. The caller must have begun a transfer.
 	WhileClosed(id string, work func() error) error
+}
+
+// Transfer is a turn to copy or swap a tenant's store, with a slot of the memory for that. It must be ended.
+type Transfer interface {
+	// AwaitClient runs move, which sends or receives some bytes. A transfer whose client is slow may have to give way.
+	AwaitClient(move func() (bytes int64))
+	// ReleaseSlot is for a transfer that needs no more memory than its connection has.
+	ReleaseSlot()
+	End()
 }
 
 // Lease keeps a tenant open.

@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,45 +20,28 @@ var ErrTransferBusy = fmt.Errorf("%w: another export or import is under way; try
 // others do not open the tenant, and work on one that is too large or too damaged to load.
 type Transfers struct{ request request }
 
-// Export visits every record of one version in order of number. First it calls begin with
-// the store's id and about what it holds. It returns ErrNoStore if there is none.
-func (t Transfers) Export(
-	ctx context.Context, begin func(storeID string, held Usage) error, visit func(record.Record) error,
-) error {
-	resources := t.request.resources
-	return t.withLock(ctx, func() error {
-		opened, err := resources.Backend.Open(ctx, t.request.id, resources.Space, false)
-		if err == nil {
-			err = t.exportFrom(ctx, opened, begin, visit)
-			err = errors.Join(err, opened.Close())
-		}
-		if errors.Is(err, store.ErrStale) {
-			return ErrTransferBusy // another replica has swapped the store
-		}
-		return err
-	})
-}
-
-func (t Transfers) exportFrom(
-	ctx context.Context, from store.Store, begin func(string, Usage) error, visit func(record.Record) error,
-) error {
-	held, err := t.request.usage(ctx)
-	if err != nil {
-		return err
+// Export writes one version of the tenant as a file. It returns ErrNoStore if there is no store.
+func (t Transfers) Export(ctx context.Context, download Download) error {
+	e := &exporter{request: t.request, download: download, pipe: t.request.resources.Backend.Spool(t.request.id)}
+	err := func() (err error) {
+		// This waits outside the transfer, so that a client that has stalled holds up no erasure.
+		defer func() { err = cmp.Or(err, e.wait()) }()
+		return t.withTransfer(ctx, e.run)
+	}()
+	if e.sent != nil && errors.Is(err, record.ErrBusy) {
+		t.request.resources.Log.Warn("an export was cut short", "tenant", t.request.id, "cause", err)
 	}
-	if err := begin(from.ID(), held); err != nil {
-		return err
-	}
-	_, err = from.Snapshot(ctx, nil, visit)
 	return err
 }
 
-// Import gives the tenant a new store, with all the records that next returns before io.EOF, or leaves
-// it as it is. The present store serves until then. The records' numbers must rise.
-func (t Transfers) Import(
-	ctx context.Context, next func() (record.Record, error), quota Quota, replace bool,
-) (swap Swap, err error) {
-	err = t.withLock(ctx, func() error {
+// Upload begins to read a file. Its next returns the records, whose numbers must rise, and then io.EOF.
+// Both must stop waiting for the client when ctx ends.
+type Upload func(ctx context.Context) (next func() (record.Record, error), err error)
+
+// Import gives the tenant a new store, with all of a file's records, or leaves it as it is.
+// The present store serves until then.
+func (t Transfers) Import(ctx context.Context, upload Upload, quota Quota, replace bool) (swap Swap, err error) {
+	err = t.withUpload(ctx, upload, func(ctx context.Context, next func() (record.Record, error)) error {
 		if err := t.checkMayImport(ctx, replace); err != nil {
 			return err
 		}
@@ -72,19 +56,40 @@ func (t Transfers) Import(
 	return swap, err
 }
 
-// Merge adds the records that next returns before io.EOF, except those whose key the tenant has. It adds none
-// unless next reaches io.EOF and there is room for all. If it fails after that, calling it again adds the rest.
-func (t Transfers) Merge(
-	ctx context.Context, next func() (record.Record, error), quota Quota,
-) (merged Merged, err error) {
-	m := &merger{request: t.request, importer: newImporter(t.request.resources, quota)}
-	err = t.withLock(ctx, func() error {
+// Merge adds a file's records, except those whose key the tenant has. It adds none unless the file is whole and
+// there is room for all. If it fails after that, calling it again adds the rest.
+func (t Transfers) Merge(ctx context.Context, upload Upload, quota Quota) (merged Merged, err error) {
+	err = t.withUpload(ctx, upload, func(ctx context.Context, next func() (record.Record, error)) error {
 		return t.withDraft(ctx, func(draft store.Draft) (err error) {
+			m := &merger{request: t.request, importer: newImporter(t.request.resources, quota)}
 			merged, err = m.run(ctx, draft, next)
 			return err
 		})
 	})
 	return merged, err
+}
+
+// withUpload runs work in a transfer, which it tells how long the client keeps it waiting.
+func (t Transfers) withUpload(
+	ctx context.Context, upload Upload, work func(ctx context.Context, next func() (record.Record, error)) error,
+) error {
+	return t.withTransfer(ctx, func(ctx context.Context, transfer Transfer) (err error) {
+		var next func() (record.Record, error)
+		transfer.AwaitClient(func() int64 {
+			next, err = upload(ctx)
+			return 0
+		})
+		if err != nil {
+			return err
+		}
+		return work(ctx, func() (incoming record.Record, err error) {
+			transfer.AwaitClient(func() int64 {
+				incoming, err = next()
+				return incoming.Size()
+			})
+			return incoming, err
+		})
+	})
 }
 
 // withDraft runs work on a new draft, and erases that unless work has published it.
@@ -130,9 +135,10 @@ func (t Transfers) Replaced(ctx context.Context) ([]Replaced, error) {
 // Restore gives it one of those back, and sets the present one aside. It may return ErrNoStore.
 func (t Transfers) Restore(ctx context.Context, storeID string) (swap Swap, err error) {
 	resources := t.request.resources
-	restore := func() (Swap, error) { return resources.Backend.Restore(ctx, t.request.id, resources.Space, storeID) }
-	err = t.withLock(ctx, func() (err error) {
-		swap, err = t.swap(restore)
+	err = t.withTransfer(ctx, func(ctx context.Context, _ Transfer) (err error) {
+		swap, err = t.swap(func() (Swap, error) {
+			return resources.Backend.Restore(ctx, t.request.id, resources.Space, storeID)
+		})
 		return err
 	})
 	return swap, err
@@ -143,17 +149,28 @@ func (t Transfers) Discard(ctx context.Context, storeID string) error {
 	return t.request.resources.Backend.Discard(ctx, t.request.id, storeID)
 }
 
-// withLock runs work under the tenant's transfer lock, if the request is still authorised once it has that.
-func (t Transfers) withLock(ctx context.Context, work func() error) error {
-	return t.request.registry.WithTransferLock(ctx, t.request.id, func() error {
-		if err := t.request.reauthorize(); err != nil {
-			return err
-		}
-		return work()
-	})
+// withTransfer runs work as the tenant's one transfer, if the request is still authorised when its turn comes.
+func (t Transfers) withTransfer(ctx context.Context, work func(context.Context, Transfer) error) error {
+	ctx, transfer, err := t.request.registry.BeginTransfer(ctx, t.request.id)
+	if err != nil {
+		return err
+	}
+	defer transfer.End()
+	if err := t.request.reauthorize(); err != nil {
+		return err
+	}
+	return withCause(ctx, work(ctx, transfer))
 }
 
-// swap runs work while the tenant is closed, if the request is still authorised then. It must run within withLock.
+// withCause replaces the error of work that was stopped with the reason for stopping it.
+func withCause(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// swap runs work while the tenant is closed, if the request is still authorised then. It must run within a transfer.
 func (t Transfers) swap(work func() (Swap, error)) (swap Swap, err error) {
 	err = t.request.registry.WhileClosed(t.request.id, func() (err error) {
 		if err := t.request.reauthorize(); err != nil {

@@ -65,9 +65,9 @@ func (b *Body) ReadAll(ctx context.Context) ([]byte, error) {
 }
 
 // Upload returns the body with no limit on its size, for a caller that holds only a part at a time.
-// Each read first calls reauthorize.
-func (b *Body) Upload(reauthorize func() error) io.Reader {
-	return upload{stream: b.stream, reauthorize: reauthorize}
+// Each read first calls reauthorize, and stops waiting when ctx ends.
+func (b *Body) Upload(ctx context.Context, reauthorize func() error) io.Reader {
+	return fair.Reader(ctx, upload{ctx: ctx, stream: b.stream, reauthorize: reauthorize})
 }
 
 // Digest identifies a request that has an Idempotency-Key, by its method, its path and as much of the body as was read.

@@ -6,6 +6,7 @@
 package input
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -41,6 +42,22 @@ func (s *Stream) resetDeadline() {
 	}
 }
 
+// interruptOn makes a read fail when ctx ends. The function that it returns must be called after the read.
+func (s *Stream) interruptOn(ctx context.Context) (wasInterrupted func() bool) {
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(interrupted)
+		_ = http.NewResponseController(s.response).SetReadDeadline(time.Now())
+	})
+	return func() bool {
+		if stop() {
+			return false
+		}
+		<-interrupted
+		return true
+	}
+}
+
 // IsArriving reports whether more of the body may be unread than net/http will discard.
 func (s *Stream) IsArriving() bool {
 	length := s.request.ContentLength
@@ -59,6 +76,7 @@ func (s *Stream) Drain() {
 
 // An upload is a body of any size. It may take any time, as long as it keeps moving and its key stays valid.
 type upload struct {
+	ctx         context.Context
 	stream      *Stream
 	reauthorize func() error
 }
@@ -73,7 +91,12 @@ func (u upload) Read(into []byte) (int, error) {
 	}
 	s.isStarted = true
 	s.resetDeadline()
+	wasInterrupted := s.interruptOn(u.ctx)
 	n, err := s.request.Body.Read(into)
+	if wasInterrupted() {
+		s.resetDeadline() // for Drain
+		return n, context.Cause(u.ctx)
+	}
 	s.isExhausted = errors.Is(err, io.EOF)
 	if err != nil && !s.isExhausted {
 		return n, readProblem(err)

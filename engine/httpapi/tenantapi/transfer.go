@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"crewmemory.dev/warm-operator/engine/archive"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
@@ -17,34 +16,14 @@ import (
 
 // Export streams one version of the tenant as a file. It stops if the request's key is revoked meanwhile.
 func Export(ctx context.Context, r *Request, to *reply.Download) error {
-	var file *archive.Writer
-	begin := func(storeID string, usage tenant.Usage) (err error) {
-		space := r.Settings.Space
-		to.SetContentType(archive.MediaType)
-		file, err = archive.NewWriter(to, archive.Header{
-			Tenant: r.TenantID, StoreID: storeID, Created: time.Now().UTC(),
-			Dimension: space.Dimension, Model: space.Model, Revision: space.Revision,
-			Records: usage.Records, Bytes: usage.Bytes,
-		})
-		return err
-	}
-	write := func(next record.Record) error {
-		if err := r.Reauthorize(); err != nil {
-			return err
-		}
-		return file.Write(next)
-	}
-	err := r.Tenant.Export(ctx, begin, write)
-	if err == nil {
-		return file.Finish()
-	}
-	if errors.Is(err, tenant.ErrNoStore) {
-		err = problem.NoStore(r.TenantID)
-	}
-	if file != nil {
-		// The status has been sent, so the cause goes at the end of the file.
+	to.SetContentType(archive.MediaType)
+	explain := func(err error) string {
 		p, _ := problem.From(err)
-		_ = file.Fail(p.Error()) // this fails only if the client has gone
+		return p.Error()
+	}
+	err := r.Tenant.Export(ctx, tenant.Download{To: to, Space: r.Settings.Space, Explain: explain})
+	if errors.Is(err, tenant.ErrNoStore) {
+		return problem.NoStore(r.TenantID)
 	}
 	return err
 }
@@ -62,7 +41,24 @@ func Import(ctx context.Context, r *Request) (any, error) {
 	if replace && merge {
 		return nil, problem.Invalid("replace=true does not go with merge=true")
 	}
-	file, err := archive.NewReader(r.Body.Upload(r.Reauthorize))
+	if merge {
+		merged, err := r.Tenant.Merge(ctx, r.upload, r.storageQuota())
+		return wire.Merged{
+			Store: merged.StoreID, Records: merged.Records, Bytes: merged.Bytes,
+			Added: merged.Added, Skipped: merged.Skipped,
+		}, err
+	}
+	swap, err := r.Tenant.Import(ctx, r.upload, r.storageQuota(), replace)
+	if errors.Is(err, record.ErrNotEmpty) {
+		return nil, fmt.Errorf("%w; pass merge=true to add to it, "+
+			"or replace=true to replace it, which can be undone for a day", err)
+	}
+	return importedOf(swap), err
+}
+
+// upload is the request's body as a tenant.Upload.
+func (r *Request) upload(ctx context.Context) (func() (record.Record, error), error) {
+	file, err := archive.NewReader(r.Body.Upload(ctx, r.Reauthorize))
 	if err != nil {
 		return nil, err
 	}
@@ -71,19 +67,7 @@ func Import(ctx context.Context, r *Request) (any, error) {
 		const detail = "the file was made for %.600s, but this server runs with %s"
 		return nil, problem.Invalid(detail, space, r.Settings.Space)
 	}
-	if merge {
-		merged, err := r.Tenant.Merge(ctx, file.Next, r.storageQuota())
-		return wire.Merged{
-			Store: merged.StoreID, Records: merged.Records, Bytes: merged.Bytes,
-			Added: merged.Added, Skipped: merged.Skipped,
-		}, err
-	}
-	swap, err := r.Tenant.Import(ctx, file.Next, r.storageQuota(), replace)
-	if errors.Is(err, record.ErrNotEmpty) {
-		return nil, fmt.Errorf("%w; pass merge=true to add to it, "+
-			"or replace=true to replace it, which can be undone for a day", err)
-	}
-	return importedOf(swap), err
+	return file.Next, nil
 }
 
 func parseSwitch(params input.Params, name string) (bool, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"crewmemory.dev/warm-operator/engine/spool"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -20,6 +21,7 @@ type Database struct {
 	config  Config
 	client  *client
 	cleaner cleaner
+	spools  *spool.Area
 	// goneSince is when Check first missed the schema's tables, or zero.
 	goneSince time.Time
 
@@ -43,7 +45,9 @@ func Connect(config Config) (*Database, error) {
 		stop()
 		return nil, err
 	}
-	return &Database{config: config, client: client, cleaner: cleaner{client}, running: running, stop: stop}, nil
+	return &Database{
+		config: config, client: client, cleaner: cleaner{client}, spools: newSpoolArea(), running: running, stop: stop,
+	}, nil
 }
 
 // Prepare makes the schema, or brings it to the present format, and claims it. Of processes that start together, one

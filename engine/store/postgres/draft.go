@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -119,7 +120,8 @@ func (d *draft) Close() error {
 	if d.isPublished {
 		return nil
 	}
-	err := d.cleaner.erase(d.running, d.tenant, `tenant = $1 AND id = $2 AND state = 'draft'`, d.row.id)
+	ctx := fair.WithTenant(d.running, d.tenant)
+	err := d.cleaner.erase(ctx, d.tenant, `tenant = $1 AND id = $2 AND state = 'draft'`, d.row.id)
 	if errors.Is(err, store.ErrNotExist) {
 		return nil
 	}

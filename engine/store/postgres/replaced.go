@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -91,6 +92,9 @@ func (s *metadataScan) run(ctx context.Context, keys []record.Key) error {
 }
 
 func (s *metadataScan) query(ctx context.Context, query string, args ...any) error {
+	if err := fair.Yield(ctx); err != nil {
+		return err
+	}
 	var name pgtype.DriverBytes
 	var metadata []byte
 	var sum int64

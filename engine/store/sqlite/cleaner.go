@@ -91,7 +91,7 @@ func (c *cleaner) withReclaim(ctx context.Context, write func() error) error {
 		return err
 	}
 	c.reclaim(ctx)
-	return write()
+	return beforeSpools(c.catalog.disk.spools, write)
 }
 
 // resume verifies the stores that an earlier process left unscrubbed, which lets cleanAll take them up.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/spool"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -55,6 +56,7 @@ func Lock(path string, log *slog.Logger) (*Directory, error) {
 		return nil, errors.Join(err, lockFile.Close())
 	}
 	volume := &disk{path: path}
+	volume.spools = spool.NewArea(path, volume.hasRoom)
 	replaced, err := newReplacedStores(root, volume)
 	if err != nil {
 		return nil, errors.Join(err, lockFile.Close())
@@ -153,7 +155,7 @@ func (d *Directory) Disk() *store.Disk {
 	if err != nil {
 		return nil
 	}
-	return &store.Disk{TotalBytes: total, AvailableBytes: max(free, 0)}
+	return &store.Disk{TotalBytes: total, AvailableBytes: max(free+d.disk.spools.Bytes(), 0)}
 }
 
 // Open implements store.Backend.

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/spool"
 	"crewmemory.dev/warm-operator/engine/store/sqlite/scrub"
 )
 
@@ -53,6 +54,8 @@ type disk struct {
 	claimed atomic.Int64
 	// records counts the records of all stores.
 	records atomic.Int64
+	// spools hold data for slow clients, in space that writes may take back.
+	spools *spool.Area
 }
 
 func (d *disk) addRecords(count int64) { d.records.Add(count) }

@@ -32,6 +32,10 @@ func newDraft(ctx context.Context, state *storeState, space store.Space, swap sw
 }
 
 func (d draft) Add(_ context.Context, records []record.Record) error {
+	return beforeSpools(d.file.state.disk.spools, func() error { return d.insert(records) })
+}
+
+func (d draft) insert(records []record.Record) error {
 	return d.file.writer.transact(func(t *transaction) error {
 		for i := range records {
 			result, err := t.apply(store.Batch{Inserts: records[i : i+1]})

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"crewmemory.dev/warm-operator/engine/fair"
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -28,6 +29,15 @@ func (s *tenantStore) Close() error       { return s.release() }
 
 func (s *tenantStore) Version(context.Context) (store.Version, error) {
 	return s.file.writer.totals().Version, nil
+}
+
+// Snapshot first empties the log. Otherwise snapshots that follow each other closely could keep it from ever being
+// emptied, and so keep deleted text from being erased.
+func (s *tenantStore) Snapshot(
+	ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error,
+) (store.Version, error) {
+	s.file.writer.checkpointIfDue()
+	return s.reader.Snapshot(ctx, skipVector, visit)
 }
 
 // Commit does not give up when ctx ends, as it could not then say whether the batch took effect.

@@ -208,6 +208,16 @@ func (w *writer) cleanupStep() (more bool, err error) {
 	return false, errors.Join(w.state.markClean(), w.conn.Exec(`PRAGMA shrink_memory`))
 }
 
+// checkpointIfDue empties a log that is long or may hold deleted text. It leaves errors for the cleaner to meet.
+func (w *writer) checkpointIfDue() {
+	size := w.state.files.logBytes()
+	if w.state.isVerified.Load() && (size >= checkpointBytes || (size > 0 && w.state.needsScrub.Load())) {
+		w.acquire()
+		defer w.release()
+		_, _ = w.checkpointLocked()
+	}
+}
+
 // checkpointIfLargeLocked ignores errors. The cleaner meets them again, and logs them.
 func (w *writer) checkpointIfLargeLocked() {
 	// A checkpoint grows the file by as much as the log, and other stores may be putting theirs off too.

@@ -1,0 +1,42 @@
+package postgres
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/spool"
+)
+
+// maxSnapshotWait bounds how long a snapshot waits for its client in all, which it does only if there is no room for a
+// spool. Meanwhile the database can remove no dead row, of any tenant.
+const maxSnapshotWait = 3 * time.Minute
+
+var errSlowReader = fmt.Errorf("%w: the client reads too slowly, and the server's temporary directory has no room "+
+	"to hold the rest of its data; read faster, or give the server a larger one on disk", record.ErrBusy)
+
+// newSpoolArea uses the temporary directory, but not if that is in memory, where no budget would cover it.
+// It leaves a sixth of the disk free, because a node evicts pods when about that much is left.
+func newSpoolArea() *spool.Area {
+	const tmpfsMagic = 0x01021994
+	dir := os.TempDir()
+	return spool.NewArea(dir, func(bytes int64) bool {
+		var volume syscall.Statfs_t
+		if err := syscall.Statfs(dir, &volume); err != nil || volume.Type == tmpfsMagic {
+			return false
+		}
+		return (float64(volume.Bavail)-float64(volume.Blocks)/6)*float64(volume.Bsize) >= float64(bytes)
+	})
+}
+
+// Spool implements store.Backend.
+func (d *Database) Spool(string) *spool.Pipe {
+	return d.spools.NewPipe(func(waited time.Duration) error {
+		if waited > maxSnapshotWait {
+			return errSlowReader
+		}
+		return nil
+	})
+}
