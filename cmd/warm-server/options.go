@@ -74,7 +74,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 		"memory that the server may use (default: its cgroup's limit, or the machine's memory)")
 	flags.IntVar(&o.maxConnections, "max-connections", 0,
 		"open connections above which new ones wait (default: what memory allows)")
-	flags.IntVar(&o.maxTenants, "max-tenants", 64, "open tenants above which idle ones are closed")
+	flags.IntVar(&o.maxTenants, "max-tenants", 0, "open tenants above which idle ones are closed; 0 is no bound")
 	flags.IntVar(&o.idleSeconds, "tenant-idle-seconds", 900,
 		"close a tenant after this long with no request; 0 never does")
 	flags.Int64Var(&o.quota.Records, "max-documents-per-tenant", 0, "quota on records where the keys file gives none")
@@ -163,7 +163,7 @@ func (o *options) checkRanges() error {
 		checkRange("max-body-bytes", o.maxBodyBytes, 1, 1<<40),
 		checkRange("memory-limit-bytes", cmp.Or(o.memoryLimit, minMemory), minMemory, 1<<50),
 		checkRange("max-connections", o.maxConnections, 0, 1000000),
-		checkRange("max-tenants", o.maxTenants, 1, math.MaxInt32),
+		checkRange("max-tenants", o.maxTenants, 0, math.MaxInt32),
 		checkRange("tenant-idle-seconds", o.idleSeconds, 0, year),
 		checkRange("max-documents-per-tenant", o.quota.Records, 0, math.MaxInt64),
 		checkRange("rate-limit-rps", o.quota.RequestsPerSecond, 0, 1e9),

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
@@ -38,6 +39,10 @@ type Cache interface {
 	Resize(bytes int64)
 }
 
+// headroomShare says that small tenants have one part in this many beyond the limit. A tenant is small if it fits
+// in that. So one that takes all the memory that it may does not close a few small ones, or make them wait.
+const headroomShare = 16
+
 // Tracker accounts for the memory of all open tenants. It says how much must be freed, and leaves the
 // choice of a tenant to close to its caller. It is safe for concurrent use.
 type Tracker struct {
@@ -48,6 +53,8 @@ type Tracker struct {
 	mu sync.Mutex
 	// used is the sum of all charges, and closing is the part of it that closing tenants will free.
 	used, closing int64
+	// small is the part of used that small tenants have, unless they are closing.
+	small int64
 	// changed is closed when a wait for memory may have ended. It is nil while nothing waits.
 	changed chan struct{}
 }
@@ -91,6 +98,7 @@ func (t *Tracker) Reserve(
 			return isReserved, err
 		}
 		makeRoom(bytes)
+		fair.Pause(ctx)
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -118,7 +126,7 @@ func (t *Tracker) tryReserve(c *Charges, purpose Purpose, bytes int64) (bool, <-
 		return false, nil, nil
 	}
 	// A tenant that is alone has nothing to wait for. This is how a load passes the limit.
-	if t.used+bytes <= t.limit || t.used == lasting {
+	if t.excess(c, bytes) <= 0 || t.used == lasting {
 		t.add(c, purpose, bytes)
 		return true, nil, nil
 	}
@@ -155,7 +163,7 @@ func (t *Tracker) AllowsGrowth(c *Charges, growth int64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	unreserved := growth - c.byPurpose[ForWrites]
-	if unreserved <= 0 || t.used <= t.limit {
+	if unreserved <= 0 || t.excess(c, 0) <= 0 {
 		return true
 	}
 	return !c.isClosing && unreserved <= t.limit/16
@@ -165,20 +173,21 @@ func (t *Tracker) AllowsGrowth(c *Charges, growth int64) bool {
 func (t *Tracker) NeedsRoom(c *Charges) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.used > t.limit && c.byPurpose[ForWrites] == 0
+	return t.excess(c, 0) > 0 && c.byPurpose[ForWrites] == 0
 }
 
-// Shortfall is how much must be freed for this many more bytes to fit, beyond what closing tenants will free.
-func (t *Tracker) Shortfall(bytes int64) int64 {
+// Shortfall is how much must be freed for a tenant to have this many more bytes, beyond what closing tenants will free.
+func (t *Tracker) Shortfall(c *Charges, bytes int64) int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.used + bytes - t.closing - t.limit
+	return t.excess(c, bytes) - t.closing
 }
 
 // BeginClose ends a tenant's waits for memory, and counts its charges as soon to be freed. Call it once.
 func (t *Tracker) BeginClose(c *Charges) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.small -= t.smallPart(c, 0)
 	c.isClosing = true
 	t.closing += c.Total()
 	t.wake()
@@ -200,11 +209,26 @@ func (t *Tracker) Wake() {
 	t.wake()
 }
 
+// excess is how far the limit would be passed if a tenant had this many more bytes. It needs the lock.
+func (t *Tracker) excess(c *Charges, bytes int64) int64 {
+	small := t.small - t.smallPart(c, 0) + t.smallPart(c, bytes)
+	return t.used + bytes - min(small, t.limit/headroomShare) - t.limit
+}
+
+// smallPart is what a tenant would add to small if it had this many more bytes. It needs the lock.
+func (t *Tracker) smallPart(c *Charges, bytes int64) int64 {
+	if total := c.Total() + bytes; total <= t.limit/headroomShare && !c.isClosing {
+		return total
+	}
+	return 0
+}
+
 // add needs the lock.
 func (t *Tracker) add(c *Charges, purpose Purpose, bytes int64) {
 	if bytes == 0 {
 		return
 	}
+	t.small += t.smallPart(c, bytes) - t.smallPart(c, 0)
 	c.byPurpose[purpose] += bytes
 	c.total.Add(bytes)
 	t.used += bytes

@@ -19,7 +19,7 @@ func TestAReservationWaitsForTheTenantThatIsClosedForIt(t *testing.T) {
 	tracker.Set(&idle, budget.ForIndex, 70)
 	var shortfalls []int64
 	isReserved, err := tracker.Reserve(t.Context(), &busy, budget.ForWrites, 50, func(bytes int64) {
-		shortfalls = append(shortfalls, tracker.Shortfall(bytes))
+		shortfalls = append(shortfalls, tracker.Shortfall(&busy, bytes))
 		if len(shortfalls) == 1 {
 			tracker.BeginClose(&idle)
 		} else {

@@ -82,7 +82,7 @@ func BenchmarkCrewMetadata(b *testing.B) {
 	directory, err := sqlite.Lock(b.TempDir(), log)
 	enginetest.Must(b, err)
 	defer directory.Close()
-	config := registry.Config{Space: tenant.Space{Dimension: dimension}, Memory: 1 << 30, MaxOpen: 1, Log: log}
+	config := registry.Config{Space: tenant.Space{Dimension: dimension}, Memory: 1 << 30, Log: log}
 	replyMemory := budget.NewPool(64<<20, 0).Account().Reservation()
 	open := func() (t tenant.Tenant, closeTenant func()) {
 		tenants := registry.New(directory, config)

@@ -48,6 +48,7 @@ func listUsage(refusals *writeRefusals) registryHandler {
 		all := wire.Usage{
 			Tenants:   make(map[string]wire.TenantUsage, len(inventory.Stores)),
 			StorageID: inventory.StorageID, Digest: inventory.Digest(), Disk: (*wire.Disk)(disk),
+			IsThrashing: tenants.IsThrashing(),
 		}
 		for _, stored := range inventory.Stores {
 			entry := wire.TenantUsage{

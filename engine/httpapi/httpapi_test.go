@@ -75,7 +75,7 @@ func newAPI(t testing.TB, changes ...func(*Config)) api {
 	}
 	a := api{t: t, dataDir: t.TempDir(), server: New(config), keys: keys}
 	a.tenants = registry.New(bothstores.Backend(t, a.dataDir, config.Log), registry.Config{
-		Space: store.Space{Dimension: config.Dimension}, Memory: config.Memory.Tenants, MaxOpen: 64, Log: config.Log,
+		Space: store.Space{Dimension: config.Dimension}, Memory: config.Memory.Tenants, Log: config.Log,
 		Expected: keys,
 	})
 	t.Cleanup(a.tenants.Close)

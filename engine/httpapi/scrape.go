@@ -57,6 +57,7 @@ func newDesc(name, help string, labels ...string) *prometheus.Desc {
 var (
 	tenantsOpen     = newDesc("tenants_open", "Tenants whose index is in memory.")
 	tenantEvictions = newDesc("tenant_evictions_total", "Tenants closed for being idle, or to make room.")
+	tenantReloads   = newDesc("tenant_reloads_total", "Loads of a tenant that had just been closed to make room.")
 	memoryBudget    = newDesc("index_budget_bytes",
 		"Memory for all open tenants, which is also the most that one may take.")
 	vectorCache = newDesc("vector_cache_bytes",
@@ -98,6 +99,7 @@ func (c tenantCollector) Collect(out chan<- prometheus.Metric) {
 		out <- gauge(vectorCache, status.CacheBytes)
 		out <- counter(vectorReads, status.VectorReads)
 		out <- counter(tenantEvictions, status.Evictions)
+		out <- counter(tenantReloads, status.Reloads)
 	}
 	for id, at := range c.expiringKeyUse.Range {
 		if c.key.Reaches(id.(string)) {

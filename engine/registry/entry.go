@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"container/list"
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/budget"
@@ -19,6 +20,9 @@ type entry struct {
 
 	// Each of these channels is closed when the entry reaches that state.
 	loaded, closing, closed chan struct{}
+	// served is closed by markServed, once a request has been given the loaded tenant.
+	served     chan struct{}
+	markServed func()
 	// loadErr may be read once loaded is closed.
 	loadErr error
 
@@ -29,6 +33,9 @@ type entry struct {
 	// loadRefs counts two of those until they end: the load, and the request that began it.
 	loadRefs int
 	lastUsed time.Time
+	// place is in the evictionOrder's list for class. It is nil unless the entry is open with no references.
+	place *list.Element
+	class int
 	// isClosing makes new requests wait for the next entry.
 	isClosing bool
 	// whileClosed, if set, erases or swaps the store after it has been closed.

@@ -9,11 +9,15 @@ import (
 	"sync"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/tenant"
 )
 
 var errStopping = fmt.Errorf("%w: it is stopping", record.ErrBusy)
+
+// retryTime is how long a client that has given up on a load is expected to take to ask again.
+const retryTime = 5 * time.Second
 
 // An openSet is the tenants that are open. It loads them, counts their requests, and closes them.
 // Its lock is never held during I/O or a wait.
@@ -28,6 +32,8 @@ type openSet struct {
 
 	mu      sync.Mutex
 	entries map[string]*entry
+	order   evictionOrder
+	thrash  thrashDetector
 	// refusals holds why a tenant's store was refused, until it loads, or is erased or swapped.
 	refusals     map[string]error
 	lastSequence int64
@@ -36,6 +42,8 @@ type openSet struct {
 
 func newOpenSet(resources *tenant.Resources, maxOpen int, idleTimeout time.Duration) *openSet {
 	s := &openSet{resources: resources, maxOpen: maxOpen, entries: map[string]*entry{}, refusals: map[string]error{}}
+	s.order.busy = map[*entry]struct{}{}
+	s.thrash.evicted = map[string]evictionHistory{}
 	s.running, s.stop = context.WithCancel(context.Background())
 	if idleTimeout > 0 {
 		s.background.Go(func() { s.evictIdle(idleTimeout) })
@@ -78,6 +86,7 @@ func (s *openSet) Acquire(ctx context.Context, id string) (tenant.Lease, error) 
 			return tenant.Lease{}, err
 		}
 		if e.loadErr == nil {
+			e.markServed()
 			return lease, nil
 		}
 		s.Release(lease)
@@ -107,6 +116,7 @@ func (s *openSet) addRef(id string) (tenant.Lease, *entry, error) {
 	default:
 		e.refs++
 	}
+	s.order.update(e)
 	return tenant.Lease{Tenant: e.tenant, StartedLoad: !exists}, e, nil
 }
 
@@ -116,7 +126,9 @@ func (s *openSet) add(id string) *entry {
 	e := &entry{
 		set: s, id: id, sequence: s.lastSequence,
 		loaded: make(chan struct{}), closing: make(chan struct{}), closed: make(chan struct{}),
+		served: make(chan struct{}),
 	}
+	e.markServed = sync.OnceFunc(func() { close(e.served) })
 	e.tenant = tenant.NewOpen(id, s.resources, &e.charges, e)
 	s.entries[id] = e
 	return e
@@ -125,17 +137,23 @@ func (s *openSet) add(id string) *entry {
 func (s *openSet) load(e *entry) {
 	defer s.Release(tenant.Lease{Tenant: e.tenant, StartedLoad: true})
 	start := time.Now()
+	if s.noteLoad(e.id) {
+		s.resources.Log.Warn("tenants that are in use keep closing each other for memory, which makes their requests "+
+			"slow; raise the memory limit, delete records, or move a large tenant to another server", "tenant", e.id)
+	}
 	// A store that was refused is read whole. Only that shows whether it is sound now,
 	// and it leaves no gaps among the codes.
 	useSavedCodes := s.refusal(e.id) == nil
-	e.loadErr = e.tenant.Load(s.running, useSavedCodes)
+	ctx, end := fair.Begin(s.running, e.id)
+	e.loadErr = e.tenant.Load(ctx, useSavedCodes)
+	end()
 	isRefused := errors.Is(e.loadErr, record.ErrDamaged) || errors.Is(e.loadErr, record.ErrMemoryFull)
 	if isRefused || e.loadErr == nil {
 		s.setRefusal(e.id, e.loadErr)
 	}
 	if e.loadErr == nil {
 		// This may refuse the store in its turn, so it starts after the old refusal has been cleared.
-		e.tenant.StartMaintenance(s.running)
+		e.tenant.StartMaintenance(fair.WithTenant(s.running, e.id))
 	}
 	close(e.loaded)
 	if isRefused {
@@ -144,7 +162,28 @@ func (s *openSet) load(e *entry) {
 		case <-time.After(min(10*time.Since(start), 10*time.Second)):
 		case <-e.closing:
 		}
+	} else if e.loadErr == nil && e.hasStore() {
+		// The load's protection lasts until it has been of use. Otherwise two tenants whose clients give up
+		// could each be closed before the retry comes, and neither would ever be served.
+		select {
+		case <-e.served:
+		case <-time.After(retryTime):
+		case <-e.closing:
+		}
 	}
+}
+
+// noteLoad reports whether thrashing has begun.
+func (s *openSet) noteLoad(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.thrash.noteLoad(id, time.Now())
+}
+
+func (s *openSet) isThrashing() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.thrash.isThrashing(time.Now())
 }
 
 // Release implements tenant.Registry.
@@ -155,9 +194,14 @@ func (s *openSet) Release(lease tenant.Lease) {
 	e.refs--
 	e.lastUsed = time.Now()
 	if lease.StartedLoad {
+		// The last part of a load is charged without a wait for room.
+		if e.hasStore() && !e.isClosing {
+			s.evictForMemory(e, 0)
+		}
 		e.loadRefs--
 		s.resources.Memory.Wake()
 	}
+	s.order.update(e)
 	switch {
 	case e.isClosing && e.refs == 0:
 		go s.finishClose(e)
@@ -165,7 +209,7 @@ func (s *openSet) Release(lease tenant.Lease) {
 		s.beginClose(e)
 	}
 	for {
-		victim := victimForCount(s.entries, s.maxOpen)
+		victim := s.order.victimForCount(s.maxOpen)
 		if victim == nil {
 			return
 		}
@@ -191,11 +235,17 @@ func (s *openSet) WhileClosed(id string, work func() error) (err error) {
 func (s *openSet) makeRoom(inNeed *entry, bytes int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.resources.Memory.Shortfall(bytes) > 0 {
-		victim := victimForMemory(s.entries, inNeed)
+	s.evictForMemory(inNeed, bytes)
+}
+
+// evictForMemory needs the lock.
+func (s *openSet) evictForMemory(inNeed *entry, bytes int64) {
+	for s.resources.Memory.Shortfall(&inNeed.charges, bytes) > 0 {
+		victim := s.order.victimForMemory(inNeed, bytes)
 		if victim == nil {
 			return
 		}
+		s.thrash.noteEviction(victim.id, time.Now())
 		s.evict(victim)
 	}
 }
@@ -208,10 +258,8 @@ func (s *openSet) evictIdle(timeout time.Duration) {
 		case <-time.After(timeout / 4):
 		}
 		s.mu.Lock()
-		for _, e := range s.entries {
-			if e.refs == 0 && !e.isClosing && time.Since(e.lastUsed) >= timeout {
-				s.evict(e)
-			}
+		for e := s.order.idleFor(timeout); e != nil; e = s.order.idleFor(timeout) {
+			s.evict(e)
 		}
 		s.mu.Unlock()
 	}
@@ -244,6 +292,7 @@ func (s *openSet) beginClose(e *entry) {
 		return
 	}
 	e.isClosing = true
+	s.order.update(e)
 	close(e.closing)
 	s.resources.Memory.BeginClose(&e.charges)
 	if e.refs == 0 {
@@ -288,19 +337,25 @@ func (s *openSet) setRefusal(id string, cause error) {
 	}
 }
 
-func (s *openSet) status() (open map[string]OpenTenant, evictions int64) {
+func (s *openSet) status() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	open = map[string]OpenTenant{}
+	open := map[string]OpenTenant{}
 	for id, e := range s.entries {
 		if memory := e.charges.Total(); memory > 0 {
 			open[id] = OpenTenant{Documents: e.tenant.Documents(), Memory: memory}
 		}
 	}
-	return open, s.evictions
+	return Status{Open: open, Evictions: s.evictions, Reloads: s.thrash.reloads}
 }
 
 func await(ctx context.Context, event <-chan struct{}) error {
+	select {
+	case <-event:
+		return nil
+	default:
+		fair.Pause(ctx)
+	}
 	select {
 	case <-event:
 		return nil

@@ -1,8 +1,8 @@
 // Package registry decides which tenants are open.
 //
 // A tenant is opened by its first request, and its store is made by its first write. It is closed when it
-// has been idle, when too many are open, when another needs its memory, and before its store is swapped
-// or erased. A tenant that is slow or damaged holds up no other.
+// has been idle, when another needs its memory, and before its store is swapped or erased.
+// A tenant that is slow or damaged holds up no other.
 //
 // The comment of package tenant gives the order of all locks, including the two here.
 package registry
@@ -16,8 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -30,7 +28,7 @@ type Config struct {
 	Space store.Space
 	// Memory bounds all open tenants together, and so each of them. What they leave is used to cache vectors.
 	Memory int64
-	// MaxOpen is the number of open tenants above which idle ones are closed.
+	// MaxOpen is the number of open tenants above which idle ones are closed. Zero means no bound.
 	MaxOpen int
 	// IdleTimeout closes a tenant that has had no request for this long. Zero means never.
 	IdleTimeout time.Duration
@@ -67,7 +65,7 @@ func New(backend store.Backend, config Config) *Registry {
 		Memory:       budget.NewTracker(config.Memory, cache),
 		Cache:        cache,
 		VectorReads:  new(atomic.Int64),
-		Loads:        semaphore.NewWeighted(scans),
+		Loads:        tenant.NewLoadSlots(config.Memory),
 		SaveInterval: cmp.Or(config.SaveInterval, 30*time.Second),
 		Log:          config.Log,
 	}
@@ -106,7 +104,7 @@ func (r *Registry) Usage(ctx context.Context, id string) (store.Usage, error) {
 
 // Inventory describes every tenant's store, and loads none. A Refusal may also be that of the store's last load.
 func (r *Registry) Inventory(ctx context.Context) (store.Inventory, error) {
-	unlisted, _ := r.open.status()
+	unlisted := r.open.status().Open
 	inventory, err := r.backend.Inventory(ctx, r.resources.Space)
 	if err != nil {
 		return store.Inventory{}, err
@@ -185,6 +183,8 @@ type Status struct {
 	MemoryBudget int64
 	// Evictions counts the tenants that were closed for being idle, or to make room.
 	Evictions int64
+	// Reloads counts the loads of tenants that had just been closed to make room.
+	Reloads int64
 	// CacheBytes is what cached vectors take of the budget.
 	CacheBytes int64
 	// VectorReads counts the vectors that searches have read from stores.
@@ -193,12 +193,12 @@ type Status struct {
 
 // Status says which tenants are open.
 func (r *Registry) Status() Status {
-	open, evictions := r.open.status()
-	return Status{
-		Open:         open,
-		MemoryBudget: r.resources.Memory.Limit(),
-		Evictions:    evictions,
-		CacheBytes:   r.resources.Cache.Bytes(),
-		VectorReads:  r.resources.VectorReads.Load(),
-	}
+	status := r.open.status()
+	status.MemoryBudget = r.resources.Memory.Limit()
+	status.CacheBytes = r.resources.Cache.Bytes()
+	status.VectorReads = r.resources.VectorReads.Load()
+	return status
 }
+
+// IsThrashing reports whether tenants that are in use have kept closing each other in the last few minutes.
+func (r *Registry) IsThrashing() bool { return r.open.isThrashing() }

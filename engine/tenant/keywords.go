@@ -22,7 +22,7 @@ const keywordSlack = 16
 // keywordCeiling is how far the follower may let the keywords grow, beside records of this footprint.
 func keywordCeiling(m memory, records int64) int64 {
 	limit := m.tracker.Limit()
-	unreserved := max(0, limit/keywordSlack-m.tracker.Shortfall(0))
+	unreserved := max(0, limit/keywordSlack-m.tracker.Shortfall(m.charges, 0))
 	return min(limit-storeFootprint-records, m.charged(budget.ForKeywords)+unreserved)
 }
 

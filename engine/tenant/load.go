@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -21,7 +22,6 @@ type loader struct {
 	store  *storeHandle
 	memory memory
 	cache  *nearest.Cache
-	turns  *semaphore.Weighted
 }
 
 type loadResult struct {
@@ -46,10 +46,6 @@ const (
 )
 
 func (l loader) load(ctx context.Context, useSavedCodes bool) (loadResult, error) {
-	if err := l.turns.Acquire(ctx, 1); err != nil {
-		return loadResult{}, err
-	}
-	defer l.turns.Release(1)
 	x := index.New(l.cache)
 	result, err := l.fill(ctx, x, useSavedCodes)
 	if err != nil {
@@ -122,6 +118,9 @@ func (l loader) readBatches(
 	var bytes int64
 	send := func() error {
 		weight := min(max(bytes, batchBytes), inFlightBytes)
+		if err := fair.Yield(ctx); err != nil {
+			return err
+		}
 		if err := inFlight.Acquire(ctx, weight); err != nil {
 			return err
 		}

@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// storeFootprint covers an open store's connections, with their caches full.
-	storeFootprint = 5 << 18
+	// storeFootprint covers what any open tenant has: its structs, its goroutine and its buffers.
+	// The back end keeps its connections within a budget of their own.
+	storeFootprint = 64 << 10
 	// textCopies counts the copies of a text while it is read: the database's, the driver's and the record's.
 	textCopies = 3
 	// growthStep is how much something that is being built may grow before it is charged for that.

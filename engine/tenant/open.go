@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
@@ -28,8 +26,7 @@ type Resources struct {
 	Cache   *nearest.Cache
 	// VectorReads counts the vectors that searches have not found in the cache.
 	VectorReads *atomic.Int64
-	// Loads bounds how many tenants load at once. See MaxScans.
-	Loads *semaphore.Weighted
+	Loads       *LoadSlots
 	// SaveInterval is the least time between two saves of a tenant's codes.
 	SaveInterval time.Duration
 	Log          *slog.Logger
@@ -89,8 +86,7 @@ func (o *Open) Load(ctx context.Context, useSavedCodes bool) error {
 	if !exists {
 		return err
 	}
-	l := loader{store: o.store, memory: o.memory, cache: o.resources.Cache, turns: o.resources.Loads}
-	loaded, err := l.load(ctx, useSavedCodes)
+	loaded, err := o.loadInTurn(ctx, useSavedCodes)
 	if err != nil {
 		o.memory.set(budget.ForIndex, 0)
 		o.memory.set(budget.ForKeywords, 0)
@@ -105,6 +101,22 @@ func (o *Open) Load(ctx context.Context, useSavedCodes bool) error {
 	o.maintenance.needsVerifying = loaded.skippedVectors
 	o.maintenance.codes.areStale = loaded.areCodesStale
 	return nil
+}
+
+func (o *Open) loadInTurn(ctx context.Context, useSavedCodes bool) (loadResult, error) {
+	stored, err := o.resources.Backend.Usage(ctx, o.id, o.resources.Space)
+	if err != nil {
+		return loadResult{}, err
+	}
+	release, err := o.resources.Loads.acquire(ctx, stored)
+	if err != nil {
+		return loadResult{}, err
+	}
+	defer release()
+	if err := fair.Yield(ctx); err != nil {
+		return loadResult{}, err
+	}
+	return loader{store: o.store, memory: o.memory, cache: o.resources.Cache}.load(ctx, useSavedCodes)
 }
 
 // StartMaintenance starts the tenant's background work, which ends with ctx or Close.

@@ -108,7 +108,7 @@ func TestCatchingUpWithAnotherReplicaKeepsToTheBudget(t *testing.T) {
 	backend := newSharedBackend(t)
 	s := newServer(t, backend, registry.Config{Memory: smallBudget})
 	other := newServer(t, backend.Backend, registry.Config{})
-	must(t, s.Put("idle", bulky(0, 70)...))
+	must(t, s.Put("idle", bulky(0, 106)...))
 	must(t, s.Put("behind", bulky(0, 1)...))
 	must(t, other.Put("behind", bulky(1, 80)...))
 	applied := 0

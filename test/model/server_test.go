@@ -92,7 +92,7 @@ func (r *replica) open(t *rapid.T, keys *auth.Keyring) {
 	memory := budget.Divide(1 << 30)
 	r.backend = r.opener(t)
 	r.registry = registry.New(r.backend, registry.Config{
-		Space: store.Space{Dimension: dimension}, Memory: memory.Tenants, MaxOpen: 64, Log: quiet,
+		Space: store.Space{Dimension: dimension}, Memory: memory.Tenants, Log: quiet,
 	})
 	r.handler = httpapi.New(httpapi.Config{
 		Dimension: dimension, MaxTopK: maxDocuments, MaxBatch: maxDocuments, MaxBodyBytes: 1 << 20,

@@ -25,7 +25,7 @@ func Backend(t *testing.T) store.Backend {
 
 // Open returns a service with a registry of its own. Several on one backend are like replicas.
 func Open(t *testing.T, backend store.Backend, memory int64) notes.Service {
-	registry := registry.New(backend, registry.Config{Space: Space, Memory: memory, MaxOpen: 1, Log: slog.Default()})
+	registry := registry.New(backend, registry.Config{Space: Space, Memory: memory, Log: slog.Default()})
 	t.Cleanup(registry.Close)
 	const replies = 8 << 20
 	return notes.Service{Tenant: registry.Tenant(Tenant, budget.NewPool(replies, 0).Account().Reservation(), nil)}

@@ -62,7 +62,6 @@ func NewServer(t *testing.T, backend store.Backend, config registry.Config) Serv
 	config.Space = store.Space{Dimension: Dimension}
 	config.Log = slog.Default()
 	config.Memory = cmp.Or(config.Memory, 1<<30)
-	config.MaxOpen = cmp.Or(config.MaxOpen, 64)
 	s := Server{registry.New(backend, config), t}
 	t.Cleanup(s.Close)
 	return s

@@ -62,7 +62,7 @@ func loadAndSearch(path string, records []record.Record, query []float32, search
 	ctx, memory := context.Background(), budget.Divide(limit)
 	space := store.Space{Dimension: len(query), Model: "client-supplied", Revision: "unversioned"}
 	registry := registry.New(directory, registry.Config{
-		Space: space, Memory: memory.Tenants, MaxOpen: 1, Log: slog.Default(),
+		Space: space, Memory: memory.Tenants, Log: slog.Default(),
 	})
 	defer registry.Close()
 	loaded := registry.Tenant("bench", budget.NewPool(memory.Replies, time.Minute).Account().Reservation(), nil)
