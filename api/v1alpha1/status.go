@@ -44,6 +44,13 @@ const (
 	ReasonWritesRefused      = "WritesRefused"
 )
 
+// ConditionThrashing is on a CrewMemory, and is present only while it is true: the active tenants do not fit in memory
+// together, so the engine keeps loading them again. It has no bearing on Ready, because they are still served.
+const ConditionThrashing = "Thrashing"
+
+// ReasonMemoryTooSmall is the reason of Thrashing.
+const ReasonMemoryTooSmall = "MemoryTooSmall"
+
 // The reasons of Ready when it is true.
 const (
 	ReasonServing     = "Serving"
@@ -102,8 +109,8 @@ type Status struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Conditions are Ready, Reconciling and Stalled, and NearlyFull while that is true. A CrewMemory with
-	// spec.backup also has BackedUp.
+	// Conditions are Ready, Reconciling and Stalled, and NearlyFull while that is true. A CrewMemory also has
+	// Thrashing while that is true and, with spec.backup, BackedUp.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

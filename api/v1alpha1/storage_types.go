@@ -52,6 +52,12 @@ type Postgres struct {
 	// records.
 	SecretRef URIRef `json:"secretRef"`
 
+	// CASecretRef names a Secret with the CA against which the pods verify the database's certificate. By default
+	// that is the entry ca.crt of the URI's Secret or, for a Secret of CloudNativePG's, of the cluster's Secret
+	// NAME-ca, if that has the label too. Adding or removing a CA replaces the pods, and changing it does not.
+	// +optional
+	CASecretRef *CARef `json:"caSecretRef,omitempty"`
+
 	// Schema is the schema for this CrewMemory's tables. No other CrewMemory may use it. By default its name is made
 	// from the namespace and the name, and status.schema shows it. Immutable once status.holdsData is true.
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9_][A-Za-z0-9_-]*$`
@@ -73,6 +79,18 @@ type URIRef struct {
 
 	// Key is the entry's name. The default matches the Secrets of CloudNativePG.
 	// +kubebuilder:default=uri
+	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]+$`
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	Key string `json:"key,omitempty"`
+}
+
+// CARef names the entry of a Secret that holds the certificates of one or more CAs, in PEM.
+type CARef struct {
+	SecretRef `json:",inline"`
+
+	// Key is the entry's name. The pods get only its certificates, and nothing else of the Secret.
+	// +kubebuilder:default=ca.crt
 	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]+$`
 	// +kubebuilder:validation:MaxLength=253
 	// +optional

@@ -23,6 +23,7 @@ var (
 	Backup      = Requirement{"backup", wire.CapabilityExport}
 	ModelChange = Requirement{"a change of embedder", wire.CapabilityModelChange}
 	Merge       = Requirement{"ifNotEmpty: Merge", wire.CapabilityMerge}
+	DatabaseCA  = Requirement{"storage.postgres.caSecretRef", wire.CapabilityPostgresCA}
 )
 
 // Set is what one CrewMemory's engine can do. The zero value is for an engine that has not answered yet.

@@ -11,15 +11,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
-	"crewmemory.dev/warm-operator/controllers/backup"
-	"crewmemory.dev/warm-operator/controllers/capability"
 	"crewmemory.dev/warm-operator/controllers/certificate"
 	"crewmemory.dev/warm-operator/controllers/correction"
 	"crewmemory.dev/warm-operator/controllers/erasure"
 	"crewmemory.dev/warm-operator/controllers/keys"
 	"crewmemory.dev/warm-operator/controllers/kube"
 	"crewmemory.dev/warm-operator/controllers/loss"
-	"crewmemory.dev/warm-operator/controllers/ownership"
 	"crewmemory.dev/warm-operator/controllers/podstatus"
 	"crewmemory.dev/warm-operator/controllers/probe"
 	"crewmemory.dev/warm-operator/controllers/resources"
@@ -111,7 +108,10 @@ func (r *Reconciler) reconcile(ctx context.Context, crew *v1alpha1.CrewMemory, m
 	plan := r.Upgrader.Plan(crew, access.state.Engine)
 
 	// Apply the certificate, the storage and the Deployment. If that fails, the old pods keep running, and are probed.
-	deployed, deployErr := r.deploy(ctx, crew, memo, access, plan)
+	deployer := r.deployer()
+	deployed, deployErr := deployer.deploy(ctx, crew, access.state, plan, func(d deployment) probe.Target {
+		return r.target(crew, memo, access.file, d, true)
+	})
 
 	// Have the pods load the keys, erase deleted tenants, and tell the other reconcilers.
 	target := r.target(crew, memo, access.file, deployed, deployErr != nil)
@@ -142,7 +142,7 @@ func (r *Reconciler) reconcile(ctx context.Context, crew *v1alpha1.CrewMemory, m
 	storageErr := kube.MostSevere(access.state.NameTaken, deployed.storage.AtRisk, deployed.sharedSchema)
 	workloadErr := kube.MostSevere(storageErr, rolloutErr, access.loss.Err(), deployed.warning())
 	tenantsErr := kube.MostSevere(probeErr, storesErr, erasureErr, found.awaitRelease())
-	optionalErr := r.applyOptional(ctx, crew, plan, deployed, access.file)
+	optionalErr := deployer.applyOptional(ctx, crew, plan, deployed, access.file)
 	err = mentionOutage(kube.MostSevere(workloadErr, tenantsErr, optionalErr), engine.Outage, rolloutErr)
 	advice, providerErr := correction.CheckProvider(crew)
 
@@ -155,7 +155,7 @@ func (r *Reconciler) reconcile(ctx context.Context, crew *v1alpha1.CrewMemory, m
 	return kube.Outcome{
 		Err:          kube.MostSevere(plan.Explain(err), providerErr),
 		Reason:       v1alpha1.ReasonServing,
-		Message:      joinClauses(plan.ServingMessage(), deployed.certificate.Advice, advice),
+		Message:      joinClauses(plan.ServingMessage(), deployed.advice(), advice),
 		RequeueAfter: requeueAfter,
 	}
 }
@@ -180,6 +180,13 @@ func (r *Reconciler) gatekeeper() gatekeeper {
 	return gatekeeper{
 		objects: r.Objects, keys: r.Keys, eraser: r.Eraser, images: r.Upgrader.Policy,
 		losses: loss.Tracker{Objects: r.Objects, Events: r.Status.Events, Recovery: r.Recovery},
+	}
+}
+
+func (r *Reconciler) deployer() deployer {
+	return deployer{
+		objects: r.Objects, certificates: r.Certificates, storage: r.Storage, workloads: r.Workloads,
+		eraser: r.Eraser, publisher: r.Publisher,
 	}
 }
 
@@ -208,58 +215,6 @@ func (r *Reconciler) erase(
 		engine = probe.NoAnswer(target.Crew)
 	}
 	return plan.IgnoreOutdated(r.Eraser.Run(ctx, target.Crew, saved, engine, target.Caller))
-}
-
-// deployment is what deploy applied.
-type deployment struct {
-	backend     storage.Backend
-	certificate certificate.Mounted
-	storage     storage.Prepared
-	workload    workload.Applied
-	// sharedSchema is a stall if the schema is another CrewMemory's, or is shared with one.
-	sharedSchema error
-}
-
-// warning is a stall about a user's Secret that has gone bad, while the pods run on with what they have of it.
-func (d deployment) warning() error {
-	return kube.MostSevere(d.storage.StaleURI, d.certificate.Warning, d.workload.Warning)
-}
-
-// deploy applies what the pods need, and then the Deployment. With an error it returns the parts that came before.
-func (r *Reconciler) deploy(
-	ctx context.Context, crew *v1alpha1.CrewMemory, memo *memo, access access, plan upgrade.Plan,
-) (d deployment, err error) {
-	saved := access.state
-	d.backend = r.Storage.For(crew)
-	if err := saved.SaveSchema(ctx); err != nil {
-		return d, err
-	}
-	d.certificate, err = r.Certificates.Apply(ctx, crew, []byte(r.Publisher.lastCACert(crew)))
-	if err != nil {
-		return d, err
-	}
-	if err := correction.Check(ctx, r.Objects, r.target(crew, memo, access.file, d, true), saved, plan); err != nil {
-		return d, err
-	}
-	d.storage, err = d.backend.Prepare(ctx, storage.Past{HasServed: plan.Served != "", Last: saved.Inventory.Storage})
-	if err != nil {
-		return d, err
-	}
-	d.sharedSchema, err = ownership.Check(ctx, r.Objects, crew, saved.Engine)
-	if err != nil {
-		return d, err
-	}
-	if err := r.Eraser.StopJob(ctx, crew); err != nil {
-		return d, err
-	}
-	if !crew.IsHibernated() {
-		if err := loss.NoteStart(ctx, saved); err != nil {
-			return d, err
-		}
-	}
-	d.workload, err = r.Workloads.Apply(ctx,
-		workload.Engine{Crew: crew, State: saved, Plan: plan, Storage: d.backend, Prepared: d.storage})
-	return d, err
 }
 
 func (r *Reconciler) target(
@@ -300,28 +255,4 @@ func (r *Reconciler) checkRollout(
 		Live:          r.Objects.Live,
 		CheckDatabase: target.Caller.CheckDatabase,
 	}.Check(ctx)
-}
-
-// applyOptional does what the engine can serve without. No part waits for another.
-func (r *Reconciler) applyOptional(
-	ctx context.Context, crew *v1alpha1.CrewMemory, plan upgrade.Plan, deployed deployment, file *keys.File,
-) error {
-	return kube.MostSevere(
-		deployed.backend.Resize(ctx, deployed.storage),
-		r.Workloads.ApplyDisruptionBudget(ctx, crew),
-		r.applyMonitoring(ctx, crew, plan, deployed.certificate.CACert),
-		backup.AwaitSetup(ctx, r.Objects.Client, crew, file.HasBackupKey),
-	)
-}
-
-func (r *Reconciler) applyMonitoring(
-	ctx context.Context, crew *v1alpha1.CrewMemory, plan upgrade.Plan, caCert []byte,
-) error {
-	if crew.Spec.Monitoring == nil {
-		return r.Workloads.RemoveMonitoring(ctx, crew)
-	}
-	if err := plan.Capabilities.Check(capability.Monitoring); err != nil {
-		return plan.IgnoreOutdated(err)
-	}
-	return r.Workloads.ApplyMonitoring(ctx, crew, caCert)
 }

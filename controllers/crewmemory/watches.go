@@ -21,6 +21,7 @@ import (
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers/kube"
 	"crewmemory.dev/warm-operator/controllers/probe"
+	"crewmemory.dev/warm-operator/controllers/storage"
 )
 
 // debounce is how long changes of tenants are collected, since each reconcile writes the whole keys file.
@@ -54,7 +55,7 @@ func refersTo(spec v1alpha1.CrewMemorySpec, secret v1alpha1.SecretRef) bool {
 	certificate, database := spec.TLS.SecretRef, spec.Storage.Postgres
 	return slices.Contains(spec.Pod.ImagePullSecrets, secret) ||
 		(certificate != nil && *certificate == secret) ||
-		(database != nil && database.SecretRef.SecretRef == secret)
+		(database != nil && storage.MayRead(*database, secret))
 }
 
 // debounced enqueues an object's CrewMemory after a delay.

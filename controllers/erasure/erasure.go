@@ -259,6 +259,11 @@ func (e Eraser) saveJobSettings(
 	settings.HasBackups = crew.Spec.Backup != nil
 	settings.IsSchemaTaken = !hasAnswered && isSchemaTaken(crew, saved)
 	if hasAnswered && crew.IsOnPostgres() {
+		var authority corev1.Secret
+		if err := kube.GetOwned(ctx, e.Objects.Client, resources.DatabaseCAID(crew), &authority); err != nil {
+			return kube.IgnoreNotReady(err)
+		}
+		settings.DatabaseCA = string(resources.DatabaseCAIn(&authority).Current)
 		var database corev1.Secret
 		if err := e.Objects.Get(ctx, resources.DatabaseID(crew), &database); !kube.Exists(&database) {
 			return kube.IgnoreNotReady(err)

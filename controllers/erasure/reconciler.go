@@ -25,6 +25,7 @@ import (
 	"crewmemory.dev/warm-operator/controllers/resources"
 	"crewmemory.dev/warm-operator/controllers/state"
 	"crewmemory.dev/warm-operator/controllers/storage"
+	"crewmemory.dev/warm-operator/engine/wire"
 )
 
 // The delay before a Job is tried again grows with the age of its erasures, within this range.
@@ -175,13 +176,24 @@ func (r reconciler) isIdle(ctx context.Context, owner *v1alpha1.CrewMemory, owne
 }
 
 func (r reconciler) start(ctx context.Context, owner *v1alpha1.CrewMemory, saved *state.State, next *job) error {
+	plan := r.Images.Plan(owner, saved.Engine)
+	engine := resources.Engine{Image: plan.JobImage, OpenShift: r.OpenShift}
 	var secret *corev1.Secret
 	if owner.IsOnPostgres() {
 		uri, err := r.findDatabase(ctx, owner, saved)
 		if err != nil {
 			return err
 		}
-		secret = resources.ErasureSecret(owner, uri)
+		caCert, err := r.findCA(ctx, owner, saved)
+		if err != nil {
+			return err
+		}
+		secret = resources.ErasureSecret(owner, uri, caCert)
+		engine.HasDatabaseCA = len(caCert) > 0
+	}
+	// An older image would ignore the CA.
+	if engine.HasDatabaseCA && !plan.Capabilities.Has(wire.CapabilityPostgresCA) {
+		engine.Image = r.Images.DefaultImage
 	}
 	// A pull Secret may have been deleted with the CrewMemory, and the node may have the image all the same.
 	owner.Spec.Pod.ImagePullSecrets = slices.DeleteFunc(slices.Clone(owner.Spec.Pod.ImagePullSecrets),
@@ -189,7 +201,6 @@ func (r reconciler) start(ctx context.Context, owner *v1alpha1.CrewMemory, saved
 			_, err := r.Secrets.Get(ctx, owner.Namespace, ref.Name)
 			return err != nil
 		})
-	engine := resources.Engine{Image: r.Images.Plan(owner, saved.Engine).JobImage, OpenShift: r.OpenShift}
 	limitRanges, err := bucket.LimitRanges(ctx, r.Objects.Client, owner.Namespace)
 	if err != nil {
 		return err
@@ -225,6 +236,23 @@ func (r reconciler) findDatabase(ctx context.Context, owner *v1alpha1.CrewMemory
 			"correct it, or let a CrewMemory %s serve with it", secret, owner.Name)
 	}
 	return uri, uriErr
+}
+
+// findCA returns nothing if the engine did not verify the database and no CA is named. Otherwise it returns the user's
+// CA, which may have been rotated since, or the engine's last one if that is gone.
+func (r reconciler) findCA(ctx context.Context, owner *v1alpha1.CrewMemory, saved *state.State) ([]byte, error) {
+	last := []byte(saved.JobSettings.DatabaseCA)
+	if len(last) == 0 && owner.Spec.Storage.Postgres.CASecretRef == nil {
+		return nil, nil
+	}
+	found, err := storage.FindCA(ctx, r.Secrets, owner)
+	switch {
+	case len(found.Certificates) > 0 || found.IsDeclined:
+		return found.Certificates, nil
+	case len(last) > 0:
+		return last, kube.IgnoreNotReady(err)
+	}
+	return nil, err
 }
 
 // follow records how a Job has ended, and deletes it. One that has failed stays until its retry, for its log.

@@ -49,6 +49,25 @@ func Verify(pair Pair, caCert []byte, host string, now time.Time) ([]byte, error
 	return caCert, err
 }
 
+// Authorities returns the certificates of a user's bundle, without the keys or the text that may lie between them.
+func Authorities(bundle []byte) ([]byte, error) {
+	certificates := certificatesIn(bundle)
+	if !x509.NewCertPool().AppendCertsFromPEM(certificates) {
+		return nil, errors.New("it holds no certificate in PEM")
+	}
+	return certificates, nil
+}
+
+// Without returns the certificates of a bundle that another lacks. Both must be as Authorities returns them.
+func Without(bundle, other []byte) (certificates []byte) {
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		if certificate := Encode(block.Bytes); !bytes.Contains(other, certificate) {
+			certificates = append(certificates, certificate...)
+		}
+	}
+	return certificates
+}
+
 func certificatesIn(bundle []byte) (certificates []byte) {
 	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {

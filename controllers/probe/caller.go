@@ -76,7 +76,8 @@ func (c Caller) CheckDatabase(ctx context.Context, address string) error {
 
 func databaseUnavailable(cause string) error {
 	return kube.Waiting(v1alpha1.ReasonDatabaseUnavailable,
-		"%s; check PostgreSQL, and the URI in storage.postgres.secretRef; the pod's log has more", cause)
+		"%s; check PostgreSQL, the URI in storage.postgres.secretRef and any CA in caSecretRef; "+
+			"the pod's log has more", cause)
 }
 
 // hasStaleMounts reports whether a call failed because the engine has old keys or another certificate.

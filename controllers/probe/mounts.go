@@ -32,10 +32,10 @@ func needsRefresh(state podState, keysChangedAt time.Time) bool {
 	return state == stale || (state == unreachable && time.Since(keysChangedAt) < kubeletSync)
 }
 
-// refreshMounts changes a pod's annotation, which makes the kubelet refresh its mounted Secrets at once, not in a
+// RefreshMounts changes a pod's annotation, which makes the kubelet refresh its mounted Secrets at once, not in a
 // minute. The value is the time, not a digest, because the kubelet's own cache may be behind at the first attempt.
 // That also limits it to one write a second.
-func refreshMounts(ctx context.Context, writer client.Writer, pod *corev1.Pod) error {
+func RefreshMounts(ctx context.Context, writer client.Writer, pod *corev1.Pod) error {
 	now := time.Now().UTC().Format(time.RFC3339)
 	if pod.Annotations[annotationRefresh] == now {
 		return nil

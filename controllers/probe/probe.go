@@ -115,7 +115,7 @@ func (t Target) ListStores(
 		if reply.info != nil && (!isFinal || reply.info.KeysDigest == t.History.Digest()) {
 			continue
 		}
-		if err := refreshMounts(ctx, writer, &pod); err != nil {
+		if err := RefreshMounts(ctx, writer, &pod); err != nil {
 			return nil, err
 		}
 		pending = cmp.Or(pending, reply.err, kube.Waiting(v1alpha1.ReasonLoadingKeys,
@@ -141,7 +141,7 @@ func (t Target) probePods(ctx context.Context, writer client.Writer, pods []core
 		if !needsRefresh(replies[i].state, t.History.ChangedAt()) {
 			continue
 		}
-		if err := refreshMounts(ctx, writer, &pod); err != nil {
+		if err := RefreshMounts(ctx, writer, &pod); err != nil {
 			return nil, err
 		}
 	}

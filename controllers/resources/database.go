@@ -103,9 +103,9 @@ var (
 	uriSetting = regexp.MustCompile(`(\w+)\s*=\s*('(?:\\.|[^'\\])*'|[^\s&]*)`)
 )
 
-// locationOf returns the servers and the database of a URI, or of libpq's key=value form, however they are spelt.
+// settingsOf returns the settings of a URI, or of libpq's key=value form.
 // pgx's parser would open the files that a URI names, in the operator's pod.
-func locationOf(uri string) string {
+func settingsOf(uri string) map[string]string {
 	settings := map[string]string{}
 	if parts := uriParts.FindStringSubmatch(uri); parts != nil {
 		settings["user"], settings["host"], settings["dbname"] = parts[1], parts[2], parts[3]
@@ -114,6 +114,19 @@ func locationOf(uri string) string {
 	for _, setting := range uriSetting.FindAllStringSubmatch(uri, -1) {
 		settings[setting[1]] = strings.Trim(setting[2], "'")
 	}
+	return settings
+}
+
+// DeclinesPrivateCA reports whether the URI says that TLS is optional, or that the system's CAs are to verify it.
+func (d Database) DeclinesPrivateCA() bool {
+	settings := settingsOf(string(d.URI))
+	return slices.Contains([]string{"disable", "allow", "prefer"}, settings["sslmode"]) ||
+		settings["sslrootcert"] == "system"
+}
+
+// locationOf returns the servers and the database of a URI, however they are spelt.
+func locationOf(uri string) string {
+	settings := settingsOf(uri)
 	servers, ports := strings.Split(strings.ToLower(settings["host"]), ","), strings.Split(settings["port"], ",")
 	for i, server := range servers {
 		host, port, _ := net.SplitHostPort(server) // both are empty if it has no port

@@ -30,12 +30,13 @@ func ErasureID(crew *v1alpha1.CrewMemory, schema string) Identity {
 	return id
 }
 
-// ErasureSecret builds the Job's copy of the database's URI. Like an engine, the Job never reads the user's Secret.
-func ErasureSecret(crew *v1alpha1.CrewMemory, uri []byte) *corev1.Secret {
+// ErasureSecret builds the Job's copy of the database's URI, and of its CA, which may be empty. Like an engine, the Job
+// never reads the user's Secrets.
+func ErasureSecret(crew *v1alpha1.CrewMemory, uri, caCert []byte) *corev1.Secret {
 	id := ErasureID(crew, crew.Schema())
 	return &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: id.Namespace, Name: id.Name, Labels: id.Labels},
-		Data:       map[string][]byte{uriField: uri},
+		Data:       map[string][]byte{uriField: uri, AuthorityField: caCert},
 	}
 }
 
@@ -54,6 +55,9 @@ func ErasureJob(
 		erase.WithArgs(Postgres{}.flag(crew)).WithEnv(
 			coreapply.EnvVar().WithName(uriVariable).WithValueFrom(coreapply.EnvVarSource().WithSecretKeyRef(uri)),
 			ownerVariable(crew))
+		if engine.HasDatabaseCA {
+			mountDatabaseCA(spec, erase, id)
+		}
 	} else {
 		erase.WithArgs(Volume{}.flag(crew))
 		Volume{}.attach(crew, engine, spec, erase)

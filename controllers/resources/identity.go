@@ -102,6 +102,11 @@ func DatabaseID(crew *v1alpha1.CrewMemory) Identity {
 	return crewChild(crew, "-warm-postgres", "postgres")
 }
 
+// DatabaseCAID identifies the Secret of the CA against which the pods verify PostgreSQL.
+func DatabaseCAID(crew *v1alpha1.CrewMemory) Identity {
+	return crewChild(crew, "-warm-postgres-ca", "postgres-ca")
+}
+
 // BackupSecretID identifies the Secret that a backup's pod mounts.
 func BackupSecretID(crew *v1alpha1.CrewMemory) Identity {
 	return crewChild(crew, "-warm-backup", ComponentBackup)

@@ -35,6 +35,8 @@ type Engine struct {
 	OpenShift bool `json:"openShift,omitzero"`
 	// Database is the fingerprint of the database's URI. A pod reads that once, so a new one needs new pods.
 	Database string `json:"database,omitzero"`
+	// HasDatabaseCA is true if the database is verified. A pod reads the CA anew, so a new one needs no new pods.
+	HasDatabaseCA bool `json:"databaseCA,omitzero"`
 	// MemoryLimit is a quantity. It is set only if the CrewMemory gives no memory limit.
 	MemoryLimit string `json:"memoryLimit,omitzero"`
 	// FormerModels are earlier names of the embedding model, separated by commas.

@@ -40,6 +40,9 @@ func (Postgres) attach(crew *v1alpha1.CrewMemory, engine Engine, pod *podConfig,
 	if from := crew.Spec.Storage.Postgres.TakeOverFrom; from != "" {
 		server.WithEnv(coreapply.EnvVar().WithName("WARM_POSTGRES_TAKE_OVER_FROM").WithValue(from))
 	}
+	if engine.HasDatabaseCA {
+		mountDatabaseCA(pod, server, DatabaseCAID(crew))
+	}
 	server.WithArgs(fmt.Sprintf("--shutdown-delay-seconds=%d", shutdownDelaySeconds))
 	pod.WithTerminationGracePeriodSeconds(terminationGraceSeconds)
 	own := crew.Spec.Pod

@@ -17,6 +17,8 @@ type JobSettings struct {
 	HasBackups bool `json:"hasBackups,omitzero"`
 	// Database is the servers and the database from which an engine last answered.
 	Database string `json:"database,omitzero"`
+	// DatabaseCA is the CA that the pods last had, in PEM. It is empty if they did not verify the database.
+	DatabaseCA string `json:"databaseCA,omitzero"`
 	// IsSchemaTaken is true from when another CrewMemory is found to use the schema until this one serves it alone.
 	IsSchemaTaken bool `json:"schemaTaken,omitzero"`
 }

@@ -22,7 +22,8 @@ type postgres struct {
 	secrets kube.UserSecrets
 }
 
-// Prepare copies the user's URI into the Secret that the pods read. If it cannot be used, the last good one stays.
+// Prepare copies the user's URI and CA into the Secrets that the pods read.
+// If one cannot be used, the last good one stays.
 func (p postgres) Prepare(ctx context.Context, past Past) (Prepared, error) {
 	if err := p.leaveVolume(ctx); err != nil {
 		return Prepared{}, err
@@ -60,8 +61,19 @@ func (p postgres) Prepare(ctx context.Context, past Past) (Prepared, error) {
 	}
 	prepared := Prepared{
 		Fingerprint: database.Fingerprint(),
-		StaleURI:    uriErr,
+		HeldBack:    uriErr,
 		IsSwitching: slices.ContainsFunc(specs, database.DiffersFromPod),
+	}
+	// A CA that comes with a refused URI may be another database's, so the pods keep the one that they have.
+	prepared.CA.IsUsed = resources.HasDatabaseCA(resources.TemplateOf(&deployment).Pod().Spec)
+	if uriErr == nil {
+		copier := caCopier{
+			crew: p.crew, objects: p.objects, secrets: p.secrets,
+			pods: pods, isInTemplate: prepared.CA.IsUsed, noSupport: past.NoCASupport,
+		}
+		if prepared.CA, prepared.HeldBack, err = copier.apply(ctx); err != nil {
+			return Prepared{}, err
+		}
 	}
 	hasEarlierURI := func(spec corev1.PodSpec) bool { return !database.IsGivenTo(spec) }
 	if !slices.ContainsFunc(specs, hasEarlierURI) && podstatus.IsRolledOut(&deployment) {

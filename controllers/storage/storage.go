@@ -38,6 +38,8 @@ type Past struct {
 	HasServed bool
 	// Last is the storage on which an engine last answered.
 	Last state.Storage
+	// NoCASupport is a stall if the image that has served is to stay, and cannot verify a database against a CA.
+	NoCASupport error
 }
 
 // Prepared is what Backend.Prepare found.
@@ -49,8 +51,11 @@ type Prepared struct {
 
 	// Fingerprint identifies the database URI that new pods get.
 	Fingerprint string
-	// StaleURI is a stall if the user's URI cannot be used, so that the pods keep the last good one.
-	StaleURI error
+	// CA says whether new pods verify the database.
+	CA CA
+	// HeldBack is a stall if the pods must keep their template: the user's URI cannot be used, so that they keep the
+	// last good one, or there is no CA to give them though they should have one.
+	HeldBack error
 	// IsSwitching is true while pods of another database exist, or could still be made.
 	IsSwitching bool
 }

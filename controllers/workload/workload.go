@@ -125,7 +125,10 @@ func (m Manager) Apply(ctx context.Context, e Engine) (Applied, error) {
 func (m Manager) chooseTemplate(
 	ctx context.Context, e Engine, existing *appsv1.Deployment,
 ) (template resources.Template, heldBack, err error) {
-	engine := resources.Engine{Image: e.Plan.Image, OpenShift: m.OpenShift, Database: e.Prepared.Fingerprint}
+	engine := resources.Engine{
+		Image: e.Plan.Image, OpenShift: m.OpenShift,
+		Database: e.Prepared.Fingerprint, HasDatabaseCA: e.Prepared.CA.IsUsed,
+	}
 	engine.MemoryLimit, err = m.memoryLimit(ctx, e, existing)
 	if err != nil {
 		return template, nil, err
@@ -141,9 +144,10 @@ func (m Manager) chooseTemplate(
 		return template, nil, fmt.Errorf("build the engine's pod: %w", err)
 	case !e.Storage.IsShared():
 		return m.tryTemplate(ctx, e, existing, template)
-	case e.Prepared.StaleURI != nil && template != recorded:
+	case e.Prepared.HeldBack != nil && template != recorded:
 		// A URI that may no longer be used stays with the pods that have it, and must not reach another image.
-		return recorded, e.Prepared.StaleURI, nil
+		// Nor may new pods go without a CA that they should have.
+		return recorded, e.Prepared.HeldBack, nil
 	}
 	return template, nil, nil
 }

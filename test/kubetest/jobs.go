@@ -162,7 +162,7 @@ func (r *JobRunner) runPod(job *batchv1.Job, name, engineRoot string) (exitCode 
 		return 0, err
 	}
 	defer log.Close()
-	variables, err := r.variablesOf(pod)
+	variables, err := r.variablesOf(pod, root)
 	if err != nil {
 		return 0, err
 	}

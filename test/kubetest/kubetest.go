@@ -96,7 +96,8 @@ func (n Namespace) Await(resource client.Object, conditionType, reason string) (
 		}
 		for _, other := range status.Conditions {
 			isNotReady := other.Type == v1alpha1.ConditionReady && other.Status == metav1.ConditionFalse
-			isApart := other.Type == v1alpha1.ConditionBackedUp || other.Type == v1alpha1.ConditionNearlyFull
+			isApart := other.Type == v1alpha1.ConditionBackedUp || other.Type == v1alpha1.ConditionNearlyFull ||
+				other.Type == v1alpha1.ConditionThrashing
 			if other.Type != conditionType && !isApart && !isNotReady {
 				n.T.Fatalf("%s contradicts itself: %+v", resource.GetName(), status)
 			}

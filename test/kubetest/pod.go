@@ -67,7 +67,7 @@ func (n Namespace) StartPodIn(crew *v1alpha1.CrewMemory, root string) *Pod {
 	for _, arg := range template.Spec.Containers[0].Args {
 		args = append(args, strings.Replace(arg, "=/", "="+p.Root+"/", 1))
 	}
-	variables, err := n.variablesOf(p.Object)
+	variables, err := n.variablesOf(p.Object, p.Root)
 	n.Must(err)
 	p.Engine = enginetest.Start(n.T, variables, args...)
 
@@ -86,7 +86,8 @@ func (n Namespace) StartPodIn(crew *v1alpha1.CrewMemory, root string) *Pod {
 	return p
 }
 
-func (n Namespace) variablesOf(pod *corev1.Pod) (variables []string, _ error) {
+// variablesOf moves the pod's paths under root.
+func (n Namespace) variablesOf(pod *corev1.Pod, root string) (variables []string, _ error) {
 	for _, variable := range pod.Spec.Containers[0].Env {
 		if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
 			var secret corev1.Secret
@@ -94,6 +95,8 @@ func (n Namespace) variablesOf(pod *corev1.Pod) (variables []string, _ error) {
 				return nil, err
 			}
 			variables = append(variables, variable.Name+"="+string(secret.Data[from.SecretKeyRef.Key]))
+		} else if strings.HasPrefix(variable.Value, "/") {
+			variables = append(variables, variable.Name+"="+root+variable.Value)
 		} else if from == nil {
 			variables = append(variables, variable.Name+"="+variable.Value)
 		}
