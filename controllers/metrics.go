@@ -37,6 +37,8 @@ var (
 		"Whether tenants of a CrewMemory are held, as their records are lost or are yet to be restored.")
 	nearlyFull = describe("nearly_full",
 		"1 for each resource whose condition NearlyFull is true.", "kind", "reason")
+	thrashing = describe("thrashing",
+		"Whether the active tenants of a CrewMemory keep closing each other for lack of memory.")
 	upgradeAvailable = describe("engine_upgrade_available",
 		"Whether the operator's default image is an upgrade for a CrewMemory.")
 	backupDue = describe("backup_due_timestamp_seconds",
@@ -69,7 +71,7 @@ func (c statusCollector) Start(ctx context.Context) error {
 func (statusCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		resourceStatus, engineServing, certificateExpiry, pendingErasures, missingData, nearlyFull, upgradeAvailable,
-		backupDue, backupSuccess,
+		thrashing, backupDue, backupSuccess,
 	} {
 		out <- desc
 	}
@@ -109,6 +111,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	for _, crew := range crews.Items {
 		conditions("CrewMemory", &crew)
 		gauge(missingData, &crew, oneIf(crew.Status.MissingData != nil))
+		gauge(thrashing, &crew, oneIf(meta.IsStatusConditionTrue(crew.Status.Conditions, v1alpha1.ConditionThrashing)))
 		gauge(upgradeAvailable, &crew, oneIf(crew.Status.AvailableImage != ""))
 		if !crew.IsHibernated() {
 			gauge(engineServing, &crew, oneIf(crew.Status.Serving))

@@ -68,6 +68,7 @@ func TestMetricsShowMissingDataShortagesAndRestores(t *testing.T) {
 	for name, want := range map[string]float64{
 		"missing_data research":                            1,
 		"missing_data fine":                                0,
+		"thrashing fine":                                   0,
 		"pending_erasures fine":                            0,
 		"nearly_full CrewMemory research VolumeNearlyFull": 1,
 		"nearly_full MemoryTenant acme WritesRefused":      1,

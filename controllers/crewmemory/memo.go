@@ -10,15 +10,17 @@ import (
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers/keys"
 	"crewmemory.dev/warm-operator/controllers/probe"
+	"crewmemory.dev/warm-operator/controllers/room"
 	"crewmemory.dev/warm-operator/controllers/state"
 )
 
 // memo is what one reconcile of a CrewMemory leaves in memory for the next. It may be lost at any time.
 // It needs no lock, because a CrewMemory has one reconcile at a time.
 type memo struct {
-	uid     types.UID
-	history keys.History
-	usage   usageSchedule
+	uid       types.UID
+	history   keys.History
+	usage     usageSchedule
+	thrashing room.Thrashing
 	// state is the last that was read, with the changes made since.
 	state *state.State
 	// target is the engine as it was last probed.

@@ -3,6 +3,7 @@ package crewmemory
 
 import (
 	"context"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -121,6 +122,7 @@ func (r *Reconciler) reconcile(ctx context.Context, crew *v1alpha1.CrewMemory, m
 		return kube.Outcome{Err: err}
 	}
 	r.reportRoom(ctx, crew, engine, deployed)
+	r.reportThrashing(ctx, memo, pods, engine)
 	erasureErr := r.erase(ctx, plan, target, access.state, deployed, engine)
 	found := findings{access: access, plan: plan, caCert: deployed.certificate.CACert, engine: engine}
 	refreshIn := r.Publisher.publish(crew, memo, found, kube.MostSevere(deployErr, probeErr))
@@ -200,6 +202,13 @@ func (r *Reconciler) reportRoom(ctx context.Context, crew *v1alpha1.CrewMemory, 
 		disk = room.EstimateDisk(&d.storage.Claim, engine.Usage)
 	}
 	room.Report(ctx, r.Status.Events, crew, room.OfEngine(disk, engine.Usage))
+}
+
+func (r *Reconciler) reportThrashing(ctx context.Context, memo *memo, pods []corev1.Pod, engine probe.Result) {
+	memo.thrashing.Report(ctx, r.Status.Events, memo.target.Crew, room.Observation{
+		Now: time.Now(), Interval: r.Publisher.UsageInterval, IsThrashing: engine.IsThrashing,
+		AskOthers: func() bool { return memo.target.IsAnotherThrashing(ctx, pods, engine) },
+	})
 }
 
 // erase waits while the schema is shared, because a tenant's name may then be another CrewMemory's too.

@@ -85,6 +85,7 @@ func (t Target) Probe(ctx context.Context, writer client.Writer, pods []corev1.P
 		result.Usage = usage.Tenants
 		result.StorageID = usage.StorageID
 		result.Disk = usage.Disk
+		result.IsThrashing = usage.IsThrashing
 	} else if err == nil && !hasStaleMounts(usageErr) {
 		err = t.explain(ctx, result.Address, usageErr)
 	}
@@ -102,6 +103,18 @@ func (t Target) LastUsage(ctx context.Context, pods []corev1.Pod) *wire.Usage {
 		return nil
 	}
 	return &usage
+}
+
+// IsAnotherThrashing asks the serving pods that a probe did not. One that gives no answer does not count.
+func (t Target) IsAnotherThrashing(ctx context.Context, pods []corev1.Pod, probed Result) bool {
+	return slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+		address := podstatus.Address(pod)
+		if probed.Usage == nil || address == probed.Address || !podstatus.IsServing(pod) {
+			return false
+		}
+		usage, err := call(ctx, t.Caller, address, (*engineclient.Client).Usage)
+		return err == nil && usage.IsThrashing
+	})
 }
 
 // ListStores returns the usage of serving pods, which may be of an older spec. If isFinal is set, it waits until they

@@ -21,6 +21,8 @@ type Result struct {
 	// StorageID and Disk come with Usage, except from an engine of version 0.2.0.
 	StorageID string
 	Disk      *wire.Disk
+	// IsThrashing comes with Usage too, and is about the pod at Address alone.
+	IsThrashing bool
 	// Last is the usage of an engine that is about to hibernate, or nil if it no longer answers.
 	Last *wire.Usage
 	// MaxTopK is the most results that crews may ask for.

@@ -49,7 +49,9 @@ func podTemplate(crew *v1alpha1.CrewMemory, storage Storage, engine Engine) (*te
 	if err := overlay(spec, crew.Spec.Pod); err != nil {
 		return nil, err
 	}
-	return templateOf(spec, EngineID(crew), ContainerName, crew.Spec.Pod), nil
+	settings := crew.Spec.Pod
+	settings.Annotations = labels.Merge(storage.podAnnotations(), settings.Annotations)
+	return templateOf(spec, EngineID(crew), ContainerName, settings), nil
 }
 
 func templateOf(spec *podConfig, id Identity, name string, settings v1alpha1.Pod) *templateConfig {

@@ -20,6 +20,8 @@ const (
 	// its requests, for which the engine allows 25 seconds.
 	shutdownDelaySeconds    = 10
 	terminationGraceSeconds = shutdownDelaySeconds + 25 + 5
+
+	spoolVolume = "tmp"
 )
 
 // Postgres is the Storage of any number of replicas that share a schema.
@@ -43,12 +45,21 @@ func (Postgres) attach(crew *v1alpha1.CrewMemory, engine Engine, pod *podConfig,
 	if engine.HasDatabaseCA {
 		mountDatabaseCA(pod, server, DatabaseCAID(crew))
 	}
+	// The engine spools the exports of slow clients here. It limits their size itself, since going over a sizeLimit
+	// would have the pod evicted.
+	pod.WithVolumes(coreapply.Volume().WithName(spoolVolume).WithEmptyDir(coreapply.EmptyDirVolumeSource()))
+	server.WithVolumeMounts(coreapply.VolumeMount().WithName(spoolVolume).WithMountPath("/tmp"))
 	server.WithArgs(fmt.Sprintf("--shutdown-delay-seconds=%d", shutdownDelaySeconds))
 	pod.WithTerminationGracePeriodSeconds(terminationGraceSeconds)
 	own := crew.Spec.Pod
 	if len(own.TopologySpreadConstraints) == 0 && (own.Affinity == nil || own.Affinity.PodAntiAffinity == nil) {
 		spreadReplicas(crew, pod)
 	}
+}
+
+// podAnnotations keep the Cluster Autoscaler from taking the temporary directory for data that pins the pod to its node.
+func (Postgres) podAnnotations() map[string]string {
+	return map[string]string{"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": spoolVolume}
 }
 
 func (Postgres) strategy() *appsapply.DeploymentStrategyApplyConfiguration {

@@ -17,6 +17,7 @@ type Storage interface {
 	flag(crew *v1alpha1.CrewMemory) string
 	// attach connects a pod to the storage.
 	attach(crew *v1alpha1.CrewMemory, engine Engine, pod *podConfig, server *containerConfig)
+	podAnnotations() map[string]string
 	strategy() *appsapply.DeploymentStrategyApplyConfiguration
 }
 

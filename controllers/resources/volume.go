@@ -43,6 +43,8 @@ func (Volume) attach(crew *v1alpha1.CrewMemory, _ Engine, pod *podConfig, server
 }
 
 // strategy is Recreate, because a rolling update would wait for a new pod that waits for the old pod's volume.
+func (Volume) podAnnotations() map[string]string { return nil }
+
 func (Volume) strategy() *appsapply.DeploymentStrategyApplyConfiguration {
 	return appsapply.DeploymentStrategy().WithType(appsv1.RecreateDeploymentStrategyType)
 }

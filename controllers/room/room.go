@@ -1,4 +1,5 @@
-// Package room sets the condition NearlyFull, for a tenant or an engine that refuses writes or soon will.
+// Package room sets the condition NearlyFull, for a tenant or an engine that refuses writes or soon will, and the
+// condition Thrashing, for an engine whose active tenants do not fit in its memory.
 package room
 
 import (
@@ -26,7 +27,7 @@ var remedies = map[string]string{
 	"memory_full":    "raise the CrewMemory's resources.limits.memory, or delete records",
 }
 
-// Shortage is the reason and message of NearlyFull. The zero value is no shortage.
+// Shortage is the reason and message of a condition. The zero value is no shortage.
 // A message has no figure that changes with each write, or the status would be written as often.
 type Shortage struct{ Reason, Message string }
 
@@ -88,17 +89,22 @@ func ShowsRefusal(status *v1alpha1.Status) bool {
 	return shown != nil && shown.Reason == v1alpha1.ReasonWritesRefused
 }
 
-// Report sets or removes the condition, and records an Event when its reason is new.
+// Report sets or removes NearlyFull.
 func Report(ctx context.Context, events kube.Recorder, resource kube.Resource, shortage Shortage) {
+	report(ctx, events, resource, v1alpha1.ConditionNearlyFull, shortage)
+}
+
+// report sets or removes a condition, and records an Event when its reason is new.
+func report(ctx context.Context, events kube.Recorder, resource kube.Resource, condition string, shortage Shortage) {
 	conditions := &resource.CommonStatus().Conditions
 	if shortage == (Shortage{}) {
-		meta.RemoveStatusCondition(conditions, v1alpha1.ConditionNearlyFull)
+		meta.RemoveStatusCondition(conditions, condition)
 		return
 	}
-	shown := meta.FindStatusCondition(*conditions, v1alpha1.ConditionNearlyFull)
+	shown := meta.FindStatusCondition(*conditions, condition)
 	if shown == nil || shown.Reason != shortage.Reason {
 		event := kube.Event{Type: corev1.EventTypeWarning, Reason: shortage.Reason}
 		events.Record(ctx, resource, event, "%s", shortage.Message)
 	}
-	kube.SetCondition(resource, v1alpha1.ConditionNearlyFull, metav1.ConditionTrue, shortage.Reason, shortage.Message)
+	kube.SetCondition(resource, condition, metav1.ConditionTrue, shortage.Reason, shortage.Message)
 }

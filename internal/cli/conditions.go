@@ -62,9 +62,9 @@ func backupFailure(crew *v1alpha1.CrewMemory) *metav1.Condition {
 	return meta.FindStatusCondition(crew.Status.Conditions, v1alpha1.ConditionBackedUp)
 }
 
-// nearlyFull returns the reason and the message of the condition NearlyFull, or "" if it is not true.
-func nearlyFull(status v1alpha1.Status) string {
-	found := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionNearlyFull)
+// explainIfTrue returns the reason and the message of a condition, or "" if it is not true.
+func explainIfTrue(status v1alpha1.Status, conditionType string) string {
+	found := meta.FindStatusCondition(status.Conditions, conditionType)
 	if found == nil || found.Status != metav1.ConditionTrue {
 		return ""
 	}

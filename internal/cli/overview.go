@@ -40,6 +40,7 @@ type crewSummary struct {
 	ReadyPods   *int32                   `json:"readyPods,omitzero"`
 	Backup      *backupSummary           `json:"backup,omitzero"`
 	NearlyFull  string                   `json:"nearlyFull,omitzero"`
+	Thrashing   string                   `json:"thrashing,omitzero"`
 	MissingData *v1alpha1.MissingData    `json:"missingData,omitzero"`
 	Retained    *v1alpha1.RetainedStores `json:"retained,omitzero"`
 }
@@ -131,7 +132,7 @@ func summariseTenant(tenant *v1alpha1.MemoryTenant) tenantSummary {
 		readiness: readinessOf(tenant, status.Status), Records: status.Records, Bytes: status.Bytes,
 		Quota:      quota{Records: limits.Records, RequestsPerSecond: limits.RequestsPerSecond},
 		SecretName: status.SecretName, KeyGeneration: status.KeyGeneration, OldKeysExpireAt: status.OldKeysExpireAt,
-		NearlyFull: nearlyFull(status.Status),
+		NearlyFull: explainIfTrue(status.Status, v1alpha1.ConditionNearlyFull),
 	}
 	if limits.Bytes != nil {
 		summary.Quota.Bytes = limits.Bytes.Value()
@@ -146,7 +147,9 @@ func summariseCrew(crew *v1alpha1.CrewMemory, tenants []tenantSummary, live engi
 		InputDim: crew.Spec.Dimension(), Embedder: crew.Spec.Embedder,
 		VolumeSize: crew.Status.VolumeSize, URL: crew.Status.URL, Image: crew.Status.Image,
 		Schema: crew.Schema(), Pods: crew.Status.Replicas, Replicas: ptr.Deref(crew.Spec.Replicas, 1),
-		Tenants: len(tenants), Backup: summariseBackup(crew), NearlyFull: nearlyFull(crew.Status.Status),
+		Tenants: len(tenants), Backup: summariseBackup(crew),
+		NearlyFull:  explainIfTrue(crew.Status.Status, v1alpha1.ConditionNearlyFull),
+		Thrashing:   explainIfTrue(crew.Status.Status, v1alpha1.ConditionThrashing),
 		MissingData: crew.Status.MissingData, Retained: crew.Status.Retained,
 	}
 	if live.arePodsKnown {

@@ -126,7 +126,7 @@ func (c *statusCommand) printCrews(crews []crewSummary) error {
 		table.Add("IMAGE", func(s crewSummary) string { return s.Image })
 	}
 	table.Add("STATUS", func(s crewSummary) string {
-		return joinStates(s.brief(), s.NearlyFull, ptr.Deref(s.Backup, backupSummary{}).Failure)
+		return joinStates(s.brief(), s.NearlyFull, s.Thrashing, ptr.Deref(s.Backup, backupSummary{}).Failure)
 	})
 	return table.Print(c.streams.Out, crews)
 }

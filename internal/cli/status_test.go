@@ -126,7 +126,7 @@ func TestStatusWarnsWhenItMayBeOutOfDate(t *testing.T) {
 	}
 }
 
-func TestStatusShowsWhatIsMissingRetainedOrNearlyFull(t *testing.T) {
+func TestStatusShowsWhatIsMissingRetainedOrShortOfRoom(t *testing.T) {
 	f := newResources(t)
 	f.runEngine(f.crew, corev1.ConditionTrue)
 	f.setStatus(f.crew, "False", v1alpha1.ReasonDataLost, `
@@ -134,17 +134,19 @@ func TestStatusShowsWhatIsMissingRetainedOrNearlyFull(t *testing.T) {
 		"retained": {"count": 101, "stores": [{"tenant": "former", "records": 7, "bytes": 2048},
 			{"tenant": "later", "records": 0, "bytes": 0, "uncounted": true}]}`)
 	f.addCondition(f.crew, v1alpha1.ConditionNearlyFull, "True", v1alpha1.ReasonVolumeNearlyFull)
+	f.addCondition(f.crew, v1alpha1.ConditionThrashing, "True", v1alpha1.ReasonMemoryTooSmall)
 	f.addCondition(f.tenant, v1alpha1.ConditionNearlyFull, "True", v1alpha1.ReasonWritesRefused)
 
 	result := f.succeed("status")
-	f.expect(result.out, `DataLost: see\x1b[2J; VolumeNearlyFull: why\x1b[2J`, "KeyAccepted; WritesRefused: why",
+	f.expect(result.out, `DataLost: see\x1b[2J; VolumeNearlyFull: why\x1b[2J; MemoryTooSmall: why`,
+		"KeyAccepted; WritesRefused: why",
 		"RETAINED-STORE CREWMEMORY RECORDS SIZE former research 7 2Ki later research ? ?")
 	f.expect(result.err, "research lacks the records of a, b and 1 more", "kubectl warm start-empty",
 		"101 retained stores, of which 2 are shown")
 	got := decode[overview](f, "status")
 	crew := got.Crews[0]
 	if crew.MissingData.ID != "x1" || crew.Retained.Count != 101 || crew.NearlyFull == "" ||
-		got.Tenants[0].NearlyFull == "" {
+		crew.Thrashing == "" || got.Tenants[0].NearlyFull == "" {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -79,8 +79,9 @@ func TestArgoCDSeesTheHealthOfEveryKind(t *testing.T) {
 		{observed(current, "Ready False Hibernated"), "Suspended Hibernated: why"},
 		{observed(current+", missingData: {id: x}", "Ready False Hibernated"), "Degraded Hibernated: why"},
 		{
-			observed(current, "Ready True Serving", "BackedUp False BackupFailed", "NearlyFull True VolumeNearlyFull"),
-			"Healthy Serving: why; VolumeNearlyFull: why; BackupFailed: why",
+			observed(current, "Ready True Serving", "BackedUp False BackupFailed", "NearlyFull True VolumeNearlyFull",
+				"Thrashing True MemoryTooSmall"),
+			"Healthy Serving: why; VolumeNearlyFull: why; MemoryTooSmall: why; BackupFailed: why",
 		},
 	}
 	scripts, definitions := healthChecks(t), render(t, chart)["CustomResourceDefinition"]

@@ -93,6 +93,15 @@ groups:
           summary: Tenants are close to their quotas, or their saves are refused.
           description: "{{ $value }} report {{ $labels.reason }}. They are shown by: kubectl warm status -n {{ $labels.namespace }}"
 
+      # The condition outlasts its cause by some minutes, so one short burst does not fire this.
+      - alert: WarmEngineThrashing
+        expr: max by (namespace, name) (warm_operator_thrashing{namespace=~".+"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: An engine's active tenants do not fit in its memory, so their requests are slow.
+          description: Raise resources.limits.memory of {{ $labels.namespace }}/{{ $labels.name }}, or move tenants to another CrewMemory.
+
       # A certificate may last an hour or a year. It is late once it has been served for
       # twice the time that it has left, as issuers renew with a third to go.
       - alert: WarmCertificateExpiring

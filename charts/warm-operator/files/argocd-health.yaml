@@ -23,10 +23,13 @@ data:
       return {status = "Progressing", message = "the operator has not yet seen this spec"}
     end
 
-    -- These two leave the health alone, or they would stop the sync of crews that can still run.
+    -- These leave the health alone, or they would stop the sync of crews that can still run.
     local message = explain("Ready")
     if is("NearlyFull", "True") then
       message = message .. "; " .. explain("NearlyFull")
+    end
+    if is("Thrashing", "True") then
+      message = message .. "; " .. explain("Thrashing")
     end
     if is("BackedUp", "False") then
       message = message .. "; " .. explain("BackedUp")

@@ -74,6 +74,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: b, reason: QuotaNearlyReached}
 
+  - name: an engine thrashes through a change of leader, and another only for a moment
+    interval: 1m
+    input_series:
+      - {series: 'warm_operator_thrashing{namespace="a", name="small", pod="first"}', values: 1x9 stale}
+      - {series: 'warm_operator_thrashing{namespace="a", name="small", pod="second"}', values: _x10 1x10 0x10}
+      - {series: 'warm_operator_thrashing{namespace="a", name="burst"}', values: 0x5 1x10 0x15}
+      - {series: 'warm_operator_thrashing{namespace="a", name="fine"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: WarmEngineThrashing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, name: small}
+      - {eval_time: 23m, alertname: WarmEngineThrashing}
+
   - name: an erasure is pending though its CrewMemory is gone, or hibernated
     interval: 1m
     input_series:
