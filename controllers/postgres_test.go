@@ -80,7 +80,7 @@ func (s *tenancy) awaitWaiting(reason, text string) {
 }
 
 func (s *replicas) setURI(uri string) {
-	s.Must(s.Patch(objectNamed("Secret db"), fmt.Sprintf(`{"stringData": {"uri": %q}}`, uri)))
+	s.setEntry("db", "uri", []byte(uri))
 }
 
 // uriOf returns what the kubelet would give a pod now.
@@ -270,9 +270,7 @@ func TestADatabaseThatIsLostShowsItsCause(t *testing.T) {
 
 func TestTheDatabasesSecretIsUsedOnlyWhileItIsUsable(t *testing.T) {
 	n := newNamespace(t)
-	s := &replicas{tenancy: &tenancy{
-		Pod: &kubetest.Pod{Namespace: n}, crew: n.CrewMemory("research", crewSpec(n, "{"+onPostgres+"}")),
-	}}
+	s := &replicas{tenancy: newIdleTenancy(n, onPostgres)}
 	expectMessage(t, n.Await(s.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonSecretNotUsable), v1alpha1.LabelUsable)
 	secret := createLabelledSecret(n, "db", map[string][]byte{"url": []byte("postgres://other")})
 	enginetest.Eventually(t, func() error {

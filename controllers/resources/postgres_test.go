@@ -59,6 +59,17 @@ func TestATemplateThatAnEarlierOperatorRecordedIsKept(t *testing.T) {
 	}
 }
 
+func TestAReplicaHasATemporaryDirectoryThatDoesNotPinItToItsNode(t *testing.T) {
+	crew := crewWith(t, postgresField, "pod: {annotations: {team: a}}")
+	template := deploymentOf(t, crew, Postgres{}, &appsv1.Deployment{}).Spec.Template
+	volume, mount := template.Spec.Volumes[0], template.Spec.Containers[0].VolumeMounts[0]
+	if volume.EmptyDir == nil || volume.EmptyDir.Medium != "" || mount.MountPath != "/tmp" || mount.ReadOnly ||
+		template.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"] != volume.Name ||
+		template.Annotations["team"] != "a" {
+		t.Errorf("the template is %+v", template)
+	}
+}
+
 func TestReplicasAreSpreadUnlessTheUserSaysHow(t *testing.T) {
 	for pod, want := range map[string][]string{
 		"{}":                                {corev1.LabelHostname, corev1.LabelTopologyZone},

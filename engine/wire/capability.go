@@ -37,6 +37,8 @@ const (
 	CapabilityMerge Capability = "merge"
 	// CapabilityReplacedDelete means that a delete reaches the tenant's replaced stores.
 	CapabilityReplacedDelete Capability = "replaced_delete"
+	// CapabilityPostgresCA means that the server's program can verify PostgreSQL against a CA that it is given.
+	CapabilityPostgresCA Capability = "postgres_ca"
 	// CapabilityModelChange means that the server can be told its model's former names.
 	CapabilityModelChange Capability = "model_change"
 	// CapabilityTouch means that the server has POST /api/v1/documents/touch.
