@@ -55,7 +55,7 @@ func Capabilities() []Capability {
 	return slices.Concat(unlisted, []Capability{
 		CapabilityLongText, CapabilityPartialQuery, CapabilityWriteCheck, CapabilityRecall, CapabilityChildren,
 		CapabilityStorageGuard, CapabilityJobs, CapabilityMerge, CapabilityReplacedDelete, CapabilityModelChange,
-		CapabilityTouch,
+		CapabilityTouch, CapabilityPostgresCA,
 	})
 }
 

@@ -20,7 +20,7 @@ var (
 	inVersion020    = []wire.Capability{"quotas", "own_keys", "metrics_keys", "erasure", "export", "notes"}
 	sinceVersion020 = []wire.Capability{
 		"long_text", "partial_query", "write_check", "recall", "children", "storage_guard", "jobs", "merge",
-		"replaced_delete", "model_change", "touch",
+		"replaced_delete", "model_change", "touch", "postgres_ca",
 	}
 )
 

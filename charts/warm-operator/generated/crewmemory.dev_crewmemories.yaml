@@ -2059,6 +2059,28 @@ spec:
                     description: Postgres keeps the records in a PostgreSQL database.
                       It allows any number of pods.
                     properties:
+                      caSecretRef:
+                        description: |-
+                          CASecretRef names a Secret with the CA against which the pods verify the database's certificate. By default
+                          that is the entry ca.crt of the URI's Secret or, for a Secret of CloudNativePG's, of the cluster's Secret
+                          NAME-ca, if that has the label too. Adding or removing a CA replaces the pods, and changing it does not.
+                        properties:
+                          key:
+                            default: ca.crt
+                            description: Key is the entry's name. The pods get only
+                              its certificates, and nothing else of the Secret.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: Name is the Secret's name. The Secret must
+                              have the label crewmemory.dev/usable=true.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
                       schema:
                         description: |-
                           Schema is the schema for this CrewMemory's tables. No other CrewMemory may use it. By default its name is made
@@ -2267,8 +2289,8 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Conditions are Ready, Reconciling and Stalled, and NearlyFull while that is true. A CrewMemory with
-                  spec.backup also has BackedUp.
+                  Conditions are Ready, Reconciling and Stalled, and NearlyFull while that is true. A CrewMemory also has
+                  Thrashing while that is true and, with spec.backup, BackedUp.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

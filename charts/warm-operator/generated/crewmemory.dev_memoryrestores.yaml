@@ -233,8 +233,8 @@ spec:
             properties:
               conditions:
                 description: |-
-                  Conditions are Ready, Reconciling and Stalled, and NearlyFull while that is true. A CrewMemory with
-                  spec.backup also has BackedUp.
+                  Conditions are Ready, Reconciling and Stalled, and NearlyFull while that is true. A CrewMemory also has
+                  Thrashing while that is true and, with spec.backup, BackedUp.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
