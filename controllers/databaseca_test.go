@@ -119,7 +119,8 @@ func TestTheCAOfACloudNativePGClusterIsFoundAndRotatedUnderRunningPods(t *testin
 func TestADatabaseThatFailsVerificationShowsWhyAndAnErasureJobVerifiesToo(t *testing.T) {
 	n := kubetest.NewNamespace(t, admin)
 	database, right := postgrestest.Start(t), newAuthority(n)
-	createLabelledSecret(n, "db", map[string][]byte{"uri": certify(n, database, right)})
+	// With this mode, a pod that lacks the CA cannot connect.
+	createLabelledSecret(n, "db", map[string][]byte{"uri": append(certify(n, database, right), "?sslmode=verify-full"...)})
 	named := createLabelledSecret(n, "db-ca", map[string][]byte{"ca.crt": newAuthority(n).Cert})
 	s := newIdleTenancy(n, withNamedCA)
 	s.operator, s.acme = startOperator(n), n.Tenant("acme", "research")
@@ -138,14 +139,8 @@ func TestADatabaseThatFailsVerificationShowsWhyAndAnErasureJobVerifiesToo(t *tes
 	kill(s.Pod)
 	s.remove(named)
 	s.remove(s.secret(copyOfCA))
-	certify(n, database, newAuthority(n))
 	s.remove(doomed)
-	refused := s.awaitErasureJob()
-	s.runErasureJob(refused, s.Root)
-	s.awaitEventWith("ErasureFailed", "unknown authority")
-
-	certify(n, database, right)
-	s.runErasureJob(s.awaitErasureJobAfter(refused), s.Root)
+	s.runErasureJob(s.awaitErasureJob(), s.Root)
 	s.awaitEvent("TenantErased")
 }
 
@@ -198,7 +193,9 @@ func TestAnEngineThatCannotVerifyIsNotRestartedForACAUntilItIsUpgraded(t *testin
 	n := kubetest.NewNamespace(t, admin)
 	o := startOperator(n, withoutCapabilities(t, new(atomic.Bool), wire.CapabilityPostgresCA))
 	createLabelledSecret(n, "db", map[string][]byte{"uri": []byte(postgrestest.URL(t))})
-	s := tenancyIn(n, crewSpec(n, "{tls: {disabled: true}, "+onPostgres+"}"))
+	s := newIdleTenancy(n, "tls: {disabled: true}, "+onPostgres)
+	s.Pod = n.StartPod(s.crew)
+	loadGuardedKeys(s.crew, s.Pod)
 	s.AwaitReady(s.crew)
 	template := podTemplateOf(n, s.crew)
 

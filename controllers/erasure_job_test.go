@@ -55,11 +55,6 @@ func (s *tenancy) awaitErasureJob() *batchv1.Job {
 	return kubetest.Get[batchv1.Job](s.Namespace, s.erasureJobName())
 }
 
-func (s *tenancy) awaitErasureJobAfter(earlier *batchv1.Job) *batchv1.Job {
-	s.T.Helper()
-	return awaitObject(s.Namespace, earlier.Name, func(job *batchv1.Job) bool { return job.UID != earlier.UID })
-}
-
 // runErasureJob runs the Job on the volume that a pod left in root.
 func (s *tenancy) runErasureJob(job *batchv1.Job, root string) {
 	s.T.Helper()
@@ -137,7 +132,7 @@ func TestAFailedErasureJobIsReportedAndTriedAgain(t *testing.T) {
 	first := s.awaitErasureJob()
 	s.runErasureJob(first, broken)
 	expectMessage(t, s.awaitEvent("ErasureFailed"), "not a directory")
-	second := s.awaitErasureJobAfter(first)
+	second := awaitObject(s.Namespace, first.Name, func(job *batchv1.Job) bool { return job.UID != first.UID })
 	s.expectErased("doomed", false)
 	s.awaitPendingErasures(1)
 

@@ -2,6 +2,8 @@ package controllers_test
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -9,6 +11,11 @@ import (
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers"
+	"crewmemory.dev/warm-operator/controllers/resources"
+	engineclient "crewmemory.dev/warm-operator/engine/client"
+	"crewmemory.dev/warm-operator/engine/wire"
+	"crewmemory.dev/warm-operator/test/kubetest"
+	"crewmemory.dev/warm-operator/test/postgrestest"
 )
 
 func TestATenantAtItsQuotaSaysSo(t *testing.T) {
@@ -42,4 +49,57 @@ func TestATenantAtItsQuotaSaysSo(t *testing.T) {
 
 	s.edit(s.acme, "quota: {records: 100}")
 	awaitShortage("")
+}
+
+func TestAReplicaThatThrashesShowsInTheStatusUntilItStops(t *testing.T) {
+	n := kubetest.NewNamespace(t, admin)
+	createLabelledSecret(n, "db", map[string][]byte{"uri": []byte(postgrestest.URL(t))})
+	s := &replicas{tenancy: newIdleTenancy(n, "replicas: 2, resources: {limits: {memory: 48Mi}}, "+onPostgres)}
+	s.operator = startOperator(n, func(o *controllers.Options) { o.UsageInterval = time.Second })
+	s.acme = n.Tenant("acme", "research")
+	other := n.Tenant("other", "research")
+	s.addPod()
+	s.addPod()
+	s.settleAll(s.acme)
+	s.settleAll(other)
+	// The operator probes the first pod by name, and crews reach only the second.
+	slices.SortFunc(s.pods, func(a, b *kubetest.Pod) int { return strings.Compare(a.Object.Name, b.Object.Name) })
+	calm, busy := s.pods[0], s.pods[1]
+	kubetest.Routes.Store(resources.Address(s.crew), busy.Engine.Address)
+
+	engines := []*engineclient.Client{s.as(s.keyIn("acme-memory")), s.as(s.keyIn("other-memory"))}
+	for _, engine := range engines {
+		s.Must(isRefusedAs("memory_full", fillMemory(t, engine)))
+	}
+	for range 4 {
+		for _, engine := range engines {
+			_, err := engine.Query(t.Context(), wire.Query{QueryVector: wire.Vector{1, 0, 0}})
+			s.Must(err)
+		}
+	}
+	awaitThrashing := func(want bool) {
+		awaitObject(n, "research", func(crew *v1alpha1.CrewMemory) bool {
+			return (meta.FindStatusCondition(crew.Status.Conditions, v1alpha1.ConditionThrashing) != nil) == want
+		})
+	}
+	awaitThrashing(true)
+	expectMessage(t, s.awaitEvent(v1alpha1.ReasonMemoryTooSmall), "raise resources.limits.memory")
+	s.settleAll(s.acme)
+	s.AwaitReady(s.crew)
+	s.operator.awaitQuiet(n, s.crew, 3)
+	s.Must(holds(scrape(n)["thrashing research"] == 1, "the metrics are %v", scrape(n)))
+
+	kubetest.Routes.Store(resources.Address(s.crew), calm.Engine.Address)
+	kill(busy)
+	awaitThrashing(false)
+}
+
+// fillMemory saves records with long metadata, which the index holds, until one is refused.
+func fillMemory(t *testing.T, engine *engineclient.Client) (err error) {
+	for i := 0; i < 1000 && err == nil; i++ {
+		metadata := fmt.Appendf(nil, `{"padding": "%060000d"}`, i)
+		err = engine.Put(t.Context(),
+			wire.Document{ID: new(fmt.Sprint(i)), Text: "text", Vector: wire.Vector{1, 0, 0}, Metadata: metadata})
+	}
+	return err
 }

@@ -10,9 +10,9 @@ import (
 	"crewmemory.dev/warm-operator/controllers/kube"
 )
 
-// calmIntervals is for how many intervals no pod may thrash before the condition goes. Crews work in bursts, and the
-// condition would otherwise come and go with each.
-const calmIntervals = 5
+// calmIntervals is for how many intervals no pod may thrash before the condition goes. An engine goes on saying so for
+// some minutes by itself. This bridges the time between two questions to it, and an answer that is missed.
+const calmIntervals = 3
 
 var memoryTooSmall = Shortage{v1alpha1.ReasonMemoryTooSmall,
 	"the active tenants do not fit in memory together, so the engine keeps closing and loading them, which makes " +

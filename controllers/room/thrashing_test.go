@@ -20,9 +20,9 @@ func TestThrashingOutlastsAPauseAndARestartAndThenClears(t *testing.T) {
 		pods, want string
 	}{
 		"never":           {&v1alpha1.CrewMemory{}, "...", "..."},
-		"in bursts":       {&v1alpha1.CrewMemory{}, ".p...p......", ".TTTTTTTTT.."},
-		"another replica": {&v1alpha1.CrewMemory{}, ".o.....", ".TTTTT."},
-		"after a restart": {shown, "......", "TTTTT."},
+		"in bursts":       {&v1alpha1.CrewMemory{}, ".p..p....", ".TTTTTT.."},
+		"another replica": {&v1alpha1.CrewMemory{}, ".o...", ".TTT."},
+		"after a restart": {shown, "....", "TTT."},
 		"hibernated":      {hibernated, "..", ".."},
 	} {
 		var thrashing Thrashing

@@ -117,6 +117,7 @@ func TestADrainLeavesOneReplicaServingAndTheDatabaseOutlivesTheCrewMemory(t *tes
 	label := func(value string) { n.Must(n.Patch(node, `{"metadata": {"labels": {"`+n.Name+`": `+value+`}}}`)) }
 	label(`"welcome"`)
 	replicated := onPostgres(n, spec)
+	offerDatabaseCA(n)
 	replicated.Pod.NodeSelector, replicated.DeletionPolicy = map[string]string{n.Name: "welcome"}, v1alpha1.Delete
 	m := newMemory(n, replicated)
 

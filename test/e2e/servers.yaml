@@ -20,11 +20,18 @@ spec:
           echo 'host app app all scram-sha-256' >"$PGDATA/pg_hba.conf"
           printf '%s\n' "CREATE ROLE app LOGIN PASSWORD '$PASSWORD'" 'CREATE DATABASE app OWNER app' |
             postgres --single -F -c exit_on_error=on postgres
-          exec postgres -c 'listen_addresses=*' -c unix_socket_directories= -c max_connections=200
+          umask 077
+          printf '%s' "$TLS_CERT" >"$PGDATA/server.crt"
+          printf '%s' "$TLS_KEY" >"$PGDATA/server.key"
+          exec postgres -c 'listen_addresses=*' -c unix_socket_directories= -c max_connections=200 -c ssl=on
       env:
         - {name: PGDATA, value: /data/postgres}
         - name: PASSWORD
           valueFrom: {secretKeyRef: {name: servers, key: password}}
+        - name: TLS_CERT
+          valueFrom: {secretKeyRef: {name: servers, key: tls.crt}}
+        - name: TLS_KEY
+          valueFrom: {secretKeyRef: {name: servers, key: tls.key}}
       # With no request it would starve beside a busy crew.
       resources:
         requests: {cpu: 200m}

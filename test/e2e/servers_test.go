@@ -44,20 +44,21 @@ var (
 	// The servers have a namespace of their own, so they outlast any test's.
 	serversNamespace = "servers-" + strings.ToLower(rand.Text()[:5])
 	s3Host           = "s3." + serversNamespace + ".svc"
+	databaseHost     = "postgres-rw." + serversNamespace
 	// password is the database's, and the S3 server's secret key.
 	password    = rand.Text()
-	databaseURI = fmt.Sprintf("postgresql://app:%s@postgres-rw.%s:5432/app", password, serversNamespace)
+	databaseURI = fmt.Sprintf("postgresql://app:%s@%s:5432/app", password, databaseHost)
 
-	// startServers returns the S3 server's CA, and does not wait for either server.
+	// startServers returns the CA of both servers, and waits for neither.
 	startServers = sync.OnceValues(createServers)
 )
 
 func createServers() (caCert []byte, err error) {
-	authority, err := pki.Authority(pki.Pair{}, "s3", time.Now())
+	authority, err := pki.Authority(pki.Pair{}, "servers", time.Now())
 	if err != nil {
 		return nil, err
 	}
-	leaf, err := pki.Leaf(pki.Pair{}, authority, []string{s3Host}, time.Now())
+	leaf, err := pki.Leaf(pki.Pair{}, authority, []string{s3Host, databaseHost}, time.Now())
 	if err != nil {
 		return nil, err
 	}
@@ -112,12 +113,23 @@ func onPostgres(n kubetest.Namespace, spec v1alpha1.CrewMemorySpec) v1alpha1.Cre
 		"uri": databaseURI,
 	})
 	secret.Type = corev1.SecretTypeBasicAuth
+	secret.Labels["cnpg.io/cluster"] = "postgres"
 	n.Must(n.Client.Create(n.T.Context(), secret))
 	spec.Storage.Postgres = &v1alpha1.Postgres{
 		SecretRef: v1alpha1.URIRef{SecretRef: v1alpha1.SecretRef{Name: secret.Name}},
 	}
 	spec.Replicas = new(int32(2))
 	return spec
+}
+
+// offerDatabaseCA labels the CA's Secret as a user of CloudNativePG would. It also has the URI insist on verification,
+// so that a pod which lacks the CA cannot serve.
+func offerDatabaseCA(n kubetest.Namespace) {
+	n.T.Helper()
+	caCert, err := startServers()
+	n.Must(err)
+	n.Must(n.Client.Create(n.T.Context(), usableSecret("postgres-ca", map[string]string{"ca.crt": string(caCert)})))
+	n.Must(n.Patch(usableSecret("postgres-app", nil), `{"stringData": {"uri": "`+databaseURI+`?sslmode=verify-full"}}`))
 }
 
 func dropSchema(n kubetest.Namespace, schema string) {

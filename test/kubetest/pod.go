@@ -95,6 +95,9 @@ func (n Namespace) variablesOf(pod *corev1.Pod, root string) (variables []string
 				return nil, err
 			}
 			variables = append(variables, variable.Name+"="+string(secret.Data[from.SecretKeyRef.Key]))
+		} else if from != nil && from.ResourceFieldRef != nil {
+			limit := pod.Spec.Containers[0].Resources.Limits.Memory()
+			variables = append(variables, fmt.Sprintf("%s=%d", variable.Name, limit.Value()))
 		} else if strings.HasPrefix(variable.Value, "/") {
 			variables = append(variables, variable.Name+"="+root+variable.Value)
 		} else if from == nil {
