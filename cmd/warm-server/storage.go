@@ -117,7 +117,15 @@ func awaitDatabase(ctx context.Context, config postgres.Config, onWait func(reas
 	if err != nil {
 		return storage{}, err
 	}
-	err = retryWhile(ctx, record.ErrUnavailable, checkInterval, onWait, func() error { return database.Prepare(ctx) })
+	err = retryWhile(ctx, record.ErrUnavailable, checkInterval, onWait, func() error {
+		if err := database.Prepare(ctx); err != nil {
+			return err
+		}
+		if err := database.Check(ctx); !errors.Is(err, record.ErrBusy) {
+			return err
+		}
+		return nil
+	})
 	if err != nil {
 		return storage{}, errors.Join(err, database.Close())
 	}

@@ -281,9 +281,12 @@ func TestAFrozenReplicaDoesNotBlockTheOtherForGood(t *testing.T) {
 	a, b := start(t, database.URL(), "warm"), start(t, database.URL(), "warm")
 	a.remember("ant")
 
-	// The replica is frozen while its write waits for the tenant's row, which it then gets.
-	release := hold(t, database, "SELECT FROM warm.stores FOR UPDATE")
-	answer := a.begin(putOne, wordDocument("bee"), keyHeader, "frozen")
+	// The replica is frozen while its write has the tenant's row, and waits to look up its idempotency key.
+	a.ok(putOne, wordDocument("ant"), keyHeader, "earlier")
+	release := hold(t, database, "SELECT pg_advisory_xact_lock(1)")
+	database.Exec(t, `ALTER TABLE warm.receipts ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+		CREATE POLICY gate ON warm.receipts USING ((SELECT pg_advisory_xact_lock_shared(1)) IS NOT NULL)`)
+	answer := a.begin(putOne, wordDocument("ant"), keyHeader, "earlier")
 	database.Await(t, "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event_type = 'Lock'")
 	a.Pause(t)
 	release()
@@ -298,7 +301,7 @@ func TestAFrozenReplicaDoesNotBlockTheOtherForGood(t *testing.T) {
 		t.Errorf("the write that lost its lock got %d %s", reply.Status, reply.Body)
 	}
 	a.expectWords("ant", "cat")
-	a.ok(putOne, wordDocument("bee"), keyHeader, "frozen")
+	a.ok(putOne, wordDocument("bee"), keyHeader, "later")
 	a.saveNote("bee")
 	b.expectWords("ant", "bee", "cat")
 }

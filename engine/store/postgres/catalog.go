@@ -53,15 +53,18 @@ func (t *rawText) ScanBytes(data []byte) error {
 // withTenantLock runs a write while no other can change which store is the tenant's, or what that store holds.
 // It needs the advisory lock because the tenant may have no row to lock.
 func withTenantLock(ctx context.Context, c *client, tenant string, work func(*transaction, storeRow) error) error {
-	return c.write(ctx, func(t *transaction) error {
+	attempt := func(t *transaction) error {
 		var current storeRow
-		t.lock(tenantLock(tenant))
-		t.queue(selectStore+whereCurrent+`FOR UPDATE`, tenant).QueryRow(into(current.columns()...))
+		t.lockBriefly(func() {
+			t.lock(tenantLock(tenant))
+			t.queue(selectStore+whereCurrent+`FOR UPDATE`, tenant).QueryRow(into(current.columns()...))
+		})
 		if err := t.flush(ctx, lockTimeout); err != nil {
 			return err
 		}
 		return work(t, current)
-	})
+	}
+	return whileLocked(ctx, func() error { return c.write(ctx, attempt) })
 }
 
 // queueInsertStore adds an empty store. The next flush fills in row.

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
@@ -11,17 +10,9 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
-)
-
-// There are three pools, so that neither a wait for a lock nor a long snapshot holds up a read.
-const (
-	readConnections  = 6
-	writeConnections = 4
-	scanConnections  = 6
 )
 
 // A database that has vanished sends no error, so every round trip has a limit.
@@ -53,43 +44,43 @@ const writeSettings = `SELECT set_config('idle_in_transaction_session_timeout', 
 var writeOpening = []string{`BEGIN ISOLATION LEVEL READ COMMITTED`, forceIndexScans, writeSettings}
 
 // client sends statements to one schema. It limits their time, and turns their errors into the engine's.
+// Every wait for the database is in acquire or in exchange.
 type client struct {
-	schema, owner        string
-	reads, writes, scans *pgxpool.Pool
+	*schemaAccess
+	// lender is nil unless the client is that of an open store.
+	lender *lender
+}
+
+// schemaAccess is what the clients of a Database share.
+type schemaAccess struct {
+	schema, owner string
+	pool          *pool
 	// statements holds each statement with the schema's name filled in.
 	statements sync.Map
 	// storageID is nil until the schema has been prepared.
-	storageID atomic.Pointer[string]
+	storageID       atomic.Pointer[string]
+	hidesStatistics atomic.Bool
 
 	log *slog.Logger
 	// lastOutage is the cause that was last logged, so that each request does not repeat it.
-	lastOutage atomic.Pointer[string]
+	lastOutage atomic.Pointer[outageError]
 }
 
-func newClient(ctx context.Context, pool *pgxpool.Config, config Config) (*client, error) {
-	var pools []*pgxpool.Pool
-	for _, size := range []int32{readConnections, writeConnections, scanConnections} {
-		sized := pool.Copy()
-		sized.MaxConns = size
-		sized.MinConns, sized.MinIdleConns = 0, 0
-		made, err := pgxpool.NewWithConfig(ctx, sized)
-		if err != nil {
-			return nil, err
-		}
-		pools = append(pools, made)
+func newClient(config Config) (*client, error) {
+	pool, err := newPool(config)
+	if err != nil {
+		return nil, err
 	}
-	return &client{
-		schema: config.Schema, owner: config.Owner, reads: pools[0], writes: pools[1], scans: pools[2], log: config.Log,
-	}, nil
+	access := &schemaAccess{schema: config.Schema, owner: config.Owner, pool: pool, log: config.Log}
+	return &client{schemaAccess: access}, nil
 }
 
-func (c *client) pools() []*pgxpool.Pool { return []*pgxpool.Pool{c.reads, c.writes, c.scans} }
-
-func (c *client) close() {
-	for _, pool := range c.pools() {
-		pool.Close()
-	}
+// forStore returns a client for one open store.
+func (c *client) forStore() *client {
+	return &client{schemaAccess: c.schemaAccess, lender: newLender()}
 }
+
+func (c *client) close() { c.pool.close() }
 
 // sql puts the schema in place of each "warm.".
 func (c *client) sql(statement string) string {
@@ -108,18 +99,17 @@ func (c *client) queueCheck(b *pgx.Batch) {
 	}
 }
 
-// check sends only the check of the schema. If that passes, any outage is over.
-func (c *client) check(ctx context.Context) error {
-	if err := c.query(ctx, &pgx.Batch{}); err != nil {
-		return err
-	}
-	c.lastOutage.Store(nil)
-	return nil
+// query runs a batch of reads in one round trip, as one transaction.
+func (c *client) query(ctx context.Context, b *pgx.Batch) error { return c.sendOnce(ctx, readLane, b) }
+
+// writeAtOnce is query for a batch that writes. It commits before the check of the schema is read, and has none of
+// the settings of a write, so it is only for what may be lost.
+func (c *client) writeAtOnce(ctx context.Context, b *pgx.Batch) error {
+	return c.sendOnce(ctx, writeLane, b)
 }
 
-// query runs a batch of reads in one round trip, as one transaction.
-func (c *client) query(ctx context.Context, b *pgx.Batch) error {
-	conn, err := c.acquire(ctx, c.reads, readTimeout)
+func (c *client) sendOnce(ctx context.Context, l lane, b *pgx.Batch) error {
+	conn, err := c.acquire(ctx, l, readTimeout)
 	if err != nil {
 		return err
 	}
@@ -142,7 +132,7 @@ func (c *client) write(ctx context.Context, work func(*transaction) error) error
 
 // writeUnchecked is write for a schema that may not be the prepared one.
 func (c *client) writeUnchecked(ctx context.Context, work func(*transaction) error) error {
-	t, err := c.beginUnchecked(ctx, c.writes, writeOpening...)
+	t, err := c.beginUnchecked(ctx, writeLane, writeOpening...)
 	if err != nil {
 		return err
 	}
@@ -154,50 +144,79 @@ func (c *client) writeUnchecked(ctx context.Context, work func(*transaction) err
 }
 
 func (c *client) beginWrite(ctx context.Context) (*transaction, error) {
-	return c.begin(ctx, c.writes, writeOpening...)
+	return c.begin(ctx, writeLane, writeOpening...)
 }
 
 // begin only queues the opening statements and the check. They are sent with the transaction's first flush.
-func (c *client) begin(ctx context.Context, pool *pgxpool.Pool, opening ...string) (*transaction, error) {
-	t, err := c.beginUnchecked(ctx, pool, opening...)
+func (c *client) begin(ctx context.Context, l lane, opening ...string) (*transaction, error) {
+	t, err := c.beginUnchecked(ctx, l, opening...)
 	if err == nil {
 		c.queueCheck(t.pending)
 	}
 	return t, err
 }
 
-func (c *client) beginUnchecked(ctx context.Context, pool *pgxpool.Pool, opening ...string) (*transaction, error) {
-	conn, err := c.acquire(ctx, pool, lockTimeout)
+func (c *client) beginUnchecked(ctx context.Context, l lane, opening ...string) (*transaction, error) {
+	conn, err := c.acquire(ctx, l, lockTimeout)
 	if err != nil {
 		return nil, err
 	}
 	t := &transaction{client: c, conn: conn, pending: &pgx.Batch{}}
+	if conn.isBorrowed {
+		return t, nil
+	}
 	for _, statement := range opening {
 		t.queue(statement)
 	}
 	return t, nil
 }
 
-func (c *client) acquire(ctx context.Context, pool *pgxpool.Pool, timeout time.Duration) (*pgxpool.Conn, error) {
-	limited, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	conn, err := pool.Acquire(limited)
-	timedOut := err != nil && ctx.Err() == nil && limited.Err() != nil
-	if timedOut && pool.Stat().AcquiredConns() == pool.Stat().MaxConns() {
-		return nil, fmt.Errorf("%w: its connections to the database are all in use; try again", record.ErrBusy)
-	}
-	return conn, c.handleError(ctx, err)
-}
-
-func (c *client) send(ctx context.Context, conn *pgxpool.Conn, b *pgx.Batch, timeout time.Duration) error {
+// acquire waits for a connection. The caller must not hold another.
+func (c *client) acquire(ctx context.Context, l lane, timeout time.Duration) (conn lease, err error) {
 	fair.AwaitStore(ctx)
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return c.handleError(ctx, conn.SendBatch(limited, b).Close())
+	fromPool := func(ctx context.Context) (lease, error) { return c.pool.acquire(ctx, l) }
+	if l == readLane && c.lender != nil {
+		conn, err = c.lender.borrowOr(limited, fromPool)
+	} else {
+		conn, err = fromPool(limited)
+	}
+	if err != nil && ctx.Err() == nil && limited.Err() != nil {
+		if err = c.pool.outage(); err == nil {
+			return lease{}, errPoolBusy
+		}
+	}
+	return conn, c.handleError(ctx, nil, err)
 }
 
-// handleError classifies an error of pgx. If the database is unavailable, the log gets the details.
-func (c *client) handleError(ctx context.Context, err error) error {
+func (c *client) send(ctx context.Context, conn lease, b *pgx.Batch, timeout time.Duration) error {
+	return c.exchange(ctx, conn, timeout, func(ctx context.Context) error { return conn.sendBatch(ctx, b) })
+}
+
+// exchange runs a function that talks to the database. If ctx ends, the statement is stopped in the database too.
+func (c *client) exchange(
+	ctx context.Context, conn lease, timeout time.Duration, talk func(context.Context) error,
+) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	fair.AwaitStore(ctx)
+	if conn.isBorrowed {
+		ctx = context.WithoutCancel(ctx) // to cancel a statement would end the lender's transaction
+	}
+	limited, cancel := context.WithTimeoutCause(ctx, timeout, errNoAnswer)
+	defer cancel()
+	err := talk(limited)
+	if err == nil {
+		conn.lastUsed = time.Now()
+	}
+	return c.handleError(ctx, conn.connection, err)
+}
+
+// handleError classifies an error of pgx, from a connection unless that is nil. If the database is unavailable, the
+// log gets the details.
+func (c *client) handleError(ctx context.Context, conn *connection, err error) error {
 	// The check of the schema gives errors that have their class already.
 	if err == nil || errors.Is(err, record.ErrUnavailable) {
 		return err
@@ -205,16 +224,15 @@ func (c *client) handleError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	if conn != nil && spoilsSession(err) {
+		conn.isSpoilt = true
+	}
 	outage, classified := classify(err)
 	if outage == "" {
 		return classified
 	}
 	if last := c.lastOutage.Swap(&outage); last == nil || *last != outage {
-		c.log.Error("the database is unavailable", "cause", outage, "error", err)
-	}
-	// The other connections are likely to be dead too, and each would cost a request.
-	for _, pool := range c.pools() {
-		pool.Reset()
+		c.log.Error("the database is unavailable", "cause", string(outage), "error", err)
 	}
 	return classified
 }

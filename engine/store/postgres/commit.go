@@ -26,8 +26,10 @@ type lockedStore struct {
 
 func queueLockStore(t *transaction, ref storeRef) *lockedStore {
 	s := &lockedStore{tx: t, storeKey: ref.key}
-	t.queue(selectStore+`WHERE key = $1 AND id = $2 AND state = 'current' FOR UPDATE`, ref.key, ref.id).
-		QueryRow(into(s.row.columns()...))
+	t.lockBriefly(func() {
+		t.queue(selectStore+`WHERE key = $1 AND id = $2 AND state = 'current' FOR UPDATE`, ref.key, ref.id).
+			QueryRow(into(s.row.columns()...))
+	})
 	return s
 }
 

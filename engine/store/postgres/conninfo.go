@@ -18,7 +18,7 @@ type conninfo struct {
 
 var (
 	// As in libpq, a question mark before the at sign belongs to the password.
-	urlParts = regexp.MustCompile(`(?s)^(postgres(?:ql)?://(?:[^@/]*@)?[^?]*)\??(.*)$`)
+	urlParts = regexp.MustCompile(`(?s)^(postgres(?:ql)?://(?:[^@/]*@)?([^/?]*)[^?]*)\??(.*)$`)
 	// keyAndValue refuses JDBC's and other notations. pgx would take them for settings, and dial the default host.
 	keyAndValue = regexp.MustCompile(`(?s)^([\w.]+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|[^\s\\])*))\s*`)
 	firstKey    = regexp.MustCompile(`^[a-z_]+\s*=`)
@@ -29,7 +29,7 @@ func parseConninfo(text string) (conninfo, error) {
 	info := conninfo{options: map[string]string{}}
 	if parts := urlParts.FindStringSubmatch(text); parts != nil {
 		info.base = parts[1]
-		return info, info.addQuery(parts[2])
+		return info, info.addQuery(parts[3])
 	}
 	if !firstKey.MatchString(text) {
 		return info, errMalformedURL
@@ -59,6 +59,17 @@ func (c conninfo) addQuery(query string) error {
 		c.options[name] = value
 	}
 	return nil
+}
+
+// hosts returns the list of hosts, which may have their ports. It is empty if there are none.
+func (c conninfo) hosts() string {
+	if hosts, isSet := c.options["host"]; isSet || c.base == "" {
+		return hosts
+	}
+	if hosts := urlParts.FindStringSubmatch(c.base)[2]; !strings.HasPrefix(hosts, ":") {
+		return hosts
+	}
+	return ""
 }
 
 // take removes an option, and returns its value.

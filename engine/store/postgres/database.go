@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/spool"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -35,16 +36,12 @@ func Connect(config Config) (*Database, error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	pool, err := parseURL(config.URL, config.CAFile)
+	client, err := newClient(config)
 	if err != nil {
 		return nil, err
 	}
-	running, stop := context.WithCancel(context.Background())
-	client, err := newClient(running, pool, config)
-	if err != nil {
-		stop()
-		return nil, err
-	}
+	// With a name of its own, background work does not hold up the operator's calls.
+	running, stop := context.WithCancel(fair.WithTenant(context.Background(), "/cleanup"))
 	return &Database{
 		config: config, client: client, cleaner: cleaner{client}, spools: newSpoolArea(), running: running, stop: stop,
 	}, nil
@@ -87,8 +84,9 @@ func (d *Database) Find(ctx context.Context) error {
 	})
 }
 
-// Check returns an error that names the cause, unless the schema can be used. If the prepared schema is lost and the
-// server is guarded, Check prepares another. Calls must not overlap.
+// Check returns an error that names the cause, unless the schema can be written to. If the prepared schema is lost and
+// the server is guarded, Check prepares another. Call it every second or so, since it also fits the pool to the
+// database's limits and closes idle connections. Calls must not overlap.
 func (d *Database) Check(ctx context.Context) error {
 	err := d.client.check(ctx)
 	isGone := errors.Is(err, errSchemaGone)

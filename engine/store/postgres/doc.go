@@ -10,7 +10,8 @@
 // Every read and every transaction also checks the schema's format, id and owner. So a server stops at once when its
 // schema is upgraded, dropped, made anew or taken over.
 //
-// No session keeps any setting or lock between transactions, so a pooler may share them out.
+// No session keeps any setting or lock between transactions, so a pooler may share them out. Statements are prepared
+// under a name only where the name will last.
 //
 // # Types
 //
@@ -25,15 +26,19 @@
 //	writer       begins commits, one at a time
 //	lockedStore  one commit: reads the rows that store.Planner needs, and writes its plan
 //	cursor       the last commit that an open store has read
-//	client       the pools of connections, with their time limits and errors
 //	transaction  gathers statements, and sends them together
+//	client       time limits and errors, and the check of readiness
+//	lender       lets a store's reads use the connection of its write lock
+//	pool         the open connections, and when to dial
+//	shares       how many connections there may be, and whose turn it is
+//	connection   one session, direct or through a pooler
 //
 // # Locks
 //
 // A goroutine that holds one of these may wait only for those after it:
 //
 //  1. writer.lock, from the start of a commit to its end.
-//  2. A connection from one of the client's pools. Whoever holds one for writing may also take one for reading.
+//  2. One connection. The pool may have no other, so whoever holds a write lock reads through the lender.
 //  3. One advisory lock, through transaction.lock: on the schema, on a tenant, or on cleanup.
 //  4. The row in the table stores of the tenant's current store. It guards that store's rows in all other tables,
 //     except the old commits and expired idempotency records that the cleaner deletes.
@@ -41,5 +46,6 @@
 //  6. cursor.lock, while a scan finds the version that it sees. A scan takes no lock in the database.
 //
 // The database's locks, 3 to 5, last until their transaction ends. A commit takes 1, 2 and 4, and 5 if it deletes.
-// Whatever changes which store is a tenant's takes 2 to 5, through withTenantLock.
+// Whatever changes which store is a tenant's takes 2 to 5, through withTenantLock. A wait for a tenant's 3 or 4 is
+// made in short attempts, between which the connection serves other tenants.
 package postgres

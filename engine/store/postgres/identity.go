@@ -20,7 +20,8 @@ import (
 
 const (
 	createIdentity = `CREATE TABLE warm.warm_storage (id text NOT NULL, owner text NOT NULL, take_overs jsonb NOT NULL)`
-	selectCheck    = `SELECT (SELECT max(version) FROM warm.warm_format), id, owner FROM warm.warm_storage`
+	selectCheck    = `SELECT (SELECT max(version) FROM warm.warm_format), id, owner, pg_is_in_recovery()
+		FROM warm.warm_storage`
 )
 
 // ErrTaken means that the schema has another owner. Such an error is also a record.ErrUnavailable.
@@ -50,10 +51,13 @@ func checkUnchanged(preparedID, own string) func(pgx.Row) error {
 	return func(row pgx.Row) error {
 		var format *int
 		var id, owner string
-		if err := into(&format, &id, &owner)(row); err != nil {
+		var isStandby bool
+		if err := into(&format, &id, &owner, &isStandby)(row); err != nil {
 			return err
 		}
 		switch taken := checkOwner(own, owner); {
+		case isStandby: // a pooler can move its clients to one at any time
+			return errStandby
 		case format == nil:
 			return errSchemaGone
 		case *format > FormatVersion:

@@ -110,11 +110,11 @@ func TestAnOlderReplicaHoldsUpNoClaimAndKeepsItsFormat(t *testing.T) {
 	schema := newSharedSchema(t)
 	older := schema.start(Config{})
 	exec(t, older, `DROP TABLE warm.warm_storage`)
-	export, err := older.client.scans.Begin(t.Context())
+	export, err := older.client.beginUnchecked(t.Context(), scanLane, `BEGIN`,
+		`SELECT FROM warm.warm_format, warm.stores, warm.records`)
 	must(t, err)
-	defer func() { must(t, export.Rollback(t.Context())) }()
-	_, err = export.Exec(t.Context(), older.client.sql(`SELECT FROM warm.warm_format, warm.stores, warm.records`))
-	must(t, err)
+	defer export.end()
+	must(t, export.flush(t.Context(), readTimeout))
 	if d := schema.start(Config{Owner: "team/a"}); countRows(t, d, "warm_format WHERE version = 1") != 1 {
 		t.Error("the format has changed")
 	}

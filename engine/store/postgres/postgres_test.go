@@ -36,14 +36,28 @@ func newDatabase(t *testing.T) *Database {
 	return d
 }
 
+// session runs work on one of the database's connections.
+func session(t *testing.T, d *Database, work func(*pgx.Conn) error) {
+	t.Helper()
+	conn, err := d.client.acquire(t.Context(), readLane, time.Minute)
+	must(t, err)
+	defer conn.Release()
+	must(t, work(conn.Conn))
+}
+
 func exec(t *testing.T, d *Database, statement string) {
 	t.Helper()
-	_, err := d.client.reads.Exec(t.Context(), d.client.sql(statement))
-	must(t, err)
+	session(t, d, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(t.Context(), d.client.sql(statement))
+		return err
+	})
 }
 
 func countRows(t *testing.T, d *Database, table string) (count int) {
-	must(t, d.client.reads.QueryRow(t.Context(), d.client.sql(`SELECT count(*) FROM warm.`+table)).Scan(&count))
+	t.Helper()
+	session(t, d, func(conn *pgx.Conn) error {
+		return conn.QueryRow(t.Context(), d.client.sql(`SELECT count(*) FROM warm.`+table)).Scan(&count)
+	})
 	return count
 }
 
@@ -301,12 +315,12 @@ func TestAnyRefusalOfASessionIsAnOutage(t *testing.T) {
 
 func TestAFullPoolIsNoOutage(t *testing.T) {
 	d := newDatabase(t)
-	for range scanConnections {
-		conn, err := d.client.acquire(t.Context(), d.client.scans, time.Minute)
+	for range defaultConnections / 4 {
+		conn, err := d.client.acquire(t.Context(), scanLane, time.Minute)
 		must(t, err)
 		defer conn.Release()
 	}
-	_, err := d.client.acquire(t.Context(), d.client.scans, time.Millisecond)
+	_, err := d.client.acquire(t.Context(), scanLane, time.Millisecond)
 	failsWith(t, record.ErrBusy, err)
 }
 
@@ -344,7 +358,7 @@ func TestBadSettingsNameTheCauseAndNotThePassword(t *testing.T) {
 		d, err := Connect(Config{URL: c.url, Schema: c.schema, Log: slog.New(slog.DiscardHandler)})
 		if err == nil {
 			// A URL that should have been refused names no server of this test's, and must not be dialled.
-			if d.client.reads.Config().ConnConfig.Port == config.Port {
+			if parsed, _ := parseURL(c.url, ""); parsed.conn.Port == config.Port {
 				err = d.Prepare(t.Context())
 			}
 			must(t, d.Close())

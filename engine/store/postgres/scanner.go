@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -37,15 +35,15 @@ type scanner struct {
 }
 
 // begin starts a transaction that sees one version. The cursor must make its first flush.
-func (s *scanner) begin(ctx context.Context, pool *pgxpool.Pool) (*transaction, error) {
-	return s.client.begin(ctx, pool, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`, forceIndexScans,
+func (s *scanner) begin(ctx context.Context, l lane) (*transaction, error) {
+	return s.client.begin(ctx, l, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`, forceIndexScans,
 		`SET LOCAL idle_in_transaction_session_timeout = '5min'`)
 }
 
 func (s *scanner) Changes(
 	ctx context.Context, since store.Version, visit func(store.Change) error,
 ) (store.Version, error) {
-	t, err := s.begin(ctx, s.client.reads)
+	t, err := s.begin(ctx, readLane)
 	if err != nil {
 		return 0, err
 	}
@@ -93,7 +91,7 @@ func (s *scanner) queueCommitsSince(t *transaction, since store.Version) *change
 func (s *scanner) Snapshot(
 	ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error,
 ) (store.Version, error) {
-	t, err := s.begin(ctx, s.client.scans)
+	t, err := s.begin(ctx, scanLane)
 	if err != nil {
 		return 0, err
 	}

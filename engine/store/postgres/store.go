@@ -13,6 +13,7 @@ type tenantStore struct {
 }
 
 func newTenantStore(c *client, ref storeRef, last commitID) *tenantStore {
+	c = c.forStore()
 	cursor := newCursor(c, ref, last)
 	return &tenantStore{
 		id:      ref.id,

@@ -28,7 +28,7 @@ func requireVerification(info conninfo, caFile string) error {
 }
 
 // certificateCause says what is wrong with the server's certificate. It is empty if the error is of another kind.
-func certificateCause(err error) string {
+func certificateCause(err error) outageError {
 	_, isUnknown := errors.AsType[x509.UnknownAuthorityError](err)
 	_, isMisnamed := errors.AsType[x509.HostnameError](err)
 	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)

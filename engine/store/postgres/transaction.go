@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
+
+	"crewmemory.dev/warm-operator/engine/fair"
 )
 
 // advisoryLock names a lock on something in the schema that may have no row to lock.
@@ -30,9 +31,10 @@ func (l advisoryLock) key(schema string) int64 {
 
 // transaction gathers statements, and sends them together at each flush. It must be ended.
 type transaction struct {
-	client  *client
-	conn    *pgxpool.Conn
-	pending *pgx.Batch
+	client   *client
+	conn     lease
+	pending  *pgx.Batch
+	hasEnded bool
 }
 
 func (t *transaction) queue(statement string, args ...any) *pgx.QueuedQuery {
@@ -44,8 +46,36 @@ func (t *transaction) lock(name advisoryLock) {
 	t.queue(`SELECT pg_advisory_xact_lock($1)`, name.key(t.client.schema))
 }
 
+// lockBriefly is for statements that take a tenant's locks, which may be held for long. They fail with errLockHeld
+// after a short wait, so that they keep no connection from other tenants. Use it within whileLocked.
+func (t *transaction) lockBriefly(queueLocks func()) {
+	t.queue(`SET LOCAL lock_timeout = '200ms'`)
+	queueLocks()
+	t.queue(`SET LOCAL lock_timeout TO DEFAULT`)
+}
+
+// whileLocked repeats a transaction that fails with errLockHeld, for up to lockTimeout.
+func whileLocked(ctx context.Context, attempt func() error) error {
+	const pause = 200 * time.Millisecond
+	deadline := time.Now().Add(lockTimeout)
+	for {
+		if err := attempt(); !errors.Is(err, errLockHeld) || time.Now().After(deadline) {
+			return err
+		}
+		fair.Pause(ctx)
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
 // flush sends the queued statements in one round trip, and runs their callbacks.
 func (t *transaction) flush(ctx context.Context, timeout time.Duration) error {
+	if t.hasEnded {
+		return errors.New("the transaction has ended")
+	}
 	if t.pending.Len() == 0 {
 		return nil
 	}
@@ -56,10 +86,10 @@ func (t *transaction) flush(ctx context.Context, timeout time.Duration) error {
 
 // copyRows sends many rows to a table at once. Flush first.
 func (t *transaction) copyRows(ctx context.Context, table string, fields []string, rows pgx.CopyFromSource) error {
-	limited, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	_, err := t.conn.CopyFrom(limited, pgx.Identifier{t.client.schema, table}, fields, rows)
-	return t.client.handleError(ctx, err)
+	return t.client.exchange(ctx, t.conn, writeTimeout, func(ctx context.Context) error {
+		_, err := t.conn.CopyFrom(ctx, pgx.Identifier{t.client.schema, table}, fields, rows)
+		return err
+	})
 }
 
 // commit does not give up when ctx ends. A commit that is cancelled while it waits for a standby
@@ -69,13 +99,17 @@ func (t *transaction) commit(ctx context.Context) error {
 	return t.flush(context.WithoutCancel(ctx), writeTimeout)
 }
 
-// end rolls back what is not committed, and gives the connection back.
+// end rolls back what is not committed, and gives the connection back. It may be called again.
 func (t *transaction) end() {
-	const idle = 'I'
-	if session := t.conn.Conn().PgConn(); !session.IsClosed() && session.TxStatus() != idle {
-		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
-		defer cancel()
-		_, _ = t.conn.Exec(ctx, `ROLLBACK`) // if this fails, the pool closes the connection, which does the same
+	if t.hasEnded {
+		return
+	}
+	t.hasEnded = true
+	if !t.conn.isBorrowed && !t.conn.IsClosed() && t.conn.isInTransaction() {
+		// If this fails, the pool closes the connection, which does the same.
+		_ = t.client.exchange(context.Background(), t.conn, readTimeout, func(ctx context.Context) error {
+			return t.conn.PgConn().Exec(ctx, `ROLLBACK`).Close()
+		})
 	}
 	t.conn.Release()
 }

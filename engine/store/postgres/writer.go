@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -18,51 +19,74 @@ type writer struct {
 }
 
 // Commit locks the store's row in the same round trip in which it reads the batch's rows.
-func (w *writer) Commit(ctx context.Context, batch store.Batch) (store.Result, error) {
-	locked, err := w.begin(ctx)
-	if err != nil {
+func (w *writer) Commit(ctx context.Context, batch store.Batch) (result store.Result, err error) {
+	if err := w.awaitTurn(ctx); err != nil {
 		return store.Result{}, err
 	}
-	defer w.end(locked)
-	return locked.Commit(ctx, batch)
+	defer w.lock.release()
+	err = whileLocked(ctx, func() error {
+		t, err := w.client.beginWrite(ctx)
+		if err != nil {
+			return err
+		}
+		defer t.end()
+		result, err = queueLockStore(t, w.ref).Commit(ctx, batch)
+		return err
+	})
+	return result, err
 }
 
 func (w *writer) Lock(ctx context.Context) (store.WriteLock, error) {
-	locked, err := w.begin(ctx)
-	if err != nil {
+	if err := w.awaitTurn(ctx); err != nil {
 		return nil, err
 	}
-	if err := locked.flushAndCheck(ctx); err != nil {
-		w.end(locked)
-		return nil, err
-	}
-	return writeLock{locked, w}, nil
-}
-
-func (w *writer) begin(ctx context.Context) (*lockedStore, error) {
-	waiting, cancel := context.WithTimeout(ctx, lockTimeout)
-	defer cancel()
-	if w.lock.acquire(waiting) != nil {
-		return nil, fmt.Errorf("%w: the tenant's earlier writes are still waiting for the database; try again",
-			record.ErrBusy)
-	}
-	t, err := w.client.beginWrite(ctx)
+	var locked *lockedStore
+	err := whileLocked(ctx, func() error {
+		t, err := w.client.beginWrite(ctx)
+		if err != nil {
+			return err
+		}
+		locked = queueLockStore(t, w.ref)
+		if err = locked.flushAndCheck(ctx); err != nil {
+			t.end()
+		}
+		return err
+	})
 	if err != nil {
 		w.lock.release()
 		return nil, err
 	}
-	return queueLockStore(t, w.ref), nil
+	reclaim := sync.OnceFunc(w.client.lender.lend(locked.tx.conn.connection))
+	return writeLock{locked: locked, writer: w, reclaim: reclaim}, nil
 }
 
-func (w *writer) end(locked *lockedStore) {
-	locked.tx.end()
-	w.lock.release()
+func (w *writer) awaitTurn(ctx context.Context) error {
+	waiting, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	if w.lock.acquire(waiting) != nil {
+		return fmt.Errorf("%w: the tenant's earlier writes are still waiting for the database; try again",
+			record.ErrBusy)
+	}
+	return nil
 }
 
-// writeLock implements store.WriteLock.
+// writeLock implements store.WriteLock. Until it commits, the store's reads use its connection.
 type writeLock struct {
-	*lockedStore
-	writer *writer
+	locked  *lockedStore
+	writer  *writer
+	reclaim func()
 }
 
-func (l writeLock) Release() { l.writer.end(l.lockedStore) }
+func (l writeLock) Commit(ctx context.Context, batch store.Batch) (store.Result, error) {
+	l.reclaim()
+	result, err := l.locked.Commit(ctx, batch)
+	// The caller reads its own write before it releases the lock, and must not hold a connection then.
+	l.locked.tx.end()
+	return result, err
+}
+
+func (l writeLock) Release() {
+	l.reclaim()
+	l.locked.tx.end()
+	l.writer.lock.release()
+}
