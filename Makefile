@@ -55,6 +55,7 @@ needs-test:
 test-go:
 	@hack/needs go race servers
 	for name in postgres seaweedfs helm kubectl promtool; do hack/tool $$name >/dev/null; done
+	[ "$$(uname)" != Linux ] || for name in postgres-15 pgbouncer-1.18 pgbouncer-1.24; do hack/tool $$name >/dev/null; done
 	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 ./...
 	go test -count=1 -tags purego ./engine/vector ./engine/nearest ./engine/tenant ./engine/registry
 

@@ -5,6 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # Downloaded tools are kept outside the checkout, so that clones share them.
 export WARM_CACHE=${WARM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/warm-operator}
+export DEBIAN_KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 
 have() { command -v "$1" >/dev/null; }
 

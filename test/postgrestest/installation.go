@@ -41,8 +41,8 @@ type installation struct {
 // template is the data directory that every primary starts from.
 func (in *installation) template() string { return filepath.Join(in.scratch, "template") }
 
-func (in *installation) prepare() (err error) {
-	in.programs, err = enginetest.Tool("postgres")
+func (in *installation) prepare(release Release) (err error) {
+	in.programs, err = enginetest.Tool(string(release))
 	if err != nil {
 		return err
 	}
@@ -116,6 +116,14 @@ func (in *installation) initialize() error {
 
 // newPath names a file or directory that the account may create.
 func (in *installation) newPath() string { return filepath.Join(in.scratch, rand.Text()) }
+
+// writeFile writes a file that only the account can read.
+func (in *installation) writeFile(path string, content []byte) error {
+	if err := os.WriteFile(path, content, 0o600); err != nil || in.account == nil {
+		return err
+	}
+	return os.Chown(path, int(in.account.Uid), int(in.account.Gid))
+}
 
 func (in *installation) copy(from, to string) error {
 	_, err := enginetest.Output(in.command("cp", "-pR", from, to))

@@ -15,22 +15,36 @@ import (
 // Password is that of the role in every URL. It is made anew for each test binary.
 var Password = rand.Text()
 
+// A Release is the name by which hack/tool knows a program.
+type Release string
+
+// All but the first are Debian's, and run only on Linux.
+const (
+	Postgres18   Release = "postgres"
+	Postgres15   Release = "postgres-15"
+	PgBouncer118 Release = "pgbouncer-1.18"
+	PgBouncer124 Release = "pgbouncer-1.24"
+)
+
 var (
-	install func() (*installation, error)
+	install map[Release]func() (*installation, error)
 	shared  func() (*Server, error)
 )
 
 // Main calls run, removes what the tests left, and returns run's exit code. It is for TestMain.
 // Nothing is started until a test asks for a server.
 func Main(run func() int) int {
-	var (
-		installed installation
-		server    *Server
-	)
-	defer installed.remove()
-	install = sync.OnceValues(func() (*installation, error) { return &installed, installed.prepare() })
+	install = map[Release]func() (*installation, error){}
+	for _, release := range []Release{Postgres18, Postgres15} {
+		var installed installation
+		defer installed.remove()
+		install[release] = sync.OnceValues(func() (*installation, error) {
+			return &installed, installed.prepare(release)
+		})
+	}
+	var server *Server
 	shared = sync.OnceValues(func() (_ *Server, err error) {
-		server, err = startPrimary()
+		server, err = startPrimary(Postgres18)
 		return server, err
 	})
 	defer func() {

@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -22,18 +19,22 @@ import (
 
 // A Server is one PostgreSQL server, which keeps its port across restarts.
 type Server struct {
-	in      *installation
-	data    string
-	port    int
-	process *os.Process
-	ended   chan struct{}
+	in   *installation
+	data string
+	process
 }
 
 // Start starts a server for this test alone.
 func Start(t testing.TB) *Server {
 	t.Helper()
+	return StartRelease(t, Postgres18)
+}
+
+// StartRelease is Start for a release of PostgreSQL.
+func StartRelease(t testing.TB, release Release) *Server {
+	t.Helper()
 	needMain(t)
-	s, err := startPrimary()
+	s, err := startPrimary(release)
 	enginetest.Must(t, err)
 	t.Cleanup(s.remove)
 	return s
@@ -48,11 +49,12 @@ func URLOf(servers ...*Server) string {
 	for i, s := range servers {
 		addresses[i] = s.Address()
 	}
-	return fmt.Sprintf("postgres://%s:%s@%s/%s", role, Password, strings.Join(addresses, ","), database)
+	return urlAt(strings.Join(addresses, ","))
 }
 
-// Address is the server's host and port.
-func (s *Server) Address() string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(s.port)) }
+func urlAt(addresses string) string {
+	return fmt.Sprintf("postgres://%s:%s@%s/%s", role, Password, addresses, database)
+}
 
 // Stop shuts the server down in good order, ending its sessions.
 func (s *Server) Stop() { s.end(syscall.SIGINT) }
@@ -67,6 +69,23 @@ func (s *Server) Restart(t testing.TB) {
 	enginetest.Must(t, s.start())
 }
 
+// Set changes one of the server's settings, and returns once new sessions have it.
+func (s *Server) Set(t testing.TB, name, value string) {
+	t.Helper()
+	s.Exec(t, fmt.Sprintf("ALTER SYSTEM SET %s = $$%s$$", name, value))
+	s.Exec(t, "SELECT pg_reload_conf()")
+	s.Await(t, fmt.Sprintf("SELECT current_setting('%s') = $$%s$$", name, value))
+}
+
+// ServeTLS has the server offer TLS with a certificate and its key, both in PEM. It may be called again.
+func (s *Server) ServeTLS(t testing.TB, certificate, key []byte) {
+	t.Helper()
+	s.Set(t, "ssl", "off")
+	enginetest.Must(t, s.in.writeFile(filepath.Join(s.data, "server.crt"), certificate))
+	enginetest.Must(t, s.in.writeFile(filepath.Join(s.data, "server.key"), key))
+	s.Set(t, "ssl", "on")
+}
+
 // Exec runs a statement in the database as the superuser.
 func (s *Server) Exec(t testing.TB, statement string) {
 	t.Helper()
@@ -77,12 +96,18 @@ func (s *Server) Exec(t testing.TB, statement string) {
 }
 
 // Holds returns the boolean that a query gives, run in the database as the superuser.
-func (s *Server) Holds(t testing.TB, query string) (holds bool) {
+func (s *Server) Holds(t testing.TB, query string) bool {
+	t.Helper()
+	return Ask[bool](t, s, query)
+}
+
+// Ask returns the one value that a query gives, run in the database as the superuser.
+func Ask[T any](t testing.TB, s *Server, query string) (value T) {
 	t.Helper()
 	connection := s.connect(t)
 	defer connection.Close(context.Background())
-	enginetest.Must(t, connection.QueryRow(context.Background(), query).Scan(&holds))
-	return holds
+	enginetest.Must(t, connection.QueryRow(context.Background(), query).Scan(&value))
+	return value
 }
 
 // Await waits until a query Holds.
@@ -98,9 +123,8 @@ func (s *Server) StartStandby(t testing.TB) *Server {
 	t.Helper()
 	standby := &Server{in: s.in, data: s.baseBackup(t, "--write-recovery-conf")}
 	t.Cleanup(standby.remove)
-	enginetest.Must(t, standby.startOnFreePort())
-	s.Exec(t, "ALTER SYSTEM SET synchronous_standby_names = '*'")
-	s.Exec(t, "SELECT pg_reload_conf()")
+	enginetest.Must(t, standby.onFreePort(standby.start))
+	s.Set(t, "synchronous_standby_names", "*")
 	s.AwaitStandby(t)
 	return standby
 }
@@ -147,14 +171,6 @@ func (s *Server) baseBackup(t testing.TB, options ...string) string {
 	return directory
 }
 
-// Log returns what the server has logged.
-func (s *Server) Log() string {
-	log, _ := os.ReadFile(s.logPath())
-	return string(log)
-}
-
-func (s *Server) logPath() string { return s.data + ".log" }
-
 func (s *Server) connect(t testing.TB) *pgx.Conn {
 	t.Helper()
 	url := fmt.Sprintf("postgres://%s:%s@%s/%s", superuser, superuserPassword, s.Address(), database)
@@ -163,8 +179,8 @@ func (s *Server) connect(t testing.TB) *pgx.Conn {
 	return connection
 }
 
-func startPrimary() (*Server, error) {
-	in, err := install()
+func startPrimary(release Release) (*Server, error) {
+	in, err := install[release]()
 	if err != nil {
 		return nil, err
 	}
@@ -172,68 +188,15 @@ func startPrimary() (*Server, error) {
 	if err := in.copy(in.template(), s.data); err != nil {
 		return nil, err
 	}
-	return s, s.startOnFreePort()
+	return s, s.onFreePort(s.start)
 }
 
-// The ports lie below those that the kernel hands out, so that none is taken while its server is down.
-func (s *Server) startOnFreePort() (err error) {
-	const lowest, count = 20000, 10000
-	const attempts = 10
-	for range attempts {
-		s.port = lowest + rand.IntN(count)
-		err = s.start()
-		if err == nil || !strings.Contains(err.Error(), "could not bind") {
-			break
-		}
-	}
-	return err
-}
-
+// start waits for the state that pg_ctl waits for.
 func (s *Server) start() error {
-	log, err := os.OpenFile(s.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	cmd := s.in.program("postgres", "-D", s.data, "-p", strconv.Itoa(s.port))
-	cmd.Stderr = log
-	enginetest.EndWithParent(cmd.SysProcAttr, syscall.SIGQUIT)
-	started, ended := make(chan error), make(chan struct{})
-	go func() {
-		defer close(ended)
-		// The kernel sends that signal when the starting thread ends, so keep the thread until the server has ended.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		started <- cmd.Start()
-		_ = cmd.Wait()
-	}()
-	if err := <-started; err != nil {
-		return err
-	}
-	s.process, s.ended = cmd.Process, ended
-	if err := await(s.ready); err != nil {
-		s.Kill()
-		return fmt.Errorf("start PostgreSQL: %w\n%s", err, s.Log())
-	}
-	return nil
-}
-
-// ready reads the state that pg_ctl waits for.
-func (s *Server) ready() (bool, error) {
-	select {
-	case <-s.ended:
-		return false, errors.New("the server ended")
-	default:
+	return s.run(s.in.program("postgres", "-D", s.data, "-p", strconv.Itoa(s.port)), s.data+".log", func() bool {
 		state, _ := os.ReadFile(filepath.Join(s.data, "postmaster.pid"))
-		return strings.HasSuffix(strings.TrimSpace(string(state)), "\nready"), nil
-	}
-}
-
-func (s *Server) end(signal syscall.Signal) {
-	if s.process != nil {
-		_ = s.process.Signal(signal) // it may have ended already
-		<-s.ended
-	}
+		return strings.HasSuffix(strings.TrimSpace(string(state)), "\nready")
+	})
 }
 
 func (s *Server) remove() {
