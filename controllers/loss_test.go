@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -179,6 +180,35 @@ func TestGivingUpRecordsAcceptsOneLossOfOneTenant(t *testing.T) {
 	s.expectDataLost(s.keyIn("other-memory"))
 
 	loseStores("acme")
+}
+
+func TestNoteIDsSkipAheadOnlyForATenantWhoseRecordsWereGivenUp(t *testing.T) {
+	s := newTenancy(t)
+	saveNote := func(tenant string) string {
+		var result struct {
+			Content []struct {
+				Text string `json:"text"`
+			} `json:"content"`
+		}
+		call := map[string]any{"name": "save_memory", "arguments": map[string]string{"project": "p", "text": "note"}}
+		s.Must(s.as(s.keyIn(tenant+"-memory")).MCP(t.Context(), "tools/call", call, &result))
+		return result.Content[0].Text
+	}
+	expectMessage(t, saveNote("acme"), "#1:")
+	s.awaitStore("acme")
+	s.Stop()
+	s.Pod = s.StartPod(s.crew)
+	s.awaitLoss(s.acme, "gone")
+	s.startEmpty(s.crew)
+	newcomer := s.addTenant("newcomer", "")
+	s.settle(s.acme, newcomer)
+
+	if saved := saveNote("acme"); !regexp.MustCompile(`#\d{10,}:`).MatchString(saved) {
+		t.Errorf("got %q", saved)
+	}
+	expectMessage(t, saveNote("newcomer"), "#1:")
+	s.awaitStore("acme")
+	s.RefreshUntil(func() error { return holds(len(s.keysFile().Storage.Lost) == 0, "acme is still listed as lost") })
 }
 
 func TestAnEngineThatCannotGuardItsStorageLosesTheKeysOfLostTenants(t *testing.T) {

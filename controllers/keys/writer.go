@@ -18,6 +18,7 @@ import (
 	"crewmemory.dev/warm-operator/controllers/resources"
 	"crewmemory.dev/warm-operator/controllers/rotation"
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/wire"
 )
 
 // ErrTooLarge means that the names of the expected stores leave no room for the keys, which alone always fit.
@@ -129,6 +130,9 @@ func (w Writer) Write(
 		}
 	}
 	file, problems := buildKeysFile(shared, tenants, history.entries, engine)
+	if !engine.Has(wire.CapabilityAcceptedLoss) {
+		storage.Lost = nil
+	}
 	file.Storage = storage
 	content, err := json.Marshal(file)
 	if err != nil {

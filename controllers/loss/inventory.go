@@ -114,6 +114,7 @@ func (i *inventory) observe(id string, stores map[string]wire.TenantUsage, mayHa
 	}
 	for tenant := range stores {
 		i.Stores[tenant] = state.Stored
+		delete(i.GivenUp, tenant)
 	}
 	if id != "" {
 		i.Storage.ID = id
@@ -160,6 +161,7 @@ func (i *inventory) giveUp(isChosen func(tenant string) bool) []string {
 	chosen := slices.DeleteFunc(i.missing(), func(tenant string) bool { return !isChosen(tenant) })
 	for _, tenant := range chosen {
 		delete(i.Stores, tenant)
+		i.GivenUp[tenant] = true
 	}
 	return chosen
 }

@@ -44,6 +44,8 @@ func (r Report) Guard(tenants []keys.Tenant, canGuard bool) ([]keys.Tenant, auth
 	for _, tenant := range tenants {
 		if r.inventory.holds(tenant.Name) || r.inventory.Stores[tenant.Name] == state.Stored {
 			storage.Stores = append(storage.Stores, tenant.Name)
+		} else if r.inventory.GivenUp[tenant.Name] {
+			storage.Lost = append(storage.Lost, tenant.Name)
 		}
 	}
 	return tenants, storage

@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	storageEntry = "storage"
-	storePrefix  = "store."
-	erasedPrefix = "erased."
+	storageEntry  = "storage"
+	storePrefix   = "store."
+	erasedPrefix  = "erased."
+	givenUpPrefix = "given-up."
 
 	// maxErased keeps the Secret small. The next backup copies each time to the bucket, where it lasts.
 	maxErased = 2000
@@ -66,16 +67,20 @@ type Storage struct {
 type Inventory struct {
 	Storage Storage
 	Stores  map[string]Store
+	// GivenUp has the tenants whose missing records were given up, until they have a store again.
+	GivenUp map[string]bool
 	// Erased says when tenants were last erased, so that no restore brings their records back unasked.
 	Erased map[string]time.Time
 }
 
 func inventoryIn(secret *corev1.Secret) Inventory {
-	inventory := Inventory{Stores: map[string]Store{}, Erased: map[string]time.Time{}}
+	inventory := Inventory{}.Clone()
 	_ = json.Unmarshal(secret.Data[storageEntry], &inventory.Storage) // with no entry, nothing is known
 	for name, value := range secret.Data {
 		if tenant, isStore := strings.CutPrefix(name, storePrefix); isStore {
 			inventory.Stores[tenant] = Store(value)
+		} else if tenant, isGivenUp := strings.CutPrefix(name, givenUpPrefix); isGivenUp {
+			inventory.GivenUp[tenant] = true
 		} else if tenant, isErased := strings.CutPrefix(name, erasedPrefix); isErased {
 			inventory.Erased[tenant], _ = time.Parse(time.RFC3339Nano, string(value))
 		}
@@ -85,8 +90,11 @@ func inventoryIn(secret *corev1.Secret) Inventory {
 
 // Clone returns a copy that can be changed.
 func (i Inventory) Clone() Inventory {
-	clone := Inventory{Storage: i.Storage, Stores: map[string]Store{}, Erased: map[string]time.Time{}}
+	clone := Inventory{
+		Storage: i.Storage, Stores: map[string]Store{}, GivenUp: map[string]bool{}, Erased: map[string]time.Time{},
+	}
 	maps.Copy(clone.Stores, i.Stores)
+	maps.Copy(clone.GivenUp, i.GivenUp)
 	maps.Copy(clone.Erased, i.Erased)
 	return clone
 }
@@ -119,6 +127,9 @@ func (i Inventory) entries() map[string]string {
 	}
 	for tenant, store := range i.Stores {
 		entries[storePrefix+tenant] = string(store)
+	}
+	for tenant := range i.GivenUp {
+		entries[givenUpPrefix+tenant] = "true"
 	}
 	for tenant, at := range i.Erased {
 		entries[erasedPrefix+tenant] = at.Format(time.RFC3339Nano)

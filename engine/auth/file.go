@@ -28,6 +28,8 @@ type Storage struct {
 	ID string `json:"id,omitzero"`
 	// Stores names the tenants that must have a store.
 	Stores []string `json:"stores,omitempty"`
+	// Lost names the tenants whose loss has been accepted. They are not refused, but their note ids skip ahead.
+	Lost []string `json:"lost,omitempty"`
 }
 
 // Quota bounds a tenant. A field that is zero leaves the bound to the server's flags.
@@ -110,9 +112,11 @@ func (f File) Validate() error {
 			return fmt.Errorf("quotas.%s must not be negative", tenant)
 		}
 	}
-	for i, tenant := range f.Storage.Stores {
-		if !ValidTenant(tenant) {
-			return fmt.Errorf("storage.stores[%d] must be a tenant id of 1 to 64 letters, digits, _ or -", i)
+	for field, tenants := range map[string][]string{"stores": f.Storage.Stores, "lost": f.Storage.Lost} {
+		for i, tenant := range tenants {
+			if !ValidTenant(tenant) {
+				return fmt.Errorf("storage.%s[%d] must be a tenant id of 1 to 64 letters, digits, _ or -", field, i)
+			}
 		}
 	}
 	return nil

@@ -11,9 +11,9 @@ type keySet struct {
 	byHash map[string]Key
 	quotas map[string]Quota
 	digest string
-	// storageID and stores are those of the file's Storage.
-	storageID string
-	stores    map[string]bool
+	// storageID, stores and lost are those of the file's Storage.
+	storageID    string
+	stores, lost map[string]bool
 }
 
 // Keyring checks tokens against the keys file last loaded. It is safe for concurrent use.
@@ -41,16 +41,21 @@ func (r *Keyring) Load(content []byte) error {
 	}
 	set := &keySet{
 		byHash: make(map[string]Key, len(file.Keys)), quotas: file.Quotas, digest: Hash(content),
-		storageID: file.Storage.ID, stores: make(map[string]bool, len(file.Storage.Stores)),
-	}
-	for _, tenant := range file.Storage.Stores {
-		set.stores[tenant] = true
+		storageID: file.Storage.ID, stores: setOf(file.Storage.Stores), lost: setOf(file.Storage.Lost),
 	}
 	for _, key := range file.Keys {
 		set.byHash[strings.ToLower(key.Hash)] = key
 	}
 	r.loaded.Store(set)
 	return nil
+}
+
+func setOf(tenants []string) map[string]bool {
+	set := make(map[string]bool, len(tenants))
+	for _, tenant := range tenants {
+		set[tenant] = true
+	}
+	return set
 }
 
 // Digest is the Hash of the loaded file, by which its writer can tell that it is in force.
@@ -67,6 +72,9 @@ func (r *Keyring) ExpectedStorage() string { return r.loaded.Load().storageID }
 
 // ExpectsStore reports whether the loaded file says that a tenant must have a store.
 func (r *Keyring) ExpectsStore(tenant string) bool { return r.loaded.Load().stores[tenant] }
+
+// HasLostStore reports whether the loaded file says that a tenant's loss has been accepted.
+func (r *Keyring) HasLostStore(tenant string) bool { return r.loaded.Load().lost[tenant] }
 
 // Authenticate returns the key of a token, if that key is valid now. A token may have any form. The map lookup
 // is not constant-time, but it can leak only hashes, from which no token can be recovered.

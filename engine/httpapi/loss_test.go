@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -116,6 +117,28 @@ func TestOnOtherStorageOnlyTheTenantsWithAStoreAreServed(t *testing.T) {
 	a.expectStorage(auth.Storage{ID: usage.StorageID})
 	other.gives(batch, oneMore, `{"added":1}`)
 	other.gives(ownTenants, "", `{"tenants":["other"]}`)
+}
+
+func TestANoteIDIsNotGivenAgainAfterAnErasureOrAnAcceptedLoss(t *testing.T) {
+	a := newAPIWithNotes(t, "p", "q")
+	a.gives(eraseAcme, "", `{"deleted":true}`)
+	a.saves("p", "after the erasure", 3)
+	a.refuses("GET /api/v1/notes/1", "", 404, "not_found", "")
+
+	skipsAhead := func(a api) {
+		t.Helper()
+		saved := a.result(toolCall("save_memory", `{"project": "p", "text": "after the loss"}`)).Content[0].Text
+		if !regexp.MustCompile(`#\d{10,}:`).MatchString(saved) {
+			t.Errorf("got %q", saved)
+		}
+	}
+	refused, named := a.as(otherKey), a.as("master", "named")
+	a.expectStorage(auth.Storage{Stores: []string{"other"}})
+	refused.refuses(allNotes, "", 409, "data_lost", "")
+	a.expectStorage(auth.Storage{Lost: []string{"named"}})
+	skipsAhead(refused)
+	skipsAhead(named)
+	a.as("master", "new").saves("p", "the first", 1)
 }
 
 func TestAnEraseThatNamesAStoreErasesNoOther(t *testing.T) {

@@ -24,6 +24,8 @@ type Expectations interface {
 	ExpectedStorage() string
 	// ExpectsStore reports whether a tenant must have a store.
 	ExpectsStore(tenant string) bool
+	// HasLostStore reports whether a tenant may start empty after a loss.
+	HasLostStore(tenant string) bool
 }
 
 // A guardedBackend keeps a lost store from passing for an empty one.
@@ -44,14 +46,23 @@ func (b guardedBackend) Open(ctx context.Context, tenant string, space store.Spa
 	if !errors.Is(err, store.ErrNotExist) {
 		return opened, err
 	}
+	refusal := b.checkStorage(b.StorageID())
 	if b.expected.ExpectsStore(tenant) {
-		return nil, errStoreMissing
+		refusal = errStoreMissing
 	}
-	if err := b.checkStorage(b.StorageID()); err != nil {
-		return nil, err
+	if refusal != nil {
+		// The loss may be accepted by no longer expecting the store, and nothing would then tell of it.
+		// If this fails, the next refusal tries again.
+		_ = b.MarkLost(ctx, tenant)
+		return nil, refusal
 	}
 	if !create {
 		return nil, store.ErrNotExist
+	}
+	if b.expected.HasLostStore(tenant) {
+		if err := b.MarkLost(ctx, tenant); err != nil {
+			return nil, err
+		}
 	}
 	return b.Backend.Open(ctx, tenant, space, true)
 }

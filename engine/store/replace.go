@@ -52,6 +52,17 @@ func SkipAhead(own, displaced int64, now time.Time) int64 {
 	return max(own+forSlowClocks, displaced, numberAt(now))
 }
 
+// UnknownNumber stands for the last number of a store that was lost, or was too damaged to say.
+const UnknownNumber = -1
+
+// ResumeAfter returns the last record number for a tenant's new, empty store, given that of the one that it last had.
+func ResumeAfter(last int64, now time.Time) int64 {
+	if last == UnknownNumber {
+		return SkipAhead(0, 0, now)
+	}
+	return last
+}
+
 // HighestNumber is the highest record number that an import may have. It moves with the clock, so that the
 // numbers which the imported store gives later can be imported too.
 func HighestNumber(now time.Time) int64 { return numberAt(now) + 1<<50 }

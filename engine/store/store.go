@@ -123,7 +123,10 @@ type Backend interface {
 	// Delete erases a closed store, even one that Open refuses, and those that it replaced.
 	// It returns ErrNotExist if there is none. Unless id is empty, it leaves a store with
 	// any other id, and returns record.ErrStoreChanged.
+	// Only the store's last number is kept, and the tenant's next store goes on from that.
 	Delete(ctx context.Context, tenant, id string) error
+	// MarkLost records that a tenant has lost a store, so that the numbers of its next one skip ahead.
+	MarkLost(ctx context.Context, tenant string) error
 
 	// Spool returns a pipe for sending a Snapshot of a tenant's store to a client. It keeps a slow client from holding
 	// the snapshot, and fails if it cannot do that before the snapshot harms others.

@@ -31,6 +31,8 @@ const (
 	CapabilityChildren Capability = "children"
 	// CapabilityStorageGuard means that the keys file may say which storage and which stores to expect.
 	CapabilityStorageGuard Capability = "storage_guard"
+	// CapabilityAcceptedLoss means that the keys file may say which tenants start empty after a loss.
+	CapabilityAcceptedLoss Capability = "accepted_loss"
 	// CapabilityJobs means that the server's program has the commands restore and erase, and the newer flags of backup.
 	CapabilityJobs Capability = "jobs"
 	// CapabilityMerge means that an import can be merged into a tenant that holds records.
@@ -56,6 +58,7 @@ func Capabilities() []Capability {
 		CapabilityLongText, CapabilityPartialQuery, CapabilityWriteCheck, CapabilityRecall, CapabilityChildren,
 		CapabilityStorageGuard, CapabilityJobs, CapabilityMerge, CapabilityReplacedDelete, CapabilityModelChange,
 		CapabilityTouch, CapabilityPostgresCA,
+		CapabilityAcceptedLoss,
 	})
 }
 

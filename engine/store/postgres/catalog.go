@@ -90,7 +90,7 @@ func newToken() int64 {
 
 // queueSwap makes incoming the tenant's store. It keeps the current one as replaced, or erases it if it is empty.
 // Both rows must be locked. The next flush fills in the result's Replaced.At.
-func queueSwap(t *transaction, current, incoming storeRow) store.Swap {
+func queueSwap(t *transaction, tenant string, current, incoming storeRow) store.Swap {
 	swap := store.Swap{ID: incoming.id, Usage: incoming.totals.Usage}
 	replaced := &store.Replaced{ID: current.id, Usage: current.totals.Usage}
 	state := "erased"
@@ -100,7 +100,8 @@ func queueSwap(t *transaction, current, incoming storeRow) store.Swap {
 	}
 	t.queue(`UPDATE warm.stores SET state = $2, since = clock_timestamp() WHERE key = $1 RETURNING since`,
 		current.key, state).QueryRow(into(&replaced.At))
-	t.queue(`UPDATE warm.stores SET state = 'current', since = clock_timestamp(), last_number = $2 WHERE key = $1`,
-		incoming.key, store.SkipAhead(incoming.totals.LastNumber, current.totals.LastNumber, time.Now()))
+	t.queue(`UPDATE warm.stores SET state = 'current', since = clock_timestamp(),
+		last_number = greatest($3, (`+selectLastNumber+`)) WHERE key = $2`,
+		tenant, incoming.key, store.SkipAhead(incoming.totals.LastNumber, current.totals.LastNumber, time.Now()))
 	return swap
 }

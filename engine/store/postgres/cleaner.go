@@ -96,6 +96,9 @@ func (c cleaner) eraseTenant(ctx context.Context, tenant, id string) error {
 		if !isMeant && current.exists() {
 			return record.ErrStoreChanged
 		}
+		if current.exists() {
+			queueKeepLastNumber(t, tenant, current.totals.LastNumber)
+		}
 		t.queue(`UPDATE warm.stores SET state = 'erased' WHERE tenant = $1 AND ($2 OR state = 'erased') RETURNING key`,
 			tenant, isMeant).Query(each([]any{&key}, func() { erased = append(erased, key) }))
 		// This is sent before the commit, which does not give up when the request ends.

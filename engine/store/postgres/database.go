@@ -65,7 +65,7 @@ func (d *Database) Prepare(ctx context.Context) error {
 	return err
 }
 
-// Find is Prepare for a process that only erases. It makes nothing, and claims nothing.
+// Find is Prepare for a process that only erases. It claims nothing, and adds only the table that an erasure writes.
 // It returns store.ErrNotExist if the schema has no tables.
 func (d *Database) Find(ctx context.Context) error {
 	return d.client.writeUnchecked(ctx, func(t *transaction) error {
@@ -80,7 +80,10 @@ func (d *Database) Find(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return checkOwner(d.config.Owner, found.owner)
+		if err := checkOwner(d.config.Owner, found.owner); err != nil {
+			return err
+		}
+		return prepareLastNumbers(ctx, t)
 	})
 }
 
@@ -183,8 +186,7 @@ func (d *Database) create(ctx context.Context, tenant string, space store.Space)
 				QueryRow(into(&token))
 			return nil
 		}
-		queueInsertStore(t, &row, tenant, "current", space)
-		if err := t.flush(ctx, writeTimeout); err != nil {
+		if err := insertCurrentStore(ctx, t, &row, tenant, space); err != nil {
 			return err
 		}
 		token = queueFirstCommit(t, row.key, 0)
@@ -269,7 +271,7 @@ func (d *Database) Restore(ctx context.Context, tenant string, space store.Space
 		if err := incoming.space.Check(space); err != nil {
 			return err
 		}
-		swap = queueSwap(t, current, incoming)
+		swap = queueSwap(t, tenant, current, incoming)
 		return nil
 	})
 	return swap, err

@@ -108,7 +108,7 @@ func (d *draft) Publish(ctx context.Context, replace bool) (store.Swap, error) {
 			return errDraftLost
 		}
 		queueFirstCommit(t, d.row.key, draftVersion)
-		swap = queueSwap(t, current, incoming)
+		swap = queueSwap(t, d.tenant, current, incoming)
 		return nil
 	})
 	d.isPublished = err == nil

@@ -128,6 +128,9 @@ func prepareSchema(ctx context.Context, t *transaction, config Config) (id strin
 	if err := migrate(ctx, t, schema); err != nil {
 		return "", err
 	}
+	if err := prepareLastNumbers(ctx, t); err != nil {
+		return "", err
+	}
 	if !schema.hasIdentity {
 		t.queue(createIdentity)
 		if err := t.flush(ctx, writeTimeout); err != nil {

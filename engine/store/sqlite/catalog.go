@@ -29,6 +29,7 @@ func (c *catalog) dir(tenant string) *tenantDir {
 	dir := c.dirs[tenant]
 	if dir == nil {
 		dir = &tenantDir{tenant: tenant, state: newStoreState(filesIn(c.root.pathOf(tenant)), c.disk)}
+		dir.lastNumber = lastNumberFileOf(c.root, tenant)
 		c.dirs[tenant] = dir
 	}
 	return dir

@@ -225,6 +225,11 @@ func (d *Directory) Delete(_ context.Context, tenant, id string) error {
 	return d.catalog.dir(tenant).erase()
 }
 
+// MarkLost implements store.Backend.
+func (d *Directory) MarkLost(_ context.Context, tenant string) error {
+	return d.catalog.dir(tenant).markLost()
+}
+
 // Draft implements store.Backend.
 func (d *Directory) Draft(ctx context.Context, tenant string, space store.Space) (store.Draft, error) {
 	d.catalog.countRecords()

@@ -2,6 +2,7 @@
 //
 //	DIR/lock
 //	DIR/storage-id                                tells this directory from any other
+//	DIR/last-numbers/<hash of the tenant id>      the last record number of a store that is erased or lost
 //	DIR/tenants/<hex of the tenant id>/store.db
 //	DIR/tenants/<hex of the tenant id>/untidy     exists while deleted text awaits scrubbing
 //	DIR/tenants/<hex of the tenant id>/codes      the store.Cache

@@ -21,7 +21,7 @@ type draft struct {
 }
 
 func newDraft(ctx context.Context, state *storeState, space store.Space, swap swapFunc) (store.Draft, error) {
-	if err := createFile(state, space); err != nil {
+	if err := createFile(state, space, 0); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(state.files.dir))
 	}
 	file, err := openFile(ctx, state, &space)

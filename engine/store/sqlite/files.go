@@ -72,7 +72,7 @@ func (f storeFiles) logBytes() int64 {
 
 // create makes an empty store. It builds the file under another name first, so that a file with the real name and
 // no schema is always damage, never an interrupted creation.
-func (f storeFiles) create(space store.Space) error {
+func (f storeFiles) create(space store.Space, lastNumber int64) error {
 	if err := os.MkdirAll(f.dir, directoryMode); err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (f storeFiles) create(space store.Space) error {
 	if err := os.WriteFile(temporary, nil, fileMode); err != nil {
 		return err
 	}
-	if err := initialise(temporary, space); err != nil {
+	if err := initialise(temporary, space, lastNumber); err != nil {
 		return fmt.Errorf("create the store: %w", classify(err))
 	}
 	if err := os.Rename(temporary, f.database); err != nil {

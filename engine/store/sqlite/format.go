@@ -81,7 +81,7 @@ func migrate(c *connection, from int) error {
 }
 
 // initialise writes the schema of a new store into an empty file.
-func initialise(path string, space store.Space) (err error) {
+func initialise(path string, space store.Space, lastNumber int64) (err error) {
 	c, err := connect(path, readWrite)
 	if err != nil {
 		return err
@@ -95,8 +95,8 @@ func initialise(path string, space store.Space) (err error) {
 		if err := migrate(c, 0); err != nil {
 			return err
 		}
-		return c.Exec(`INSERT INTO store (id, dimension, model, revision) VALUES (?, ?, ?, ?)`,
-			rand.Text(), space.Dimension, space.Model, space.Revision)
+		return c.Exec(`INSERT INTO store (id, dimension, model, revision, last_number) VALUES (?, ?, ?, ?, ?)`,
+			rand.Text(), space.Dimension, space.Model, space.Revision, lastNumber)
 	}); err != nil {
 		return err
 	}

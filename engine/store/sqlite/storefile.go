@@ -24,12 +24,12 @@ type storeFile struct {
 }
 
 // createFile makes an empty store, if the disk has room.
-func createFile(state *storeState, space store.Space) error {
+func createFile(state *storeState, space store.Space, lastNumber int64) error {
 	if err := state.disk.claim(newStoreBytes, floorForWrites); err != nil {
 		return classify(err)
 	}
 	defer state.disk.release(newStoreBytes)
-	return classify(state.files.create(space))
+	return classify(state.files.create(space, lastNumber))
 }
 
 // openFile writes nothing, unless the store has an older format and is undamaged. A nil space accepts any.

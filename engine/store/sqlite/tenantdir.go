@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"sync"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -17,6 +18,8 @@ var errOpen = errors.New("the store is open")
 type tenantDir struct {
 	tenant string
 	state  *storeState
+	// lastNumber is used under mu. It is empty for a replaced store.
+	lastNumber lastNumberFile
 
 	// backgroundMu is held while the cleaner has the store open. A caller cannot know about that reference, so
 	// erase and swap wait for it here, where any other reference gets them errOpen.
@@ -60,7 +63,7 @@ func (d *tenantDir) open(ctx context.Context, space store.Space, create bool) (*
 		if !create {
 			return nil, store.ErrNotExist
 		}
-		if err := createFile(d.state, space); err != nil {
+		if err := createFile(d.state, space, store.ResumeAfter(d.lastNumber.read(), time.Now())); err != nil {
 			return nil, err
 		}
 	}
@@ -178,12 +181,18 @@ func (d *tenantDir) forget() error {
 func (d *tenantDir) erase() error {
 	return d.whileClosed(func() error {
 		defer d.resetLocked()
-		err := eraseDirectory(d.state.files.dir)
+		err := d.lastNumber.keepThrough(d.state.files, func() error { return eraseDirectory(d.state.files.dir) })
 		if errors.Is(err, fs.ErrNotExist) {
 			return store.ErrNotExist
 		}
 		return err
 	})
+}
+
+func (d *tenantDir) markLost() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.lastNumber.write(store.UnknownNumber)
 }
 
 // swap closes incoming, which is a store in another directory, and makes it the tenant's.
@@ -194,7 +203,7 @@ func (d *tenantDir) swap(incoming *storeFile, replace bool) (store.Swap, error) 
 		if mayHoldRecords && !replace {
 			return record.ErrNotEmpty
 		}
-		err := incoming.writer.skipAhead(current.totals.LastNumber)
+		err := incoming.writer.skipAhead(max(current.totals.LastNumber, d.lastNumber.read()))
 		if err := errors.Join(err, incoming.close()); err != nil {
 			return err
 		}

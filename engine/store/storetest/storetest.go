@@ -43,6 +43,8 @@ func Run(t *testing.T, newBackend func(*testing.T) store.Backend) {
 		"a refused or replayed delete reaches none":    refusedDeletesReachNoReplacedStore,
 		"a draft can be read back":                     draftsCanBeRead,
 		"skipped numbers are the caller's to give":     skippedNumbersCanBeGiven,
+		"numbers go on after an erasure":               numbersGoOnAfterAnErasure,
+		"numbers skip ahead after a loss":              numbersSkipAheadAfterALoss,
 		"numbers skip ahead after a swap":              numbersSkipAheadAfterASwap,
 	})
 }
