@@ -2,7 +2,7 @@
 SHELL := /usr/bin/env bash -euo pipefail
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test-unit test test-go test-python test-python-locked test-python-newest test-privileged e2e \
+.PHONY: help demo test-unit test test-go test-python test-python-locked test-python-newest test-privileged soak e2e \
 	bench bench-peers bench-recall bench-operator fuzz lint generate lock build images needs-test newest-crewai
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
@@ -14,6 +14,7 @@ BUILD_FLAGS ?=
 PLATFORM_FLAGS = $(if $(filter docker,$(CONTAINER_TOOL)),,--build-arg BUILDPLATFORM=linux/$(shell uname -m))
 build_image = $(CONTAINER_TOOL) build $(PLATFORM_FLAGS) $(BUILD_FLAGS)
 FUZZ_TIME ?= 5m
+SOAK_TIME ?= 30m
 EMBEDDER ?= all-MiniLM-L6-v2
 PYTHON_TESTS ?= python/tests test/conformance test/recall
 # Not repeated on the newest CrewAI: packaging installs the locked one, quality is compared with the locked one's, and
@@ -73,12 +74,16 @@ test-python-newest: newest-crewai
 newest-crewai:
 	hack/install-newest-crewai .venv-newest
 
-test-privileged: ## Run the tests that mount file systems (Linux, as root or with user namespaces)
-	@hack/needs go python race mounts
+test-privileged: ## Run the tests that mount file systems (Linux, as root)
+	@hack/needs go python race mounts soak
 	@$(MAKE) -s .venv/ready .venv-newest/bin/pytest
 	CGO_ENABLED=1 hack/test-privileged -race -count=1
 	$(call pytest,.venv) -m privileged
 	$(call pytest,.venv-newest) -m privileged
+
+soak: ## Run 200 tenants in 256 MiB for SOAK_TIME, with kills, exports and a full disk (Linux, as root)
+	@hack/needs go soak
+	SOAK_TIME=$(call quote,$(SOAK_TIME)) go test -tags privileged -count=1 -timeout 0 -v -run ManyTenants ./test/soak
 
 e2e: ## Run the end-to-end tests in a throwaway cluster (KEEP=1 keeps it)
 	hack/e2e

@@ -3,6 +3,7 @@
 package enginetest
 
 import (
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
@@ -30,12 +31,14 @@ func InPrivateMounts(t *testing.T, rest func()) {
 	if os.Getuid() != 0 {
 		MapUser(cmd.SysProcAttr, 0)
 	}
-	output, err := cmd.CombinedOutput()
-	t.Logf("\n%s", output)
+	var output strings.Builder
+	cmd.Stdout = io.MultiWriter(&output, t.Output()) // so that a long test shows its progress
+	cmd.Stderr = cmd.Stdout
+	err := cmd.Run()
 	if cmd.Process == nil {
 		t.Fatalf("this test needs root, or unprivileged user namespaces: %v", err)
 	}
-	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
+	if err != nil || !strings.Contains(output.String(), "--- PASS: "+t.Name()) {
 		t.Fatalf("the test did not pass in its own process: %v", err)
 	}
 }
