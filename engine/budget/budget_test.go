@@ -3,6 +3,7 @@ package budget
 import (
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
@@ -31,4 +32,42 @@ func TestAnAccountHoldsUpOnlyItself(t *testing.T) {
 	expect(record.ErrBusy, othersBulk.Set(t.Context(), 101))
 	bulk.Release()
 	expect(nil, othersBulk.Set(t.Context(), othersBulk.Largest()))
+}
+
+func TestManyAccountsTogetherLeaveRoomForASmallReservation(t *testing.T) {
+	for _, size := range []int64{1000, 700, 300, 100} {
+		pool := NewPool(16000, 0)
+		for range 8 {
+			noisy := pool.Account()
+			for _, bytes := range []int64{pool.Largest(), size} {
+				for noisy.Reservation().Set(t.Context(), bytes) == nil {
+					continue
+				}
+			}
+		}
+		if err := pool.Account().Reservation().Set(t.Context(), size/2); err != nil {
+			t.Errorf("beside reservations of %d bytes: %v", size, err)
+		}
+	}
+}
+
+func TestAReservationDoesNotWaitBehindAnotherAccountsLargerOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := NewPool(1600, time.Second)
+		stalled, greedy, quiet := pool.Account().Reservation(), pool.Account().Reservation(), pool.Account().Reservation()
+		if err := stalled.Set(t.Context(), stalled.Share()); err != nil {
+			t.Fatal(err)
+		}
+		waited := make(chan error)
+		go func() { waited <- greedy.Set(t.Context(), greedy.Largest()) }()
+		synctest.Wait()
+		if err := quiet.Set(t.Context(), 200); err != nil {
+			t.Error(err)
+		}
+		quiet.Release()
+		stalled.Release()
+		if err := <-waited; err != nil || pool.Reserved() != pool.Largest() {
+			t.Errorf("the larger one got %v, and %d bytes are reserved", err, pool.Reserved())
+		}
+	})
 }

@@ -21,9 +21,7 @@ const (
 
 // Pool is memory that requests reserve while they run.
 type Pool struct {
-	parts [2]*semaphore.Weighted
-	// shares is what one account may hold of each part. It is half, so that a stalled account holds up no other.
-	shares [2]int64
+	parts [2]part
 	// maxSmall is the largest reservation that comes from the small part.
 	maxSmall int64
 	// growing is held by the one reservation that waits for more while it has some. Two could wait for each other.
@@ -33,34 +31,29 @@ type Pool struct {
 
 // NewPool returns a pool in which no wait for memory is longer than timeout.
 func NewPool(size int64, timeout time.Duration) *Pool {
-	p := &Pool{
-		shares:   [2]int64{small: size / 8, large: size / 8 * 3},
-		maxSmall: min(size/16, 2<<20),
+	return &Pool{
+		parts:    [2]part{small: {size: size / 8 * 2, leavesRoom: true}, large: {size: size / 8 * 6}},
+		maxSmall: size / 16,
 		growing:  semaphore.NewWeighted(1),
 		timeout:  timeout,
 	}
-	for part, share := range p.shares {
-		p.parts[part] = semaphore.NewWeighted(2 * share)
-	}
-	return p
 }
 
 // Largest is the most that any reservation can be.
-func (p *Pool) Largest() int64 { return 2 * p.shares[large] }
+func (p *Pool) Largest() int64 { return p.parts[large].size }
+
+// Reserved is the sum of all reservations.
+func (p *Pool) Reserved() int64 { return p.parts[small].usedBytes() + p.parts[large].usedBytes() }
 
 // Account returns a new account.
 func (p *Pool) Account() *Account {
-	a := &Account{pool: p}
-	for part, share := range p.shares {
-		a.shares[part] = semaphore.NewWeighted(share)
-	}
-	return a
+	return &Account{pool: p, holdings: [2]holding{small: {part: &p.parts[small]}, large: {part: &p.parts[large]}}}
 }
 
 // Account limits one tenant's reservations to its share of a pool. It is safe for concurrent use.
 type Account struct {
-	pool   *Pool
-	shares [2]*semaphore.Weighted
+	pool     *Pool
+	holdings [2]holding
 }
 
 // Reservation returns an empty reservation, for one goroutine.
@@ -68,73 +61,73 @@ func (a *Account) Reservation() *Reservation { return &Reservation{account: a} }
 
 // Reservation is memory that one request holds.
 type Reservation struct {
-	account  *Account
-	bytes    int64
-	acquired []acquisition
-}
-
-type acquisition struct {
-	from  *semaphore.Weighted
+	account *Account
+	// from is where the bytes came from, if there are any.
+	from  *holding
 	bytes int64
 }
 
-// Share is the most that the reservation can be without holding up other accounts.
-func (r *Reservation) Share() int64 { return r.account.pool.shares[large] }
+// Bytes is its size.
+func (r *Reservation) Bytes() int64 { return r.bytes }
+
+// Share is the most that the reservation can be while another account has as much.
+func (r *Reservation) Share() int64 { return r.Largest() / 2 }
 
 // Largest is the most that the reservation can be at all.
 func (r *Reservation) Largest() int64 { return r.account.pool.Largest() }
 
 // Estimate is Set for a size that may be far too high, so it takes no more than Share.
 func (r *Reservation) Estimate(ctx context.Context, bytes int64) error {
-	return r.Set(ctx, min(bytes, r.Share()))
+	return r.Between(ctx, 0, bytes)
+}
+
+// Between is Set for a size that is known only roughly. It passes Share only for the least, and never passes Largest.
+func (r *Reservation) Between(ctx context.Context, least, most int64) error {
+	return r.Set(ctx, max(min(least, r.Largest()), min(most, r.Share())))
 }
 
 // Set makes the reservation this size, which must not pass Largest. It releases what it had
 // first, so that no two requests wait for each other.
 func (r *Reservation) Set(ctx context.Context, bytes int64) error {
 	r.Release()
-	pool := r.account.pool
-	part := large
-	if bytes <= pool.maxSmall {
-		part = small
+	if bytes == 0 {
+		return nil
 	}
-	r.bytes = bytes
-	if err := r.acquire(ctx, r.account.shares[part], min(bytes, pool.shares[part])); err != nil {
-		return err
+	r.from = &r.account.holdings[large]
+	if bytes <= r.account.pool.maxSmall {
+		r.from = &r.account.holdings[small]
 	}
-	return r.acquire(ctx, pool.parts[part], bytes)
+	return r.grow(ctx, waiter{bytes: bytes})
 }
 
 // Cover grows an Estimate that Share has cut short, if the request turns out to hold more.
 func (r *Reservation) Cover(ctx context.Context, bytes int64) error {
 	pool := r.account.pool
-	if bytes <= r.Share() || r.bytes != r.Share() {
+	if min(bytes, r.Largest()) <= r.bytes || r.bytes < r.Share() {
 		return nil
 	}
 	if !pool.growing.TryAcquire(1) {
 		return errExhausted
 	}
 	defer pool.growing.Release(1)
-	r.bytes = r.Largest()
-	return r.acquire(ctx, pool.parts[large], r.Share())
+	return r.grow(ctx, waiter{bytes: r.Largest() - r.bytes, isGrowth: true})
 }
 
-func (r *Reservation) acquire(ctx context.Context, from *semaphore.Weighted, bytes int64) error {
-	if !Acquire(ctx, from, bytes, r.account.pool.timeout) {
+func (r *Reservation) grow(ctx context.Context, by waiter) error {
+	if !r.from.acquire(ctx, by, r.account.pool.timeout) {
 		r.Release()
 		return errExhausted
 	}
-	r.acquired = append(r.acquired, acquisition{from, bytes})
+	r.bytes += by.bytes
 	return nil
 }
 
 // Release gives the memory back.
 func (r *Reservation) Release() {
-	for _, a := range r.acquired {
-		a.from.Release(a.bytes)
+	if r.bytes > 0 {
+		r.from.release(r.bytes)
+		r.bytes = 0
 	}
-	r.bytes = 0
-	r.acquired = r.acquired[:0]
 }
 
 // Acquire reports whether it got bytes from a semaphore, waiting no longer than timeout.

@@ -6,9 +6,13 @@
 // Parse turns one into a tree, which package index evaluates.
 package filter
 
-import "iter"
+import (
+	"iter"
 
-// Filter is All, Any, Not, Exists, Equals, Is, Equivalent or Range. Nil selects every record.
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Filter is All, Any, Not, Exists, Equals, In, Is, Equivalent or Range. Nil selects every record.
 type Filter interface{ isFilter() }
 
 // All holds if each of its filters does.
@@ -27,6 +31,23 @@ type Exists struct{ Key string }
 type Equals struct {
 	Key    string
 	Values []Value
+}
+
+// In is an Equals whose values stay in the filter's JSON until they are wanted. As Values, the short
+// numbers of one filter would take twenty times as much.
+type In struct {
+	Key  string
+	list jsontext.Value
+	len  int
+}
+
+// Values returns at most MaxInValues.
+func (in In) Values() []Value {
+	values := make([]Value, 0, in.len)
+	for _, item := range items(in.list) {
+		values = append(values, valueOf(item))
+	}
+	return values
 }
 
 // Is holds if Key has one of Values. It does not look into arrays.
@@ -55,6 +76,7 @@ func (Any) isFilter()        {}
 func (Not) isFilter()        {}
 func (Exists) isFilter()     {}
 func (Equals) isFilter()     {}
+func (In) isFilter()         {}
 func (Is) isFilter()         {}
 func (Equivalent) isFilter() {}
 func (Range) isFilter()      {}

@@ -54,12 +54,33 @@ func FuzzParse(f *testing.F) {
 			`{"$or":[{},` + source + `]}`:  nil,
 			`{"$not":` + source + `}`:      filter.All{filter.Not{Filter: parsed}},
 		} {
-			if got, err := filter.Parse([]byte(other)); err != nil || !reflect.DeepEqual(got, want) {
+			if got, err := filter.Parse([]byte(other)); err != nil || !reflect.DeepEqual(expanded(got), expanded(want)) {
 				t.Errorf("%s: got %#v, %v; want %#v", other, got, err, want)
 			}
 		}
 		checkSpans(t, parsed, fieldOf(probes).Elements)
 	})
+}
+
+// expanded replaces each In, which keeps its spelling, with the Equals that it stands for.
+func expanded(f filter.Filter) filter.Filter {
+	each := func(parts []filter.Filter) (all []filter.Filter) {
+		for _, part := range parts {
+			all = append(all, expanded(part))
+		}
+		return all
+	}
+	switch f := f.(type) {
+	case filter.All:
+		return filter.All(each(f))
+	case filter.Any:
+		return filter.Any(each(f))
+	case filter.Not:
+		return filter.Not{Filter: expanded(f.Filter)}
+	case filter.In:
+		return filter.Equals{Key: f.Key, Values: f.Values()}
+	}
+	return f
 }
 
 func isFilter(v any) bool {

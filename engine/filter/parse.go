@@ -17,6 +17,7 @@ const (
 )
 
 // Parse reads a filter. It returns nil for no data, null, and a filter with no conditions.
+// The filter may keep parts of data, which must not change.
 func Parse(data []byte) (Filter, error) {
 	source := jsontext.Value(data)
 	switch {
@@ -174,11 +175,10 @@ func matcher(key, operator string, operand jsontext.Value) (Filter, error) {
 	case "$equiv":
 		return equivalence(key, valueOf(operand)), nil
 	case "$in":
-		values, err := scalars(operator, operand)
-		return Equals{key, values}, err
+		return membership(key, operator, operand)
 	case "$nin":
-		values, err := scalars(operator, operand)
-		return Not{Equals{key, values}}, err
+		in, err := membership(key, operator, operand)
+		return Not{in}, err
 	case "$exists":
 		switch operand.Kind() {
 		case 't':
@@ -192,19 +192,19 @@ func matcher(key, operator string, operand jsontext.Value) (Filter, error) {
 	return nil, fmt.Errorf("%.80q is not an operator; use %s", operator, known)
 }
 
-func scalars(operator string, list jsontext.Value) ([]Value, error) {
+func membership(key, operator string, list jsontext.Value) (Filter, error) {
 	if list.Kind() != '[' {
 		return nil, fmt.Errorf("%s takes an array", operator)
 	}
-	var values []Value
+	in := In{Key: key, list: list}
 	for _, item := range items(list) {
 		switch {
 		case item.Kind() == '[' || item.Kind() == '{':
 			return nil, fmt.Errorf("%s takes only strings, numbers, booleans and null", operator)
-		case len(values) == MaxInValues:
+		case in.len == MaxInValues:
 			return nil, fmt.Errorf("%s takes at most %d values", operator, MaxInValues)
 		}
-		values = append(values, valueOf(item))
+		in.len++
 	}
-	return values, nil
+	return in, nil
 }

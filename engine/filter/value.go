@@ -2,6 +2,7 @@ package filter
 
 import (
 	"encoding/binary"
+	"slices"
 	"strconv"
 	"time"
 
@@ -125,7 +126,7 @@ func (v Value) MarshalJSON() ([]byte, error) {
 // valueOf converts valid JSON.
 func valueOf(source jsontext.Value) Value {
 	const usualMaxBytes = 64
-	return Value(appendValue(make([]byte, 0, usualMaxBytes), source))
+	return Value(appendValue(slices.Grow(make([]byte, 0, usualMaxBytes), len(source)+2), source))
 }
 
 // appendValue appends the bytes of the Value of valid JSON.

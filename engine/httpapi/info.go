@@ -8,6 +8,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
@@ -45,7 +46,7 @@ func newInfoHandler(config Config, largestRequest int64, checkReady func() error
 			MetadataBytes:    record.MaxMetadataBytes,
 			BodyBytes:        config.MaxBodyBytes,
 			ItemBytes:        int(min(wire.MaxItemBytes, largestRequest)),
-			RequestBytes:     wire.MaxRequestBytes,
+			RequestBytes:     int(input.LargestRequest(largestRequest)),
 			Nesting:          wire.MaxNesting,
 			FilterBytes:      filter.MaxBytes,
 			FilterConditions: filter.MaxConditions,

@@ -85,7 +85,7 @@ func TestARefusedMergeLeavesTheTenantAsItWas(t *testing.T) {
 	a.refuses(merge, file[:len(file)-1], 422, "invalid_request", "cut short")
 	a.refuses(merge, file[:len(file)-100]+"y"+file[len(file)-99:], 422, "invalid_request", "checksum")
 	wide := func(r *record.Record) { r.Metadata = fmt.Appendf(nil, `{"k":"%020000d"}`, r.Number) }
-	a.refuses(merge, fileOf(t, archive.Header{}, 160, wide), 507, "memory_full", "raise its memory limit")
+	a.refuses(merge, fileOf(t, archive.Header{}, 210, wide), 507, "memory_full", "raise its memory limit")
 	a.setQuota(auth.Quota{Records: 50})
 	a.refuses(merge, file, 429, "quota_exceeded", "50")
 	if after := a.everything(); after != before {

@@ -28,6 +28,8 @@ type metrics struct {
 	rejections map[string]prometheus.Counter
 	// expiringKeyUse maps a tenant's id to the time of its last request with a key that will expire.
 	expiringKeyUse sync.Map
+	// reservedBytes is set by watchReservations.
+	reservedBytes func() int64
 }
 
 func newMetrics(config Config, readiness *readiness, connections *connections) *metrics {
@@ -67,6 +69,14 @@ func newMetrics(config Config, readiness *readiness, connections *connections) *
 			"server_busy":    newCounter("busy_rejections_total", "Requests that waited too long for memory."),
 		},
 	}
+}
+
+// watchReservations takes a function that returns what the requests under way have reserved.
+func (m *metrics) watchReservations(reservedBytes func() int64) {
+	m.reservedBytes = reservedBytes
+	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: metricPrefix + "request_memory_bytes", Help: "Memory that the requests under way have reserved.",
+	}, func() float64 { return float64(m.reservedBytes()) }))
 }
 
 func (m *metrics) observe(route, method string, outcome reply.Outcome, elapsed time.Duration) {

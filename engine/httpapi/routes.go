@@ -24,6 +24,7 @@ const get, post, put, del = http.MethodGet, http.MethodPost, http.MethodPut, htt
 // a line here, and describe it in openapi.json.
 func newRoutes(config Config, readiness *readiness, metrics *metrics) []route {
 	throttles := throttle.NewSet(config.Memory, config.QueueTimeout, config.RateBurst)
+	metrics.watchReservations(throttles.ReservedBytes)
 	gate := newTenantGate(config, readiness, throttles, metrics)
 	info := newInfoHandler(config, throttles.LargestRequest(), readiness.check)
 	scraper := newScraper(config, readiness, metrics)

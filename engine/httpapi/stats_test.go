@@ -66,7 +66,7 @@ func TestStatsPredictAWriteThatPassesTheQuota(t *testing.T) {
 }
 
 func TestStatsPredictAWriteThatPassesTheMemory(t *testing.T) {
-	a := newAPI(t, func(c *Config) { c.Memory.Tenants = 3 << 19 })
+	a := newAPI(t, func(c *Config) { c.Memory.Tenants = 320 << 10 })
 	accepted := a.fillUntilRefused("memory_full")
 	a.gives(remove, `{"all": true}`, fmt.Sprintf(`{"deleted":%d}`, accepted))
 	if refusal := a.writesRefused(); accepted == 0 || refusal != nil {

@@ -170,7 +170,7 @@ func TestARefusedImportLeavesTheTenantAsItWas(t *testing.T) {
 func TestAnImportThatCouldNotBeLoadedIsRefused(t *testing.T) {
 	a := newAPI(t, func(c *Config) { c.Memory = budget.Plan{Tenants: 3 << 20, Requests: 1 << 20, Replies: 1 << 20} })
 	wide := func(r *record.Record) { r.Metadata = fmt.Appendf(nil, `{"k":"%020000d"}`, r.Number) }
-	a.refuses(importNew, fileOf(t, archive.Header{}, 200, wide), 507, "memory_full", "raise its memory limit")
+	a.refuses(importNew, fileOf(t, archive.Header{}, 250, wide), 507, "memory_full", "raise its memory limit")
 	a.swaps(importNew, fileOf(t, archive.Header{}, 100, wide))
 	a.gives("POST /api/v1/documents/count", `{}`, `{"count":100}`)
 }

@@ -84,12 +84,22 @@ func (d *Documents) selector() selector { return selector{rows: &d.rows, metadat
 
 // Selected returns the selected documents, in no order.
 func (d *Documents) Selected(selection Selection) []Ref {
+	refs, _ := d.SelectedUpTo(selection, d.Len())
+	return refs
+}
+
+// SelectedUpTo is Selected, but only counts the documents if there are more than most.
+func (d *Documents) SelectedUpTo(selection Selection, most int) (refs []Ref, count int) {
 	selected := d.selector().slots(selection)
-	refs := make([]Ref, 0, size(selected))
+	count = size(selected)
+	if count > most {
+		return nil, count
+	}
+	refs = make([]Ref, 0, count)
 	for r := range d.rows.in(selected) {
 		refs = append(refs, r.ref())
 	}
-	return refs
+	return refs, count
 }
 
 // List returns a page, and the number of selected documents on all pages.
@@ -116,9 +126,6 @@ func (d *Documents) Summarise(
 func (d *Documents) Search(query Query) *Search {
 	return newSearch(newChangeGuard(&d.rows), d.vectors, d.selector().slots(query.Selection).ToDense(), query)
 }
-
-// SearchBytes is the most memory that a Search takes, apart from its hits.
-func (d *Documents) SearchBytes() int64 { return nearest.SearchBytes(d.vectors.Slots()) }
 
 // Warm offers the cache a record's vector, if the index has that version, and reports whether
 // there is room for more. It counts as reading the index.

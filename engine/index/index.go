@@ -85,6 +85,7 @@ type Text struct {
 // Texts lists the selected documents, or all of the notes.
 func (x *Index) Texts(kind record.Kind, selection Selection) (texts []Text) {
 	if kind == record.Note {
+		texts = make([]Text, 0, x.notes.Len())
 		for _, note := range x.notes.rows {
 			if !note.isGap() {
 				texts = append(texts, Text{note.Ref, note.slot})
@@ -92,7 +93,9 @@ func (x *Index) Texts(kind record.Kind, selection Selection) (texts []Text) {
 		}
 		return texts
 	}
-	for slot := range roaring.Values(x.documents.selector().slots(selection)) {
+	selected := x.documents.selector().slots(selection)
+	texts = make([]Text, 0, size(selected))
+	for slot := range roaring.Values(selected) {
 		texts = append(texts, Text{x.documents.rows.at(slot).ref(), slot})
 	}
 	return texts

@@ -62,15 +62,31 @@ func (p *pager) page(listing Listing) []Entry {
 		return nil
 	}
 	p.after = listing.After
-	p.wanted = listing.Offset + listing.Limit
 	if listing.Sort != nil {
 		p.field = p.metadata.fields[listing.Sort.Key]
 		p.descending = listing.Sort.Descending
 	}
-	first := topk.New(p.wanted, func(a, b Entry) int { return p.compare(a.Position(), b.Position()) })
+	offset := listing.Offset
+	for step := skipStep(p.rows.len()); offset > step; offset -= step {
+		skipped := p.first(step)
+		if len(skipped) < step || (listing.Yield != nil && listing.Yield() != nil) {
+			return nil
+		}
+		p.after = skipped[step-1].Position()
+	}
+	entries := p.first(offset + listing.Limit)
+	return entries[min(offset, len(entries)):]
+}
+
+// skipStep is how many entries are held at once on the way to an offset. Each step may visit every row.
+func skipStep(rows int) int { return max(1024, rows/16) }
+
+// first returns some entries that follow the position, in order.
+func (p *pager) first(count int) []Entry {
+	p.wanted = count
+	first := topk.New(count, func(a, b Entry) int { return p.compare(a.Position(), b.Position()) })
 	p.visitCandidates(first.Offer)
-	entries := first.Sorted()
-	return entries[min(listing.Offset, len(entries)):]
+	return first.Sorted()
 }
 
 func (p *pager) compare(a, b Position) int {

@@ -68,14 +68,6 @@ func (d *Documents) Recall(keywords *keyword.Index, words keyword.Query, query R
 	return r
 }
 
-// RecallBytes is the most memory that a Recall takes.
-func (d *Documents) RecallBytes(k int) int64 {
-	const lists, perCandidate = 3, 384
-	forVectors := keptVectors * 4 * d.vectors.Dimension()
-	forCandidates := lists * max(k, rank.Depth) * perCandidate
-	return d.SearchBytes() + keyword.ScoreBytes(d.vectors.Slots()) + int64(forVectors+forCandidates)
-}
-
 // Advance is that of a VectorSearch.
 func (r *Recall) Advance(vectors [][]float32) (numbers []int64, isCurrent bool) {
 	if r.nearest != nil {

@@ -94,6 +94,10 @@ func (s selector) narrow(within *roaring.Bitmap, condition filter.Filter) *roari
 		}
 	case filter.Equals:
 		return s.narrowToSets(within, s.setsOf(condition.Key, condition.Values, true)...)
+	case filter.In:
+		values := condition.Values()
+		s.steps.take(len(values))
+		return s.narrowToSets(within, s.setsOf(condition.Key, values, true)...)
 	case filter.Is:
 		return s.narrowToSets(within, s.setsOf(condition.Key, condition.Values, false)...)
 	case filter.Equivalent:

@@ -5,6 +5,12 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
+const (
+	sievePartBytes = 64 << 10
+	// SieveBytes is the memory that a Sieve takes: a part, and the selection of its documents.
+	SieveBytes = 4 * sievePartBytes
+)
+
 // Sieve finds the selected documents among some that have no index, in constant memory: it indexes
 // them a part at a time, without their vectors. It may be offered several documents with one id.
 type Sieve struct {
@@ -21,7 +27,6 @@ func NewSieve(cache *nearest.Cache, selection Selection, keep func(record.Key)) 
 
 // Offer ignores notes, and records whose metadata cannot be read.
 func (s *Sieve) Offer(r record.Record) {
-	const partBytes = 64 << 10
 	if r.Kind != record.Document {
 		return
 	}
@@ -29,7 +34,7 @@ func (s *Sieve) Offer(r record.Record) {
 	if err != nil {
 		return
 	}
-	if _, isRepeated := s.part.ByID(r.ID); isRepeated || s.part.footprint() >= partBytes {
+	if _, isRepeated := s.part.ByID(r.ID); isRepeated || s.part.footprint() >= sievePartBytes {
 		s.Flush()
 	}
 	s.part.putWithoutVector(s.part.rows.freeSlot(), &p)

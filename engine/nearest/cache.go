@@ -19,10 +19,16 @@ type Cache struct {
 	// clock and hand are the CLOCK algorithm: the hand evicts the first entry that is unread since its last pass.
 	clock []*entry
 	hand  int
+	// parts counts those that have entries.
+	parts int
 }
 
 // A cachePart is one tenant's entries, by slot. It is read with no lock, and written under the cache's.
-type cachePart struct{ entries []atomic.Pointer[entry] }
+type cachePart struct {
+	entries []atomic.Pointer[entry]
+	// len counts those that are not nil.
+	len int
+}
 
 type entry struct {
 	unit    []float32
@@ -47,7 +53,7 @@ func (c *Cache) Resize(bytes int64) {
 	defer c.mu.Unlock()
 	c.capacity = int(max(0, bytes) / c.entryBytes)
 	for len(c.clock) > c.capacity {
-		c.evict()
+		c.evict(0)
 	}
 }
 
@@ -81,21 +87,34 @@ func (c *Cache) put(p *cachePart, slot uint32, unit []float32, isHot bool) bool 
 		if !isHot || c.capacity == 0 {
 			return false
 		}
-		c.evict()
+		c.evict(p.len)
 	}
 	e := &entry{unit: unit, part: p, slot: slot, at: len(c.clock)}
 	e.wasRead.Store(isHot)
 	c.clock = append(c.clock, e)
 	p.entries[slot].Store(e)
+	if p.len == 0 {
+		c.parts++
+	}
+	p.len++
 	return true
 }
 
-func (c *Cache) evict() {
+// evict makes room for a part that has this many entries.
+//
+// A tenant that reads many vectors turns the hand fast, and would age those of a tenant that reads a few now and
+// then. So the hand leaves the marks of a part that has less than this one, or less than an equal share.
+func (c *Cache) evict(inNeed int) {
+	protectedBelow := max(inNeed, len(c.clock)/c.parts)
 	// Searches go on marking entries, so the sweep is bounded.
-	for range c.clock {
+	for range 2 * len(c.clock) {
 		c.hand = (c.hand + 1) % len(c.clock)
-		if !c.clock[c.hand].wasRead.Swap(false) {
+		e := c.clock[c.hand]
+		if !e.wasRead.Load() {
 			break
+		}
+		if e.part.len >= protectedBelow {
+			e.wasRead.Store(false)
 		}
 	}
 	c.remove(c.clock[c.hand])
@@ -106,6 +125,10 @@ func (c *Cache) remove(e *entry) {
 		return
 	}
 	e.part.entries[e.slot].Store(nil)
+	e.part.len--
+	if e.part.len == 0 {
+		c.parts--
+	}
 	end := len(c.clock) - 1
 	moved := c.clock[end]
 	c.clock[e.at] = moved

@@ -47,6 +47,23 @@ func TestCacheKeepsHotVectorsWithinItsBound(t *testing.T) {
 	}
 }
 
+func TestOneTenantsSearchesDoNotFlushAnothersHotVectors(t *testing.T) {
+	draw := newSampler(128).clusters(100, 0.5, 0.5)
+	noisy := newSet(128, 0)
+	noisy.cache.Resize(hotRows / 2 * noisy.cache.entryBytes)
+	quiet := &set{Vectors: New(noisy.cache)}
+	noisy.fill(2*hotRows, draw)
+	quiet.fill(fewRows/2, draw)
+	query := draw()
+	quiet.search(query, k, 1, false)
+	for range 4 {
+		noisy.search(draw(), k, 1, true)
+	}
+	if read := quiet.search(query, k, 1, false).read; read != 0 {
+		t.Errorf("the quiet tenant had to read %d vectors again", read)
+	}
+}
+
 func TestAFullCacheKeepsNoReplacedVector(t *testing.T) {
 	set := newSet(2, 0)
 	set.cache.Resize(set.cache.entryBytes)

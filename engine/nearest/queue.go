@@ -37,7 +37,11 @@ func (b rankedBlock) number() uint32 { return uint32(b) } //nolint:gosec // the 
 var spareQueues = sync.Pool{New: func() any { return new(queue) }}
 
 // SearchBytes is the most memory that a search of this many slots takes, but for its results.
-func SearchBytes(slots int) int64 { return 5 * int64(slots) }
+func SearchBytes(slots, dimension int) int64 {
+	// A batch of vectors is held both as it was read and at length one.
+	const perSlot, copies = 5, 2
+	return int64(perSlot*slots + copies*min(batchBytes, 4*dimension*min(batchRows, slots)))
+}
 
 func resized[T any](buffer []T, length int) []T { return slices.Grow(buffer[:0], length)[:length] }
 

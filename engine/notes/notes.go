@@ -144,6 +144,7 @@ func notesOf(records []record.Record) ([]Note, error) {
 			ID: r.Number, Project: details.Project, Title: titleOf(details.Title, r.Text), Text: r.Text,
 			SavedAt: time.UnixMilli(details.SavedAt).UTC(), Metadata: details.Metadata,
 		}
+		records[i] = record.Record{} // the reservation does not cover both copies of the metadata
 	}
 	return notes, nil
 }

@@ -20,6 +20,8 @@ type WriteOptions struct {
 
 // A writePlan makes the batch for one request. It may be asked more than once.
 type writePlan struct {
+	// reserve, if it is set, waits for the memory that making the batch takes.
+	reserve   func(*Open) error
 	makeBatch func(*Open) (store.Batch, error)
 	// isConditional means that the batch depends on what is stored, so no other write may come before its commit.
 	isConditional bool
@@ -51,7 +53,12 @@ func (w *writeAttempt) run(ctx context.Context) (outcome writeOutcome, err error
 	if err := w.tenant.maintenance.awaitVerified(ctx); err != nil {
 		return writeOutcome{}, err
 	}
-	// This can take long, so it comes before any lock.
+	// These can take long, so they come before any lock.
+	if w.plan.reserve != nil {
+		if err := w.plan.reserve(w.tenant); err != nil {
+			return writeOutcome{}, err
+		}
+	}
 	if w.plan.findCopies != nil {
 		w.copies, err = w.plan.findCopies(w.tenant)
 		if err != nil {

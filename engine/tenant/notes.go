@@ -108,11 +108,12 @@ func (n Notes) ListNotes(ctx context.Context, words string, listing NoteListing)
 		})
 		return page, err
 	}
-	query := keyword.ParseQuery(words)
+	work := func(x *index.Index) int64 { return x.Notes().RankBytes(listing) + keyword.QueryBytes(words) }
 	page.Records, err = n.request.read(ctx, wholeNotes, func(o *Open) (chosen choice, err error) {
-		if err := n.request.reply.Estimate(ctx, keyword.ScoreBytes(int(o.view.records()))); err != nil {
+		if err := n.request.reserve(ctx, o, Selection{}, work); err != nil {
 			return choice{}, err
 		}
+		query := keyword.ParseQuery(words)
 		chosen.kind = record.Note
 		search := wordSearch{tenant: o, reply: n.request.reply, kind: chosen.kind, query: query}
 		chosen.version, err = search.run(ctx, func(x *index.Index, words *keyword.Index) {
@@ -158,5 +159,11 @@ func (n Notes) DeleteNotes(ctx context.Context, selection NoteSelection, options
 		return store.Batch{Deletes: chosen.keys()}, err
 	}
 	findCopies := func(o *Open) ([]record.Key, error) { return findNoteCopies(ctx, o, selection) }
-	return n.request.write(ctx, options, writePlan{makeBatch: makeBatch, isConditional: true, findCopies: findCopies})
+	reserve := func(o *Open) error {
+		var count int
+		o.view.peek(func(x *index.Index) { _, count = x.Notes().List(NoteListing{NoteSelection: selection}) })
+		return n.request.reserveForKeys(ctx, count, 0, true)
+	}
+	plan := writePlan{reserve: reserve, makeBatch: makeBatch, isConditional: true, findCopies: findCopies}
+	return n.request.write(ctx, options, plan)
 }

@@ -38,14 +38,9 @@ func (r Reader) Fetch(ctx context.Context, ids []string, include Include) ([]rec
 
 // List returns a page, which ends before the listing's limit if no more would fit in memory.
 func (r Reader) List(ctx context.Context, listing Listing, include Include) (page Page, err error) {
-	// Each skipped document is held while the page is found.
-	const bytesPerSkipped = 80
-	if err := r.request.reply.Estimate(ctx, bytesPerSkipped*int64(listing.Offset)); err != nil {
-		return page, err
-	}
 	limit := listing.Limit
 	listing.Limit++ // one more shows whether there is another page
-	page.Records, err = r.request.readPicked(ctx, record.Document, include, func(x *index.Index) (refs []index.Ref) {
+	pick := func(x *index.Index) (refs []index.Ref) {
 		entries, total := x.Documents().List(listing)
 		for _, entry := range entries[:min(limit, len(entries))] {
 			refs = append(refs, entry.Ref)
@@ -56,13 +51,27 @@ func (r Reader) List(ctx context.Context, listing Listing, include Include) (pag
 			page.Next = new(entries[len(refs)-1].Position())
 		}
 		return refs
+	}
+	work := func(x *index.Index) int64 { return x.Documents().ListBytes(listing) }
+	page.Records, err = r.request.read(ctx, include, func(o *Open) (choice, error) {
+		if err := r.request.reserve(ctx, o, listing.Selection, work); err != nil {
+			return choice{}, err
+		}
+		return o.choose(ctx, record.Document, pick)
 	})
 	return page, err
 }
 
 // Count returns the number of selected documents.
 func (r Reader) Count(ctx context.Context, selection Selection) (count int, err error) {
-	err = r.request.query(ctx, func(x *index.Index) { count = x.Documents().Count(selection) })
+	err = r.request.use(ctx, func(o *Open) error {
+		defer r.request.reply.Release()
+		if err := r.request.reserve(ctx, o, selection, noMore); err != nil {
+			return err
+		}
+		_, err := o.follower.readLatest(ctx, func(x *index.Index) { count = x.Documents().Count(selection) })
+		return err
+	})
 	return count, err
 }
 
@@ -92,7 +101,7 @@ func (r Reader) summariseWithin(
 	ctx context.Context, wanted Aggregation, bytes int64,
 ) (summary Summary, fits bool, err error) {
 	err = r.request.use(ctx, func(o *Open) (stopped error) {
-		if err := r.request.reply.Set(ctx, bytes); err != nil {
+		if err := r.request.reserve(ctx, o, wanted.Selection, func(*index.Index) int64 { return bytes }); err != nil {
 			return err
 		}
 		_, err := o.follower.readLatest(ctx, func(x *index.Index) {

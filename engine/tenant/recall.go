@@ -47,13 +47,12 @@ func (r Recaller) Recall(ctx context.Context, text string, query RecallQuery) ([
 func (r Recaller) choose(
 	ctx context.Context, o *Open, text string, query RecallQuery,
 ) (choice, []index.RecallHit, error) {
-	var bytes int64
 	var areDropped bool
-	o.view.peek(func(x *index.Index) {
-		bytes = x.Documents().RecallBytes(query.K)
+	err := r.request.reserve(ctx, o, query.Selection, func(x *index.Index) int64 {
 		areDropped = x.Keywords().AreDropped()
+		return x.Documents().RecallBytes(query.K) + keyword.QueryBytes(text)
 	})
-	if err := r.request.reply.Estimate(ctx, bytes+keyword.QueryBytes(text)); err != nil {
+	if err != nil {
 		return choice{}, nil, err
 	}
 	words := keyword.ParseQuery(text)

@@ -27,6 +27,9 @@ func (c Copies) Count() int { return len(c.keys) }
 // FindCopies finds the selected documents in the replaced stores.
 func (w Writer) FindCopies(ctx context.Context, selection Selection) (copies Copies, err error) {
 	err = w.request.use(ctx, func(o *Open) (err error) {
+		if err := w.request.reserveForKeys(ctx, 0, 0, true); err != nil {
+			return err
+		}
 		copies, err = findCopies(ctx, o, selection)
 		return err
 	})
@@ -49,6 +52,7 @@ func findCopies(ctx context.Context, o *Open, selection Selection) (Copies, erro
 // DeleteCopies deletes the selected documents from the replaced stores alone.
 func (w Writer) DeleteCopies(ctx context.Context, selection Selection) (copies Copies, err error) {
 	_, err = w.request.write(ctx, WriteOptions{}, writePlan{
+		reserve:   func(*Open) error { return w.request.reserveForKeys(ctx, 0, 0, true) },
 		makeBatch: func(*Open) (store.Batch, error) { return store.Batch{}, nil },
 		findCopies: func(o *Open) (_ []record.Key, err error) {
 			copies, err = findCopies(ctx, o, selection)

@@ -43,9 +43,8 @@ func (s Searcher) search(ctx context.Context, query Query, keep func([]index.Ref
 	}
 	var hits []Hit
 	records, err := s.request.read(ctx, Include{Text: true}, func(o *Open) (chosen choice, err error) {
-		var bytes int64
-		o.view.peek(func(x *index.Index) { bytes = x.Documents().SearchBytes() })
-		if err := s.request.reply.Estimate(ctx, bytes); err != nil {
+		work := func(x *index.Index) int64 { return x.Documents().SearchBytes(query.K) }
+		if err := s.request.reserve(ctx, o, query.Selection, work); err != nil {
 			return choice{}, err
 		}
 		chosen, hits, err = chooseNearest(ctx, o, query)
@@ -115,12 +114,13 @@ func supplyVectors(
 func (s Searcher) SearchWords(
 	ctx context.Context, text string, k int, selection Selection, withText bool,
 ) ([]Match, error) {
-	query := keyword.ParseQuery(text)
+	work := func(x *index.Index) int64 { return x.Documents().SearchWordsBytes(k) + keyword.QueryBytes(text) }
 	var hits []index.WordHit
 	records, err := s.request.read(ctx, Include{Text: withText}, func(o *Open) (chosen choice, err error) {
-		if err := s.request.reply.Estimate(ctx, keyword.ScoreBytes(o.Documents())); err != nil {
+		if err := s.request.reserve(ctx, o, selection, work); err != nil {
 			return choice{}, err
 		}
+		query := keyword.ParseQuery(text)
 		chosen.kind = record.Document
 		search := wordSearch{tenant: o, reply: s.request.reply, kind: chosen.kind, query: query, selection: selection}
 		chosen.version, err = search.run(ctx, func(x *index.Index, words *keyword.Index) {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/keyword"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -53,7 +54,8 @@ func (w wordSearch) run(ctx context.Context, look func(*index.Index, *keyword.In
 	}
 
 	count := w.tenant.view.records()
-	if err := w.reply.Estimate(ctx, bytesPerText*count+textCopies*record.MaxTextBytes); err != nil {
+	least := w.reply.Bytes() + bytesPerText*count
+	if err := w.reply.Between(ctx, least, least+textCopies*record.MaxTextBytes); err != nil {
 		return 0, err
 	}
 	var texts []index.Text
@@ -75,6 +77,9 @@ func (w wordSearch) run(ctx context.Context, look func(*index.Index, *keyword.In
 func (w wordSearch) readWords(ctx context.Context, texts []index.Text) (*keyword.Index, error) {
 	words := keyword.NewFor(w.query)
 	for len(texts) > 0 {
+		if err := fair.Yield(ctx); err != nil {
+			return nil, err
+		}
 		keys, slots := w.nextStep(texts)
 		texts = texts[len(keys):]
 		records, err := w.tenant.store.fetch(ctx, keys, false)

@@ -67,6 +67,11 @@ func (w Writer) Write(ctx context.Context, change Change, options WriteOptions) 
 			return copies.keys, err
 		}
 	}
+	if deletesByIndex {
+		plan.reserve = func(o *Open) error {
+			return w.request.reserveToDelete(ctx, o, *change.Delete, plan.findCopies != nil)
+		}
+	}
 	return w.request.write(ctx, options, plan)
 }
 
@@ -78,9 +83,16 @@ func (w Writer) Patch(ctx context.Context, patch Patch, options WriteOptions) (R
 	f := w.request.fetcher(Include{})
 	f.extraBytes = int64(len(patch.Set))
 	choose := func(o *Open) (choice, error) {
-		chosen, err := chooseSelected(ctx, o, patch.Selection)
-		if len(chosen.refs) > MaxPatched {
-			err = record.Invalidf("the patch selects %d documents; the limit is %d", len(chosen.refs), MaxPatched)
+		if err := w.request.reserve(ctx, o, patch.Selection, noMore); err != nil {
+			return choice{}, err
+		}
+		var count int
+		chosen, err := o.choose(ctx, record.Document, func(x *index.Index) (refs []index.Ref) {
+			refs, count = x.Documents().SelectedUpTo(patch.Selection, MaxPatched)
+			return refs
+		})
+		if count > MaxPatched {
+			err = record.Invalidf("the patch selects %d documents; the limit is %d", count, MaxPatched)
 		}
 		return chosen, err
 	}

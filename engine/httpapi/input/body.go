@@ -21,6 +21,10 @@ const (
 	requestExpansion  = 8
 )
 
+// LargestRequest is the most bytes of a body with no documents, if one body may reserve this much. Such a body
+// is held whole while it arrives, so it must fit in a tenant's share.
+func LargestRequest(reservation int64) int64 { return min(wire.MaxRequestBytes, reservation/2) }
+
 // Limits are the bounds on a body that the server's flags set. Package wire has the fixed ones.
 type Limits struct {
 	MaxBytes  int64
@@ -61,7 +65,15 @@ func (b *Body) ReadAll(ctx context.Context) ([]byte, error) {
 	if err := b.open(ctx, b.limits.MaxBytes, requestExpansion); err != nil {
 		return nil, err
 	}
-	return io.ReadAll(&b.reader)
+	return b.readWhole()
+}
+
+// readWhole takes a buffer of the body's size, where a decoder would double one again and again.
+func (b *Body) readWhole() ([]byte, error) {
+	size := min(max(b.stream.request.ContentLength, 0), LargestRequest(b.memory.Largest()))
+	content := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	_, err := content.ReadFrom(&b.reader)
+	return content.Bytes(), err
 }
 
 // Upload returns the body with no limit on its size, for a caller that holds only a part at a time.
@@ -89,7 +101,7 @@ func (b *Body) open(ctx context.Context, maxBytes, expansion int64) error {
 		return bodyTooLarge(maxBytes)
 	}
 	b.memory = b.throttle.RequestMemory.Reservation()
-	b.reader = limitedReader{source: request.Body, stream: b.stream, maxBytes: maxBytes, checkItem: checkRequestSize}
+	b.reader = limitedReader{source: request.Body, stream: b.stream, maxBytes: maxBytes, checkItem: b.checkRequestSize}
 	if request.Header.Get(wire.IdempotencyKeyHeader) != "" {
 		b.reader.digest = sha256.New()
 	}
@@ -169,10 +181,14 @@ func (b *Body) coverBatch(ctx context.Context, bytes int64) error {
 	return b.memory.Cover(ctx, bytes)
 }
 
-func checkRequestSize(bytes int64) error {
+func (b *Body) checkRequestSize(bytes int64) error {
 	if bytes > wire.MaxRequestBytes {
 		const detail = "a request without documents is over the limit of %d bytes of JSON"
 		return problem.TooLarge(detail, wire.MaxRequestBytes)
+	}
+	if largest := LargestRequest(b.memory.Largest()); bytes > largest {
+		return problem.TooLarge("this server's memory limit allows %d bytes of JSON in a request without documents; "+
+			"send a shorter filter, or raise the limit", largest)
 	}
 	return nil
 }

@@ -26,10 +26,22 @@ var (
 
 // Decode reads a body that holds no documents.
 func Decode(ctx context.Context, body *Body, into any, unknownFields json.Options) error {
-	if err := body.open(ctx, body.limits.MaxBytes, requestExpansion); err != nil {
+	content, err := body.ReadAll(ctx)
+	if err != nil {
 		return err
 	}
-	return unmarshal(&body.reader, into, unknownFields, fieldChecks(body.isWrite))
+	checks := json.JoinUnmarshalers(fieldChecks(body.isWrite), inPlace(content))
+	return checkDecoded(&body.reader, json.Unmarshal(content, into, unknownFields, json.WithUnmarshalers(checks)))
+}
+
+// inPlace makes raw values, such as a filter, parts of the content and not copies.
+func inPlace(content []byte) *json.Unmarshalers {
+	return json.UnmarshalFromFunc(func(decoder *jsontext.Decoder, into *jsontext.Value) error {
+		value, err := decoder.ReadValue()
+		end := int(decoder.InputOffset())
+		*into = content[end-len(value) : end : end]
+		return err
+	})
 }
 
 // DecodeDocument reads a body that is one document, and validates it.
@@ -78,7 +90,11 @@ func checkDocument(document wire.Document, position, dimension int) error {
 }
 
 func unmarshal(reader *limitedReader, into any, unknownFields json.Options, checks *json.Unmarshalers) error {
-	err := json.UnmarshalRead(reader, into, unknownFields, json.WithUnmarshalers(checks))
+	return checkDecoded(reader, json.UnmarshalRead(reader, into, unknownFields, json.WithUnmarshalers(checks)))
+}
+
+// checkDecoded takes the decoder's error.
+func checkDecoded(reader *limitedReader, err error) error {
 	switch {
 	case reader.failure != nil:
 		return reader.failure

@@ -23,7 +23,10 @@ func ReadMessage(ctx context.Context, body *Body) ([]byte, error) {
 	if err := body.open(ctx, min(body.limits.MaxBytes, MaxMessageBytes), messageExpansion); err != nil {
 		return nil, err
 	}
-	message, err := io.ReadAll(&body.reader)
+	message, err := body.readWhole()
+	if err == nil {
+		err = body.memory.Cover(ctx, messageExpansion*int64(len(message)))
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -52,6 +52,9 @@ func NewSet(memory budget.Plan, queueTimeout time.Duration, burst int) *Set {
 // LargestRequest is the most memory that one request can reserve for its body.
 func (s *Set) LargestRequest() int64 { return s.requestMemory.Largest() }
 
+// ReservedBytes is the memory that the requests under way have reserved, for their bodies, work and replies.
+func (s *Set) ReservedBytes() int64 { return s.requestMemory.Reserved() + s.replyMemory.Reserved() }
+
 // Enter returns a tenant's limits, for one request. The caller must call Leave.
 func (s *Set) Enter(tenantID string) *Tenant {
 	s.mu.Lock()

@@ -1,0 +1,61 @@
+package tenant
+
+import (
+	"context"
+
+	"crewmemory.dev/warm-operator/engine/index"
+)
+
+// A request reserves the memory for its work on the index before it starts, since it cannot wait under the index's
+// lock. The reservation for its reply takes that one's place once the records are chosen.
+
+const (
+	// A delete holds at least the key of each record that it selects, and a store may plan them all at once.
+	leastPerDeleted, mostPerDeleted = 64, 256
+	// mostPerCopy is a key in a replaced store, in the set that finds repeats and in the list that is made of that.
+	mostPerCopy = 192
+)
+
+// reserve waits for the memory that a selection takes, and for as much more as work says.
+func (r request) reserve(ctx context.Context, o *Open, selection Selection, work func(*index.Index) int64) error {
+	var bytes int64
+	o.view.peek(func(x *index.Index) { bytes = x.Documents().SelectionBytes(selection) + work(x) })
+	return r.reply.Between(ctx, bytes, bytes)
+}
+
+func noMore(*index.Index) int64 { return 0 }
+
+// reserveToDelete is for a delete of the documents that a selection finds.
+func (r request) reserveToDelete(ctx context.Context, o *Open, selection Selection, withCopies bool) error {
+	if selection.IDs != nil {
+		return r.reserve(ctx, o, selection, func(*index.Index) int64 {
+			return (mostPerDeleted + mostPerCopy) * int64(len(selection.IDs))
+		})
+	}
+	if err := r.reserve(ctx, o, selection, noMore); err != nil {
+		return err
+	}
+	var count int
+	var bytes int64
+	o.view.peek(func(x *index.Index) {
+		count = x.Documents().Count(selection)
+		bytes = x.Documents().SelectionBytes(selection)
+	})
+	return r.reserveForKeys(ctx, count, bytes, withCopies)
+}
+
+// reserveForKeys is for a delete of this many records that takes some more bytes. With withCopies, it may
+// also find any record of the replaced stores.
+func (r request) reserveForKeys(ctx context.Context, count int, bytes int64, withCopies bool) error {
+	most := bytes + mostPerDeleted*int64(count)
+	if withCopies {
+		replaced, err := r.resources.Backend.Replaced(ctx, r.id)
+		if err != nil {
+			return err
+		}
+		for _, each := range replaced {
+			most += index.SieveBytes + mostPerCopy*each.Records
+		}
+	}
+	return r.reply.Between(ctx, bytes+leastPerDeleted*int64(count), most)
+}
