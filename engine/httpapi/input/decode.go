@@ -26,7 +26,14 @@ var (
 
 // Decode reads a body that holds no documents.
 func Decode(ctx context.Context, body *Body, into any, unknownFields json.Options) error {
-	content, err := body.ReadAll(ctx)
+	if err := body.open(ctx, body.limits.MaxBytes, requestExpansion); err != nil {
+		return err
+	}
+	// A body that may pass a limit is decoded as it arrives, so that it stops at its first fault.
+	if size := body.stream.request.ContentLength; size < 0 || size > LargestRequest(body.memory.Largest()) {
+		return unmarshal(&body.reader, into, unknownFields, fieldChecks(body.isWrite))
+	}
+	content, err := body.readWhole()
 	if err != nil {
 		return err
 	}
