@@ -2,10 +2,71 @@ package tenant
 
 import (
 	"context"
+	"errors"
+	"fmt"
+
+	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// Touch sets a metadata key of some documents to a timestamp.
-func (w Writer) Touch(ctx context.Context, ids []string, set []byte) (touched int, err error) {
-	result, err := w.Patch(ctx, Patch{Selection: Selection{IDs: ids}, Set: set}, WriteOptions{})
-	return result.Patched, err
+// Toucher is the part of a Tenant that sets timestamps through the store's touch log.
+type Toucher struct{ request request }
+
+// Touch gives the selected documents the one member of set, a compact JSON object, whose value must be a timestamp.
+// It changes only those that have a timestamp under that key, and counts them. The selection must have IDs.
+//
+// It takes none of the locks of a write, and does not wait for the store to be verified. With no room, or
+// with a store that is busy or unavailable, it does nothing and returns no error.
+func (t Toucher) Touch(ctx context.Context, selection Selection, set []byte) (touched int, err error) {
+	key, spelling, err := parseTouch(set)
+	if err != nil {
+		return 0, err
+	}
+	err = t.request.use(ctx, func(o *Open) (err error) {
+		touched, err = appendTouch(ctx, o, selection, key, spelling)
+		return err
+	})
+	if record.IsLackOfRoom(err) || errors.Is(err, record.ErrBusy) || errors.Is(err, record.ErrUnavailable) {
+		t.request.resources.Log.Debug("a touch was dropped", "tenant", t.request.id, "error", err)
+		return 0, nil
+	}
+	return touched, err
+}
+
+func parseTouch(set []byte) (key, spelling string, _ error) {
+	if fields, err := filter.ParseFields(set); err == nil && len(fields) == 1 {
+		if spelling, isTimestamp := fields[0].Value.Spelling(); isTimestamp {
+			return fields[0].Key, spelling, nil
+		}
+	}
+	return "", "", record.Invalidf("set must have one key, with an ISO 8601 timestamp; use a patch for anything else")
+}
+
+// appendTouch leaves the index as it is. The next request's follower reads the touch from the log.
+func appendTouch(ctx context.Context, o *Open, selection Selection, key, spelling string) (int, error) {
+	latest, err := o.follower.catchUpUnlessBusy(ctx)
+	if err != nil || !o.store.exists() {
+		return 0, err
+	}
+	if !o.memory.allowsRewrite() {
+		return 0, record.ErrMemoryFull
+	}
+	var numbers []int64
+	seen := o.view.peek(func(x *index.Index) { numbers = x.Documents().Touchable(selection, key, spelling) })
+	touch := record.Touch{Version: max(latest, seen), Key: record.DigestOf(key), Time: spelling}
+	touches := func(yield func(record.Touch) bool) {
+		for _, touch.Number = range numbers {
+			if !yield(touch) {
+				return
+			}
+		}
+	}
+	for frame := range store.EncodeTouches(o.store.id(), touches) {
+		if err := o.store.get().Touches().Append(ctx, frame); err != nil {
+			return 0, fmt.Errorf("%w: %w", record.ErrUnavailable, err)
+		}
+	}
+	return len(numbers), ctx.Err()
 }

@@ -1,0 +1,105 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"sort"
+
+	"crewmemory.dev/warm-operator/engine/fair"
+	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/record"
+)
+
+// overlayTouchBytes is the most memory that an Overlay takes for a touch.
+const overlayTouchBytes = 56 + record.MaxTimestampBytes
+
+// Overlay shows the touches in records that are read from a store with no index.
+//
+// It holds the touches of a range of record numbers, as many as its memory allows, and reads the log again when a
+// record is outside that range. So records should come in order of number.
+type Overlay struct {
+	log     TouchLog
+	storeID string
+	limit   int
+
+	// touches is sorted by number. It has all those for the numbers in [from, to).
+	touches  []record.Touch
+	from, to int64
+}
+
+// NewOverlay returns an overlay that takes up to about this much memory.
+func NewOverlay(log TouchLog, storeID string, bytes int64) *Overlay {
+	return &Overlay{log: log, storeID: storeID, limit: int(max(2, bytes/overlayTouchBytes))}
+}
+
+// Apply returns a record with its touches.
+func (o *Overlay) Apply(ctx context.Context, r record.Record) (record.Record, error) {
+	if r.Number < o.from || r.Number >= o.to {
+		if err := o.load(ctx, r.Number); err != nil {
+			o.to = 0
+			return r, err
+		}
+	}
+	firstFrom := func(number int64) int {
+		return sort.Search(len(o.touches), func(i int) bool { return o.touches[i].Number >= number })
+	}
+	r.Metadata = filter.Touch(r, o.touches[firstFrom(r.Number):firstFrom(r.Number+1)])
+	return r, nil
+}
+
+// load reads up to the end that the log has when it begins.
+func (o *Overlay) load(ctx context.Context, from int64) error {
+	o.touches, o.from, o.to = o.touches[:0], from, math.MaxInt64
+	page, err := o.log.Read(ctx, TouchPosition{})
+	for end := page.End; err == nil; page, err = o.log.Read(ctx, page.Next) {
+		for touch := range page.Touches(o.storeID) {
+			o.add(touch)
+		}
+		if len(page.Chunks) == 0 || !page.Next.Before(end) {
+			o.tidy()
+			return nil
+		}
+		if err := fair.Yield(ctx); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (o *Overlay) add(touch record.Touch) {
+	if touch.Number < o.from || touch.Number >= o.to {
+		return
+	}
+	o.touches = append(o.touches, touch)
+	if len(o.touches) < o.limit {
+		return
+	}
+	o.tidy()
+	// The range narrows, to leave room for the rest of the log. It always keeps its first number.
+	if keep := o.limit / 4 * 3; len(o.touches) > keep {
+		o.to = max(o.touches[keep].Number, o.from+1)
+		o.touches = slices.DeleteFunc(o.touches, func(t record.Touch) bool { return t.Number >= o.to })
+		o.limit = max(o.limit, len(o.touches)/3*4+4)
+	}
+}
+
+// tidy sorts the touches, and keeps one for each key of a record: the last of those with the highest version.
+// If that one does not apply, neither do the others.
+func (o *Overlay) tidy() {
+	slices.SortStableFunc(o.touches, func(a, b record.Touch) int {
+		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Key, b.Key))
+	})
+	kept := o.touches[:0]
+	for _, touch := range o.touches {
+		if last := len(kept) - 1; last >= 0 && kept[last].Number == touch.Number && kept[last].Key == touch.Key {
+			if touch.Version >= kept[last].Version {
+				kept[last] = touch
+			}
+			continue
+		}
+		kept = append(kept, touch)
+	}
+	o.touches = kept
+}
