@@ -45,6 +45,17 @@ func (d *Documents) putWithoutVector(slot uint32, p *Parsed) uint32 {
 	return slot
 }
 
+// patch gives a document new metadata, and leaves its code. It reports false if the index lacks the document.
+func (d *Documents) patch(p *Parsed) bool {
+	slot, found := d.rows.slotOfNumber(p.Number)
+	if found {
+		d.metadata.remove(slot, d.rows.at(slot))
+		d.rows.patch(slot, newRow(p, d.metadata.add(slot, p.fields, nil)))
+		p.slot = slot
+	}
+	return found
+}
+
 // remove takes a slot that has a document.
 func (d *Documents) remove(slot uint32) {
 	d.metadata.remove(slot, d.rows.at(slot))
@@ -71,6 +82,9 @@ func (d *Documents) Growth(documents []record.Record) int64 {
 
 // Len is the number of documents.
 func (d *Documents) Len() int { return d.rows.len() }
+
+// LastNumber is the highest number that a document has had.
+func (d *Documents) LastNumber() int64 { return d.rows.lastNumber }
 
 // ByID returns the document with this id. If there is none, the Ref has only the id.
 func (d *Documents) ByID(id string) (Ref, bool) {

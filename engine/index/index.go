@@ -62,7 +62,9 @@ func (x *Index) Apply(p *Parsed) {
 		p.slot = x.notes.put(p.note)
 		return
 	}
-	x.documents.put(x.documents.rows.freeSlot(), p)
+	if !p.IsPatch || !x.documents.patch(p) {
+		x.documents.put(x.documents.rows.freeSlot(), p)
+	}
 }
 
 // Remove drops the record with this number, if there is one, and its words.

@@ -11,6 +11,8 @@ import (
 type Parsed struct {
 	record.Key
 	Number, Version int64
+	// IsPatch means that if the index has this document, only its metadata has changed.
+	IsPatch bool
 
 	size int64
 	// text is what a search by words looks in.

@@ -9,7 +9,11 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 )
 
-const termIDBytes = 4
+const (
+	termIDBytes = 4
+	// touchedMark is set in a row's copy of a term's id if a touch has given the row that term.
+	touchedMark = 1 << 31
+)
 
 // A row is a document. Bitmaps know it by its slot, which is reused once it has gone.
 type row struct {
@@ -50,11 +54,37 @@ func (r *row) ref() Ref { return Ref{ID: r.id(), Size: r.size, TextSize: int32(r
 func (r *row) terms() iter.Seq[uint32] {
 	return func(yield func(uint32) bool) {
 		for rest := r.packed[r.idBytes:]; rest != ""; rest = rest[termIDBytes:] {
-			if !yield(binary.LittleEndian.Uint32([]byte(rest[:termIDBytes]))) {
+			if !yield(binary.LittleEndian.Uint32([]byte(rest[:termIDBytes])) &^ touchedMark) {
 				return
 			}
 		}
 	}
+}
+
+// placedTerms is terms, with the place of each in packed.
+func (r *row) placedTerms() iter.Seq2[int, uint32] {
+	return func(yield func(int, uint32) bool) {
+		place := int(r.idBytes)
+		for id := range r.terms() {
+			if !yield(place, id) {
+				return
+			}
+			place += termIDBytes
+		}
+	}
+}
+
+func (r *row) isTouched(place int) bool {
+	return binary.LittleEndian.Uint32([]byte(r.packed[place:place+termIDBytes]))&touchedMark != 0
+}
+
+func (r *row) touchedCount() (count int) {
+	for place := range r.placedTerms() {
+		if r.isTouched(place) {
+			count++
+		}
+	}
+	return count
 }
 
 // A rowTable gives each document a slot, and finds its row by slot, id or number.
@@ -66,9 +96,14 @@ type rowTable struct {
 
 	// storedBytes is the sum of the rows' sizes in the store.
 	footprint, storedBytes int64
-	// changes counts the rows that were put or removed, and newest is the highest version among them.
+	// touched counts the terms that have touchedMark, and lastNumber is the highest that a row has had.
+	touched, lastNumber int64
+	// changes counts the rows that were put or removed, and newest is the highest version that a row has had.
 	// A search uses them to tell whether a row has changed since it began.
 	changes, newest int64
+	// clearedAt is the count of changes when a slot last lost its document, to a put or a removal. It tells
+	// those from a patch. Slots share its entries, so a patch may be taken for a put, which only costs time.
+	clearedAt [256]int64
 }
 
 func newRowTable() rowTable { return rowTable{live: roaring.New(), free: roaring.New()} }
@@ -171,19 +206,48 @@ func (t *rowTable) fill(slot uint32, r row) {
 	*t.at(slot) = r
 	at, _ := t.placeOfNumber(r.number)
 	t.byNumber.insert(at, slot)
-	t.footprint += rowFootprint(len(r.packed))
-	t.storedBytes += int64(r.size)
+	t.count(&r, +1)
 	t.changes++
-	t.newest = max(t.newest, r.version)
 }
+
+// count adds a row to the table's totals or, with a sign of -1, takes it off.
+func (t *rowTable) count(r *row, sign int64) {
+	t.footprint += sign * rowFootprint(len(r.packed))
+	t.storedBytes += sign * int64(r.size)
+	if t.touched > 0 {
+		t.touched += sign * int64(r.touchedCount())
+	}
+	t.newest = max(t.newest, r.version)
+	t.lastNumber = max(t.lastNumber, r.number)
+}
+
+// patch gives a slot another row for the same document. It is not one of the changes that a search minds.
+func (t *rowTable) patch(slot uint32, r row) {
+	t.count(t.at(slot), -1)
+	*t.at(slot) = r
+	t.count(&r, +1)
+}
+
+// touch gives a row another term at a place.
+func (t *rowTable) touch(slot uint32, place int, term uint32) {
+	r := t.at(slot)
+	if !r.isTouched(place) {
+		t.touched++
+	}
+	var encoded [termIDBytes]byte
+	binary.LittleEndian.PutUint32(encoded[:], term|touchedMark)
+	r.packed = r.packed[:place] + string(encoded[:]) + r.packed[place+termIDBytes:]
+}
+
+func (t *rowTable) lastCleared(slot uint32) *int64 { return &t.clearedAt[int(slot)%len(t.clearedAt)] }
 
 // clear undoes fill, and returns the row.
 func (t *rowTable) clear(slot uint32) row {
 	old := *t.at(slot)
 	at, _ := t.placeOfNumber(old.number)
 	t.byNumber.remove(at)
-	t.footprint -= rowFootprint(len(old.packed))
-	t.storedBytes -= int64(old.size)
+	t.count(&old, -1)
+	*t.lastCleared(slot) = t.changes + 1
 	*t.at(slot) = row{}
 	return old
 }

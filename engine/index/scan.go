@@ -2,7 +2,8 @@ package index
 
 import "crewmemory.dev/warm-operator/engine/nearest"
 
-// A changeGuard tells whether rows have changed since a search began.
+// A changeGuard tells whether rows have been put or removed since a search began. A patch changes no vector, so
+// it does not count.
 type changeGuard struct {
 	rows *rowTable
 	// changes and newest are the table's, from that time.
@@ -18,7 +19,8 @@ func newChangeGuard(rows *rowTable) *changeGuard {
 func (g *changeGuard) areUnchanged(slots ...uint32) bool {
 	if g.rows.changes != g.changes {
 		for _, slot := range slots {
-			if found := g.rows.atOrNil(slot); found == nil || found.version > g.newest {
+			found := g.rows.atOrNil(slot)
+			if found == nil || (found.version > g.newest && *g.rows.lastCleared(slot) > g.changes) {
 				g.hasConflict = true
 			}
 		}

@@ -7,8 +7,8 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// This file has the methods of Documents for touches. A touched value is indexed like any other, and marked in its
-// row. So the index is the only copy of the touches in memory, and they take none of their own.
+// A touched value is indexed like any other, and marked in its row. So the index is the only copy of the touches
+// in memory, and they take none of their own.
 
 // Touchable returns the numbers of the selected documents that have a timestamp under a key, and room for this one.
 func (d *Documents) Touchable(selection Selection, key, spelling string) (numbers []int64) {

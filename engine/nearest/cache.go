@@ -80,7 +80,7 @@ func (c *Cache) put(p *cachePart, slot uint32, unit []float32, isHot bool) bool 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if old := p.entries[slot].Load(); old != nil {
-		isHot = isHot || old.wasRead.Load() // a recall patches what it has found
+		isHot = isHot || old.wasRead.Load() // a recall may lead to an update of what it has found
 		c.remove(old)
 	}
 	if len(c.clock) >= c.capacity {

@@ -21,6 +21,8 @@ type Batch struct {
 	// must be one that the store has never given.
 	Inserts []record.Record
 	Patches []Patch
+	// IsRewrite means that the batch is only Patches, none of which makes its record larger. A store ignores it.
+	IsRewrite bool
 	// SkipTo makes the store give only higher numbers from now on.
 	SkipTo int64
 	Quota  Quota

@@ -29,6 +29,9 @@ type Overlay struct {
 	from, to int64
 }
 
+// OverlayBytes is the memory with which an Overlay reads the log once, if each record has one touched key.
+func OverlayBytes(records int64) int64 { return (records + 64) * 2 * overlayTouchBytes }
+
 // NewOverlay returns an overlay that takes up to about this much memory.
 func NewOverlay(log TouchLog, storeID string, bytes int64) *Overlay {
 	return &Overlay{log: log, storeID: storeID, limit: int(max(2, bytes/overlayTouchBytes))}
@@ -85,21 +88,21 @@ func (o *Overlay) add(touch record.Touch) {
 	}
 }
 
-// tidy sorts the touches, and keeps one for each key of a record: the last of those with the highest version.
-// If that one does not apply, neither do the others.
+// tidy sorts the touches, and drops each that a later one overrides whatever the record's version is.
 func (o *Overlay) tidy() {
 	slices.SortStableFunc(o.touches, func(a, b record.Touch) int {
 		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Key, b.Key))
 	})
 	kept := o.touches[:0]
 	for _, touch := range o.touches {
-		if last := len(kept) - 1; last >= 0 && kept[last].Number == touch.Number && kept[last].Key == touch.Key {
-			if touch.Version >= kept[last].Version {
-				kept[last] = touch
-			}
-			continue
+		for len(kept) > 0 && overrides(touch, kept[len(kept)-1]) {
+			kept = kept[:len(kept)-1]
 		}
 		kept = append(kept, touch)
 	}
 	o.touches = kept
+}
+
+func overrides(later, earlier record.Touch) bool {
+	return later.Number == earlier.Number && later.Key == earlier.Key && later.Version >= earlier.Version
 }

@@ -44,6 +44,8 @@ type Usage struct {
 type Change struct {
 	Record  record.Record
 	Deleted bool
+	// IsPatch means that if the reader has the record, it has its text and vector. It may be false even so.
+	IsPatch bool
 }
 
 // Committer is a Store, or a WriteLock on one.
@@ -72,6 +74,7 @@ type Store interface {
 	// Fetch returns the records that exist, in the order of keys, as of one version.
 	Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error)
 	// Vectors returns the vectors of the records with these numbers, as they were at a version, or ErrConflict.
+	// The records must have existed then. A patch is seldom a conflict, and never in a store that has no other writes.
 	Vectors(ctx context.Context, numbers []int64, at Version) ([][]float32, error)
 	// Changes visits what differs from version since, deletions first, and returns
 	// the version that this leads to.
@@ -79,6 +82,7 @@ type Store interface {
 	// Snapshot visits every record of one version in order of number, and returns that version.
 	// A record for which skipVector is true comes without its vector. If skipVector is nil, every checksum is checked.
 	Snapshot(ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error) (Version, error)
+	Touches() TouchLog
 	// Cache is nil if the store has no place for one.
 	Cache() Cache
 	Close() error

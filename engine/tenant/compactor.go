@@ -77,7 +77,7 @@ func (c *compactor) compact(through store.TouchPosition) (written int64, _ error
 			}
 		}
 	}
-	err := c.store.get().Touches().Compact(ctx, through, func(yield func([]byte) bool) {
+	err := c.store.touchLog().Compact(ctx, through, func(yield func([]byte) bool) {
 		for frame := range store.EncodeTouches(c.store.id(), live) {
 			written += int64(len(frame))
 			if !yield(frame) {

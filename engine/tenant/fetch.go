@@ -3,8 +3,10 @@ package tenant
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -20,6 +22,11 @@ type choice struct {
 	version store.Version
 	// hasConflict means that a write changed a record while the choice was being made, which makes it void.
 	hasConflict bool
+	// touches holds those that the records had when they were picked, by id. If it is nil, they are looked up later.
+	touches map[string][]record.Touch
+	// rankedWithin is the selection of a search by vector. Such a choice takes long to make, so it is not void if a
+	// record has only been patched, and is still selected.
+	rankedWithin *Selection
 }
 
 // A chooser makes a choice. It may be called again, so it must set each of its results every time.
@@ -60,6 +67,8 @@ type fetcher struct {
 }
 
 func (f fetcher) chooseAndFetch(ctx context.Context, o *Open, choose chooser) (fetched, error) {
+	var lastNumber int64
+	o.view.peek(func(x *index.Index) { lastNumber = x.Documents().LastNumber() })
 	chosen, err := choose(o)
 	if err != nil {
 		return fetched{}, err
@@ -67,7 +76,58 @@ func (f fetcher) chooseAndFetch(ctx context.Context, o *Open, choose chooser) (f
 	if chosen.hasConflict || len(chosen.refs) == 0 {
 		return fetched{version: chosen.version, hasConflict: chosen.hasConflict}, nil
 	}
-	return f.fetch(ctx, o.store, chosen)
+	if chosen.touches == nil && chosen.kind == record.Document {
+		o.view.peek(func(x *index.Index) { chosen.touches = x.Documents().TouchesOf(chosen.refs) })
+	}
+	found, err := f.fetch(ctx, o.store, chosen)
+	if err != nil || found.hasConflict {
+		return found, err
+	}
+	var written []record.Record
+	for i, r := range found.records {
+		found.records[i].Metadata = filter.Touch(r, chosen.touches[r.ID])
+		if r.Version > chosen.version {
+			written = append(written, found.records[i])
+		}
+	}
+	if len(written) == 0 {
+		return found, nil
+	}
+	if isValid, err := survivesWrites(ctx, o, chosen, written, lastNumber); !isValid {
+		return fetched{version: chosen.version, hasConflict: true}, err
+	}
+	return found, nil
+}
+
+// survivesWrites reports whether a choice still holds, though some of its records have been written since.
+// A record above lastNumber may have been deleted and put again.
+func survivesWrites(
+	ctx context.Context, o *Open, chosen choice, written []record.Record, lastNumber int64,
+) (bool, error) {
+	if chosen.rankedWithin == nil {
+		return false, nil
+	}
+	selected := 0
+	sieve := index.NewSieve(o.resources.Cache, Selection{Filter: chosen.rankedWithin.Filter}, func(record.Key) {
+		selected++
+	})
+	numbers := make([]int64, len(written))
+	for i, r := range written {
+		sieve.Offer(r)
+		numbers[i] = r.Number
+	}
+	sieve.Flush()
+	if selected < len(written) || slices.Max(numbers) > lastNumber {
+		return false, nil
+	}
+	// Only a put changes a text, and every put writes a vector. They are read a few at a time, as a search does.
+	const vectorsAtOnce = 8
+	for part := range slices.Chunk(numbers, vectorsAtOnce) {
+		if _, wasPut, err := o.store.vectors(ctx, part, chosen.version); wasPut || err != nil {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // chooseAndFetchLocked is chooseAndFetch for a caller that has locked out every write.
@@ -148,16 +208,7 @@ func (f fetcher) fetchAtOnce(ctx context.Context, from *storeHandle, chosen choi
 	if err != nil {
 		return fetched{}, err
 	}
-	conflict := fetched{version: chosen.version, hasConflict: true}
-	if len(records) < len(chosen.refs) {
-		return conflict, nil
-	}
-	for _, r := range records {
-		if r.Version > chosen.version {
-			return conflict, nil
-		}
-	}
-	return fetched{records: records, version: chosen.version}, nil
+	return fetched{records: records, version: chosen.version, hasConflict: len(records) < len(chosen.refs)}, nil
 }
 
 // withinText returns the first of refs, and as many more as keep their text within bytes.

@@ -3,6 +3,7 @@ package tenant
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/fair"
@@ -16,7 +17,8 @@ const (
 	batchBytes   = 128 << 10
 )
 
-// A follower brings the view up to the store's version. It is the only reader of the store's changes.
+// A follower brings the view up to the store's version. It is the only reader of the store's changes, and it
+// applies the touches that come after them.
 //
 // It reads and parses changes without the view's lock, and takes that only to apply a batch of them. Most
 // commits fit in one batch, so the view goes from one version to the next in a single step. Larger
@@ -26,6 +28,10 @@ type follower struct {
 	view      *view
 	memory    memory
 	lifecycle *lifecycle
+	compactor *compactor
+
+	// touchedTo is how far the index has the touch log. It is nil at the start, and is changed only under mu.
+	touchedTo atomic.Pointer[store.TouchPosition]
 
 	// mu lets one request at a time open the store or read its changes.
 	mu sync.Mutex
@@ -86,24 +92,85 @@ func (f *follower) complete(ctx context.Context) error {
 	return f.follow(ctx, version)
 }
 
-// catchUp applies every write that was acknowledged before the call, on any replica.
+// catchUp applies every write and touch that was acknowledged before the call, on any replica.
 func (f *follower) catchUp(ctx context.Context) error {
-	exists, err := f.openStore(ctx, false)
-	if !exists {
-		return err
-	}
-	before, _ := f.view.state()
-	latest, err := f.store.version(ctx)
-	if err != nil || latest == before {
+	head, isBehind, err := f.readHead(ctx)
+	if !isBehind {
 		return err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	version, _ := f.view.state()
-	if version != before && version >= latest {
-		return nil // another request has done it
+	return f.advance(ctx, head)
+}
+
+// catchUpUnlessBusy is catchUp for a request that must not wait for another's changes. It returns the store's version.
+func (f *follower) catchUpUnlessBusy(ctx context.Context) (store.Version, error) {
+	head, isBehind, err := f.readHead(ctx)
+	if !isBehind || !f.mu.TryLock() {
+		return head.Version, err
 	}
-	return f.follow(ctx, version)
+	defer f.mu.Unlock()
+	return head.Version, f.advance(ctx, head)
+}
+
+// A storeHead is the store's version and its next touches, as a request found them when the view was at seen.
+type storeHead struct {
+	store.TouchPage
+	seen store.Version
+}
+
+func (f *follower) readHead(ctx context.Context) (head storeHead, isBehind bool, err error) {
+	exists, err := f.openStore(ctx, false)
+	if !exists {
+		return storeHead{}, false, err
+	}
+	head.seen, _ = f.view.state()
+	head.TouchPage, err = f.store.head(ctx, f.touchPosition())
+	return head, err == nil && (head.Version != head.seen || len(head.Chunks) > 0), err
+}
+
+func (f *follower) touchPosition() store.TouchPosition {
+	if position := f.touchedTo.Load(); position != nil {
+		return *position
+	}
+	return store.TouchPosition{}
+}
+
+// advance needs the lock. It applies a page of touches only after the changes that came before them. Another
+// request may have done some or all of this since the head was read.
+func (f *follower) advance(ctx context.Context, head storeHead) (err error) {
+	for end := head.End; ; {
+		// A version that is below the view's has been rolled back, which following finds out.
+		version, _ := f.view.state()
+		if version < head.Version || (version > head.Version && version == head.seen) {
+			if err := f.follow(ctx, version); err != nil {
+				return err
+			}
+		}
+		f.applyTouches(head.TouchPage)
+		if len(head.Chunks) == 0 || !f.touchPosition().Before(end) {
+			f.compactor.startIfDue(f.touchPosition(), f.size)
+			return nil
+		}
+		if err := fair.Yield(ctx); err != nil {
+			return err
+		}
+		head.seen, _ = f.view.state()
+		if head.TouchPage, err = f.store.head(ctx, f.touchPosition()); err != nil {
+			return err
+		}
+	}
+}
+
+// applyTouches needs the lock. If the index has the page's first touches already, repeating them does no harm.
+func (f *follower) applyTouches(page store.TouchPage) {
+	if !f.touchPosition().Before(page.Next) {
+		return
+	}
+	f.charge(f.view.applyTouches(page.Touches(f.store.id())))
+	f.touchedTo.Store(&page.Next)
+	f.compactor.logBytes.Add(page.Bytes())
+	f.memory.makeRoomIfOver()
 }
 
 // openStore reports whether there is a store. If there was none at the load, another replica may have made it since.
@@ -170,6 +237,7 @@ func (f *follower) addToBatch(stored store.Change) error {
 	}
 	parsed, err := index.Parse(stored.Record)
 	if err == nil {
+		parsed.IsPatch = stored.IsPatch
 		f.batch = append(f.batch, change{record: parsed})
 	}
 	return err

@@ -75,12 +75,26 @@ type hookedStore struct {
 	backend *hookedBackend
 }
 
-func (s hookedStore) Version(ctx context.Context) (store.Version, error) {
-	version, err := s.Store.Version(ctx)
+func (s hookedStore) Touches() store.TouchLog { return hookedTouches{s.Store.Touches(), s.backend} }
+
+type hookedTouches struct {
+	store.TouchLog
+	backend *hookedBackend
+}
+
+func (l hookedTouches) Read(ctx context.Context, after store.TouchPosition) (store.TouchPage, error) {
+	page, err := l.TouchLog.Read(ctx, after)
 	if err != nil {
-		return 0, err
+		return page, err
 	}
-	return version, s.backend.reach("version read")
+	return page, l.backend.reach("version read")
+}
+
+func (l hookedTouches) Append(ctx context.Context, frame []byte) error {
+	if err := l.backend.reach("touch"); err != nil {
+		return err
+	}
+	return l.TouchLog.Append(ctx, frame)
 }
 
 func (s hookedStore) Commit(ctx context.Context, batch store.Batch) (store.Result, error) {

@@ -68,6 +68,13 @@ func (m memory) charged(purpose budget.Purpose) int64 { return m.tracker.Charged
 
 func (m memory) allowsGrowth(growth int64) bool { return m.tracker.AllowsGrowth(m.charges, growth) }
 
+// allowsRewrite reports whether a value may take the place of another with no reservation. That adds little or
+// nothing to the index, so a tenant that is full may go on doing it until it is a little past the limit.
+func (m memory) allowsRewrite() bool {
+	const slack = 16
+	return m.charged(budget.ForIndex) <= m.tracker.Limit()+m.tracker.Limit()/slack
+}
+
 // makeRoomIfOver has other tenants closed if the index has grown past the limit with nothing reserved.
 func (m memory) makeRoomIfOver() {
 	if m.tracker.NeedsRoom(m.charges) {

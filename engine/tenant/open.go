@@ -40,10 +40,12 @@ type Open struct {
 	lifecycle *lifecycle
 	memory    memory
 
-	store       *storeHandle
-	view        *view
-	follower    *follower
-	maintenance *maintenance
+	store        *storeHandle
+	view         *view
+	follower     *follower
+	maintenance  *maintenance
+	compactor    *compactor
+	hasLostTouch atomic.Bool
 	// retryKeywordsBelow is set by the load. A search that finds the keywords dropped has
 	// the tenant loaded again if it stores fewer bytes than this.
 	retryKeywordsBelow int64
@@ -61,7 +63,10 @@ func NewOpen(id string, resources *Resources, charges *budget.Charges, owner Own
 	o.memory = memory{tracker: resources.Memory, charges: charges, lifecycle: o.lifecycle}
 	o.store = &storeHandle{backend: resources.Backend, space: resources.Space, tenant: id, lifecycle: o.lifecycle}
 	o.view = &view{index: index.New(resources.Cache)}
-	o.follower = &follower{store: o.store, view: o.view, memory: o.memory, lifecycle: o.lifecycle}
+	o.compactor = &compactor{tenant: id, store: o.store, view: o.view, log: resources.Log}
+	o.follower = &follower{
+		store: o.store, view: o.view, memory: o.memory, lifecycle: o.lifecycle, compactor: o.compactor,
+	}
 	o.maintenance = &maintenance{
 		tenant: id, store: o.store, view: o.view, lifecycle: o.lifecycle, saveInterval: resources.SaveInterval,
 		codes: codeSaver{tenant: id, store: o.store, view: o.view, log: resources.Log},
@@ -126,6 +131,7 @@ func (o *Open) StartMaintenance(ctx context.Context) { o.maintenance.start(ctx) 
 // no use if the store is about to be erased or swapped.
 func (o *Open) Close(saveCodes bool) {
 	o.maintenance.stop(saveCodes)
+	o.compactor.wait()
 	o.view.close()
 	if err := o.store.close(); err != nil {
 		o.resources.Log.Error("cannot close a store", "tenant", o.id, "error", err)
@@ -153,6 +159,9 @@ func (o *Open) growthOf(ctx context.Context, batch store.Batch) (growth int64, e
 		}
 	}
 	_, err = o.follower.readLatest(ctx, func(x *index.Index) { growth += x.Documents().Growth(written) })
+	if batch.IsRewrite && growth < growthStep && o.memory.allowsRewrite() {
+		return 0, err
+	}
 	if growth > 0 && !o.store.exists() {
 		growth += storeFootprint
 	}

@@ -79,6 +79,7 @@ func (r Recaller) choose(
 	}
 	defer recall.Close()
 	chosen, err := supplyVectors(ctx, o, recall, needed, version)
+	chosen.rankedWithin = &query.Selection
 	for _, hit := range recall.Hits() {
 		chosen.refs = append(chosen.refs, hit.Ref)
 	}

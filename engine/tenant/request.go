@@ -90,7 +90,17 @@ func (r request) read(ctx context.Context, include Include, choose chooser) (rec
 func (r request) readPicked(
 	ctx context.Context, kind record.Kind, include Include, pick func(*index.Index) []index.Ref,
 ) ([]record.Record, error) {
-	return r.read(ctx, include, func(o *Open) (choice, error) { return o.choose(ctx, kind, pick) })
+	return r.read(ctx, include, func(o *Open) (chosen choice, err error) {
+		var touches map[string][]record.Touch
+		// The touches are of the same moment as the pick, which may have sorted or filtered by them.
+		chosen, err = o.choose(ctx, kind, func(x *index.Index) []index.Ref {
+			refs := pick(x)
+			touches = x.Documents().TouchesOf(refs)
+			return refs
+		})
+		chosen.touches = touches
+		return chosen, err
+	})
 }
 
 func (r request) fetcher(include Include) fetcher {

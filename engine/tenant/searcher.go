@@ -73,6 +73,7 @@ func chooseNearest(ctx context.Context, o *Open, query Query) (choice, []Hit, er
 	if err != nil || chosen.hasConflict {
 		return chosen, nil, err
 	}
+	chosen.rankedWithin = &query.Selection
 	hits := search.Hits()
 	chosen.refs = make([]index.Ref, len(hits))
 	for i, hit := range hits {

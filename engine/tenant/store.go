@@ -69,9 +69,12 @@ func (h *storeHandle) cache() store.Cache {
 	return h.get().Cache()
 }
 
-func (h *storeHandle) version(ctx context.Context) (store.Version, error) {
-	version, err := h.get().Version(ctx)
-	return version, h.check(err)
+func (h *storeHandle) touchLog() store.TouchLog { return h.get().Touches() }
+
+// head returns the store's version, with the next touches after a position.
+func (h *storeHandle) head(ctx context.Context, after store.TouchPosition) (store.TouchPage, error) {
+	page, err := h.touchLog().Read(ctx, after)
+	return page, h.check(err)
 }
 
 func (h *storeHandle) changes(

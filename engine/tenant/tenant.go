@@ -90,6 +90,7 @@ type Tenant struct {
 	Searcher
 	Recaller
 	Writer
+	Toucher
 	Notes
 	Transfers
 }
@@ -97,5 +98,5 @@ type Tenant struct {
 // New returns access to a tenant, for one goroutine. Registry.Tenant of package registry explains the arguments.
 func New(registry Registry, resources *Resources, id string, reply *budget.Reservation, authorize func() error) Tenant {
 	r := request{registry: registry, resources: resources, id: id, reply: reply, authorize: authorize}
-	return Tenant{Reader{r}, Searcher{r}, Recaller{r}, Writer{r}, Notes{r}, Transfers{r}}
+	return Tenant{Reader{r}, Searcher{r}, Recaller{r}, Writer{r}, Toucher{r}, Notes{r}, Transfers{r}}
 }

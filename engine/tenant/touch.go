@@ -3,7 +3,6 @@ package tenant
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/index"
@@ -29,7 +28,6 @@ func (t Toucher) Touch(ctx context.Context, selection Selection, set []byte) (to
 		return err
 	})
 	if record.IsLackOfRoom(err) || errors.Is(err, record.ErrBusy) || errors.Is(err, record.ErrUnavailable) {
-		t.request.resources.Log.Debug("a touch was dropped", "tenant", t.request.id, "error", err)
 		return 0, nil
 	}
 	return touched, err
@@ -51,7 +49,8 @@ func appendTouch(ctx context.Context, o *Open, selection Selection, key, spellin
 		return 0, err
 	}
 	if !o.memory.allowsRewrite() {
-		return 0, record.ErrMemoryFull
+		warnOfLostTouch(ctx, o, record.ErrMemoryFull)
+		return 0, nil
 	}
 	var numbers []int64
 	seen := o.view.peek(func(x *index.Index) { numbers = x.Documents().Touchable(selection, key, spelling) })
@@ -64,9 +63,17 @@ func appendTouch(ctx context.Context, o *Open, selection Selection, key, spellin
 		}
 	}
 	for frame := range store.EncodeTouches(o.store.id(), touches) {
-		if err := o.store.get().Touches().Append(ctx, frame); err != nil {
-			return 0, fmt.Errorf("%w: %w", record.ErrUnavailable, err)
+		if err := o.store.touchLog().Append(ctx, frame); err != nil {
+			warnOfLostTouch(ctx, o, err)
+			return 0, ctx.Err()
 		}
 	}
 	return len(numbers), ctx.Err()
+}
+
+// warnOfLostTouch logs once while a tenant is open, because every recall would repeat it.
+func warnOfLostTouch(ctx context.Context, o *Open, cause error) {
+	if ctx.Err() == nil && !o.hasLostTouch.Swap(true) {
+		o.resources.Log.Warn("a tenant's touches are being dropped", "tenant", o.id, "error", cause)
+	}
 }

@@ -1,10 +1,12 @@
 package tenant
 
 import (
+	"iter"
 	"sync"
 	"sync/atomic"
 
 	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -33,7 +35,9 @@ type change struct {
 type indexSize struct {
 	// footprint leaves out the keywords.
 	footprint, keywords int64
-	isMostlyEmpty       bool
+	// touches counts the values that touches have set.
+	touches       int64
+	isMostlyEmpty bool
 }
 
 // state returns the index's version, and whether it has a part of later ones.
@@ -117,6 +121,16 @@ func (v *view) apply(changes []change, keywordCeiling int64) indexSize {
 	return v.measure()
 }
 
+// applyTouches takes touches that are no later than the index's version.
+func (v *view) applyTouches(touches iter.Seq[record.Touch]) indexSize {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for touch := range touches {
+		v.index.Documents().Touch(touch)
+	}
+	return v.measure()
+}
+
 // dropKeywords frees their memory for records.
 func (v *view) dropKeywords() indexSize {
 	v.mu.Lock()
@@ -130,7 +144,7 @@ func (v *view) measure() indexSize {
 	v.documents.Store(int64(v.index.Documents().Len()))
 	return indexSize{
 		footprint: v.index.Footprint(), keywords: v.index.Keywords().Footprint(),
-		isMostlyEmpty: v.index.IsMostlyEmpty(),
+		touches: v.index.Documents().TouchCount(), isMostlyEmpty: v.index.IsMostlyEmpty(),
 	}
 }
 

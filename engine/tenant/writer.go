@@ -101,11 +101,13 @@ func (w Writer) Patch(ctx context.Context, patch Patch, options WriteOptions) (R
 		if err != nil {
 			return batch, err
 		}
+		batch.IsRewrite = true
 		for i, document := range documents {
 			metadata := filter.Patch(document.Metadata, patch.Set, patch.Unset)
 			if err := record.ValidateMetadata(metadata); err != nil {
 				return batch, fmt.Errorf("after the patch, a document's %w", err)
 			}
+			batch.IsRewrite = batch.IsRewrite && len(metadata) <= len(document.Metadata)
 			batch.Patches = append(batch.Patches, store.Patch{Key: document.Key, Metadata: metadata})
 			documents[i] = record.Record{} // the reservation does not cover both copies
 		}

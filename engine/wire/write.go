@@ -110,7 +110,9 @@ type Patched struct {
 // Touch asks for one metadata key of some documents to be set to a timestamp, cheaply and with no promise.
 type Touch struct {
 	DocumentIDs []string `json:"document_ids"`
-	Set         Metadata `json:"set"`
+	// Filter leaves out the documents that it does not select.
+	Filter jsontext.Value `json:"filter,omitzero"`
+	Set    Metadata       `json:"set"`
 }
 
 // Touched is the reply to a Touch.

@@ -148,5 +148,5 @@ def test_remember_and_recall_make_two_requests_each_on_one_connection(server, pr
     proxy.watch()
     memory.remember("The office has three floors.", **known)
     assert memory.recall("When is lunch?", depth="shallow")
-    assert proxy.routes == ["query", "documents/write", "recall", "documents/patch"]
+    assert proxy.routes == ["query", "documents/write", "recall", "documents/touch"]
     assert len(ports(proxy)) == 1

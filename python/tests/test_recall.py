@@ -82,7 +82,7 @@ WAYS = {
 def test_a_short_recall_is_one_search_and_one_touch_with_no_llm(build, proxy, way):
     memory = build(SHELVES)
     assert WAYS[way](memory, "Where is item27?").endswith("Shelf 27 holds item27.")
-    assert (proxy.routes, memory.llm.prompts) == (["recall", "documents/patch"], [])
+    assert (proxy.routes, memory.llm.prompts) == (["recall", "documents/touch"], [])
 
 
 def test_a_read_only_memory_touches_nothing(build, proxy):
@@ -186,7 +186,7 @@ def test_a_long_recall_makes_one_request_for_each_of_three_sub_queries_and_shows
     assert [text[:5] for text in texts(matches)] == ["Shelf", "Lunch", "Cats "]
     assert matches == sorted(matches, key=lambda match: -match.score)
     assert [each["query"] for each in asked(proxy)] == ["shelf holds", "lunch", "cats"]
-    assert (proxy.routes[3:], len(model.prompts)) == (["documents/patch"], 1)
+    assert (proxy.routes[3:], len(model.prompts)) == (["documents/touch"], 1)
 
 
 def test_a_long_shallow_recall_asks_no_llm(build):

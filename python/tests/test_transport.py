@@ -86,7 +86,7 @@ def test_a_delete_whose_reply_is_lost_gives_its_count_and_spares_later_records(
 def test_every_write_has_its_own_idempotency_key(proxied, proxy):
     for _ in range(2):
         proxied.save([record("a")])
-        proxied.touch_records(["a"])
+        proxied.update(record("a"))
         assert proxied.delete() == 1
     assert len(set(proxy.sent("Idempotency-Key")) - {None}) == 6
 

@@ -142,9 +142,10 @@ func Touch(ctx context.Context, r *Request) (any, error) {
 	if request.DocumentIDs == nil {
 		return nil, problem.Invalid("name the documents with document_ids")
 	}
-	if err := checkIDs("document_ids", request.DocumentIDs); err != nil {
+	selection, err := parseSelection(ctx, wire.Selection{DocumentIDs: request.DocumentIDs, Filter: request.Filter})
+	if err != nil {
 		return nil, err
 	}
-	touched, err := r.Tenant.Touch(ctx, request.DocumentIDs, request.Set.OrEmpty())
+	touched, err := r.Tenant.Touch(ctx, selection, request.Set.OrEmpty())
 	return wire.Touched{Touched: touched}, err
 }

@@ -56,6 +56,7 @@ func (c cleaner) clean(ctx context.Context) error {
 			AND c.version < s.version - $1 AND c.at < now() - $2::interval`, store.KeptVersions, keepCommits)
 		t.queue(`DELETE FROM warm.receipts r USING warm.stores s WHERE r.store = s.key AND s.state <> 'erased'
 			AND expires <= $1`, time.Now())
+		t.queue(deleteOrphanedTouches)
 		t.queue(`SELECT key FROM warm.stores WHERE state = 'erased'`).
 			Query(each([]any{&key}, func() { erased = append(erased, key) }))
 		return nil
@@ -134,7 +135,8 @@ func (c cleaner) deleteStores(ctx context.Context, keys []int64) error {
 // deleteStep deletes some of an erased store's records after a number, and returns the last of their numbers.
 // If few are left, it deletes the whole store, and more is false.
 func deleteStep(ctx context.Context, t *transaction, key, after int64) (last int64, more bool, err error) {
-	var isErased bool
+	var isErased, hasTouches bool
+	queueHasTouches(t, &hasTouches) // a process that only erases may find a schema as version 0.2.0 left it
 	// After a failover, the key may be that of a store in use.
 	t.queue(`SELECT true FROM warm.stores WHERE key = $1 AND state = 'erased' FOR UPDATE`, key).
 		QueryRow(into(&isErased))
@@ -150,6 +152,9 @@ func deleteStep(ctx context.Context, t *transaction, key, after int64) (last int
 	}
 	for _, table := range []string{"records", "vectors", "commits", "receipts"} {
 		t.queue(`DELETE FROM warm.`+table+` WHERE store = $1`, key)
+	}
+	if hasTouches {
+		t.queue(`DELETE FROM warm.warm_touches WHERE store = $1`, key)
 	}
 	t.queue(`DELETE FROM warm.stores WHERE key = $1`, key)
 	return 0, false, nil

@@ -20,10 +20,11 @@
 //	Database     the store.Backend
 //	draft        the store.Draft
 //	cleaner      deletes the rows of erased stores, old commits and expired idempotency records
-//	tenantStore  the store.Store: a reader, a scanner and a writer
+//	tenantStore  the store.Store: a reader, a scanner, a writer and a touchLog
 //	reader       reads that take one round trip
 //	scanner      Changes and Snapshot, which read one version page by page
 //	writer       begins commits, one at a time
+//	touchLog     the store.TouchLog
 //	lockedStore  one commit: reads the rows that store.Planner needs, and writes its plan
 //	cursor       the last commit that an open store has read
 //	transaction  gathers statements, and sends them together
@@ -37,9 +38,9 @@
 //
 // A goroutine that holds one of these may wait only for those after it:
 //
-//  1. writer.lock, from the start of a commit to its end.
+//  1. writer.lock, from the start of a commit to its end, or touchLog.appending.
 //  2. One connection. The pool may have no other, so whoever holds a write lock reads through the lender.
-//  3. One advisory lock, through transaction.lock: on the schema, on a tenant, or on cleanup.
+//  3. One advisory lock, through transaction.lock: on the schema, a tenant, cleanup or a store's touch log.
 //  4. The row in the table stores of the tenant's current store. It guards that store's rows in all other tables,
 //     except the old commits and expired idempotency records that the cleaner deletes.
 //  5. Rows of stores that are not current: drafts, replaced stores and erased ones.

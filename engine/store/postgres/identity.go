@@ -131,6 +131,9 @@ func prepareSchema(ctx context.Context, t *transaction, config Config) (id strin
 	if err := prepareLastNumbers(ctx, t); err != nil {
 		return "", err
 	}
+	if err := prepareTouches(ctx, t, schema.format == 0); err != nil {
+		return "", err
+	}
 	if !schema.hasIdentity {
 		t.queue(createIdentity)
 		if err := t.flush(ctx, writeTimeout); err != nil {

@@ -63,20 +63,22 @@ func (s *scanner) Changes(
 	}
 	slices.Sort(changes.written)
 	return latest.version, s.visitNumbers(ctx, t, slices.Compact(changes.written), func(r record.Record) error {
-		return visit(store.Change{Record: r})
+		return visit(store.Change{Record: r, IsPatch: changes.patched[r.Number]})
 	})
 }
 
 // changedNumbers holds the numbers of the records that were written and deleted after a version.
 type changedNumbers struct {
 	written, deleted []int64
+	// patched holds the written records whose vectors are older than the version.
+	patched map[int64]bool
 	// commits counts the commits that were found. It includes the one of that version, which proves
 	// that the store had it.
 	commits int64
 }
 
 func (s *scanner) queueCommitsSince(t *transaction, since store.Version) *changedNumbers {
-	changes := &changedNumbers{}
+	changes := &changedNumbers{patched: map[int64]bool{}}
 	var written, deleted []int64
 	t.queue(`SELECT CASE WHEN version > $2 THEN written END, CASE WHEN version > $2 THEN deleted END
 		FROM warm.commits WHERE store = $1 AND version >= $2`, s.storeKey, since).
@@ -85,6 +87,11 @@ func (s *scanner) queueCommitsSince(t *transaction, since store.Version) *change
 			changes.written = append(changes.written, written...)
 			changes.deleted = append(changes.deleted, deleted...)
 		}))
+	var number int64
+	t.queue(`SELECT wanted FROM warm.commits c, unnest(written) wanted,
+		LATERAL (SELECT version FROM warm.vectors WHERE store = $1 AND number = wanted LIMIT 1) v
+		WHERE c.store = $1 AND c.version > $2 AND v.version <= $2`, s.storeKey, since).
+		Query(each([]any{&number}, func() { changes.patched[number] = true }))
 	return changes
 }
 

@@ -6,6 +6,7 @@
 //	DIR/tenants/<hex of the tenant id>/store.db
 //	DIR/tenants/<hex of the tenant id>/untidy     exists while deleted text awaits scrubbing
 //	DIR/tenants/<hex of the tenant id>/codes      the store.Cache
+//	DIR/tenants/<hex of the tenant id>/touches    the store.TouchLog
 //	DIR/tenants/<hex>.<time>.<store id>.replaced  a replaced store's directory, kept for a day
 //	DIR/tenants/<hex>.next                        a directory that is being swapped in
 //	DIR/tenants/<anything>.erased                 a draft, or a directory that is being removed
@@ -27,7 +28,7 @@
 //	replacedStore   reads, deletes from and moves one of them, through a tenantDir of its own
 //	catalog         which tenants have a store, and the tenantDir of each
 //	tenantDir       opens, shares, erases and replaces one tenant's store
-//	storeFile       an open file: a reader with a connectionPool, a writer and a fileCache
+//	storeFile       an open file: a reader with a connectionPool, a writer, a fileCache and a touchLog
 //	transaction     reads the rows that store.Planner needs, and writes its plan
 //	storeState      what is remembered about a store, whether it is open or not
 //	storeFiles      the paths in a store's directory

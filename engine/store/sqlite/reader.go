@@ -47,7 +47,7 @@ func (r *reader) Vectors(ctx context.Context, numbers []int64, at store.Version)
 		}
 		for i, number := range numbers {
 			var found bool
-			if version == at {
+			if version == at || r.state.replacements.isKeptSince(number, at) {
 				vectors[i], found, err = readVector(c, selectVector, number)
 			} else {
 				vectors[i], found, err = readVector(c, selectVectorAsOf, number, at)
@@ -88,8 +88,11 @@ func (r *reader) Changes(
 			`SELECT number FROM deletions WHERE version > ?`, since); err != nil {
 			return err
 		}
-		return scanRecords(ctx, c, func(written record.Record) error { return visit(store.Change{Record: written}) },
-			selectWithVectors+`WHERE version > ? AND `+isLive+`ORDER BY version`, since)
+		visitWritten := func(written record.Record) error {
+			isPatch := r.state.replacements.isKeptSince(written.Number, since)
+			return visit(store.Change{Record: written, IsPatch: isPatch})
+		}
+		return scanRecords(ctx, c, visitWritten, selectWithVectors+`WHERE version > ? AND `+isLive+`ORDER BY version`, since)
 	})
 	return version, err
 }

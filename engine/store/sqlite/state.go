@@ -21,6 +21,8 @@ type storeState struct {
 	needsCleanup atomic.Bool
 	// records is this store's part of the disk's count.
 	records atomic.Int64
+	// replacements is valid while the store is open.
+	replacements replacements
 	// checkpointer is used only by the store's writer, under its lock.
 	checkpointer scrub.Checkpointer
 }

@@ -27,6 +27,8 @@ func (s *tenantStore) ID() string         { return s.file.id }
 func (s *tenantStore) Cache() store.Cache { return fileCache{s.file} }
 func (s *tenantStore) Close() error       { return s.release() }
 
+func (s *tenantStore) Touches() store.TouchLog { return s.file.touches }
+
 func (s *tenantStore) Version(context.Context) (store.Version, error) {
 	return s.file.writer.totals().Version, nil
 }

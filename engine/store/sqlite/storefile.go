@@ -14,11 +14,12 @@ const newStoreBytes = 32 * scrub.PageBytes
 
 // storeFile is an open store. A file must have only one.
 type storeFile struct {
-	id     string
-	space  store.Space
-	state  *storeState
-	reader *reader
-	writer *writer
+	id      string
+	space   store.Space
+	state   *storeState
+	reader  *reader
+	writer  *writer
+	touches *touchLog
 	// close may be called more than once.
 	close func() error
 }
@@ -52,13 +53,15 @@ func openFile(ctx context.Context, state *storeState, space *store.Space) (*stor
 		return nil, errors.Join(err, pool.close(), conn.close())
 	}
 	state.setRecords(found.totals.Records)
+	state.replacements.reset(found.totals.Version)
 	writer := newWriter(state, conn, found.totals)
 	return &storeFile{
-		id:     found.id,
-		space:  found.space,
-		state:  state,
-		reader: &reader{pool: pool, state: state},
-		writer: writer,
+		id:      found.id,
+		space:   found.space,
+		state:   state,
+		reader:  &reader{pool: pool, state: state},
+		writer:  writer,
+		touches: newTouchLog(state, found.id, writer),
 		// The writer goes last, because only it can remove the log and the log's index.
 		close: sync.OnceValue(func() error { return errors.Join(pool.close(), writer.close()) }),
 	}, nil

@@ -126,7 +126,7 @@ func (l *touchLog) Append(_ context.Context, frame []byte) error {
 
 func (l *touchLog) write(file *os.File, offset int64, frames []byte) error {
 	bytes := int64(len(frames))
-	if err := l.disk.claim(bytes, floorForTouches); err != nil {
+	if err := l.disk.claim(bytes, floorForWrites); err != nil {
 		return err
 	}
 	defer l.disk.release(bytes)

@@ -125,6 +125,9 @@ func (t *transaction) put(put store.PlannedPut) error {
 	if err := t.prepareToWrite(put.OldSize, put.Size()); err != nil {
 		return err
 	}
+	if put.OldSize > 0 {
+		t.state.replacements.note(put.Number, t.version)
+	}
 	// This also drops a hidden row that has the key. That row's vector is left for package scrub.
 	if err := t.replaceRow(put.Record, put.Size()); err != nil {
 		return err

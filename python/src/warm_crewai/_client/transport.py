@@ -84,6 +84,20 @@ class Transport:
         """Takes effect once, however often it has to be sent."""
         return self._request(route, body, {"Idempotency-Key": uuid.uuid4().hex})
 
+    def attempt(self, route: str, body: bytes, max_wait: float) -> Steps[None]:
+        """For a request that may be lost or repeated. It is not retried, and its failure begins no outage."""
+        config = self.config
+        timeout = min(config.timeout, max_wait)
+        try:
+            response = yield from self._send(config, route, body, {}, timeout)
+        except NoReply as error:
+            if not error.was_dropped:
+                raise
+            # A kept connection may have been closed meanwhile.
+            response = yield from self._send(config, route, body, {}, timeout)
+        if response.status != HTTPStatus.OK:
+            raise _refusal(response)
+
     def _request(
         self, route: str, body: bytes | None, headers: dict[str, str], max_wait: float = math.inf
     ) -> Steps[Any]:

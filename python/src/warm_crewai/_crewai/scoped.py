@@ -62,8 +62,7 @@ class Recalling(Scoped):
         return [self._limited(parent), *super().list_scopes(parent)]
 
     def touch_records(self, record_ids: list[str]) -> None:
-        with suppress(WarmError):  # it is logged, and the recall has succeeded
-            self._store.touch_records(record_ids)
+        self._store.touch_records(record_ids)
 
 
 class Updating:

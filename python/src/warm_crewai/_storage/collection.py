@@ -36,6 +36,8 @@ T = TypeVar("T")
 _WHOLE: dict[str, Any] = {"include": ["text", "vector"], "vector_encoding": "base64"}
 # Enough that one odd record does not decide, and few enough for one call of any embedder.
 _SAMPLES = 8
+# The longest that a touch holds up its recall.
+_TOUCH_SECONDS = 2.0
 
 Masks = set[str | None]
 
@@ -287,6 +289,26 @@ class Collection:
             return self._change("documents/patch", among(ID, group), set=values or {}, unset=unset)
 
         return _halving(groups(list(map(strict, ids))), send)
+
+    def touch(self, ids: Sequence[str], key: str, timestamp: str) -> Steps[None]:
+        """Set a timestamp as cheaply as the server can, with one short attempt. A read-only key sets none."""
+        server = yield from self.server(_TOUCH_SECONDS)
+        if server.is_read_only:
+            return
+
+        def send(group: Sequence[str], _: bool) -> Steps[None]:
+            wire_ids = [wire_id(self._name, each) for each in group]
+            body = encode({"document_ids": wire_ids, "filter": self._within({}), "set": {key: timestamp}})
+            if "touch" in server.capabilities:
+                try:
+                    return (yield from self._transport.attempt("documents/touch", body, _TOUCH_SECONDS))
+                except WarmError as error:
+                    # During an upgrade, the replica that answers may be an older one.
+                    if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+                        raise
+            return (yield from self._transport.attempt("documents/patch", body, _TOUCH_SECONDS))
+
+        yield from _halving(groups(ids), send)
 
     def was_embedded_by(
         self, embedder: Embedder, where: Filter, least: float = SAME_MODEL_COSINE

@@ -108,7 +108,7 @@ class MemoryStore:
         return sum(run(self.writer.reembed(embedder, group)) for group in groups(ids, 256))
 
     def touch_records(self, record_ids: list[str]) -> None:
-        """Set `last_accessed` to now."""
+        """Set `last_accessed` to now, if the server can at once. A failure is only logged."""
         run(self._touch(record_ids))
 
     def search(
@@ -236,12 +236,9 @@ class MemoryStore:
         )
 
     def _touch(self, ids: list[str]) -> Steps[None]:
-        # CrewAI calls this after every recall, which a read-only key is meant for.
-        if (yield from self.documents.server()).is_read_only:
-            return
+        now = layout.to_timestamp(datetime.now(timezone.utc))
         try:
-            now = layout.to_timestamp(datetime.now(timezone.utc))
-            yield from self.documents.patch(ids, {layout.LAST_ACCESSED: now})
+            yield from self.documents.touch(ids, layout.LAST_ACCESSED, now)
         except WarmError as error:
-            if error.code != "forbidden":
-                raise
+            # An error that left here would be reported, and could fail the run whose recall has succeeded.
+            log.debug("last_accessed was not set: %s", error)
