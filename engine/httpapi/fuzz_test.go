@@ -38,6 +38,7 @@ var fuzzSeeds = []struct{ path, body string }{
 	{"documents/write",
 		`{"require_ids":["a","b"],"delete":{"filter":{"n":{"$equiv":true}}},"put":[{"id":"b","vector":[1,0]}]}`},
 	{"documents/write", `{"require_ids":["a","absent"],"delete":{"all":true}}`},
+	{"documents/touch", `{"document_ids":["a","absent"],"filter":{"n":1},"set":{"at":"2026-01-02T03:04:05Z"}}`},
 	{"documents/patch", `{"document_ids":["a","absent"],"set":{"n":1e0},"unset":["tags"]}`},
 	{"documents/delete", `{"filter":{"$or":[{"tags":"x"},{"$not":{"n":{"$exists":true}}}]},"dry_run":true}`},
 	{"documents/delete", `{"filter":{"$and":[]}}`},

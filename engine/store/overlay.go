@@ -12,15 +12,35 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
-// overlayTouchBytes is the most memory that an Overlay takes for a touch.
+// overlayTouchBytes is the most memory that an overlay takes for a touch.
 const overlayTouchBytes = 56 + record.MaxTimestampBytes
 
-// Overlay shows the touches in records that are read from a store with no index.
-//
-// It holds the touches of a range of record numbers, as many as its memory allows, and reads the log again when a
-// record is outside that range. So records should come in order of number.
-type Overlay struct {
-	log     TouchLog
+// OverlayBytes is the memory with which WithTouches reads the log once, if each record has one touched key.
+func OverlayBytes(records int64) int64 { return (records + 64) * 2 * overlayTouchBytes }
+
+// ReadTouches is TouchLog.Read. It need not give the Version.
+type ReadTouches func(ctx context.Context, after TouchPosition) (TouchPage, error)
+
+// WithTouches returns a visitor for a Snapshot, which passes on each record with its touches.
+func WithTouches(
+	ctx context.Context, read ReadTouches, storeID string, bytes int64, visit func(record.Record) error,
+) func(record.Record) error {
+	o := &overlay{read: read, storeID: storeID, limit: int(max(2, bytes/overlayTouchBytes))}
+	return func(r record.Record) error {
+		if r.Number >= o.to {
+			if err := o.load(ctx, r.Number); err != nil {
+				return err
+			}
+		}
+		r.Metadata = filter.Touch(r, o.touches[o.firstFrom(r.Number):o.firstFrom(r.Number+1)])
+		return visit(r)
+	}
+}
+
+// An overlay holds the touches of a range of record numbers, as many as its memory allows.
+// The log is read again for the next range.
+type overlay struct {
+	read    ReadTouches
 	storeID string
 	limit   int
 
@@ -29,34 +49,15 @@ type Overlay struct {
 	from, to int64
 }
 
-// OverlayBytes is the memory with which an Overlay reads the log once, if each record has one touched key.
-func OverlayBytes(records int64) int64 { return (records + 64) * 2 * overlayTouchBytes }
-
-// NewOverlay returns an overlay that takes up to about this much memory.
-func NewOverlay(log TouchLog, storeID string, bytes int64) *Overlay {
-	return &Overlay{log: log, storeID: storeID, limit: int(max(2, bytes/overlayTouchBytes))}
-}
-
-// Apply returns a record with its touches.
-func (o *Overlay) Apply(ctx context.Context, r record.Record) (record.Record, error) {
-	if r.Number < o.from || r.Number >= o.to {
-		if err := o.load(ctx, r.Number); err != nil {
-			o.to = 0
-			return r, err
-		}
-	}
-	firstFrom := func(number int64) int {
-		return sort.Search(len(o.touches), func(i int) bool { return o.touches[i].Number >= number })
-	}
-	r.Metadata = filter.Touch(r, o.touches[firstFrom(r.Number):firstFrom(r.Number+1)])
-	return r, nil
+func (o *overlay) firstFrom(number int64) int {
+	return sort.Search(len(o.touches), func(i int) bool { return o.touches[i].Number >= number })
 }
 
 // load reads up to the end that the log has when it begins.
-func (o *Overlay) load(ctx context.Context, from int64) error {
+func (o *overlay) load(ctx context.Context, from int64) error {
 	o.touches, o.from, o.to = o.touches[:0], from, math.MaxInt64
-	page, err := o.log.Read(ctx, TouchPosition{})
-	for end := page.End; err == nil; page, err = o.log.Read(ctx, page.Next) {
+	page, err := o.read(ctx, TouchPosition{})
+	for end := page.End; err == nil; page, err = o.read(ctx, page.Next) {
 		for touch := range page.Touches(o.storeID) {
 			o.add(touch)
 		}
@@ -71,7 +72,7 @@ func (o *Overlay) load(ctx context.Context, from int64) error {
 	return err
 }
 
-func (o *Overlay) add(touch record.Touch) {
+func (o *overlay) add(touch record.Touch) {
 	if touch.Number < o.from || touch.Number >= o.to {
 		return
 	}
@@ -89,7 +90,7 @@ func (o *Overlay) add(touch record.Touch) {
 }
 
 // tidy sorts the touches, and drops each that a later one overrides whatever the record's version is.
-func (o *Overlay) tidy() {
+func (o *overlay) tidy() {
 	slices.SortStableFunc(o.touches, func(a, b record.Touch) int {
 		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Key, b.Key))
 	})

@@ -82,6 +82,9 @@ type Store interface {
 	// Snapshot visits every record of one version in order of number, and returns that version.
 	// A record for which skipVector is true comes without its vector. If skipVector is nil, every checksum is checked.
 	Snapshot(ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error) (Version, error)
+	// Export is a Snapshot with every vector, whose records show their touches. It holds touches in about
+	// overlayBytes of memory. The more it has, the fewer times it reads them.
+	Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error
 	Touches() TouchLog
 	// Cache is nil if the store has no place for one.
 	Cache() Cache

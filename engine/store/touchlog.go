@@ -14,7 +14,7 @@ import (
 // TouchLog keeps a store's touches, outside its rows and its numbered format. A touch changes a few scattered
 // records, and rewriting those would cost a page each. Appending costs about a hundred bytes.
 //
-// No other method of a Store shows the touches. The log goes wherever its store does. It holds the frames that
+// Of a Store's own methods, only Export shows them. The log goes wherever its store does. It holds the frames that
 // EncodeTouches makes, and its reader must expect damaged ones.
 type TouchLog interface {
 	// Append waits for no commit and no sync. The frame survives this process, but may not survive the machine.

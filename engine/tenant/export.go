@@ -95,14 +95,12 @@ func (e *exporter) writeFile(ctx context.Context, from store.Store, to io.Writer
 	if err != nil {
 		return err
 	}
-	// The more memory the overlay has, the fewer times it reads the touches.
 	reply := e.request.reply
 	overlayBytes := min(store.OverlayBytes(held.Records), reply.Share()/8)
 	if err := reply.Set(ctx, overlayBytes); err != nil {
 		return err
 	}
 	defer reply.Release()
-	overlay := store.NewOverlay(from.Touches(), from.ID(), overlayBytes)
 	space := e.download.Space
 	file, err := archive.NewWriter(to, archive.Header{
 		Tenant: e.request.id, StoreID: from.ID(), Created: time.Now().UTC(),
@@ -112,12 +110,8 @@ func (e *exporter) writeFile(ctx context.Context, from store.Store, to io.Writer
 	if err != nil {
 		return err
 	}
-	_, err = from.Snapshot(ctx, nil, func(r record.Record) error {
+	err = from.Export(ctx, overlayBytes, func(r record.Record) error {
 		if err := fair.Yield(ctx); err != nil {
-			return err
-		}
-		r, err := overlay.Apply(ctx, r)
-		if err != nil {
 			return err
 		}
 		return file.Write(r)

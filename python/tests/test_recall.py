@@ -17,6 +17,7 @@ from crews import FACT, FILED, LONG_QUERY, QUESTION, analysing, llm, texts
 from faulty_proxy import without_capability
 from records import logged
 from warm_crewai import WarmError, WarmMemoryStorage, install
+from warm_crewai._errors import raising_reported_errors
 
 pytestmark = pytest.mark.usefixtures("contained")
 
@@ -259,10 +260,15 @@ def test_a_hook_can_abort_the_llms_analysis(build, proxy):
     assert proxy.routes == []
 
 
-def test_a_failed_touch_does_not_fail_the_recall(build, proxy):
-    memory = build([aged(FACT)])
-    proxy.watch(None, 500)
-    assert (texts(memory.recall(QUESTION)), proxy.statuses) == ([FACT], [200, 500])
+@pytest.mark.parametrize("ranking", ["hybrid", "crewai"])
+def test_a_failed_touch_is_not_retried_and_fails_no_recall(build, proxy, caplog, ranking):
+    memory = build([aged(FACT)], {"ranking": ranking})
+    for status in (429, 500, 503, 507):
+        for each in (memory, memory.slice(["/"])):
+            proxy.watch(None, status)
+            with raising_reported_errors():
+                assert (texts(each.recall(QUESTION, depth="shallow")), proxy.statuses) == ([FACT], [200, status])
+    assert logged(caplog) == []
 
 
 def test_a_slice_waits_for_pending_saves(build):

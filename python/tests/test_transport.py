@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import trustme
 
+from faulty_proxy import without_capability
 from records import found, logged, record
 from warm_crewai import WarmConfig, WarmError, WarmMemoryStorage
 
@@ -89,6 +90,37 @@ def test_every_write_has_its_own_idempotency_key(proxied, proxy):
         proxied.update(record("a"))
         assert proxied.delete() == 1
     assert len(set(proxy.sent("Idempotency-Key")) - {None}) == 6
+
+
+def test_a_touch_gives_up_on_a_silent_or_dead_server(proxied, proxy, caplog):
+    hasty = WarmMemoryStorage(replace(proxied.config, timeout=0.2))
+    hasty.save([record("a")])
+    returned = threading.Event()
+    proxy.watch(lambda: returned.wait(30) and "drop request", *["drop request"] * 9)
+    hasty.touch_records(["a"])
+    returned.set()
+    hasty.touch_records(["a"])
+    assert len(proxy.requests) <= 3
+    assert logged(caplog) == []
+
+
+def test_a_failed_touch_leaves_the_next_call_all_its_retries(proxied, proxy, pauses):
+    proxy.watch(BUSY, BUSY)
+    proxied.touch_records(["a"])
+    time.sleep(2 * proxied.config.retry_for)
+    assert proxied.count() == 0
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_touch_is_a_patch_on_an_older_server(server_2d, proxy, is_known):
+    config = server_2d.new_tenant()
+    direct = WarmMemoryStorage(config)
+    direct.save([record("a")])
+    before = direct.get_record("a").last_accessed
+    proxy.watch(*([without_capability(server_2d, config, "touch")] if is_known else [None, 405]))
+    WarmMemoryStorage(proxy.before(config)).touch_records(["a"])
+    assert proxy.routes == ["info", *([] if is_known else ["documents/touch"]), "documents/patch"]
+    assert direct.get_record("a").last_accessed > before
 
 
 def test_a_reply_that_does_not_come_in_time_is_asked_for_again(proxied, proxy):

@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// These are only defaults: the command line is parsed later.
-	for name, value := range map[string]string{"seed": "1", "checks": "12", "steps": "95", "nofailfile": "true"} {
+	for name, value := range map[string]string{"seed": "1", "checks": "12", "steps": "108", "nofailfile": "true"} {
 		if os.Getenv("RAPID_"+strings.ToUpper(name)) != "" {
 			continue
 		}
@@ -76,6 +76,7 @@ func checkAgainstModel(t *testing.T, newStorage func(*rapid.T) []opener) {
 			"list":      {step.list, step.list, step.order},
 			"look":      {step.query, step.query, step.fetch, step.info},
 			"rank":      {step.rank},
+			"touch":     {step.touch},
 			"write": {
 				step.put, step.batch, step.change, step.replace, step.patch,
 				step.deleteSelected, step.deleteByPath, step.retry,

@@ -207,6 +207,30 @@ func (s step) patch() {
 	})
 }
 
+// touch often sets the key by which recalls weigh age. It takes no Idempotency-Key, and makes no store.
+func (s step) touch() {
+	type request struct {
+		selection
+		Set metadata `json:"set"`
+	}
+	r := generate(s, func(g generator) request {
+		set := newMember(pick(g, timeKey, timeKey, g.key()), raw(pick(g, g.moment(), g.moment(), g.scalar())))
+		return request{selection{IDs: g.ids(), Filter: pick(g, "", "", g.selection().Filter)}, metadata{set}}
+	})
+	want := invalid
+	if set := r.Set[0]; set.rank.class == timestamp {
+		touched := slices.DeleteFunc(r.of(s.documents), func(d document) bool {
+			return d.Metadata.get(set.key).rank.class != timestamp
+		})
+		for i := range touched {
+			touched[i].Metadata = touched[i].Metadata.patched(r.Set, nil)
+		}
+		s.documents = changed(s.documents, nil, touched)
+		want = success(object{"touched": len(touched)})
+	}
+	s.assertEqual("outcome", s.outcome("POST documents/touch", encode(r), ""), want)
+}
+
 func (s step) deleteByPath() { s.write(deletion(generate(s, generator.id))) }
 
 func deletion(id string) write {

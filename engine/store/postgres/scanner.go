@@ -103,6 +103,28 @@ func (s *scanner) Snapshot(
 		return 0, err
 	}
 	defer t.end()
+	return s.visitAll(ctx, t, skipVector, visit)
+}
+
+// Export reads the touches in the snapshot's own transaction, as the pool may have no second connection.
+func (s *scanner) Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
+	t, err := s.begin(ctx, scanLane)
+	if err != nil {
+		return err
+	}
+	defer t.end()
+	read := func(ctx context.Context, after store.TouchPosition) (store.TouchPage, error) {
+		page := queueTouchPage(s.client, t.pending, s.storeKey, after)
+		err := t.flush(ctx, readTimeout)
+		return *page, err
+	}
+	_, err = s.visitAll(ctx, t, nil, store.WithTouches(ctx, read, s.cursor.ref.id, overlayBytes, visit))
+	return err
+}
+
+func (s *scanner) visitAll(
+	ctx context.Context, t *transaction, skipVector func(record.Record) bool, visit func(record.Record) error,
+) (store.Version, error) {
 	latest, err := s.cursor.advance(ctx, t)
 	if err != nil {
 		return 0, err

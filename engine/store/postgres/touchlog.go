@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -70,7 +71,7 @@ func (l *touchLog) lock(purpose string) advisoryLock {
 }
 
 // Append takes one round trip, so no replica can freeze while it has the lock. It waits for nothing but other
-// appends, so it uses a connection for reads.
+// appends, so it is in the lane for reads.
 //
 // The lock makes frames visible in order. A new row's position comes from the clock, because a crash of the database
 // can lose the last rows, and a replica that has read those would skip others that had their positions.
@@ -81,12 +82,14 @@ func (l *touchLog) Append(ctx context.Context, frame []byte) error {
 			greatest((SELECT position + 1 ` + fromLastTouches + `),
 				(extract(epoch FROM clock_timestamp()) * 1e6)::bigint)), $2, $3)
 		ON CONFLICT (store, position, start) DO UPDATE SET frames = t.frames || excluded.frames`
+	fair.AwaitStore(ctx)
 	if err := l.appending.acquire(ctx); err != nil {
 		return err
 	}
 	defer l.appending.release()
-	c := l.reader.client
-	t, err := c.begin(ctx, c.reads,
+	// This client has no lender, since the connection of a write lock is in another transaction.
+	c := &client{schemaAccess: l.reader.client.schemaAccess}
+	t, err := c.begin(ctx, readLane,
 		`BEGIN ISOLATION LEVEL READ COMMITTED`, forceIndexScans, `SET LOCAL synchronous_commit = off`)
 	if err != nil {
 		return err
@@ -99,25 +102,31 @@ func (l *touchLog) Append(ctx context.Context, frame []byte) error {
 }
 
 func (l *touchLog) Read(ctx context.Context, after store.TouchPosition) (store.TouchPage, error) {
+	var page *store.TouchPage
+	r := l.reader
+	version, err := r.read(ctx, func(b *pgx.Batch) { page = queueTouchPage(r.client, b, r.storeKey, after) })
+	page.Version = version
+	return *page, err
+}
+
+// queueTouchPage asks for a page, which is filled in when the batch is sent.
+func queueTouchPage(c *client, b *pgx.Batch, storeKey int64, after store.TouchPosition) *store.TouchPage {
 	// The first comparison lets the index find the row that the position is in.
 	const query = `SELECT position, stop, frames,
 			(SELECT position ` + fromLastTouches + `), (SELECT start + octet_length(frames) ` + fromLastTouches + `)
 		FROM (SELECT *, sum(bytes) OVER (ORDER BY position, start ROWS UNBOUNDED PRECEDING) AS total FROM
 			(SELECT position, start, start + octet_length(frames) AS stop, octet_length(frames) AS bytes,
-				CASE WHEN position = $2 AND start < $3 THEN substr(frames, ($3 - start + 1)::int) ELSE frames END AS frames
+				CASE WHEN position = $2 AND start < $3 THEN substr(frames, ($3 - start + 1)::int)
+					ELSE frames END AS frames
 			FROM warm.warm_touches WHERE store = $1 AND (position, start) > ($2::bigint, $3::bigint - $4::bigint)
 			AND (position, start + octet_length(frames)) > ($2, $3) ORDER BY position, start LIMIT 32) next) page
 		WHERE total <= $5 ORDER BY position, start`
-	page := store.TouchPage{Next: after, End: after}
+	page := &store.TouchPage{Next: after, End: after}
 	var frames []byte
 	columns := []any{&page.Next.At, &page.Next.Offset, &frames, &page.End.At, &page.End.Offset}
-	version, err := l.reader.read(ctx, func(b *pgx.Batch) {
-		b.Queue(l.reader.client.sql(query),
-			l.reader.storeKey, after.At, after.Offset, int64(store.MaxFrameBytes), int64(store.TouchPageBytes)).
-			Query(each(columns, func() { page.Chunks = append(page.Chunks, frames) }))
-	})
-	page.Version = version
-	return page, err
+	b.Queue(c.sql(query), storeKey, after.At, after.Offset, int64(store.MaxFrameBytes), int64(store.TouchPageBytes)).
+		Query(each(columns, func() { page.Chunks = append(page.Chunks, frames) }))
+	return page
 }
 
 // Compact keeps the row that the position is in, as frames may still be added to it. So it holds up no Append.

@@ -29,6 +29,11 @@ func (s *tenantStore) Close() error       { return s.release() }
 
 func (s *tenantStore) Touches() store.TouchLog { return s.file.touches }
 
+func (s *tenantStore) Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
+	_, err := s.Snapshot(ctx, nil, store.WithTouches(ctx, s.file.touches.Read, s.ID(), overlayBytes, visit))
+	return err
+}
+
 func (s *tenantStore) Version(context.Context) (store.Version, error) {
 	return s.file.writer.totals().Version, nil
 }

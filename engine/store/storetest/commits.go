@@ -128,7 +128,7 @@ func patchChangesOnlyMetadata(f fixture) {
 	f.equal(store.Result{Version: since + 1, Patched: 1}, f.commit(batch))
 	changes, _, err := f.changes(since)
 	f.must(err)
-	f.equal([]store.Change{{Record: patched}}, changes)
+	f.equal([]store.Change{{Record: patched, IsPatch: true}}, changes)
 	f.equal(store.Usage{Records: 1, Bytes: patched.Size()}, f.usage("acme"))
 }
 

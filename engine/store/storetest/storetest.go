@@ -45,6 +45,11 @@ func Run(t *testing.T, newBackend func(*testing.T) store.Backend) {
 		"skipped numbers are the caller's to give":     skippedNumbersCanBeGiven,
 		"numbers go on after an erasure":               numbersGoOnAfterAnErasure,
 		"numbers skip ahead after a loss":              numbersSkipAheadAfterALoss,
+		"touches are read in order, a page at a time":  touchesAreReadInOrder,
+		"compaction keeps the touches that follow it":  compactionKeepsWhatFollowsIt,
+		"touches go with their store":                  touchesGoWithTheirStore,
+		"an export shows touches, in any memory":       exportShowsTouchesInAnyMemory,
+		"a patch is told from a put":                   patchesAreToldFromPuts,
 		"numbers skip ahead after a swap":              numbersSkipAheadAfterASwap,
 	})
 }
