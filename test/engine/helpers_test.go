@@ -22,6 +22,7 @@ const (
 	putBatch   = "POST /api/v1/documents/batch"
 	write      = "POST /api/v1/documents/write"
 	patch      = "POST /api/v1/documents/patch"
+	touch      = "POST /api/v1/documents/touch"
 	deleteMany = "POST /api/v1/documents/delete"
 	deleteOne  = "DELETE /api/v1/documents/"
 	list       = "POST /api/v1/documents/list"

@@ -136,7 +136,8 @@ func (c cleaner) deleteStores(ctx context.Context, keys []int64) error {
 // If few are left, it deletes the whole store, and more is false.
 func deleteStep(ctx context.Context, t *transaction, key, after int64) (last int64, more bool, err error) {
 	var isErased, hasTouches bool
-	queueHasTouches(t, &hasTouches) // a process that only erases may find a schema as version 0.2.0 left it
+	// A process that only erases may find a schema as version 0.2.0 left it.
+	queueHasTable(t, "warm_touches", &hasTouches)
 	// After a failover, the key may be that of a store in use.
 	t.queue(`SELECT true FROM warm.stores WHERE key = $1 AND state = 'erased' FOR UPDATE`, key).
 		QueryRow(into(&isErased))

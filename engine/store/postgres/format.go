@@ -128,3 +128,20 @@ func migrate(ctx context.Context, t *transaction, schema schemaState) error {
 	t.queue(`UPDATE warm.warm_format SET version = $1`, FormatVersion)
 	return nil
 }
+
+// queueHasTable asks whether the schema has a table that is outside the formats. The next flush fills in the answer.
+func queueHasTable(t *transaction, name string, exists *bool) {
+	t.queue(`SELECT true FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE nspname = $1 AND relname = $2`, t.client.schema, name).QueryRow(into(exists))
+}
+
+// addTable adds such a table to a locked schema that lacks it.
+func addTable(ctx context.Context, t *transaction, name, create string) error {
+	var exists bool
+	queueHasTable(t, name, &exists)
+	if err := t.flush(ctx, writeTimeout); err != nil || exists {
+		return err
+	}
+	t.queue(create)
+	return t.flush(ctx, writeTimeout)
+}

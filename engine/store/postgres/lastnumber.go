@@ -20,14 +20,7 @@ const (
 
 // prepareLastNumbers adds the table to a locked schema that lacks it.
 func prepareLastNumbers(ctx context.Context, t *transaction) error {
-	var exists bool
-	t.queue(`SELECT true FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE nspname = $1 AND relname = 'last_numbers'`, t.client.schema).QueryRow(into(&exists))
-	if err := t.flush(ctx, writeTimeout); err != nil || exists {
-		return err
-	}
-	t.queue(createLastNumbers)
-	return t.flush(ctx, writeTimeout)
+	return addTable(ctx, t, "last_numbers", createLastNumbers)
 }
 
 func queueKeepLastNumber(t *transaction, tenant string, number int64) {

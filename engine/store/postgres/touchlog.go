@@ -36,26 +36,14 @@ const (
 	touchRowBytes = 1800
 )
 
-// queueHasTouches asks whether the schema has the table. The next flush fills in the answer.
-func queueHasTouches(t *transaction, hasTouches *bool) {
-	t.queue(`SELECT to_regclass($1) IS NOT NULL`, pgx.Identifier{t.client.schema, "warm_touches"}.Sanitize()).
-		QueryRow(into(hasTouches))
-}
-
 // prepareTouches adds the table to a locked schema that has the others. If those are new, their stores will have
 // the keys of earlier ones, so it empties a table that has outlived them.
 func prepareTouches(ctx context.Context, t *transaction, areStoresNew bool) error {
-	var hasTouches bool
-	queueHasTouches(t, &hasTouches)
-	if err := t.flush(ctx, writeTimeout); err != nil {
+	if err := addTable(ctx, t, "warm_touches", createTouches); err != nil || !areStoresNew {
 		return err
 	}
-	if !hasTouches {
-		t.queue(createTouches)
-	} else if areStoresNew {
-		t.queue(`DELETE FROM warm.warm_touches`)
-	}
-	return t.flush(ctx, writeTimeout)
+	t.queue(`DELETE FROM warm.warm_touches`)
+	return nil
 }
 
 // touchLog implements store.TouchLog.
@@ -113,7 +101,8 @@ func (l *touchLog) Read(ctx context.Context, after store.TouchPosition) (store.T
 func queueTouchPage(c *client, b *pgx.Batch, storeKey int64, after store.TouchPosition) *store.TouchPage {
 	// The first comparison lets the index find the row that the position is in.
 	const query = `SELECT position, stop, frames,
-			(SELECT position ` + fromLastTouches + `), (SELECT start + octet_length(frames) ` + fromLastTouches + `)
+			(SELECT position ` + fromLastTouches + `) AS last_position,
+			(SELECT start + octet_length(frames) ` + fromLastTouches + `) AS last_stop
 		FROM (SELECT *, sum(bytes) OVER (ORDER BY position, start ROWS UNBOUNDED PRECEDING) AS total FROM
 			(SELECT position, start, start + octet_length(frames) AS stop, octet_length(frames) AS bytes,
 				CASE WHEN position = $2 AND start < $3 THEN substr(frames, ($3 - start + 1)::int)
