@@ -14,11 +14,10 @@ import (
 	"crewmemory.dev/warm-operator/engine/reload"
 )
 
-// listen also returns the watcher of the TLS certificate, or nil without TLS.
-func listen(ctx context.Context, o options) (net.Listener, *reload.Watcher, error) {
-	listener, err := listenWithoutTLS(ctx, o)
-	if err != nil || o.tlsCert == "" {
-		return listener, nil, err
+// watchCertificate returns the TLS settings and the watcher of their files. Both are nil without TLS.
+func watchCertificate(ctx context.Context, o options) (*tls.Config, *reload.Watcher, error) {
+	if o.tlsCert == "" {
+		return nil, nil, nil
 	}
 	var certificate atomic.Pointer[tls.Certificate]
 	watcher, err := reload.Watch(ctx, o.log, func(files [][]byte) error {
@@ -29,15 +28,15 @@ func listen(ctx context.Context, o options) (net.Listener, *reload.Watcher, erro
 		return err
 	}, o.tlsCert, o.tlsKey)
 	if err != nil {
-		return nil, nil, errors.Join(fmt.Errorf("TLS certificate: %w", err), listener.Close())
+		return nil, nil, fmt.Errorf("TLS certificate: %w", err)
 	}
-	return tls.NewListener(listener, &tls.Config{
+	return &tls.Config{
 		MinVersion:     tls.VersionTLS12,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate.Load(), nil },
-	}), watcher, nil
+	}, watcher, nil
 }
 
-func listenWithoutTLS(ctx context.Context, o options) (net.Listener, error) {
+func listen(ctx context.Context, o options) (net.Listener, error) {
 	if o.unixSocket != "" {
 		return listenOnSocket(ctx, o.unixSocket)
 	}

@@ -73,7 +73,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.Int64Var(&o.memoryLimit, "memory-limit-bytes", 0,
 		"memory that the server may use (default: its cgroup's limit, or the machine's memory)")
 	flags.IntVar(&o.maxConnections, "max-connections", 0,
-		"open connections above which new ones wait (default: what memory allows)")
+		"open connections, which the tenants share (default: what memory allows)")
 	flags.IntVar(&o.maxTenants, "max-tenants", 0, "open tenants above which idle ones are closed; 0 is no bound")
 	flags.IntVar(&o.idleSeconds, "tenant-idle-seconds", 900,
 		"close a tenant after this long with no request; 0 never does")

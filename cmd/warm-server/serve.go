@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"os"
 	"runtime/debug"
@@ -35,23 +34,20 @@ func serve(ctx context.Context, o options) (err error) {
 			return fmt.Errorf("keys file: %w", err)
 		}
 	}
-	listener, certificate, err := listen(reloadCtx, o)
+	secure, certificate, err := watchCertificate(reloadCtx, o)
 	if err != nil {
 		return err
 	}
 	config.Certificate = certificate
-	api := httpapi.New(config)
-	server := &http.Server{
-		Handler:           api,
-		ReadHeaderTimeout: seconds(o.headerSeconds),
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    64 << 10,
-		ErrorLog:          slog.NewLogLogger(o.log.Handler(), slog.LevelWarn),
+	sockets, err := listen(reloadCtx, o)
+	if err != nil {
+		return err
 	}
+	api := httpapi.New(config)
 	// Serving starts before the storage can be used, so that liveness probes pass during the wait.
-	limited := api.Limit(server, listener)
+	server, listener := api.Listen(sockets, secure, seconds(o.headerSeconds))
 	serveErr := make(chan error, 1)
-	go func() { serveErr <- server.Serve(limited) }()
+	go func() { serveErr <- server.Serve(listener) }()
 	announce := sync.OnceFunc(func() { fmt.Println("warm-server listening on", listener.Addr()) })
 
 	stores, err := awaitStorage(ctx, o, config.Keys, func(reason error) {

@@ -1,89 +1,63 @@
 package httpapi
 
 import (
-	"net"
 	"net/http"
-	"sync"
-	"sync/atomic"
-	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/httpapi/connection"
+	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 )
 
-// minIdleTime is how long a connection must have had no request before it is closed for another.
-// Any sooner, and its client may be about to use it.
-const minIdleTime = 2 * time.Second
-
-// connections bounds how many connections are open. At the limit, a new one waits while idle ones are closed,
-// so that clients' idle pools cannot shut out a probe.
-type connections struct {
-	// slots holds one element for each open connection.
-	slots chan struct{}
-	// hasWaiter means that a new connection is waiting for a slot. Replies then close their connections.
-	hasWaiter atomic.Bool
-
-	// mu guards idleSince. No other lock is taken under it.
-	mu        sync.Mutex
-	idleSince map[net.Conn]time.Time
-}
-
-func newConnections(limit int) *connections {
-	return &connections{slots: make(chan struct{}, limit), idleSince: map[net.Conn]time.Time{}}
-}
-
-func (c *connections) count() int { return len(c.slots) }
-
-func (c *connections) track(conn net.Conn, state http.ConnState) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.idleSince, conn)
-	switch state {
-	case http.StateNew, http.StateIdle:
-		c.idleSince[conn] = time.Now()
-	case http.StateClosed, http.StateHijacked:
-		<-c.slots
+// ownerOf says whose share a request counts against. All the keys of one tenant have one share, and so has
+// a key for several tenants. A request with no valid key, or that needs none, has no owner.
+func ownerOf(who caller) connection.Owner {
+	switch key := who.key; {
+	case who.isAnonymous:
+		return connection.Owner{}
+	case len(key.Tenants) == 1 && !key.ReachesAll():
+		return connection.Owner{Group: "tenant " + key.Tenants[0]}
+	default:
+		return connection.Owner{Group: "key " + key.ID, Member: who.tenantID}
 	}
 }
 
-func (c *connections) closeIdle() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for conn, since := range c.idleSince {
-		if time.Since(since) >= minIdleTime {
-			delete(c.idleSince, conn)
-			go conn.Close() // closing a TLS connection writes to it, which can block
-		}
-	}
+// needsNoShare is for probes, and for the routes by which the server is run.
+func needsNoShare(route *route, who caller) bool {
+	return who.key.ReachesAll() && (route.scope == public || route.scope == auth.Metrics || route.scope == auth.Admin)
 }
 
-// A limitedListener returns a connection only once it has a slot.
-type limitedListener struct {
-	net.Listener
-	connections *connections
-	isClosed    atomic.Bool
+// overShare is the error for a request that is refused for want of connections. It has the code of a rate limit,
+// which clients know to have had no effect. It closes the connection, so that it need not wait for the body.
+func overShare(header http.Header) error {
+	header.Set("Retry-After", "1")
+	header.Set("Connection", "close")
+	const detail = "the server is short of connections, and the tenant has its share of requests under way; " +
+		"try again, or send fewer at once"
+	return problem.New(http.StatusTooManyRequests, "rate_limited", detail)
 }
 
-func (l *limitedListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	c := l.connections
-	defer c.hasWaiter.Store(false)
-	for !l.isClosed.Load() {
-		if len(c.slots) == cap(c.slots) {
-			c.hasWaiter.Store(true)
-			c.closeIdle()
-		}
-		select {
-		case c.slots <- struct{}{}:
-			return conn, nil
-		case <-time.After(minIdleTime / 20):
-		}
-	}
-	_ = conn.Close()
-	return nil, net.ErrClosed
+type connectionMetrics struct {
+	closed    *prometheus.CounterVec
+	overShare prometheus.Counter
 }
 
-func (l *limitedListener) Close() error {
-	l.isClosed.Store(true)
-	return l.Listener.Close()
+func newConnectionMetrics(factory promauto.Factory, table *connection.Table) connectionMetrics {
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "connections_open", Help: "Open connections."},
+		func() float64 { return float64(table.Len()) })
+	factory.NewGauge(prometheus.GaugeOpts{Name: "connections_limit", Help: "How many connections may be open."}).
+		Set(float64(table.Limit()))
+	closed := factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "connections_evicted_total", Help: "Connections that were closed to make room, by their state.",
+	}, []string{"state"})
+	for _, state := range connection.States() {
+		closed.WithLabelValues(state)
+	}
+	return connectionMetrics{closed: closed, overShare: factory.NewCounter(prometheus.CounterOpts{
+		Name: "share_rejections_total", Help: "Requests over their tenant's share of the connections.",
+	})}
 }
+
+func (m connectionMetrics) countClose(state string) { m.closed.WithLabelValues(state).Inc() }

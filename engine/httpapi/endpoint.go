@@ -23,6 +23,8 @@ type caller struct {
 	key auth.Key
 	// tenantID is empty unless the route is for one tenant, and the key is for that tenant.
 	tenantID string
+	// isAnonymous means that no key was accepted, or that the route needs none.
+	isAnonymous bool
 }
 
 // An exchange is an authorised request, and the means to answer it.

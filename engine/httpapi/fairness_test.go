@@ -1,11 +1,8 @@
 package httpapi
 
 import (
-	"bufio"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -75,28 +72,4 @@ func TestStalledClientsBlockNoOtherTenant(t *testing.T) {
 		<-ended
 	}
 	a.gives(batch, bulk, `{"added":20}`)
-}
-
-func TestIdleConnectionsAreClosedAtTheLimit(t *testing.T) {
-	a := newAPI(t, func(c *Config) { c.Memory.Connections = 1 })
-	server := httptest.NewUnstartedServer(a.server)
-	server.Listener = a.server.Limit(server.Config, server.Listener)
-	server.Start()
-	defer server.Close()
-	probe := func() net.Conn {
-		conn, err := net.Dial("tcp", server.Listener.Addr().String())
-		enginetest.Must(t, err)
-		t.Cleanup(func() { _ = conn.Close() })
-		_, err = io.WriteString(conn, "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
-		enginetest.Must(t, err)
-		reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
-		enginetest.Must(t, err)
-		enginetest.Must(t, reply.Body.Close())
-		return conn
-	}
-	idle := probe()
-	probe()
-	if _, err := idle.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-		t.Errorf("the first connection is still open: %v", err)
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"crewmemory.dev/warm-operator/engine/httpapi/connection"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/reload"
 )
@@ -24,6 +25,7 @@ type metrics struct {
 	duration          *prometheus.HistogramVec
 	inFlight          prometheus.Gauge
 	ingested, replays prometheus.Counter
+	connections       connectionMetrics
 	// rejections holds a counter for each error code that has one of its own.
 	rejections map[string]prometheus.Counter
 	// expiringKeyUse maps a tenant's id to the time of its last request with a key that will expire.
@@ -32,14 +34,12 @@ type metrics struct {
 	reservedBytes func() int64
 }
 
-func newMetrics(config Config, readiness *readiness, connections *connections) *metrics {
+func newMetrics(config Config, readiness *readiness, connections *connection.Table) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	registry.MustRegister(collectors.NewGoCollector())
 	factory := promauto.With(prometheus.WrapRegistererWithPrefix(metricPrefix, registry))
 
-	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "connections_open", Help: "Open connections."},
-		func() float64 { return float64(connections.count()) })
 	addFlag(factory, prometheus.GaugeOpts{Name: "ready", Help: "Whether /readyz passes."}, readiness.isReady)
 	addBuildInfo(factory)
 	addReloadFailing(factory, "keys", config.KeysFile)
@@ -68,6 +68,7 @@ func newMetrics(config Config, readiness *readiness, connections *connections) *
 			"quota_exceeded": newCounter("quota_rejections_total", "Writes over their tenant's quota."),
 			"server_busy":    newCounter("busy_rejections_total", "Requests that waited too long for memory."),
 		},
+		connections: newConnectionMetrics(factory, connections),
 	}
 }
 

@@ -5,6 +5,7 @@
 //  1. authenticate.go finds the request's key. Public routes skip this.
 //  2. router.go refuses an unknown path or method. routes.go is the table of routes.
 //  3. authorize.go checks the key's scope, and then its tenant.
+//     connections.go then counts the request against its tenant's share of the connections.
 //  4. gate.go checks that the server is ready and the tenant is within its rate, and builds a tenantapi.Request.
 //  5. The handler reads the body with package input, and returns a value or an error.
 //  6. Package reply sends that, and requestlog.go and metrics.go record how the request ended.
@@ -14,11 +15,14 @@
 package httpapi
 
 import (
+	"crypto/tls"
+	"log/slog"
 	"net"
 	"net/http"
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/httpapi/connection"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/registry"
@@ -30,17 +34,16 @@ type Server struct {
 	routes        router
 	authenticator authenticator
 	readiness     *readiness
-	connections   *connections
+	connections   *connection.Table
 	metrics       *metrics
 	log           requestLog
 	bodyTimeout   time.Duration
-	replyPolicy   reply.Policy
 }
 
 // New returns a server.
 func New(config Config) *Server {
 	readiness := newReadiness()
-	connections := newConnections(config.Memory.Connections)
+	connections := connection.NewTable(config.Memory.Connections)
 	metrics := newMetrics(config, readiness, connections)
 	return &Server{
 		routes:        newRoutes(config, readiness, metrics),
@@ -50,10 +53,6 @@ func New(config Config) *Server {
 		metrics:       metrics,
 		log:           requestLog{config.Log},
 		bodyTimeout:   config.BodyTimeout,
-		replyPolicy: reply.Policy{
-			Timeout:     2 * config.BodyTimeout,
-			ShouldClose: func() bool { return connections.hasWaiter.Load() || readiness.isStopping.Load() },
-		},
 	}
 }
 
@@ -66,17 +65,31 @@ func (s *Server) SetNotReady(reason error) { s.readiness.setNotReady(reason) }
 // Stop makes /readyz fail and replies close their connections, so that clients move to another replica.
 func (s *Server) Stop() { s.readiness.stop() }
 
-// Limit makes server keep to the plan's number of connections, if it serves the returned listener.
-func (s *Server) Limit(server *http.Server, listener net.Listener) net.Listener {
-	server.ConnState = s.connections.track
-	return &limitedListener{Listener: listener, connections: s.connections}
+// Listen returns an HTTP server, and the listener for it to serve. They share the plan's connections among the
+// tenants. The sockets must have no TLS on them, and secure is nil for plain HTTP.
+func (s *Server) Listen(
+	sockets net.Listener, secure *tls.Config, headerTimeout time.Duration,
+) (*http.Server, net.Listener) {
+	server := &http.Server{
+		Handler:           s,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       2 * time.Minute,
+		ErrorLog:          slog.NewLogLogger(s.log.logger.Handler(), slog.LevelWarn),
+	}
+	return server, s.connections.Listen(server, sockets, connection.Config{
+		TLS: secure, HeaderTimeout: headerTimeout, OnClose: s.metrics.connections.countClose, Log: s.log.logger,
+	})
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(wire.RequestIDHeader, requestID(r))
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	body := input.NewStream(w, r, s.bodyTimeout)
-	outcome := s.answer(r, body, reply.NewWriter(w, r, body, s.replyPolicy))
+	conn := connection.FromContext(r.Context())
+	outcome := s.answer(r, conn, body, reply.NewWriter(w, r, body, reply.Policy{
+		Timeout:     2 * s.bodyTimeout,
+		ShouldClose: func() bool { return conn.ShouldClose() || s.readiness.isStopping.Load() },
+	}))
 	if outcome.IsAborted {
 		panic(http.ErrAbortHandler) // this cuts the connection, since a proper end would look like success
 	}
@@ -84,17 +97,27 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // answer checks the request, runs its route's endpoint, and records how it ended.
-func (s *Server) answer(r *http.Request, body *input.Stream, w *reply.Writer) (outcome reply.Outcome) {
+func (s *Server) answer(r *http.Request, conn *connection.Conn, body *input.Stream, w *reply.Writer) reply.Outcome {
 	start := time.Now()
 	s.metrics.inFlight.Inc()
 	defer s.metrics.inFlight.Dec()
 
 	route, allowed := s.routes.find(r)
 	who, err := s.checkAccess(r, route, allowed, w.Header())
-	if err != nil {
+	end, isOverShare := conn.BeginRequest(ownerOf(who))
+	defer end()
+	var outcome reply.Outcome
+	switch {
+	case err != nil:
 		outcome = w.SendError(err)
-	} else {
+	case isOverShare && !needsNoShare(route, who):
+		s.metrics.connections.overShare.Inc()
+		outcome = w.SendError(overShare(w.Header()))
+	default:
 		outcome = route.endpoint.serve(exchange{request: r, scope: route.scope, caller: who, body: body, reply: w})
+	}
+	if r.Context().Err() != nil {
+		outcome = outcome.WithoutClient()
 	}
 
 	entry := newLogEntry(w.RequestID(), r.Method, route, who)
@@ -108,11 +131,11 @@ func (s *Server) answer(r *http.Request, body *input.Stream, w *reply.Writer) (o
 // With an error it still returns what it has found out about the caller, for the log.
 func (s *Server) checkAccess(r *http.Request, route *route, allowed []string, header http.Header) (caller, error) {
 	if route != nil && s.authenticator.isPublic(route.scope) {
-		return caller{key: auth.Master()}, nil
+		return caller{key: auth.Master(), isAnonymous: true}, nil
 	}
 	key, err := s.authenticator.authenticate(r)
 	if err != nil {
-		return caller{}, err
+		return caller{isAnonymous: true}, err
 	}
 	if route == nil {
 		return caller{key: key}, noRoute(allowed, header)

@@ -3,6 +3,7 @@ package reply
 
 import (
 	"bufio"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -37,7 +38,23 @@ type Outcome struct {
 	IsAborted bool
 }
 
-// Policy is what all of a server's replies have in common.
+// WithoutClient is the outcome of a request whose client has gone. Work that is stopped midway can fail in any way,
+// which is no fault of the server's. A fault that the engine has recognised is still reported.
+func (o Outcome) WithoutClient() Outcome {
+	switch o.Code {
+	case "internal", "server_busy", "database_unavailable":
+	case "":
+		if o.Cause == nil {
+			return o
+		}
+	default:
+		return o
+	}
+	stopped, _ := problem.From(context.Canceled)
+	return Outcome{Status: stopped.Status, Code: stopped.Code, IsAborted: o.IsAborted}
+}
+
+// Policy is what the server decides about a reply.
 type Policy struct {
 	// Timeout is for the client to read a reply, or one piece of a Download.
 	Timeout time.Duration

@@ -1,0 +1,5 @@
+package connection
+
+import "golang.org/x/sys/unix"
+
+const pollHangUp = unix.POLLHUP
