@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -27,8 +28,10 @@ import (
 // Client calls one server. A refused call returns a *wire.Problem. The calls that need an admin key are in admin.go.
 type Client struct {
 	config Config
-	http   *http.Client
-	// streams carries export files, which may take longer than any RequestTimeout.
+	// repeatable keeps its connections. The server may close one just as it is used, and the request is then sent
+	// again. once is for requests that must not be, and makes a connection for each.
+	repeatable, once *http.Client
+	// streams is like once. It carries export files, which may take longer than any RequestTimeout.
 	streams *http.Client
 }
 
@@ -44,10 +47,11 @@ func New(config Config) (*Client, error) {
 	if config.Dial == nil {
 		config.Dial = new(net.Dialer).DialContext
 	}
-	newHTTPClient := func(dial DialFunc, timeout time.Duration) *http.Client {
+	newHTTPClient := func(dial DialFunc, timeout time.Duration, keepsAlive bool) *http.Client {
 		return &http.Client{
 			Transport: &http.Transport{
 				TLSClientConfig: tlsConfig, DialContext: dial, TLSHandshakeTimeout: config.ConnectTimeout,
+				DisableKeepAlives: !keepsAlive,
 			},
 			Timeout: timeout,
 			// The server never redirects, and following a redirect would send a write again, elsewhere.
@@ -56,17 +60,15 @@ func New(config Config) (*Client, error) {
 	}
 	dial := withConnectTimeout(config.Dial, config.ConnectTimeout)
 	return &Client{
-		config:  config,
-		http:    newHTTPClient(dial, config.RequestTimeout),
-		streams: newHTTPClient(WithStallTimeout(dial, cmp.Or(config.StallTimeout, defaultStallTimeout)), 0),
+		config:     config,
+		repeatable: newHTTPClient(dial, config.RequestTimeout, true),
+		once:       newHTTPClient(dial, config.RequestTimeout, false),
+		streams:    newHTTPClient(WithStallTimeout(dial, cmp.Or(config.StallTimeout, defaultStallTimeout)), 0, false),
 	}, nil
 }
 
 // Close drops the connections that the client has kept.
-func (c *Client) Close() {
-	c.http.CloseIdleConnections()
-	c.streams.CloseIdleConnections()
-}
+func (c *Client) Close() { c.repeatable.CloseIdleConnections() }
 
 // Info describes the server. It succeeds only if the key is accepted for the tenant.
 func (c *Client) Info(ctx context.Context) (wire.Info, error) {
@@ -271,6 +273,9 @@ func (c *Client) do(
 	if c.config.Tenant != "" {
 		request.Header.Set(wire.TenantHeader, c.config.Tenant)
 	}
+	if via == c.repeatable {
+		request.Header[wire.IdempotencyKeyHeader] = nil // net/http takes this as leave to repeat, and sends no header
+	}
 	response, err := via.Do(request)
 	if err != nil || response.StatusCode == http.StatusOK {
 		return response, err
@@ -292,8 +297,19 @@ func send[Reply any](ctx context.Context, c *Client, method, path string, body a
 			return reply, err
 		}
 	}
+	via := c.once
+	if method == http.MethodGet || slices.Contains(repeatablePosts, path) {
+		via = c.repeatable
+	}
 	//nolint:bodyclose // decode closes it
-	return decode[Reply](c.do(ctx, c.http, method, path, "application/json", bytes.NewReader(content)))
+	return decode[Reply](c.do(ctx, via, method, path, "application/json", bytes.NewReader(content)))
+}
+
+// repeatablePosts only read, or have the same effect if they arrive twice: a batch replaces documents by their ids,
+// and a note that is saved again is not added again.
+var repeatablePosts = []string{
+	"/api/v1/query", "/api/v1/search", "/api/v1/documents/list", "/api/v1/documents/count",
+	"/api/v1/documents/aggregate", "/api/v1/replaced/count", "/api/v1/documents/batch", wire.MCPPath,
 }
 
 // sendWithRetry is send that waits out the tenant's rate limit, which paging alone can reach.

@@ -18,7 +18,7 @@ func Status(err error) int {
 	return 0
 }
 
-// IsRateLimited reports whether the tenant's rate limit refused a call, which then had no effect.
+// IsRateLimited reports whether a call was over the tenant's rate or its share of connections, and so had no effect.
 func IsRateLimited(err error) bool {
 	problem, ok := errors.AsType[*wire.Problem](err)
 	return ok && problem.Code == "rate_limited"

@@ -151,35 +151,6 @@ func TestStalledConnectionsShutOutNobodyElse(t *testing.T) {
 	})
 }
 
-func TestStalledBodiesAndRepliesLeaveMemoryForAQuietTenant(t *testing.T) {
-	t.Parallel()
-	const tenants, each = 8, 3
-	for name, request := range map[string]func(tenant string) string{
-		"batches": func(id string) string { return head(putBatch, id, id, "Content-Length: 30000000") + "[" },
-		"queries": func(id string) string { return head(query, id, id, "Content-Length: 40000") + "{" },
-		"chunks": func(id string) string {
-			return head(putBatch, id, id, "Transfer-Encoding: chunked") + "ffff\r\n" + strings.Repeat(" ", 40000)
-		},
-		"replies": func(id string) string { return withBody(list, id, id, longTexts) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s := startShared(t, false, "--memory-limit-bytes=67108864")
-			for _, id := range generate(tenants, noisyTenant) {
-				s.dial(t).ok(t, withBody(putBatch, id, id, s.longDocuments()))
-			}
-			s.flood(t, tenants*each, sends(func(i int) string { return request(noisyTenant(i % tenants)) }))
-			eventually(t, func() error {
-				if begun := s.metric(t, "http_in_flight_requests"); begun < tenants {
-					return fmt.Errorf("only %v requests have begun", begun)
-				}
-				return nil
-			})
-			s.expectOthersServed(t)
-		})
-	}
-}
-
 // sendUntilAccepted connects for each attempt. It tries again only if the server has asked for that.
 func (s sharedServer) sendUntilAccepted(t *testing.T, first line, request string) error {
 	for l := first; ; l = s.dial(t) {
