@@ -1,8 +1,6 @@
 package index
 
 import (
-	"context"
-
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 )
@@ -126,14 +124,19 @@ func (d *Documents) List(listing Listing) (page []Entry, total int) {
 // Count returns the number of selected documents.
 func (d *Documents) Count(selection Selection) int { return size(d.selector().slots(selection)) }
 
-// Summarise answers an Aggregation. If the answer would take more than maxBytes, it does not fit, and is incomplete.
-func (d *Documents) Summarise(
-	ctx context.Context, wanted Aggregation, maxBytes int64,
-) (summary Summary, fits bool, err error) {
-	selected := d.selector().slots(wanted.Selection)
-	s := summariser{ctx: ctx, rows: &d.rows, metadata: &d.metadata, selected: selected, maxBytes: maxBytes}
+// Summarise answers an Aggregation. The answer is incomplete if it does not fit in maxBytes, or if the selection's
+// Yield has failed.
+func (d *Documents) Summarise(wanted Aggregation, maxBytes int64) (summary Summary, fits bool) {
+	s := d.summariser(wanted.Selection, maxBytes)
 	summary = s.summarise(wanted)
-	return summary, s.fits(), s.err
+	return summary, s.fits()
+}
+
+func (d *Documents) summariser(selection Selection, maxBytes int64) *summariser {
+	return &summariser{
+		rows: &d.rows, metadata: &d.metadata, selected: d.selector().slots(selection),
+		maxBytes: maxBytes, steps: steps{yield: selection.Yield},
+	}
 }
 
 // Search begins a query. The result must be closed.

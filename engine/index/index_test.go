@@ -254,7 +254,7 @@ func BenchmarkMetadata(b *testing.B) {
 			{"count what a search selects", func() { x.Documents().Count(search) }},
 			{"count", func() { x.Documents().Count(crew) }},
 			{"scopes and categories", func() {
-				_, _, _ = x.Documents().Summarise(b.Context(), index.Aggregation{
+				x.Documents().Summarise(index.Aggregation{
 					Selection: crew, ChildrenOf: &index.Parent{Key: "crew_scope"},
 					ValueKeys: []string{"crew_categories"}, ExtentKeys: []string{"crew_created_at"},
 				}, 1<<20)

@@ -2,13 +2,11 @@ package index
 
 import (
 	"cmp"
-	"context"
 	"iter"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/filter"
 )
 
@@ -44,30 +42,20 @@ type Summary struct {
 // valueCountFootprint covers a value's place in a growing list, and in the reply that is made from that.
 const valueCountFootprint = 80
 
-// A summariser describes the metadata of the selected rows. It stops early if its context ends, or if it has
+// A summariser describes the metadata of the selected rows. It stops early if its steps say so, or if it has
 // gathered more than maxBytes.
 type summariser struct {
-	ctx      context.Context
 	rows     *rowTable
 	metadata *metadataIndex
 	selected *roaring.Bitmap
 
 	// bytes counts the values too. They are the index's own, but a reply can outlast the index.
 	bytes, maxBytes int64
-	// steps counts the rows and terms that were visited.
-	steps int
-	err   error
+	steps           steps
 }
 
 // step is called for each row or term, and reports whether to go on.
-func (s *summariser) step() bool {
-	const stepsPerYield = 256
-	s.steps++
-	if s.err == nil && s.steps%stepsPerYield == 0 {
-		s.err = fair.Yield(s.ctx)
-	}
-	return s.err == nil && s.fits()
-}
+func (s *summariser) step() bool { return s.steps.take(1) && s.fits() }
 
 func (s *summariser) fits() bool { return s.bytes <= s.maxBytes }
 

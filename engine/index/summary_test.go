@@ -2,7 +2,6 @@ package index
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -34,13 +33,11 @@ func matching(t *testing.T, source string) Selection {
 	return Selection{Filter: parsed}
 }
 
-func summariseAndCountSteps(t *testing.T, x *Index, wanted Aggregation) (Summary, int) {
-	d := x.Documents()
-	s := summariser{
-		ctx: t.Context(), rows: &d.rows, metadata: &d.metadata,
-		selected: d.selector().slots(wanted.Selection), maxBytes: math.MaxInt64,
-	}
-	return s.summarise(wanted), s.steps
+// summariseAndCountSteps relies on there being no Yield, which would reset the count.
+func summariseAndCountSteps(x *Index, wanted Aggregation) (Summary, int) {
+	s := x.Documents().summariser(wanted.Selection, math.MaxInt64)
+	summary := s.summarise(wanted)
+	return summary, s.steps.count
 }
 
 // manyUsers has a scope for each of 2,000 users, a crew with as many records in two scopes, and one stray record.
@@ -67,7 +64,7 @@ func TestASmallSummaryOfManyScopesTakesFewSteps(t *testing.T) {
 		{"/users/nobody", ``, ""},
 		{"/zoo", ``, ""},
 	} {
-		summary, steps := summariseAndCountSteps(t, x, Aggregation{
+		summary, steps := summariseAndCountSteps(x, Aggregation{
 			Selection: matching(t, test.filter), ChildrenOf: &Parent{"scope", test.parent},
 			ValueKeys: []string{"tags"}, ExtentKeys: []string{"at"},
 		})
@@ -103,7 +100,7 @@ func TestChildrenAreThoseOfEverySpellingOfAPath(t *testing.T) {
 			}
 		}
 		slices.Sort(want)
-		summary, _ := summariseAndCountSteps(t, x, Aggregation{
+		summary, _ := summariseAndCountSteps(x, Aggregation{
 			Selection: matching(t, fmt.Sprintf(`{"n": {"$lt": %d}}`, selected)), ChildrenOf: &Parent{"scope", parent},
 		})
 		if want = slices.Compact(want); !slices.Equal(summary.Children, want) {
@@ -112,18 +109,17 @@ func TestChildrenAreThoseOfEverySpellingOfAPath(t *testing.T) {
 	}
 }
 
-func TestALargeSummaryStopsAtItsMemoryAndWithItsContext(t *testing.T) {
+func TestALargeSummaryStopsAtItsMemoryAndWithItsRequest(t *testing.T) {
 	d := manyUsers(t).Documents()
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
 	for _, wanted := range []Aggregation{{ChildrenOf: &Parent{"scope", "/users"}}, {ValueKeys: []string{"scope"}}} {
 		for maxBytes, want := range map[int64]bool{64 << 10: false, 256 << 10: true} {
-			if _, fits, err := d.Summarise(t.Context(), wanted, maxBytes); fits != want || err != nil {
-				t.Errorf("%+v in %d bytes: fits is %v, and the error %v", wanted, maxBytes, fits, err)
+			if _, fits := d.Summarise(wanted, maxBytes); fits != want {
+				t.Errorf("%+v in %d bytes: fits is %v", wanted, maxBytes, fits)
 			}
 		}
-		if _, _, err := d.Summarise(ended, wanted, math.MaxInt64); !errors.Is(err, context.Canceled) {
-			t.Errorf("%+v: got %v after the context ended", wanted, err)
+		wanted.Yield = func() error { return context.Canceled }
+		if summary, _ := d.Summarise(wanted, math.MaxInt64); len(summary.Children)+len(summary.Values["scope"]) > 500 {
+			t.Errorf("%+v went on after its request had ended", wanted)
 		}
 	}
 }

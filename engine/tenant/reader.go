@@ -100,14 +100,14 @@ func (r Reader) Summarise(ctx context.Context, wanted Aggregation) (Summary, err
 func (r Reader) summariseWithin(
 	ctx context.Context, wanted Aggregation, bytes int64,
 ) (summary Summary, fits bool, err error) {
-	err = r.request.use(ctx, func(o *Open) (stopped error) {
+	err = r.request.use(ctx, func(o *Open) error {
 		if err := r.request.reserve(ctx, o, wanted.Selection, func(*index.Index) int64 { return bytes }); err != nil {
 			return err
 		}
 		_, err := o.follower.readLatest(ctx, func(x *index.Index) {
-			summary, fits, stopped = x.Documents().Summarise(ctx, wanted, bytes)
+			summary, fits = x.Documents().Summarise(wanted, bytes)
 		})
-		return cmp.Or(err, stopped)
+		return cmp.Or(err, ctx.Err())
 	})
 	return summary, fits, err
 }
