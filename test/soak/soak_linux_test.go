@@ -80,8 +80,9 @@ func TestManyTenantsOutlastKillsExportsAndAFullDisk(t *testing.T) {
 		t.Fatal("the soak needs root, to make a cgroup and to mount a loop device")
 	}
 	enginetest.InPrivateMounts(t, func() {
-		// An interrupted run must still remove its cgroup.
-		interruptible, stop := signal.NotifyContext(t.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+		// An interrupted run must still remove its cgroup, though the process that reads its output has gone.
+		signal.Ignore(syscall.SIGPIPE)
+		interruptible, stop := signal.NotifyContext(t.Context(), os.Interrupt, syscall.SIGTERM)
 		t.Cleanup(stop)
 		ctx, abort := context.WithCancelCause(interruptible)
 		defer abort(nil)
