@@ -57,7 +57,6 @@ type access struct {
 // New returns a registry of the tenants in backend. The registry must be closed.
 func New(backend store.Backend, config Config) *Registry {
 	cache := nearest.NewCache(config.Space.Dimension)
-	scans := tenant.MaxScans(config.Memory)
 	guarded := guardedBackend{Backend: backend, expected: config.Expected}
 	resources := &tenant.Resources{
 		Backend:      guarded,
@@ -70,7 +69,7 @@ func New(backend store.Backend, config Config) *Registry {
 		Log:          config.Log,
 	}
 	open := newOpenSet(resources, config.MaxOpen, config.IdleTimeout)
-	transfers := newTransferSet(int(scans))
+	transfers := newTransferSet(budget.TransferSlots(config.Memory))
 	return &Registry{
 		backend: guarded, resources: resources, open: open, transfers: transfers, access: access{open, transfers},
 	}

@@ -21,7 +21,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/client"
 )
 
-// workers is how many tenants are restored at once. A server runs four transfers, and a backup may need one.
+// workers is how many tenants are restored at once. It leaves most servers room for a backup too.
 const workers = 3
 
 // Policy says what happens to a tenant that holds records.

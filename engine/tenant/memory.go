@@ -17,8 +17,8 @@ const (
 	growthStep = 256 << 10
 )
 
-// MaxScans is how many loads, and how many exports and imports, may run at once with this much memory for
-// tenants. Nothing is charged for the record that each is reading, which may be of the largest size.
+// MaxScans is how many loads may run at once with this much memory for tenants.
+// Nothing is charged for the record that each is reading, which may be of the largest size.
 // It is at least two, so that one tenant cannot stop another.
 func MaxScans(limit int64) int64 { return max(2, limit/4/(textCopies*record.MaxTextBytes)) }
 
