@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/fair"
@@ -32,6 +33,8 @@ type shares struct {
 	all, writes, scans *fair.Slots
 	most               int
 	log                *slog.Logger
+	// waitingScans counts those that wait for their lane.
+	waitingScans atomic.Int64
 
 	// mu guards the fields below. Only the locks of the slots are taken under it.
 	mu             sync.Mutex
@@ -71,7 +74,9 @@ func (s *shares) acquire(ctx context.Context, l lane) (release func(), err error
 }
 
 func (s *shares) enterScans(ctx context.Context) (leave func(), err error) {
+	s.waitingScans.Add(1)
 	release, err := s.scans.Acquire(ctx)
+	s.waitingScans.Add(-1)
 	if err != nil {
 		return nil, err
 	}

@@ -10,9 +10,13 @@ import (
 	"crewmemory.dev/warm-operator/engine/spool"
 )
 
-// maxSnapshotWait bounds how long a snapshot waits for its client in all, which it does only if there is no room for a
-// spool. Meanwhile the database can remove no dead row, of any tenant.
-const maxSnapshotWait = 3 * time.Minute
+// These bound how long a snapshot waits for its client in all, which it does only if there is no room for a spool.
+const (
+	// maxSnapshotWait is for the dead rows, of any tenant, that the database cannot remove meanwhile.
+	maxSnapshotWait = 3 * time.Minute
+	// maxContendedWait applies while another scan, such as a tenant's load, waits for a connection.
+	maxContendedWait = 2 * time.Second
+)
 
 var errSlowReader = fmt.Errorf("%w: the client reads too slowly, and the server's temporary directory has no room "+
 	"to hold the rest of its data; read faster, or give the server a larger one on disk", record.ErrBusy)
@@ -34,7 +38,8 @@ func newSpoolArea() *spool.Area {
 // Spool implements store.Backend.
 func (d *Database) Spool(string) *spool.Pipe {
 	return d.spools.NewPipe(func(waited time.Duration) error {
-		if waited > maxSnapshotWait {
+		isContended := d.client.pool.shares.waitingScans.Load() > 0
+		if waited > maxSnapshotWait || (isContended && waited > maxContendedWait) {
 			return errSlowReader
 		}
 		return nil
