@@ -53,7 +53,7 @@ func listUsage(refusals *writeRefusals) registryHandler {
 		for _, stored := range inventory.Stores {
 			entry := wire.TenantUsage{
 				Records: stored.Records, Bytes: stored.Bytes, Store: stored.ID,
-				WritesRefused: refusals.standing(stored.Tenant, stored.Usage, disk),
+				WritesRefused: refusals.standing(tenants, stored.Tenant, stored.Usage),
 			}
 			if stored.Refusal != nil {
 				entry.Refusal = stored.Refusal.Error()

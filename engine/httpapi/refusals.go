@@ -13,7 +13,7 @@ import (
 )
 
 // freedBytes is how much room a disk must gain to count as less full. Logs come and go by less.
-const freedBytes = 8 << 20
+func freedBytes(disk *store.Disk) int64 { return min(8<<20, disk.TotalBytes/16) }
 
 // writeRefusals remembers each tenant's last write that was refused for lack of room. The totals alone do not show
 // that: a tenant well below its quota of bytes may have no room for the next record.
@@ -31,6 +31,8 @@ type writeRefusal struct {
 	quota auth.Quota
 	// disk is nil unless that is what was full.
 	disk *store.Disk
+	// room is what the tenant could still use of it.
+	room int64
 }
 
 func newWriteRefusals(config Config) *writeRefusals {
@@ -49,7 +51,7 @@ func (r *writeRefusals) note(ctx context.Context, tenants *registry.Registry, te
 	refused, _ := problem.From(result)
 	refusal := writeRefusal{code: refused.Code, usage: usage, quota: r.quotas.of(tenantID)}
 	if errors.Is(result, record.ErrDiskFull) {
-		refusal.disk = tenants.Disk()
+		refusal.disk, refusal.room = tenants.Disk(), tenants.Room(tenantID)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -57,11 +59,11 @@ func (r *writeRefusals) note(ctx context.Context, tenants *registry.Registry, te
 }
 
 // standing returns the code of a tenant's last refusal, or "" if its circumstances have changed.
-func (r *writeRefusals) standing(tenantID string, usage store.Usage, disk *store.Disk) string {
+func (r *writeRefusals) standing(tenants *registry.Registry, tenantID string, usage store.Usage) string {
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	refusal := r.last[tenantID]
-	hasMoreRoom := refusal.disk != nil && disk != nil && disk.AvailableBytes > refusal.disk.AvailableBytes+freedBytes
+	r.mu.Unlock()
+	hasMoreRoom := refusal.disk != nil && tenants.Room(tenantID) > refusal.room+freedBytes(refusal.disk)
 	if hasMoreRoom || refusal.usage != usage || refusal.quota != r.quotas.of(tenantID) {
 		return ""
 	}

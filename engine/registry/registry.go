@@ -127,6 +127,9 @@ func (r *Registry) CheckStorage(id string) error { return r.backend.checkStorage
 // Disk returns nil if the back end cannot see its disk.
 func (r *Registry) Disk() *store.Disk { return r.backend.Disk() }
 
+// Room is the back end's.
+func (r *Registry) Room(tenant string) int64 { return r.backend.Room(tenant) }
+
 // Erase stops a tenant's export or import, waits for its other requests, and deletes its store. It reports whether
 // there was one. Unless storeID is empty, it erases no other store. It does not begin once ctx has ended: the tenant
 // may have a new owner by then.

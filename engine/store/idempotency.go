@@ -10,6 +10,17 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
+// A store keeps only its newest idempotency records, so that no tenant can fill the storage with them.
+const (
+	// KeptResults is for batches that changed something. It covers a minute of retries at 800 writes a second.
+	KeptResults = 50_000
+	// KeptEmptyResults is for the others, which so cannot displace those. To run one again repeats no effect.
+	KeptEmptyResults = 2000
+)
+
+// EmptyResultMark is in the JSON of each SavedResult whose batch changed nothing.
+const EmptyResultMark = `"empty":true`
+
 // IdempotencyRecord makes a batch safe to send again. Until it expires, a batch with the same Key changes nothing.
 // That batch gets the first one's Result, or record.ErrKeyReused if its Digest differs.
 type IdempotencyRecord struct {
@@ -26,8 +37,11 @@ type SavedResult struct {
 }
 
 // Save returns what a back end must keep, so that Replay can return this result.
-func (r IdempotencyRecord) Save(result Result) (SavedResult, error) {
-	encoded, err := json.Marshal(result)
+func (r IdempotencyRecord) Save(result Result, changed bool) (SavedResult, error) {
+	encoded, err := json.Marshal(struct {
+		Result
+		IsEmpty bool `json:"empty,omitzero"`
+	}{result, !changed})
 	return SavedResult{Digest: r.Digest, JSON: encoded}, err
 }
 

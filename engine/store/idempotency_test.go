@@ -11,7 +11,7 @@ import (
 
 func TestOnlyTheSameBatchIsReplayed(t *testing.T) {
 	idempotency := IdempotencyRecord{Key: "key", Digest: []byte("digest")}
-	saved, err := idempotency.Save(Result{Version: 2, Deleted: 1})
+	saved, err := idempotency.Save(Result{Version: 2, Deleted: 1}, true)
 	if err != nil || string(saved.JSON) != `{"version":2,"deleted":1}` {
 		t.Fatalf("saved %s: %v", saved.JSON, err)
 	}

@@ -36,6 +36,7 @@ func (i Inventory) Digest() string {
 // Disk is the space on a back end's file system.
 type Disk struct {
 	TotalBytes int64
-	// AvailableBytes is what writes can use before they are refused.
+	// AvailableBytes is what the writes of every tenant can use before they are refused.
+	// A tenant that holds less than the largest has more.
 	AvailableBytes int64
 }

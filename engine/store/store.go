@@ -115,6 +115,8 @@ type Backend interface {
 	Inventory(ctx context.Context, space Space) (Inventory, error)
 	// Disk returns nil if the back end cannot see its disk.
 	Disk() *Disk
+	// Room is how many bytes a tenant's writes can still use, or less than 0. It is 0 if Disk is nil.
+	Room(tenant string) int64
 
 	// Open opens a tenant's store. If there is none, it makes one or returns ErrNotExist,
 	// as create says. A store that it refuses is left untouched.

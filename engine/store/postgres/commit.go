@@ -59,6 +59,7 @@ func (s *lockedStore) Commit(ctx context.Context, batch store.Batch) (store.Resu
 	if err != nil {
 		return store.Result{}, err
 	}
+	queueTrimSometimes(s.tx, s.storeKey, s.row.totals.Version)
 	if err := s.tx.commit(ctx); err != nil {
 		return store.Result{}, err
 	}
@@ -90,7 +91,7 @@ func (s *lockedStore) apply(ctx context.Context, batch store.Batch) (store.Resul
 		}
 	}
 	if batch.Idempotency != nil {
-		err = queueSaveResult(s.tx, s.storeKey, *batch.Idempotency, plan.Result)
+		err = queueSaveResult(s.tx, s.storeKey, *batch.Idempotency, plan.Result, !plan.IsEmpty())
 	}
 	return plan.Result, err
 }

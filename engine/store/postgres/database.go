@@ -152,6 +152,9 @@ func (d *Database) Inventory(ctx context.Context, space store.Space) (store.Inve
 // Disk implements store.Backend. PostgreSQL does not tell its clients how much of its disk is free.
 func (*Database) Disk() *store.Disk { return nil }
 
+// Room implements store.Backend.
+func (*Database) Room(string) int64 { return 0 }
+
 // Open implements store.Backend.
 func (d *Database) Open(ctx context.Context, tenant string, space store.Space, create bool) (store.Store, error) {
 	var row storeRow

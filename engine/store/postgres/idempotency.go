@@ -16,8 +16,10 @@ func queueFindResult(c *client, b *pgx.Batch, storeKey int64, key string) *store
 	return saved
 }
 
-func queueSaveResult(t *transaction, storeKey int64, idempotency store.IdempotencyRecord, result store.Result) error {
-	saved, err := idempotency.Save(result)
+func queueSaveResult(
+	t *transaction, storeKey int64, idempotency store.IdempotencyRecord, result store.Result, changed bool,
+) error {
+	saved, err := idempotency.Save(result, changed)
 	if err != nil {
 		return err
 	}

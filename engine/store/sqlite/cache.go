@@ -33,6 +33,7 @@ func (c fileCache) Save(_ context.Context, from store.Version, size int64, write
 		return err
 	}
 	defer state.disk.release(size)
+	defer state.measure()
 	var newCache *os.File
 	err := writer.unlessErasedSince(from, func() (err error) {
 		newCache, err = os.OpenFile(state.files.newCache, os.O_CREATE|os.O_TRUNC|os.O_WRONLY, fileMode)

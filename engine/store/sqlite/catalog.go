@@ -28,7 +28,7 @@ func (c *catalog) dir(tenant string) *tenantDir {
 	defer c.mu.Unlock()
 	dir := c.dirs[tenant]
 	if dir == nil {
-		dir = &tenantDir{tenant: tenant, state: newStoreState(filesIn(c.root.pathOf(tenant)), c.disk)}
+		dir = &tenantDir{tenant: tenant, state: newStoreState(filesIn(c.root.pathOf(tenant)), c.disk.accountOf(tenant))}
 		dir.lastNumber = lastNumberFileOf(c.root, tenant)
 		c.dirs[tenant] = dir
 	}
@@ -75,7 +75,7 @@ func (c *catalog) tenants() ([]string, error) {
 	return slices.DeleteFunc(slices.Compact(tenants), func(tenant string) bool { return !c.hasStore(tenant) }), err
 }
 
-// countRecords tells the disk about the records of the closed stores, once. It comes before the first write, which
+// countRecords tells the disk and the cleaner about the closed stores, once. It comes before the first write, which
 // must leave room to delete those too. It skips a store that it cannot read, since nothing can be deleted from that.
 func (c *catalog) countRecords() {
 	c.counted.Do(func() {

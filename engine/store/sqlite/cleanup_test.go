@@ -15,6 +15,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/sqlite/scrub"
 	"crewmemory.dev/warm-operator/engine/store/storetest"
+	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 // testStore is a store that is cleaned only when the test says so.
@@ -27,7 +28,11 @@ func newTestStore(t *testing.T) testStore { return testStoreIn(t, newDirectory(t
 
 func testStoreIn(t *testing.T, d *Directory) testStore {
 	d.stop()
-	opened, err := d.Open(t.Context(), "a", storetest.Space, true)
+	return openTenant(t, d, "a")
+}
+
+func openTenant(t *testing.T, d *Directory, tenant string) testStore {
+	opened, err := d.Open(t.Context(), tenant, storetest.Space, true)
 	must(t, err)
 	t.Cleanup(func() { must(t, opened.Close()) })
 	return testStore{t, opened.(*tenantStore)}
@@ -197,4 +202,22 @@ func TestHolesMadeDuringARepackAreClosedToo(t *testing.T) {
 	if after := len(s.files()); after > before*6/10 {
 		t.Errorf("the store went from %d bytes to %d", before, after)
 	}
+}
+
+func TestOneTenantsCleanupDoesNotWaitForAnothers(t *testing.T) {
+	t.Parallel()
+	d := newDirectory(t)
+	stuck, other, secret := openTenant(t, d, "stuck"), openTenant(t, d, "other"), document("a", "secret", 2)
+	stuck.mustCommit(store.Batch{Puts: []record.Record{secret}})
+	stuck.file.writer.acquire()
+	defer stuck.file.writer.release()
+	stuck.state.needsCleanup.Store(true)
+	d.cleaner.start(d.catalog.dir("stuck"))
+
+	other.mustCommit(store.Batch{Puts: []record.Record{secret}})
+	other.mustCommit(store.Batch{Deletes: []record.Key{secret.Key}})
+	d.cleaner.reclaim(t.Context(), "other")
+	other.mustCommit(store.Batch{Puts: []record.Record{secret}})
+	other.mustCommit(store.Batch{Deletes: []record.Key{secret.Key}})
+	enginetest.Eventually(t, func() error { return checkErased(other.state.files.dir, secret.Text) })
 }

@@ -18,8 +18,10 @@ import (
 // The driver's allocator makes each take twice its size.
 var (
 	readOnly = url.Values{"mode": {"ro"}, "_pragma": {"busy_timeout(10000)", "cache_size(-64)", "temp_store(MEMORY)"}}
-	// immutable takes no locks and makes no files. It is for a store that is closed and has no log.
+	// immutable takes no locks and makes no files. It is for a store that has no log and no writer.
 	immutable = url.Values{"mode": {"ro"}, "immutable": {"1"}}
+	// private keeps the index of the log in its own memory, and so makes no files either. It takes no locks.
+	private   = url.Values{"mode": {"ro"}, "vfs": {"unix-none"}, "_pragma": {"locking_mode(EXCLUSIVE)"}}
 	readWrite = url.Values{"mode": {"rw"}, "_pragma": {
 		// There is one writer, so only a checkpoint waits, for readers. It can try again later.
 		"busy_timeout(250)",
@@ -143,10 +145,12 @@ func (c *connection) transact(begin string, work func() error) error {
 
 func (c *connection) Write(work func() error) error { return c.transact("BEGIN IMMEDIATE", work) }
 
+// primaryCode masks the class of one of SQLite's error codes.
+const primaryCode = 0xff
+
 // classify turns errors of SQLite and of the file system into the engine's classes, where one fits.
 func classify(err error) error {
 	if cause, ok := errors.AsType[*driver.Error](err); ok {
-		const primaryCode = 0xff
 		switch primary := cause.Code() & primaryCode; {
 		case primary == codes.SQLITE_CORRUPT || primary == codes.SQLITE_NOTADB:
 			// The cause is not wrapped, so that a second call leaves this error as it is.
@@ -159,4 +163,15 @@ func classify(err error) error {
 		return errDiskFull
 	}
 	return err
+}
+
+// classifyOpening is classify for a connection's first use, which makes the log and its index. SQLite reports
+// a file that there is no room for as it does any other that it cannot open.
+func classifyOpening(dir string, err error) error {
+	if cause, ok := errors.AsType[*driver.Error](err); ok && cause.Code()&primaryCode == codes.SQLITE_CANTOPEN {
+		if found, _ := measureVolume(dir); found.total > 0 && (found.freeInodes == 0 || found.free < logIndexBytes) {
+			return errDiskFull
+		}
+	}
+	return classify(err)
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
-	"crewmemory.dev/warm-operator/engine/spool"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -55,8 +54,7 @@ func Lock(path string, log *slog.Logger) (*Directory, error) {
 	if err := recoverFromCrash(root); err != nil {
 		return nil, errors.Join(err, lockFile.Close())
 	}
-	volume := &disk{path: path}
-	volume.spools = spool.NewArea(path, volume.hasRoom)
+	volume := newDisk(path)
 	replaced, err := newReplacedStores(root, volume)
 	if err != nil {
 		return nil, errors.Join(err, lockFile.Close())
@@ -72,11 +70,7 @@ func Lock(path string, log *slog.Logger) (*Directory, error) {
 	d := &Directory{lockFile: lockFile, id: id, disk: volume, replaced: replaced, stop: stop}
 	d.catalog = newCatalog(root, d.disk)
 	d.cleaner = newCleaner(running, d.catalog, replaced, log)
-	d.background.Go(func() {
-		for sleep(running, cleanupInterval) {
-			d.cleaner.cleanAll(running)
-		}
-	})
+	d.background.Go(d.cleaner.run)
 	d.background.Go(func() { d.replaced.maintain(running, log) })
 	return d, nil
 }
@@ -114,7 +108,7 @@ func (d *Directory) Close() error {
 
 // Cleanup erases what has been deleted or replaced, and gives its space back, until that is done
 // or ctx ends. It runs by itself every second.
-func (d *Directory) Cleanup(ctx context.Context) { d.cleaner.cleanAll(ctx) }
+func (d *Directory) Cleanup(ctx context.Context) { d.cleaner.cleanNow(ctx, d.cleaner.dueDirs()) }
 
 // Resume finishes, in the background, the erasing that an earlier process left undone.
 // It would otherwise wait for each tenant's next request, which may never come.
@@ -151,11 +145,19 @@ func (d *Directory) Inventory(ctx context.Context, space store.Space) (store.Inv
 
 // Disk implements store.Backend.
 func (d *Directory) Disk() *store.Disk {
-	total, free, err := d.disk.measure(floorForWrites)
+	found, err := measureVolume(d.disk.path)
 	if err != nil {
 		return nil
 	}
-	return &store.Disk{TotalBytes: total, AvailableBytes: max(free+d.disk.spools.Bytes(), 0)}
+	d.catalog.countRecords()
+	room := d.disk.largest().room(floorForWrites) + d.disk.spools.Bytes()
+	return &store.Disk{TotalBytes: found.total, AvailableBytes: max(room, 0)}
+}
+
+// Room implements store.Backend.
+func (d *Directory) Room(tenant string) int64 {
+	d.catalog.countRecords()
+	return d.disk.peek(tenant).room(floorForWrites) + d.disk.spools.Bytes()
 }
 
 // Open implements store.Backend.
@@ -165,7 +167,12 @@ func (d *Directory) Open(ctx context.Context, tenant string, space store.Space, 
 	}
 	dir := d.catalog.dir(tenant)
 	var file *storeFile
-	err := d.cleaner.withReclaim(ctx, func() (err error) {
+	withRoom := d.cleaner.withLastResort // a store of an older format is written before it can be read
+	if !d.catalog.hasStore(tenant) {
+		d.catalog.countRecords()
+		withRoom = d.cleaner.withReclaim
+	}
+	err := withRoom(ctx, tenant, func() (err error) {
 		file, err = dir.open(ctx, space, create)
 		return err
 	})
@@ -205,11 +212,11 @@ func (d *Directory) CheckRoom(ctx context.Context, tenant string, size int64) er
 	if !d.catalog.hasStore(tenant) {
 		bytes += newStoreBytes
 	}
-	return d.cleaner.withReclaim(ctx, func() error { return d.disk.check(bytes) })
+	return d.cleaner.withReclaim(ctx, tenant, func() error { return d.disk.peek(tenant).check(bytes) })
 }
 
 // Delete implements store.Backend.
-func (d *Directory) Delete(_ context.Context, tenant, id string) error {
+func (d *Directory) Delete(ctx context.Context, tenant, id string) error {
 	if id != "" {
 		if !d.catalog.hasStore(tenant) {
 			return store.ErrNotExist
@@ -219,10 +226,13 @@ func (d *Directory) Delete(_ context.Context, tenant, id string) error {
 			return record.ErrStoreChanged
 		}
 	}
-	if err := d.replaced.eraseAllOf(tenant); err != nil {
-		return err
-	}
-	return d.catalog.dir(tenant).erase()
+	// Even a rename may need a block.
+	return d.cleaner.withLastResort(ctx, tenant, func() error {
+		if err := d.replaced.eraseAllOf(tenant); err != nil {
+			return classify(err)
+		}
+		return d.catalog.dir(tenant).erase()
+	})
 }
 
 // MarkLost implements store.Backend.
@@ -234,7 +244,7 @@ func (d *Directory) MarkLost(_ context.Context, tenant string) error {
 func (d *Directory) Draft(ctx context.Context, tenant string, space store.Space) (store.Draft, error) {
 	d.catalog.countRecords()
 	files := filesIn(temporaryPath(d.catalog.root.pathOf(tenant)))
-	return newDraft(ctx, newStoreState(files, d.disk), space, d.swapInto(tenant))
+	return newDraft(ctx, newStoreState(files, d.disk.accountOf(tenant)), space, d.swapInto(tenant))
 }
 
 // Replaced implements store.Backend. A store that cannot be read has no Usage.
@@ -260,8 +270,8 @@ func (d *Directory) Restore(ctx context.Context, tenant string, space store.Spac
 		if !files.exists() {
 			return store.ErrNotExist
 		}
-		state := newStoreState(files, d.disk)
-		defer state.setRecords(0)
+		state := newStoreState(files, d.disk.accountOf(tenant))
+		defer state.uncount()
 		incoming, err := openFile(ctx, state, &space)
 		if err != nil {
 			return err
@@ -290,9 +300,10 @@ func (d *Directory) swapInto(tenant string) swapFunc {
 		dir := d.catalog.dir(tenant)
 		// Once the store is replaced, it would have to be verified again before it is scrubbed.
 		if dir.state.needsScrub.Load() {
-			d.cleaner.reclaim(ctx)
+			d.cleaner.cleanBeforeSwap(ctx, dir)
 		}
 		d.replaced.expect(tenant)
+		defer d.replaced.track(tenant)
 		return dir.swap(incoming, replace)
 	}
 }

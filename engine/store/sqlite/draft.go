@@ -32,7 +32,7 @@ func newDraft(ctx context.Context, state *storeState, space store.Space, swap sw
 }
 
 func (d draft) Add(_ context.Context, records []record.Record) error {
-	return beforeSpools(d.file.state.disk.spools, func() error { return d.insert(records) })
+	return beforeSpools(d.file.state.disk.disk.spools, func() error { return d.insert(records) })
 }
 
 func (d draft) insert(records []record.Record) error {
@@ -76,7 +76,7 @@ func (d draft) Publish(ctx context.Context, replace bool) (store.Swap, error) {
 
 // Close finds nothing to remove if the draft was published, since its directory has been renamed.
 func (d draft) Close() error {
-	defer d.file.state.setRecords(0)
+	defer d.file.state.uncount()
 	dir := d.file.state.files.dir
 	return errors.Join(d.file.close(), os.RemoveAll(dir), syncDirectory(filepath.Dir(dir)))
 }

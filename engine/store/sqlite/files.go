@@ -7,8 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/sqlite/scrub"
 )
 
 const databaseName = "store.db"
@@ -38,6 +41,9 @@ func (r tenantsRoot) names() ([]string, error) {
 type storeFiles struct {
 	dir           string
 	database, log string
+	logIndex      string
+	// folding is the log while scrub.Checkpointer.Fold moves it into the file.
+	folding string
 	// scrubMarker tells the next process that there is scrubbing to do.
 	scrubMarker string
 	// newCache is written and then renamed to cache.
@@ -49,6 +55,8 @@ func filesIn(dir string) storeFiles {
 		dir:         dir,
 		database:    filepath.Join(dir, databaseName),
 		log:         filepath.Join(dir, databaseName+"-wal"),
+		logIndex:    filepath.Join(dir, databaseName+"-shm"),
+		folding:     filepath.Join(dir, databaseName+"-folding"),
 		scrubMarker: filepath.Join(dir, "untidy"),
 		cache:       filepath.Join(dir, "codes"),
 		newCache:    filepath.Join(dir, "codes.new"),
@@ -70,6 +78,44 @@ func (f storeFiles) logBytes() int64 {
 	return 0
 }
 
+func (f storeFiles) forFold() scrub.Files {
+	return scrub.Files{Database: f.database, Log: f.log, Folding: f.folding}
+}
+
+// sizeOf returns a file's length, and how much of the disk it takes. Both are 0 if it is missing.
+func sizeOf(path string) (length, allocated int64) {
+	const blockBytes = 512
+	var found syscall.Stat_t
+	if syscall.Stat(path, &found) != nil {
+		return 0, 0
+	}
+	return found.Size, found.Blocks * blockBytes
+}
+
+// fileSizes are those of the files in a store's directory.
+type fileSizes struct {
+	// database leaves out the holes that an unfinished checkpoint may have left.
+	all, database, log, logIndex int64
+}
+
+func (f storeFiles) measure() (sizes fileSizes) {
+	entries, _ := os.ReadDir(f.dir)
+	for _, entry := range entries {
+		path := filepath.Join(f.dir, entry.Name())
+		length, allocated := sizeOf(path)
+		sizes.all += allocated
+		switch path {
+		case f.database:
+			sizes.database = min(length, allocated)
+		case f.log, f.folding:
+			sizes.log += length
+		case f.logIndex:
+			sizes.logIndex = allocated
+		}
+	}
+	return sizes
+}
+
 // create makes an empty store. It builds the file under another name first, so that a file with the real name and
 // no schema is always damage, never an interrupted creation.
 func (f storeFiles) create(space store.Space, lastNumber int64) error {
@@ -78,7 +124,7 @@ func (f storeFiles) create(space store.Space, lastNumber int64) error {
 	}
 	temporary := f.database + ".new"
 	// SQLite would replay into the new file a log or journal that an earlier one has left.
-	if err := errors.Join(os.RemoveAll(f.log), os.RemoveAll(temporary+"-journal")); err != nil {
+	if err := errors.Join(os.RemoveAll(f.log), os.RemoveAll(f.folding), os.RemoveAll(temporary+"-journal")); err != nil {
 		return err
 	}
 	if err := os.WriteFile(temporary, nil, fileMode); err != nil {
@@ -94,13 +140,41 @@ func (f storeFiles) create(space store.Space, lastNumber int64) error {
 	return errors.Join(syncDirectory(f.dir), syncDirectory(root), syncDirectory(filepath.Dir(root)))
 }
 
-// readHeader reads the header of a closed store, and changes neither its file nor its log.
-func (f storeFiles) readHeader() (header, error) {
+// connectToRead is for a store that has no writer.
+//
+// SQLite's connections share a log and an index of it, which the first makes even to read. If the volume has no room
+// for those files, the connection is private: it makes none, and must be closed before anything is written.
+func (f storeFiles) connectToRead() (c *connection, isPrivate bool, err error) {
+	if err := scrub.FinishFold(f.forFold()); err != nil {
+		return nil, false, classify(err)
+	}
+	c, err = connect(f.database, readOnly)
+	if err != nil {
+		return nil, false, err
+	}
+	if err = classifyOpening(f.dir, c.Exec(`PRAGMA schema_version`)); err == nil {
+		return c, false, nil
+	}
+	if closeErr := c.close(); closeErr != nil || !errors.Is(err, record.ErrDiskFull) {
+		return nil, false, errors.Join(err, closeErr)
+	}
 	options := immutable
 	if f.logBytes() > 0 {
-		options = readOnly
+		options = private
 	}
-	c, err := connect(f.database, options)
+	c, err = connect(f.database, options)
+	return c, true, err
+}
+
+// readHeader reads the header of a closed store. Unless a fold had begun, it changes neither its file nor its log.
+func (f storeFiles) readHeader() (header, error) {
+	var c *connection
+	var err error
+	if f.logBytes() == 0 && isGone(f.folding) {
+		c, err = connect(f.database, immutable)
+	} else {
+		c, _, err = f.connectToRead()
+	}
 	if err != nil {
 		return header{}, err
 	}
@@ -122,10 +196,4 @@ func (f storeFiles) removeCache() error {
 	return nil
 }
 
-func syncDirectory(path string) error {
-	directory, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(directory.Sync(), directory.Close())
-}
+func syncDirectory(path string) error { return scrub.SyncDirectory(path) }

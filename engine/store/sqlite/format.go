@@ -110,11 +110,14 @@ type header struct {
 	id     string
 	space  store.Space
 	totals store.Totals
+	// pages is the size of the file once its log is in it, and expiry is as in storeState.
+	pages, expiry int64
 }
 
 func readHeader(c *connection) (h header, err error) {
 	var application int64
-	err = c.Get([]any{&application, &h.format}, `SELECT * FROM pragma_application_id, pragma_user_version`)
+	err = c.Get([]any{&application, &h.format, &h.pages},
+		`SELECT * FROM pragma_application_id, pragma_user_version, pragma_page_count`)
 	switch {
 	case err != nil:
 		return h, err
@@ -132,6 +135,8 @@ func readHeader(c *connection) (h header, err error) {
 	if err == nil && h.id == "" {
 		err = fmt.Errorf("%w: the store has lost its header", record.ErrDamaged)
 	}
+	// Format 1 has no idempotency records, and damage to them need not keep the records from being read.
+	h.expiry, _ = readExpiry(c)
 	return h, err
 }
 

@@ -45,7 +45,7 @@ type replacedStores struct {
 	disk *disk
 
 	mu sync.Mutex
-	// used holds, by path, those that this process has used.
+	// used holds, by path, all of them, so that the disk counts them and the cleaner visits them.
 	used map[string]*replacedStore
 	// owners holds the path of every tenant that may have one. It spares the others' deletes a listing of root.
 	owners map[string]bool
@@ -56,6 +56,7 @@ func newReplacedStores(root tenantsRoot, disk *disk) (*replacedStores, error) {
 	dirs, err := r.findAll()
 	for _, dir := range dirs {
 		r.owners[dir.tenantPath] = true
+		r.storeIn(dir)
 	}
 	return r, err
 }
@@ -65,8 +66,9 @@ func (r *replacedStores) storeIn(dir replacedDir) *replacedStore {
 	defer r.mu.Unlock()
 	s := r.used[dir.path]
 	if s == nil {
-		tenant, _ := hex.DecodeString(filepath.Base(dir.tenantPath)) // it is only for the log
-		s = &replacedStore{dir: &tenantDir{tenant: string(tenant), state: newStoreState(filesIn(dir.path), r.disk)}}
+		tenant, _ := hex.DecodeString(filepath.Base(dir.tenantPath)) // the pattern admits only hex
+		state := newStoreState(filesIn(dir.path), r.disk.accountOf(string(tenant)))
+		s = &replacedStore{dir: &tenantDir{tenant: string(tenant), state: state, isReplaced: true}}
 		r.used[dir.path] = s
 	}
 	return s
@@ -86,6 +88,14 @@ func (r *replacedStores) expect(tenant string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.owners[r.root.pathOf(tenant)] = true
+}
+
+// track comes after a swap.
+func (r *replacedStores) track(tenant string) {
+	dirs, _ := r.findKept(tenant) // whatever uses one tracks it too
+	for _, dir := range dirs {
+		r.storeIn(dir)
+	}
 }
 
 func (r *replacedStores) mayHave(tenantPath string) bool {
@@ -204,23 +214,11 @@ func (r *replacedStores) eraseAllOf(tenant string) error {
 	return r.erase(func(dir replacedDir) bool { return dir.tenantPath == tenantPath })
 }
 
-// resume has the cleaner finish the scrubbing that a crash or a swap has interrupted.
-func (r *replacedStores) resume(ctx context.Context) error {
-	dirs, err := r.findAll()
-	for _, dir := range dirs {
-		err = errors.Join(err, r.storeIn(dir).resume(ctx))
-	}
-	return err
-}
-
 // maintain runs until ctx ends.
 func (r *replacedStores) maintain(ctx context.Context, log *slog.Logger) {
 	for {
 		if err := r.erase(replacedDir.isExpired); err != nil {
 			log.Error("a replaced store is not yet erased", "error", err)
-		}
-		if err := r.resume(ctx); err != nil && ctx.Err() == nil {
-			log.Error("deleted records are not yet erased from a replaced store", "error", err)
 		}
 		if !sleep(ctx, expiryInterval) {
 			return

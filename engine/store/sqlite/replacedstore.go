@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -15,8 +14,6 @@ type replacedStore struct {
 	dir *tenantDir
 	// mu is shared while the store is read or deleted from, and held alone while it is moved or erased.
 	mu sync.RWMutex
-	// isRefused keeps resume from reading a damaged store again and again.
-	isRefused atomic.Bool
 }
 
 // isRefusal reports whether an error means that a store cannot be read, now or later.
@@ -54,10 +51,7 @@ func (s *replacedStore) use(ctx context.Context, work func(*storeFile) error) er
 func (s *replacedStore) take(work func(storeFiles) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.dir.forget(); err != nil {
-		return err
-	}
-	return work(s.dir.state.files)
+	return s.dir.handOver(func() error { return work(s.dir.state.files) })
 }
 
 // usage is zero if the store cannot be read.
@@ -83,17 +77,6 @@ func (s *replacedStore) delete(ctx context.Context, keys []record.Key) error {
 		}
 		return err
 	})
-}
-
-// resume verifies a store that awaits scrubbing, which lets the cleaner take it up.
-func (s *replacedStore) resume(ctx context.Context) error {
-	state := s.dir.state
-	if !state.needsScrub.Load() || state.isVerified.Load() || s.isRefused.Load() {
-		return nil
-	}
-	err := s.share(func(found summary) error { return s.dir.verify(ctx, found.space) })
-	s.isRefused.Store(isRefusal(err))
-	return err
 }
 
 // scanFile visits the records with these keys, or all if keys is nil, without their vectors.

@@ -35,7 +35,10 @@ func (d *Directory) Spool(tenant string) *spool.Pipe {
 
 // beforeSpools runs a write. If the disk is full, it takes back the space of the spools and runs the write once more.
 func beforeSpools(spools *spool.Area, write func() error) error {
-	if err := write(); !errors.Is(err, record.ErrDiskFull) || !spools.Evict() {
+	err := write()
+	// A write that would be refused even so must not cost other tenants their exports.
+	lacking, _ := errors.AsType[shortage](err)
+	if !errors.Is(err, record.ErrDiskFull) || int64(lacking) > spools.Bytes() || !spools.Evict() {
 		return err
 	}
 	return write()

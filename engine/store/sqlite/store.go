@@ -50,7 +50,11 @@ func (s *tenantStore) Snapshot(
 // Commit does not give up when ctx ends, as it could not then say whether the batch took effect.
 func (s *tenantStore) Commit(ctx context.Context, batch store.Batch) (result store.Result, err error) {
 	s.catalog.countRecords()
-	err = s.cleaner.withReclaim(ctx, func() (err error) {
+	withRoom := s.cleaner.withReclaim
+	if batch.KeyCount() == len(batch.Deletes) {
+		withRoom = s.cleaner.withLastResort
+	}
+	err = withRoom(ctx, s.tenant, func() (err error) {
 		if err := s.deleteFromReplaced(ctx, batch); err != nil {
 			return err
 		}

@@ -30,6 +30,7 @@ func createFile(state *storeState, space store.Space, lastNumber int64) error {
 		return classify(err)
 	}
 	defer state.disk.release(newStoreBytes)
+	defer state.measure()
 	return classify(state.files.create(space, lastNumber))
 }
 
@@ -39,22 +40,23 @@ func openFile(ctx context.Context, state *storeState, space *store.Space) (*stor
 	if err != nil {
 		return nil, err
 	}
-	pool := newConnectionPool(state.files.database)
+	pool := newConnectionPool(state.files)
 	var found header
 	err = pool.read(ctx, func(c *connection) (err error) {
 		found, err = checkFile(ctx, c, space)
 		return err
 	})
-	if err == nil && found.format < FormatVersion {
-		state.markNeedsScrub()
-		err = conn.Write(func() error { return migrate(conn, found.format) })
-	}
 	if err != nil {
 		return nil, errors.Join(err, pool.close(), conn.close())
 	}
-	state.setRecords(found.totals.Records)
 	state.replacements.reset(found.totals.Version)
-	writer := newWriter(state, conn, found.totals)
+	state.setHeader(found)
+	writer := newWriter(state, pool, conn, found.totals)
+	if found.format < FormatVersion {
+		if err := writer.migrate(found.format); err != nil {
+			return nil, errors.Join(err, pool.close(), writer.close())
+		}
+	}
 	return &storeFile{
 		id:      found.id,
 		space:   found.space,

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -20,6 +21,8 @@ type tenantDir struct {
 	state  *storeState
 	// lastNumber is used under mu. It is empty for a replaced store.
 	lastNumber lastNumberFile
+	// isReplaced means that the store is not the tenant's own, and may have any space.
+	isReplaced bool
 
 	// backgroundMu is held while the cleaner has the store open. A caller cannot know about that reference, so
 	// erase and swap wait for it here, where any other reference gets them errOpen.
@@ -28,8 +31,9 @@ type tenantDir struct {
 	// mu guards the fields below, and which store is in the directory.
 	mu sync.Mutex
 	// file is nil unless it has references.
-	file *storeFile
-	refs int
+	file   *storeFile
+	refs   int
+	opened time.Time
 	// closed describes the closed store. It is nil if that is not known yet.
 	closed *summary
 }
@@ -78,11 +82,12 @@ func (d *tenantDir) open(ctx context.Context, space store.Space, create bool) (*
 func (d *tenantDir) openForCleanup(ctx context.Context) (*storeFile, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	// Closing a store empties its log, so only scrubbing is worth opening it again.
-	if d.file == nil && !d.state.needsScrub.Load() {
+	// Closing a store empties its log, unless the disk is full.
+	if d.file == nil && d.state.files.logBytes() == 0 {
 		d.state.needsCleanup.Store(false)
+		d.state.measure()
 	}
-	if !d.state.needsCleanup.Load() {
+	if !d.state.isVerified.Load() || !d.state.isDue() {
 		return nil, nil
 	}
 	return d.addRefLocked(ctx, nil)
@@ -94,7 +99,7 @@ func (d *tenantDir) addRefLocked(ctx context.Context, space *store.Space) (*stor
 		if err != nil {
 			return nil, err
 		}
-		d.file = file
+		d.file, d.opened = file, time.Now()
 	}
 	d.refs++
 	return d.file, nil
@@ -126,18 +131,35 @@ func (d *tenantDir) clean(ctx context.Context, work func(*writer) error) error {
 	return errors.Join(err, d.release())
 }
 
-// verify reads the whole store, if there is one, so that it may be cleaned.
-func (d *tenantDir) verify(ctx context.Context, space store.Space) error {
+// verify reads the whole store if it awaits cleanup, which only a verified store gets. The space may be nil.
+func (d *tenantDir) verify(ctx context.Context, space *store.Space) error {
 	d.backgroundMu.Lock()
 	defer d.backgroundMu.Unlock()
-	file, err := d.open(ctx, space, false)
-	if errors.Is(err, store.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	file, err := d.openToVerify(ctx, space)
+	if file == nil {
 		return err
 	}
-	err = file.reader.verify(ctx)
+	_, err = file.reader.Snapshot(ctx, nil, func(record.Record) error { return fair.Yield(ctx) })
 	return errors.Join(err, d.release())
+}
+
+// openToVerify returns nil if the store need not be verified now, or cannot be.
+func (d *tenantDir) openToVerify(ctx context.Context, space *store.Space) (*storeFile, error) {
+	// Whoever opens a store usually verifies it soon.
+	const grace = time.Minute
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case d.state.isVerified.Load() || !d.state.isDue() || !d.state.files.exists():
+		return nil, nil
+	case d.isReplaced:
+		space = nil
+	case d.file == nil && space == nil:
+		return nil, nil
+	case d.file != nil && time.Since(d.opened) < grace && d.state.disk.hasRoom(checkpointBytes):
+		return nil, nil
+	}
+	return d.addRefLocked(ctx, space)
 }
 
 // summarise reads at most the store's header.
@@ -153,7 +175,7 @@ func (d *tenantDir) summarise() (summary, error) {
 			return summary{}, err
 		}
 		d.closed = &summary{found.id, found.space, found.totals}
-		d.state.setRecords(found.totals.Records)
+		d.state.setHeader(found)
 	}
 	return *d.closed, nil
 }
@@ -170,11 +192,12 @@ func (d *tenantDir) whileClosed(work func() error) error {
 	return work()
 }
 
-// forget waits until the cleaner has closed the store, and keeps it from opening it again.
-func (d *tenantDir) forget() error {
+// handOver runs work, which may move or erase the directory, once the cleaner has closed the store.
+func (d *tenantDir) handOver(work func() error) error {
 	return d.whileClosed(func() error {
-		d.resetLocked()
-		return nil
+		d.state.uncount()
+		defer d.resetLocked()
+		return work()
 	})
 }
 
@@ -185,7 +208,7 @@ func (d *tenantDir) erase() error {
 		if errors.Is(err, fs.ErrNotExist) {
 			return store.ErrNotExist
 		}
-		return err
+		return classify(err)
 	})
 }
 
@@ -211,12 +234,15 @@ func (d *tenantDir) swap(incoming *storeFile, replace bool) (store.Swap, error) 
 		if err != nil {
 			return err
 		}
+		incoming.state.uncount()
 		d.resetLocked()
 		if err := old.finishSwap(); err != nil {
 			return classify(err)
 		}
 		swap = store.Swap{ID: incoming.id, Usage: incoming.writer.totals().Usage, Replaced: old.replaced}
-		d.state.setRecords(swap.Records)
+		if found, err := d.state.files.readHeader(); err == nil {
+			d.state.setHeader(found)
+		}
 		return nil
 	})
 	return swap, err

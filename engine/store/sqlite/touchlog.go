@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/sqlite/scrub"
 )
 
 // touchLog is a store.TouchLog in a file beside the store. The file is the compacted frames and then the appended
@@ -19,7 +20,7 @@ type touchLog struct {
 	// path is the log's, and newPath is written and then renamed to it.
 	path, newPath string
 	storeID       string
-	disk          *disk
+	state         *storeState
 	version       func() store.Version
 
 	// mu guards the file and the fields below. It is not held during a sync.
@@ -34,7 +35,7 @@ type touchLog struct {
 func newTouchLog(state *storeState, storeID string, w *writer) *touchLog {
 	path := filepath.Join(state.files.dir, "touches")
 	return &touchLog{
-		path: path, newPath: path + ".new", storeID: storeID, disk: state.disk,
+		path: path, newPath: path + ".new", storeID: storeID, state: state,
 		version: func() store.Version { return w.totals().Version },
 	}
 }
@@ -126,11 +127,14 @@ func (l *touchLog) Append(_ context.Context, frame []byte) error {
 
 func (l *touchLog) write(file *os.File, offset int64, frames []byte) error {
 	bytes := int64(len(frames))
-	if err := l.disk.claim(bytes, floorForWrites); err != nil {
+	if err := l.state.disk.claim(bytes, floorForWrites); err != nil {
 		return err
 	}
-	defer l.disk.release(bytes)
+	defer l.state.disk.release(bytes)
 	_, err := file.WriteAt(frames, offset)
+	if offset == 0 || offset/scrub.PageBytes != (offset+bytes)/scrub.PageBytes {
+		l.state.measure()
+	}
 	return err
 }
 
@@ -142,6 +146,7 @@ func (l *touchLog) Compact(_ context.Context, through store.TouchPosition, frame
 	if err != nil {
 		return classify(err)
 	}
+	defer l.state.measure()
 	defer file.Close()
 	if err := l.compactInto(file, through, frames); err != nil {
 		return errors.Join(classify(err), os.Remove(l.newPath))

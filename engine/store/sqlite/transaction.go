@@ -20,60 +20,88 @@ type transaction struct {
 	totals  store.Totals
 	// slack is how many bytes records have shrunk by.
 	slack int64
-	// claimed is how many bytes of the disk it holds.
-	claimed      int64
-	erasesVector bool
+	// garbage is how many bytes it leaves for scrubbing.
+	garbage int64
+	// claimed is how many bytes of the disk it holds. Its deletes took overdraft of them from the reserve.
+	claimed, overdraft int64
+	mayOverdraw        bool
+	erasesVector       bool
 }
 
-func newTransaction(conn *connection, state *storeState, totals store.Totals) *transaction {
-	return &transaction{conn: conn, state: state, version: totals.Version + 1, totals: totals}
+func newTransaction(conn *connection, state *storeState, totals store.Totals, mayOverdraw bool) *transaction {
+	return &transaction{conn: conn, state: state, version: totals.Version + 1, totals: totals, mayOverdraw: mayOverdraw}
 }
 
 func (t *transaction) hasChanges() bool { return t.totals.Version == t.version }
 
 func (t *transaction) apply(batch store.Batch) (store.Result, error) {
-	if batch.Idempotency == nil {
-		return t.applyRecords(batch)
-	}
-	if result, err := replay(t.conn, *batch.Idempotency); err != nil || result.Replayed {
-		return result, err
-	}
-	result, err := t.applyRecords(batch)
-	if err != nil {
-		return store.Result{}, err
-	}
-	// A delete must work on a full disk, with its idempotency record. But batches that change
-	// nothing must not use up the reserve with theirs.
-	if !t.hasChanges() {
-		if err := t.claim(0, floorForEmptyBatches); err != nil {
-			return store.Result{}, err
+	if batch.Idempotency != nil {
+		if result, err := replay(t.conn, *batch.Idempotency); err != nil || result.Replayed {
+			return result, err
 		}
 	}
-	return result, saveResult(t.conn, *batch.Idempotency, result)
+	result, changed, err := t.applyRecords(batch)
+	if err != nil || batch.Idempotency == nil {
+		return result, err
+	}
+	// A batch that changed nothing is safe to run again, so its record is not worth any of the reserve.
+	if !changed && t.claim(commitBytes, floorForWrites) != nil {
+		return result, nil
+	}
+	return result, saveResult(t.conn, *batch.Idempotency, result, changed)
 }
 
-func (t *transaction) applyRecords(batch store.Batch) (store.Result, error) {
-	deletes := int64(len(batch.Deletes))
-	if deletes > smallDelete && t.claim(deletes*reservePerRecord, floorForLargeDeletes) != nil {
-		return store.Result{}, errDeleteTooLarge
-	}
+func (t *transaction) applyRecords(batch store.Batch) (result store.Result, changed bool, _ error) {
 	planner := store.NewPlanner(t.totals, t.version)
-	var result store.Result
 	for part := range batch.Parts(deletesPerPlan) {
 		rows := make(map[record.Key]store.Row, part.KeyCount())
 		if err := t.readRows(part, rows); err != nil {
-			return store.Result{}, err
+			return store.Result{}, false, err
 		}
 		plan, err := planner.Plan(part, rows)
+		if err == nil {
+			err = t.claimForPlan(plan, len(batch.Deletes) > smallDelete)
+		}
+		if err == nil {
+			err = t.writePlan(plan)
+		}
 		if err != nil {
-			return store.Result{}, err
+			return store.Result{}, false, err
 		}
-		if err := t.writePlan(plan); err != nil {
-			return store.Result{}, err
-		}
-		result = plan.Result
+		result, changed = plan.Result, changed || !plan.IsEmpty()
 	}
-	return result, nil
+	return result, changed, nil
+}
+
+// claimForPlan comes before any of the plan is written, so that a refusal costs little. Patches claim as they go.
+func (t *transaction) claimForPlan(plan store.Plan, isLargeDelete bool) error {
+	bytes := int64(len(plan.Deletes)) * reservePerRecord
+	for _, put := range plan.Puts {
+		bytes += bytesToWrite(put.OldSize, put.Size())
+	}
+	switch {
+	case bytes == 0:
+		return nil
+	case len(plan.Puts) > 0:
+		return t.claim(bytes, floorForWrites)
+	case t.claimed == 0:
+		bytes += commitBytes
+	}
+	// Deletes are the way out of a full disk, so they may use the reserve.
+	switch {
+	case t.claim(bytes, floorForWrites) == nil:
+		return nil
+	case !t.mayOverdraw:
+		return errLogInUse
+	}
+	t.overdraft += bytes
+	if !isLargeDelete {
+		return t.claim(bytes, floorForSmallDeletes)
+	}
+	if t.claim(bytes, floorForLargeDeletes) != nil {
+		return errDeleteTooLarge
+	}
+	return nil
 }
 
 // readRows adds the row of each of the batch's keys to rows.
@@ -107,6 +135,7 @@ func (t *transaction) writePlan(plan store.Plan) error {
 			return err
 		}
 	}
+	t.garbage += max(0, t.totals.Bytes-plan.Totals.Bytes) + int64(len(plan.Deletes))*reservePerRecord
 	t.totals = plan.Totals
 	t.erasesVector = t.erasesVector || plan.ErasesVector
 	return nil
@@ -122,9 +151,7 @@ func (t *transaction) delete(number int64) error {
 }
 
 func (t *transaction) put(put store.PlannedPut) error {
-	if err := t.prepareToWrite(put.OldSize, put.Size()); err != nil {
-		return err
-	}
+	t.prepareToWrite(put.OldSize, put.Size())
 	if put.OldSize > 0 {
 		t.state.replacements.note(put.Number, t.version)
 	}
@@ -151,9 +178,10 @@ func (t *transaction) patch(patch store.PlannedPatch) error {
 	}
 	oldSize := r.Size()
 	r.Metadata = patch.Metadata
-	if err := t.prepareToWrite(oldSize, r.Size()); err != nil {
+	if err := t.claim(bytesToWrite(oldSize, r.Size()), floorForWrites); err != nil {
 		return err
 	}
+	t.prepareToWrite(oldSize, r.Size())
 	return t.replaceRow(r, patch.Size)
 }
 
@@ -166,12 +194,11 @@ func (t *transaction) replaceRow(r record.Record, size int64) error {
 }
 
 // prepareToWrite comes before newSize bytes are written in place of oldSize, which may be 0.
-func (t *transaction) prepareToWrite(oldSize, newSize int64) error {
+func (t *transaction) prepareToWrite(oldSize, newSize int64) {
 	if oldSize > 0 {
 		t.state.markNeedsScrub()
 		t.slack += max(0, oldSize-newSize)
 	}
-	return t.claim(bytesToWrite(oldSize, newSize), floorForWrites)
 }
 
 func (t *transaction) claim(bytes int64, keep floor) error {

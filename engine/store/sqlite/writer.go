@@ -3,9 +3,11 @@ package sqlite
 import (
 	"cmp"
 	"errors"
+	"os"
 	"sync/atomic"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/sqlite/scrub"
 )
@@ -21,6 +23,7 @@ const (
 // writer makes every change to an open store: commits, cleanup and checkpoints.
 type writer struct {
 	state *storeState
+	pool  *connectionPool
 	queue commitQueue
 	// committed holds the totals as of the last commit. They are read without the lock.
 	committed atomic.Pointer[store.Totals]
@@ -29,15 +32,20 @@ type writer struct {
 	// a commit can stop waiting for it when another goroutine has committed its batch.
 	lock chan struct{}
 	conn *connection
+	// isConnected means that conn has opened the store, with the consent of the pool.
+	isConnected bool
+	// overdraft is how much of the reserve deletes have claimed since the log was last empty.
+	overdraft int64
 	// checkpointAt is the size of log at which a commit next tries a checkpoint.
 	checkpointAt int64
 	// lastErasure is the last version that may have deleted or replaced a vector.
 	lastErasure store.Version
 }
 
-func newWriter(state *storeState, conn *connection, totals store.Totals) *writer {
+func newWriter(state *storeState, pool *connectionPool, conn *connection, totals store.Totals) *writer {
 	w := &writer{
 		state:        state,
+		pool:         pool,
 		lock:         make(chan struct{}, 1),
 		conn:         conn,
 		checkpointAt: checkpointBytes,
@@ -51,6 +59,67 @@ func (w *writer) acquire() { w.lock <- struct{}{} }
 func (w *writer) release() { <-w.lock }
 
 func (w *writer) totals() store.Totals { return *w.committed.Load() }
+
+// connectLocked comes before any use of conn.
+func (w *writer) connectLocked() error {
+	if w.isConnected {
+		return nil
+	}
+	return w.pool.admitWriter(func() error {
+		if err := scrub.FinishFold(w.state.files.forFold()); err != nil {
+			return classify(err)
+		}
+		found, err := readHeader(w.conn)
+		if err != nil {
+			return errors.Join(classifyOpening(w.state.files.dir, err), w.renewConnectionLocked())
+		}
+		// Opening the log again, as a restart does, may find a commit that had seemed to fail.
+		w.committed.Store(&found.totals)
+		w.isConnected = true
+		return nil
+	})
+}
+
+// disconnectLocked closes conn until it is next needed.
+func (w *writer) disconnectLocked() error {
+	w.pool.dismissWriter()
+	w.isConnected = false
+	return w.renewConnectionLocked()
+}
+
+func (w *writer) renewConnectionLocked() error {
+	conn, err := connect(w.state.files.database, readWrite)
+	if err != nil {
+		return err
+	}
+	old := w.conn
+	w.conn = conn
+	return old.close()
+}
+
+// writeLocked runs work in a transaction, and then tells the disk what that has left, and what it still owes.
+func (w *writer) writeLocked(work func() error) error {
+	if err := w.connectLocked(); err != nil {
+		return err
+	}
+	defer w.measureLocked()
+	return w.conn.Write(work)
+}
+
+func (w *writer) measureLocked() {
+	var pages int64
+	if w.isConnected {
+		_ = w.conn.Get([]any{&pages}, `PRAGMA page_count`) // without it, the whole log counts as owed
+	}
+	w.state.setSize(w.totals().Records, pages)
+}
+
+func (w *writer) migrate(from int) error {
+	w.acquire()
+	defer w.release()
+	w.state.markNeedsScrub()
+	return w.writeLocked(func() error { return migrate(w.conn, from) })
+}
 
 // commit is a group commit: whoever gets the lock next commits the whole queue, with one sync.
 func (w *writer) commit(batch store.Batch) (store.Result, error) {
@@ -111,8 +180,36 @@ func (w *writer) transact(work func(*transaction) error) error {
 }
 
 func (w *writer) transactLocked(work func(*transaction) error) error {
-	t := newTransaction(w.conn, w.state, w.totals())
+	mayOverdraw := w.mayOverdrawLocked()
+	if err := w.connectLocked(); err != nil {
+		return err
+	}
+	t := newTransaction(w.conn, w.state, w.totals(), mayOverdraw)
+	err := w.commitTransactionLocked(t, work)
+	if err == nil {
+		w.overdraft += t.overdraft
+		w.state.garbage.Add(t.garbage)
+		w.state.isVerified.Store(true)
+		w.checkpointIfLargeLocked()
+	}
+	// Even a transaction that failed may have left text in the log.
+	w.state.needsCleanup.Store(w.state.isVerified.Load())
+	return err
+}
+
+// mayOverdrawLocked keeps one store's deletes from using up the reserve while a reader pins its log.
+func (w *writer) mayOverdrawLocked() bool {
+	if w.overdraft == 0 || w.overdraft < w.state.disk.overdraftLimit() {
+		return true
+	}
+	emptied, _ := w.checkpointLocked()
+	return emptied
+}
+
+// commitTransactionLocked keeps the transaction's claims until the disk has been told what it owes.
+func (w *writer) commitTransactionLocked(t *transaction, work func(*transaction) error) error {
 	defer t.releaseDisk()
+	defer w.measureLocked()
 	err := w.conn.Write(func() error {
 		if err := work(t); err != nil {
 			return err
@@ -128,12 +225,7 @@ func (w *writer) transactLocked(work func(*transaction) error) error {
 	})
 	if err == nil {
 		w.committed.Store(&t.totals)
-		w.state.isVerified.Store(true)
-		w.checkpointIfLargeLocked()
-		w.state.setRecords(t.totals.Records)
 	}
-	// Even a transaction that failed may have left text in the log.
-	w.state.needsCleanup.Store(w.state.isVerified.Load())
 	return err
 }
 
@@ -173,6 +265,7 @@ func (w *writer) unlessErasedSince(version store.Version, work func() error) err
 func (w *writer) removeCache() error {
 	w.acquire()
 	defer w.release()
+	defer w.state.measure()
 	return w.state.files.removeCache()
 }
 
@@ -182,11 +275,18 @@ func (w *writer) removeCache() error {
 func (w *writer) cleanupStep() (more bool, err error) {
 	w.acquire()
 	defer w.release()
+	// While a reader pins the log, more steps would only lengthen it.
+	if w.isLogDue() {
+		if emptied, err := w.checkpointLocked(); err != nil || !emptied {
+			return false, err
+		}
+	}
 	var worked bool
-	err = w.conn.Write(func() (err error) {
-		worked, err = scrub.Step(w.conn)
+	room := scrub.Room(w.state.disk.room(floorForSmallDeletes) / backgroundSteps)
+	err = w.writeLocked(func() (err error) {
+		worked, err = scrub.Step(w.conn, room)
 		if !worked && err == nil {
-			worked, err = expireStep(w.conn)
+			worked, err = expireStep(w.conn, room)
 		}
 		return err
 	})
@@ -195,7 +295,7 @@ func (w *writer) cleanupStep() (more bool, err error) {
 		_, checkpointErr := w.checkpointLocked()
 		return false, errors.Join(err, checkpointErr)
 	}
-	if worked && w.state.files.logBytes() < checkpointBytes {
+	if worked && !w.isLogDue() {
 		return true, nil
 	}
 	if emptied, err := w.checkpointLocked(); err != nil || !emptied {
@@ -204,8 +304,18 @@ func (w *writer) cleanupStep() (more bool, err error) {
 	if worked {
 		return true, nil
 	}
+	expiry, err := readExpiry(w.conn)
+	if err != nil {
+		return false, classify(err)
+	}
 	// The writer may now be idle for long, and another store can use the memory of its page cache.
-	return false, errors.Join(w.state.markClean(), w.conn.Exec(`PRAGMA shrink_memory`))
+	return false, errors.Join(w.state.markClean(expiry), w.conn.Exec(`PRAGMA shrink_memory`))
+}
+
+// isLogDue reports whether the log must be emptied before a step of cleanup adds to it.
+func (w *writer) isLogDue() bool {
+	size := w.state.files.logBytes()
+	return size >= checkpointBytes || (size > 0 && !w.state.disk.hasRoom(scrub.FullStep))
 }
 
 // checkpointIfDue empties a log that is long or may hold deleted text. It leaves errors for the cleaner to meet.
@@ -231,10 +341,40 @@ func (w *writer) checkpointIfLargeLocked() {
 	}
 }
 
+// checkpointLocked empties the log, by a fold if the volume has no room for SQLite's own way.
 func (w *writer) checkpointLocked() (emptied bool, err error) {
-	emptied, err = w.state.checkpointer.Checkpoint(w.conn, w.state.files.log)
+	emptied, err = w.plainCheckpointLocked()
+	if !errors.Is(err, record.ErrDiskFull) || w.state.files.logBytes() == 0 {
+		return emptied, err
+	}
+	err = w.pool.whileClosed(func() error {
+		defer w.measureLocked()
+		if err := errors.Join(w.disconnectLocked(), os.RemoveAll(w.state.files.logIndex)); err != nil {
+			return err
+		}
+		return classify(w.state.checkpointer.Fold(w.state.files.forFold()))
+	})
+	if err != nil {
+		return false, err
+	}
+	return w.plainCheckpointLocked()
+}
+
+func (w *writer) plainCheckpointLocked() (emptied bool, err error) {
+	// Waiting for that read would hold up the commits for nothing.
+	if w.pool.hasLongRead() && w.state.files.logBytes() > 0 {
+		return false, nil
+	}
+	if err := w.connectLocked(); err != nil {
+		return false, err
+	}
+	defer w.measureLocked()
+	disk := w.state.disk
+	room := max(disk.room(floorForWrites), min(disk.room(floorForSmallDeletes)/4, checkpointBytes/4))
+	emptied, err = w.state.checkpointer.Checkpoint(w.conn, w.state.files.log, room)
 	if emptied {
 		w.checkpointAt = checkpointBytes
+		w.overdraft = 0
 	}
 	return emptied, classify(err)
 }
@@ -244,11 +384,14 @@ func (w *writer) checkpointLocked() (emptied bool, err error) {
 func (w *writer) close() error {
 	w.acquire()
 	defer w.release()
+	defer w.state.measure()
 	if !w.state.isVerified.Load() {
 		return w.conn.close()
 	}
-	emptied, err := w.checkpointLocked()
-	if err == nil && !emptied {
+	emptied, err := w.plainCheckpointLocked()
+	if errors.Is(err, record.ErrDiskFull) {
+		err = nil // the cleaner opens the store again if it has a log
+	} else if err == nil && !emptied {
 		err = errors.New("a reader still needs the log")
 	}
 	return errors.Join(err, w.conn.close())

@@ -39,11 +39,20 @@ const (
 	rowOverhead = 48
 )
 
+// Room is how many bytes a step may add to the log.
+type Room int64
+
+// FullStep is the room for a step of the usual size.
+const FullStep = 3 << 20
+
+// Scale makes one of a step's bounds fit the room.
+func (r Room) Scale(bound int64) int64 { return max(1, bound*min(int64(r), FullStep)/FullStep) }
+
 // Step does one bounded piece of erasing or compacting, and reports whether there was any to do.
 // It must run in a write transaction. Once there is none, a checkpoint removes the last copies.
-func Step(c Conn) (worked bool, err error) {
-	for _, step := range []func(Conn) (bool, error){eraseDeleted, shrink, repack} {
-		worked, err = step(c)
+func Step(c Conn, room Room) (worked bool, err error) {
+	for _, step := range []func(Conn, Room) (bool, error){eraseDeleted, shrink, repack} {
+		worked, err = step(c, room)
 		if worked || err != nil {
 			break
 		}
@@ -53,21 +62,21 @@ func Step(c Conn) (worked bool, err error) {
 
 // nextRows runs a query for record numbers and sizes. It returns the last number that fits in one step, or 0 if
 // there are no rows, and the bytes of the rows up to that number.
-func nextRows(c Conn, query string, args ...any) (last, bytes int64, err error) {
+func nextRows(c Conn, room Room, query string, args ...any) (last, bytes int64, err error) {
 	var number, size int64
 	err = c.Each([]any{&number, &size}, func() error {
-		if bytes < stepBytes {
+		if bytes < room.Scale(stepBytes) {
 			last = number
 			bytes += size + rowOverhead
 		}
 		return nil
-	}, fmt.Sprint(query, " ORDER BY number LIMIT ", stepRows), args...)
+	}, query+" ORDER BY number LIMIT ?", append(args, room.Scale(stepRows))...)
 	return last, bytes, err
 }
 
 // eraseDeleted erases the rows of deleted records. If a put has reused the key, only the vector is left to erase.
-func eraseDeleted(c Conn) (bool, error) {
-	last, bytes, err := nextRows(c, `SELECT number, coalesce(size, 4 * (SELECT dimension FROM store))
+func eraseDeleted(c Conn, room Room) (bool, error) {
+	last, bytes, err := nextRows(c, room, `SELECT number, coalesce(size, 4 * (SELECT dimension FROM store))
 		FROM unscrubbed LEFT JOIN records USING (number)`)
 	if err != nil || last == 0 {
 		return false, err
@@ -80,22 +89,23 @@ func eraseDeleted(c Conn) (bool, error) {
 }
 
 // shrink gives free pages back to the volume.
-func shrink(c Conn) (bool, error) {
+func shrink(c Conn, room Room) (bool, error) {
 	var free int64
 	if err := c.Get([]any{&free}, `PRAGMA freelist_count`); err != nil || free == 0 {
 		return false, err
 	}
-	if err := c.Exec(fmt.Sprintf(`PRAGMA incremental_vacuum(%d)`, stepPages)); err != nil {
+	pages := room.Scale(stepPages)
+	if err := c.Exec(fmt.Sprintf(`PRAGMA incremental_vacuum(%d)`, pages)); err != nil {
 		return false, err
 	}
 	// A repack resets slack when it begins, so the pages that it frees must not be subtracted again.
-	freed := min(free, stepPages) * PageBytes
+	freed := min(free, pages) * PageBytes
 	return true, c.Exec(`UPDATE store SET slack = max(0, slack - ?) WHERE repack_from = 0`, freed)
 }
 
 // repack rewrites every row, once holes take up an eighth of the store. Without it, deleting every other record
 // would free nothing: SQLite merges pages only when they are two thirds empty, and new rows go at the end.
-func repack(c Conn) (bool, error) {
+func repack(c Conn, room Room) (bool, error) {
 	var from, slack, held int64
 	if err := c.Get([]any{&from, &slack, &held}, `SELECT repack_from, slack, bytes FROM store`); err != nil {
 		return false, err
@@ -106,7 +116,7 @@ func repack(c Conn) (bool, error) {
 		}
 		return true, c.Exec(`UPDATE store SET repack_from = 1, slack = 0`)
 	}
-	last, _, err := nextRows(c, `SELECT number, size FROM records WHERE number >= ?`, from)
+	last, _, err := nextRows(c, room, `SELECT number, size FROM records WHERE number >= ?`, from)
 	if err != nil {
 		return false, err
 	}
