@@ -54,7 +54,9 @@ func newServer(t *testing.T, group cgroup, tenants []string, flags ...string) *s
 	must(t, err)
 	keysFile := filepath.Join(t.TempDir(), "keys.json")
 	must(t, os.WriteFile(keysFile, content, 0o600))
-	s.flags = append(flags, "--keys-file="+keysFile, fmt.Sprint("--input-dim=", dimension), "--log-level=warn")
+	s.flags = append(
+		[]string{"--keys-file=" + keysFile, fmt.Sprint("--input-dim=", dimension), "--log-level=warn"},
+		flags...)
 	s.http = &http.Client{Transport: &http.Transport{DialContext: s.dial, MaxIdleConnsPerHost: 2 * workers}}
 	return s
 }
@@ -103,6 +105,9 @@ func (s *server) logTail(t *testing.T) string {
 	for _, engine := range s.started {
 		lines = slices.AppendSeq(lines, strings.Lines(engine.Log(t)))
 	}
-	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, record.ErrDiskFull.Error()) })
+	lines = slices.DeleteFunc(
+		lines,
+		func(line string) bool { return strings.Contains(line, record.ErrDiskFull.Error()) },
+	)
 	return strings.Join(lines[max(0, len(lines)-mostLines):], "")
 }

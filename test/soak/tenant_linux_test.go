@@ -113,7 +113,13 @@ func (t *tenant) recall(ctx context.Context, user string) {
 		}
 	}
 	if want := min(topK, candidates); len(ids) != want || len(reply.Hits) != want {
-		t.fail("a recall differs from the model", "%d hits, of which %d exist; want %d", len(reply.Hits), len(ids), want)
+		t.fail(
+			"a recall differs from the model",
+			"%d hits, of which %d exist; want %d",
+			len(reply.Hits),
+			len(ids),
+			want,
+		)
 	}
 	if len(ids) > 0 {
 		touch := object{"document_ids": ids, "set": object{lastAccessedKey: now()}}
