@@ -1,7 +1,7 @@
 # Two replicas on PostgreSQL, with a backup every night. Apply it in another namespace than
-# quickstart.yaml, whose names it shares. Both Secrets must be there, and labelled:
+# quickstart.yaml, whose names it shares. These Secrets must be there, and labelled:
 #   kubectl create secret generic backup-s3 --from-literal AWS_ACCESS_KEY_ID=... --from-literal AWS_SECRET_ACCESS_KEY=...
-#   kubectl label secret memory-db-app backup-s3 crewmemory.dev/usable=true
+#   kubectl label secret memory-db-app memory-db-ca backup-s3 crewmemory.dev/usable=true
 apiVersion: crewmemory.dev/v1alpha1
 kind: CrewMemory
 metadata:
@@ -11,7 +11,8 @@ spec:
   replicas: 2
   storage:
     postgres:
-      # CloudNativePG makes this for its Cluster memory-db. See docs/guides/postgres.md for the settings of a safe failover.
+      # CloudNativePG makes this for its Cluster memory-db, and memory-db-ca, which the pods verify it against.
+      # See docs/guides/postgres.md for the settings of a safe failover.
       secretRef: {name: memory-db-app}
   backup:
     schedule: "0 3 * * *" # in UTC
