@@ -37,10 +37,7 @@ func newAuthority(n kubetest.Namespace) pki.Pair {
 func certify(n kubetest.Namespace, database *postgrestest.Server, authority pki.Pair) (uri []byte) {
 	leaf, err := pki.Leaf(pki.Pair{}, authority, []string{"localhost"}, time.Now())
 	n.Must(err)
-	for file, content := range map[string][]byte{"server.crt": leaf.Cert, "server.key": leaf.Key} {
-		database.Exec(n.T, fmt.Sprintf("COPY (SELECT string_to_table('%s', E'\\n')) TO PROGRAM 'cat >%s'", content, file))
-	}
-	database.Exec(n.T, "ALTER SYSTEM SET ssl = on")
+	database.ServeTLS(n.T, leaf.Cert, leaf.Key)
 	database.Restart(n.T)
 	return []byte(strings.Replace(database.URL(), "127.0.0.1", "localhost", 1))
 }
@@ -210,4 +207,20 @@ func TestAnEngineThatCannotVerifyIsNotRestartedForACAUntilItIsUpgraded(t *testin
 
 	s.edit(s.crew, "image: newer")
 	s.awaitVerifying(true)
+}
+
+func TestAnOptionThatTheEngineCannotTakeIsNamedInTheCondition(t *testing.T) {
+	n := newNamespace(t)
+	uri := postgrestest.URL(t) + "?gssencmode=require"
+	createLabelledSecret(n, "db", map[string][]byte{"uri": []byte(uri)})
+	s := newIdleTenancy(n, onPostgres)
+	pod := createIdlePod(n, s.crew)
+	n.MarkRolledOut(kubetest.Get[appsv1.Deployment](n, "research-warm"))
+
+	log, err := enginetest.Program(t, []string{"WARM_POSTGRES_URL=" + uri},
+		"--input-dim=3", "--no-auth", "--bind=127.0.0.1:0").CombinedOutput()
+	n.Must(holds(err != nil, "the engine took the option"))
+	patchStatusOf(n, pod, fmt.Sprintf(
+		"{containerStatuses: [{name: warm-server, state: {terminated: {exitCode: 1, message: %q}}}]}", log))
+	s.awaitMessage(v1alpha1.ConditionStalled, v1alpha1.ReasonEngineCrashing, "the option gssencmode")
 }
