@@ -214,8 +214,7 @@ func TestAnOptionThatTheEngineCannotTakeIsNamedInTheCondition(t *testing.T) {
 	uri := postgrestest.URL(t) + "?gssencmode=require"
 	createLabelledSecret(n, "db", map[string][]byte{"uri": []byte(uri)})
 	s := newIdleTenancy(n, onPostgres)
-	pod := createIdlePod(n, s.crew)
-	n.MarkRolledOut(kubetest.Get[appsv1.Deployment](n, "research-warm"))
+	_, pod := createIdlePod(n, s.crew)
 
 	log, err := enginetest.Program(t, []string{"WARM_POSTGRES_URL=" + uri},
 		"--input-dim=3", "--no-auth", "--bind=127.0.0.1:0").CombinedOutput()
@@ -223,4 +222,13 @@ func TestAnOptionThatTheEngineCannotTakeIsNamedInTheCondition(t *testing.T) {
 	patchStatusOf(n, pod, fmt.Sprintf(
 		"{containerStatuses: [{name: warm-server, state: {terminated: {exitCode: 1, message: %q}}}]}", log))
 	s.awaitMessage(v1alpha1.ConditionStalled, v1alpha1.ReasonEngineCrashing, "the option gssencmode")
+}
+
+func TestASettingThatTheDatabaseRefusesIsNamedInTheCondition(t *testing.T) {
+	n := newNamespace(t)
+	createLabelledSecret(n, "db", map[string][]byte{"uri": []byte(postgrestest.URL(t) + "?no_such_option=1")})
+	s := newIdleTenancy(n, onPostgres)
+	s.Pod = n.StartPod(s.crew)
+	markUnready(s.Pod)
+	s.awaitWaiting(v1alpha1.ReasonDatabaseUnavailable, "no_such_option")
 }
