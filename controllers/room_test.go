@@ -96,10 +96,16 @@ func TestAReplicaThatThrashesShowsInTheStatusUntilItStops(t *testing.T) {
 
 // fillMemory saves records with long metadata, which the index holds, until one is refused.
 func fillMemory(t *testing.T, engine *engineclient.Client) (err error) {
-	for i := 0; i < 1000 && err == nil; i++ {
-		metadata := fmt.Appendf(nil, `{"padding": "%060000d"}`, i)
-		err = engine.Put(t.Context(),
-			wire.Document{ID: new(fmt.Sprint(i)), Text: "text", Vector: wire.Vector{1, 0, 0}, Metadata: metadata})
+	batch := make([]wire.Document, 8)
+	for next := 0; next < 1000 && err == nil; {
+		for i := range batch {
+			next++
+			batch[i] = wire.Document{
+				ID: new(fmt.Sprint(next)), Text: "text", Vector: wire.Vector{1, 0, 0},
+				Metadata: fmt.Appendf(nil, `{"padding": "%060000d"}`, next),
+			}
+		}
+		err = engine.Put(t.Context(), batch...)
 	}
 	return err
 }
