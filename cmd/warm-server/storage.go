@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/postgres"
@@ -95,6 +96,7 @@ func awaitStorage(ctx context.Context, o options, keys *auth.Keyring, onWait fun
 	if err != nil {
 		return storage{}, err
 	}
+	directory.LimitConnections(budget.Divide(o.memoryLimit).Stores)
 	directory.Resume(o.space)
 	return storage{Backend: directory, close: directory.Close, check: func(context.Context) error { return nil }}, nil
 }

@@ -6,14 +6,14 @@ package budget
 
 // Plan is a division of memory. What it leaves is for the program itself and for garbage.
 type Plan struct {
-	// Tenants is for open stores and their indexes.
+	// Tenants is for the indexes of open tenants.
 	Tenants int64
 	// Requests is for bodies being decoded and committed, and Replies for records being sent.
 	Requests, Replies int64
 	// Connections is how many may be open. Their buffers come out of the room for garbage.
 	Connections int
-	// Heap is the limit for Go's collector. SQLite allocates outside it.
-	Heap int64
+	// Heap is the limit for Go's collector. Stores is for SQLite's connections, which allocate outside it.
+	Heap, Stores int64
 }
 
 // Divide plans for a process that may use limit bytes.
@@ -22,6 +22,6 @@ func Divide(limit int64) Plan {
 	usable := max(limit-program, least)
 	return Plan{
 		Tenants: usable / 2, Requests: usable / 8, Replies: usable / 8,
-		Connections: int(max(usable/8/perConnection, 128)), Heap: usable / 8 * 7,
+		Connections: int(max(usable/8/perConnection, 128)), Heap: usable / 8 * 7, Stores: usable / 8,
 	}
 }

@@ -11,6 +11,7 @@ import (
 type catalog struct {
 	root    tenantsRoot
 	disk    *disk
+	limits  connectionLimits
 	counted sync.Once
 
 	mu sync.Mutex
@@ -19,7 +20,7 @@ type catalog struct {
 }
 
 func newCatalog(root tenantsRoot, disk *disk) *catalog {
-	return &catalog{root: root, disk: disk, dirs: map[string]*tenantDir{}}
+	return &catalog{root: root, disk: disk, limits: newConnectionLimits(), dirs: map[string]*tenantDir{}}
 }
 
 // dir returns a tenant's tenantDir, whether it has a store or not.
@@ -30,6 +31,7 @@ func (c *catalog) dir(tenant string) *tenantDir {
 	if dir == nil {
 		dir = &tenantDir{tenant: tenant, state: newStoreState(filesIn(c.root.pathOf(tenant)), c.disk.accountOf(tenant))}
 		dir.lastNumber = lastNumberFileOf(c.root, tenant)
+		dir.state.limits = c.limits
 		c.dirs[tenant] = dir
 	}
 	return dir

@@ -116,6 +116,9 @@ func (d *Directory) Resume(space store.Space) {
 	d.background.Go(func() { d.cleaner.resume(space) })
 }
 
+// LimitConnections bounds the memory that the connections of all stores take together.
+func (d *Directory) LimitConnections(bytes int64) { d.catalog.limits.resize(bytes) }
+
 // StorageID implements store.Backend.
 func (d *Directory) StorageID() string { return d.id }
 

@@ -31,6 +31,7 @@
 //	storeFile       an open file: a reader with a connectionPool, a writer, a fileCache and a touchLog
 //	transaction     reads the rows that store.Planner needs, and writes its plan
 //	storeState      what is remembered about a store, whether it is open or not
+//	connectionLimit bounds the connections of all stores, and closes idle ones
 //	storeFiles      the paths in a store's directory
 //	disk            the free space, and the reserve that writes must leave
 //
@@ -46,7 +47,9 @@
 //  5. writer.lock, while the writing connection is in use.
 //  6. catalog.mu, replacedStores.mu or commitQueue.mu, each only to read or change one map or slice.
 //
-// A read takes none of them. It waits only for a connection from its store's pool. A commit takes 5 and 6.
+// A read takes none of them. It waits only for a connection: from its store's pool, and then for a turn among all
+// stores. A writer waits for such a turn once it has 5. Whoever closes another store's idle connection only tries 5.
+// A commit takes 5 and 6.
 // It first waits for catalog.countRecords, which runs once and must be called with no lock held. If the disk is full,
 // a commit lets go of 5 and runs the cleaner, which takes 2 to 6. Before all that, a commit that deletes
 // takes 1 and 4 to 6 for each replaced store.

@@ -21,7 +21,7 @@ func keyed(batch store.Batch, key any, life time.Duration) store.Batch {
 }
 
 func countIdempotencyRecords(files storeFiles) (count int, err error) {
-	pool := newConnectionPool(files)
+	pool := newConnectionPool(files, nil)
 	defer pool.close()
 	err = pool.read(context.Background(), func(c *connection) error {
 		return c.Get([]any{&count}, `SELECT count(*) FROM receipts`)

@@ -20,6 +20,8 @@ const (
 	longRead = time.Second
 )
 
+var errClosed = errors.New("the store is closed")
+
 var errReadersRemain = fmt.Errorf("%w: a long read holds up the store's recovery from a full disk", record.ErrBusy)
 
 // connectionPool hands out read-only connections. It opens no more than have been in use at once.
@@ -28,54 +30,123 @@ var errReadersRemain = fmt.Errorf("%w: a long read holds up the store's recovery
 // pool never has one while the writer is connected.
 type connectionPool struct {
 	files storeFiles
+	limit *connectionLimit
 	// inUse is a semaphore.
 	inUse chan struct{}
-	idle  chan *connection
 
 	// connectMu is held while a reader or the writer connects, and guards these two.
 	connectMu             sync.Mutex
 	hasWriter, hasPrivate bool
 
-	// mu guards began, which has the start of each read that is under way, oldest first.
-	mu    sync.Mutex
+	// mu guards the fields below.
+	mu sync.Mutex
+	// began has the start of each read that is under way, oldest first.
 	began []time.Time
+	// idle ends with the most recently used, so the others are left for the limit to close.
+	idle     []*connection
+	isClosed bool
 }
 
-func newConnectionPool(files storeFiles) *connectionPool {
-	return &connectionPool{
-		files: files,
-		inUse: make(chan struct{}, maxReaders),
-		idle:  make(chan *connection, maxReaders),
-	}
+func newConnectionPool(files storeFiles, limit *connectionLimit) *connectionPool {
+	return &connectionPool{files: files, limit: limit, inUse: make(chan struct{}, maxReaders)}
 }
 
-// read runs work on one version of the store.
+// read runs work on one version of the store. Work must not wait for another store.
 func (p *connectionPool) read(ctx context.Context, work func(*connection) error) error {
+	return p.readInTurn(ctx, p.limit, work)
+}
+
+// scan is read for work that may be long, or wait for memory. It takes none of the turns that the stores
+// share, since the tenants that must close to make room may need one. Its callers bound how many run at once.
+func (p *connectionPool) scan(ctx context.Context, work func(*connection) error) error {
+	return p.readInTurn(ctx, nil, work)
+}
+
+func (p *connectionPool) readInTurn(ctx context.Context, turns *connectionLimit, work func(*connection) error) error {
+	defer p.limit.closeExcess()
 	select {
 	case p.inUse <- struct{}{}:
 		defer func() { <-p.inUse }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	c, err := p.take()
+	endTurn, err := turns.awaitTurn(ctx, p.files.dir)
 	if err != nil {
 		return err
 	}
-	defer func() { p.idle <- c }()
+	defer endTurn()
+	c, err := p.takeIdle()
+	if c == nil && err == nil {
+		c, err = p.connect()
+	}
+	if err != nil {
+		return err
+	}
+	p.limit.beginUse(pooled{p, c})
+	defer p.put(c)
 	defer p.endRead(p.beginRead())
 	return c.transact("BEGIN", func() error { return work(c) })
 }
 
-func (p *connectionPool) take() (*connection, error) {
-	select {
-	case c := <-p.idle:
-		return c, nil
-	default:
+// takeIdle returns nil if there is none.
+func (p *connectionPool) takeIdle() (c *connection, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.isClosed {
+		return nil, errClosed
 	}
+	if last := len(p.idle) - 1; last >= 0 {
+		c = p.idle[last]
+		p.idle = slices.Delete(p.idle, last, last+1)
+	}
+	return c, nil
+}
+
+func (p *connectionPool) put(c *connection) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.limit.endUse(pooled{p, c}, true)
+	p.idle = append(p.idle, c)
+}
+
+// pooled is one of a pool's connections, as its limit knows it.
+type pooled struct {
+	pool *connectionPool
+	conn *connection
+}
+
+func (c pooled) closeIfIdle() {
+	p := c.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if at := slices.Index(p.idle, c.conn); at >= 0 {
+		p.idle = slices.Delete(p.idle, at, at+1)
+		p.limit.forget(c)
+		_ = c.conn.close() // it has written nothing
+	}
+}
+
+func (p *connectionPool) closeIdle() (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.idle {
+		p.limit.forget(pooled{p, c})
+		err = errors.Join(err, c.close())
+	}
+	p.idle = nil
+	return err
+}
+
+func (p *connectionPool) connect() (*connection, error) {
 	p.connectMu.Lock()
 	defer p.connectMu.Unlock()
 	if p.hasWriter {
-		return connect(p.files.database, readOnly)
+		c, err := connect(p.files.database, readOnly)
+		if err == nil {
+			// This opens the log while the writer still keeps it there. The read meets any error again.
+			_ = c.Exec(`PRAGMA schema_version`)
+		}
+		return c, err
 	}
 	c, isPrivate, err := p.files.connectToRead()
 	p.hasPrivate = p.hasPrivate || isPrivate
@@ -142,22 +213,17 @@ func (p *connectionPool) whileClosed(work func() error) error {
 	}
 	// With every place in the semaphore, nothing else can connect.
 	p.hasPrivate = false
-	for len(p.idle) > 0 {
-		if err := (<-p.idle).close(); err != nil {
-			return err
-		}
+	if err := p.closeIdle(); err != nil {
+		return err
 	}
 	return work()
 }
 
-// close needs every read to have returned. The closed connections stay in the pool, so that a late read
-// fails and does not open the file again.
-func (p *connectionPool) close() (err error) {
+// close needs every read to have returned. A late read fails, and does not open the file again.
+func (p *connectionPool) close() error {
 	p.hasPrivate = false
-	for range len(p.idle) {
-		c := <-p.idle
-		err = errors.Join(err, c.close())
-		p.idle <- c
-	}
-	return err
+	p.mu.Lock()
+	p.isClosed = true
+	p.mu.Unlock()
+	return p.closeIdle()
 }

@@ -101,7 +101,7 @@ func (r *reader) Snapshot(
 	ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error,
 ) (store.Version, error) {
 	var version store.Version
-	err := r.pool.read(ctx, func(c *connection) (err error) {
+	err := r.pool.scan(ctx, func(c *connection) (err error) {
 		version, err = readVersion(c)
 		if err != nil {
 			return err

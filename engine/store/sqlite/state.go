@@ -13,6 +13,8 @@ import (
 type storeState struct {
 	files storeFiles
 	disk  *account
+	// limits is set for a tenant's own store.
+	limits connectionLimits
 
 	// isVerified means that the store has been read whole, or written. Until then it may still be
 	// refused as damaged, and a refused store must stay untouched, so nothing cleans it.

@@ -40,9 +40,9 @@ func openFile(ctx context.Context, state *storeState, space *store.Space) (*stor
 	if err != nil {
 		return nil, err
 	}
-	pool := newConnectionPool(state.files)
+	pool := newConnectionPool(state.files, state.limits.readers)
 	var found header
-	err = pool.read(ctx, func(c *connection) (err error) {
+	err = pool.scan(ctx, func(c *connection) (err error) {
 		found, err = checkFile(ctx, c, space)
 		return err
 	})

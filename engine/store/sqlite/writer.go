@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 	"sync/atomic"
@@ -33,7 +34,9 @@ type writer struct {
 	lock chan struct{}
 	conn *connection
 	// isConnected means that conn has opened the store, with the consent of the pool.
-	isConnected bool
+	isConnected, isClosed bool
+	// endTurn gives back the turn that the holder of the lock has among all stores' writers.
+	endTurn func()
 	// overdraft is how much of the reserve deletes have claimed since the log was last empty.
 	overdraft int64
 	// checkpointAt is the size of log at which a commit next tries a checkpoint.
@@ -55,8 +58,47 @@ func newWriter(state *storeState, pool *connectionPool, conn *connection, totals
 	return w
 }
 
-func (w *writer) acquire() { w.lock <- struct{}{} }
-func (w *writer) release() { <-w.lock }
+func (w *writer) acquire() {
+	w.lock <- struct{}{}
+	w.awaitTurnLocked()
+}
+
+func (w *writer) awaitTurnLocked() {
+	limit := w.state.limits.writers
+	w.endTurn, _ = limit.awaitTurn(context.Background(), w.state.files.dir) // only the context can fail it
+	limit.beginUse(w)
+}
+
+func (w *writer) release() {
+	limit := w.state.limits.writers
+	limit.endUse(w, w.isConnected && !w.isClosed)
+	w.endTurn()
+	<-w.lock
+	limit.closeExcess()
+}
+
+// closeIfIdle empties the log first. Otherwise the store's last connection would, without erasing anything.
+// A log that is long, or that cannot be emptied now, is the cleaner's work, after which the writer is idle again.
+func (w *writer) closeIfIdle() {
+	select {
+	case w.lock <- struct{}{}:
+		defer func() { <-w.lock }()
+	default:
+		return
+	}
+	size := w.state.files.logBytes()
+	if !w.isConnected || w.isClosed || size >= checkpointBytes || !w.state.isVerified.Load() {
+		return
+	}
+	if size > 0 {
+		if emptied, err := w.plainCheckpointLocked(); err != nil || !emptied || w.state.files.logBytes() > 0 {
+			return
+		}
+	}
+	w.state.limits.writers.forget(w)
+	_ = w.disconnectLocked() // nothing is left to write
+	w.state.measure()
+}
 
 func (w *writer) totals() store.Totals { return *w.committed.Load() }
 
@@ -127,6 +169,7 @@ func (w *writer) commit(batch store.Batch) (store.Result, error) {
 	select {
 	case <-own.done:
 	case w.lock <- struct{}{}:
+		w.awaitTurnLocked()
 		defer w.release()
 		w.commitQueueLocked()
 	}
@@ -385,6 +428,7 @@ func (w *writer) close() error {
 	w.acquire()
 	defer w.release()
 	defer w.state.measure()
+	w.isClosed = true
 	if !w.state.isVerified.Load() {
 		return w.conn.close()
 	}
