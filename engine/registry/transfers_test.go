@@ -77,7 +77,7 @@ func stallImport(t *testing.T, to tenant.Tenant, records int) (finish func() err
 			case <-ctx.Done():
 				return record.Record{}, ctx.Err()
 			}
-		}, nil
+		}, ctx.Err()
 	}
 	go func() {
 		_, err := to.Import(t.Context(), upload, tenant.Quota{}, true)
