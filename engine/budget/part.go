@@ -18,6 +18,7 @@ type part struct {
 	// leavesRoom makes an account's first reservation leave as much free as it takes. Then however many accounts
 	// there are, they cannot keep out a reservation of half their size.
 	leavesRoom bool
+	holders    holders
 
 	// mu guards the fields below, and those of every holding. No other lock is taken under it.
 	mu   sync.Mutex
@@ -48,13 +49,27 @@ func (h *holding) acquire(ctx context.Context, w waiter, timeout time.Duration) 
 		return true
 	}
 	fair.Pause(ctx)
-	select {
-	case <-queued.granted:
-		return true
-	case <-ctx.Done():
-	case <-time.After(timeout):
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for {
+		select {
+		case <-queued.granted:
+			return true
+		case <-ctx.Done():
+			return h.stopWaiting(queued)
+		case <-time.After(reclaimInterval):
+			if h.isFirst(queued) {
+				h.part.holders.closeOneStalled(h)
+			}
+		}
 	}
-	return h.stopWaiting(queued)
+}
+
+// isFirst reports whether the waiter is the next of its account's to be served.
+func (h *holding) isFirst(w *waiter) bool {
+	h.part.mu.Lock()
+	defer h.part.mu.Unlock()
+	return slices.Index(h.waiters, w) == 0
 }
 
 // takeOrQueue returns nil if it has taken the bytes.

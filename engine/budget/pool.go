@@ -119,12 +119,14 @@ func (r *Reservation) grow(ctx context.Context, by waiter) error {
 		return errExhausted
 	}
 	r.bytes += by.bytes
+	r.from.part.holders.note(ctx, r)
 	return nil
 }
 
 // Release gives the memory back.
 func (r *Reservation) Release() {
 	if r.bytes > 0 {
+		r.from.part.holders.forget(r)
 		r.from.release(r.bytes)
 		r.bytes = 0
 	}

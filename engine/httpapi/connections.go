@@ -60,4 +60,4 @@ func newConnectionMetrics(factory promauto.Factory, table *connection.Table) con
 	})}
 }
 
-func (m connectionMetrics) countClose(state string) { m.closed.WithLabelValues(state).Inc() }
+func (m connectionMetrics) countEviction(state string) { m.closed.WithLabelValues(state).Inc() }

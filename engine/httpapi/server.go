@@ -77,7 +77,7 @@ func (s *Server) Listen(
 		ErrorLog:          slog.NewLogLogger(s.log.logger.Handler(), slog.LevelWarn),
 	}
 	return server, s.connections.Listen(server, sockets, connection.Config{
-		TLS: secure, HeaderTimeout: headerTimeout, OnClose: s.metrics.connections.countClose, Log: s.log.logger,
+		TLS: secure, HeaderTimeout: headerTimeout, OnEvict: s.metrics.connections.countEviction, Log: s.log.logger,
 	})
 }
 

@@ -45,13 +45,15 @@ const (
 )
 
 var (
+	// bodyStart is enough of a body for the server to reserve memory for it.
+	bodyStart   = strings.Repeat(" ", 40000)
 	longTexts   = object{"include": []string{"text"}}
 	manyHeaders = strings.Join(generate(2500, func(i int) string { return fmt.Sprintf("%x:", i) }), "\n")
 )
 
 var stalls = map[string]stall{
 	"uploads":         sendsAlways(head(putOne, noisy, noisy, shortLength) + `{"id":`),
-	"queued uploads":  sendsAlways(head(putBatch, noisy, noisy, longLength) + `[{"id":`),
+	"queued uploads":  sendsAlways(head(putBatch, noisy, noisy, longLength) + bodyStart),
 	"chunked uploads": sendsAlways(head(putBatch, noisy, noisy, "Transfer-Encoding: chunked") + "1\r\n[\r\n"),
 	"100-continue":    sendsAlways(head(putOne, noisy, noisy, shortLength, "Expect: 100-continue")),
 	"imports":         sendsAlways(head("POST /api/v1/import", noisy, noisy, longLength) + "W"),
@@ -151,6 +153,35 @@ func TestStalledConnectionsShutOutNobodyElse(t *testing.T) {
 	})
 }
 
+func TestStalledBodiesAndRepliesLeaveMemoryForAQuietTenant(t *testing.T) {
+	t.Parallel()
+	const tenants, each = 4, 2
+	for name, request := range map[string]func(tenant string) string{
+		"batches": func(id string) string { return head(putBatch, id, id, "Content-Length: 30000000") + bodyStart },
+		"queries": func(id string) string { return head(query, id, id, "Content-Length: 50000") + bodyStart },
+		"chunks": func(id string) string {
+			return head(putBatch, id, id, "Transfer-Encoding: chunked") + "ffff\r\n" + bodyStart
+		},
+		"replies": func(id string) string { return withBody(list, id, id, longTexts) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := startShared(t, false, "--memory-limit-bytes=67108864")
+			for _, id := range generate(tenants, noisyTenant) {
+				s.dial(t).ok(t, withBody(putBatch, id, id, s.longDocuments()))
+			}
+			s.flood(t, tenants*each, sends(func(i int) string { return request(noisyTenant(i % tenants)) }))
+			eventually(t, func() error {
+				if begun := s.metric(t, "http_in_flight_requests"); begun < tenants {
+					return fmt.Errorf("only %v requests have begun", begun)
+				}
+				return nil
+			})
+			s.expectOthersServed(t)
+		})
+	}
+}
+
 // sendUntilAccepted connects for each attempt. It tries again only if the server has asked for that.
 func (s sharedServer) sendUntilAccepted(t *testing.T, first line, request string) error {
 	for l := first; ; l = s.dial(t) {
@@ -229,9 +260,15 @@ func TestARequestThatWaitsWithItsBodyUnreadEndsWhenItsClientGoes(t *testing.T) {
 		s := startShared(t, isTLS)
 		// A tenant sends one large body at a time, so the others wait behind this one.
 		const large = "Content-Length: 2000000"
-		s.dial(t).expect(t, head(putBatch, noisy, noisy, large, "Expect: 100-continue"), http.StatusContinue)
+		s.flood(t, 1, sendsAlways(head(putBatch, noisy, noisy, large)+bodyStart))
+		eventually(t, func() error {
+			if s.metric(t, "request_memory_bytes") == 0 {
+				return errors.New("the first body has no memory yet")
+			}
+			return nil
+		})
 		routes := []string{putOne, putBatch, write, patch}
-		waiting := s.flood(t, len(routes), sends(func(i int) string { return head(routes[i], noisy, noisy, large) + "[" }))
+		waiting := s.flood(t, len(routes), sends(func(i int) string { return head(routes[i], noisy, noisy, large) + bodyStart }))
 		s.awaitMetric(t, "http_in_flight_requests", 6)
 		for _, l := range waiting {
 			_ = l.Close()

@@ -2,6 +2,7 @@ package connection
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -25,7 +26,8 @@ const (
 // Conn is a client's socket. A nil Conn stands for a request that came by no listener of this package.
 type Conn struct {
 	socket
-	table *Table
+	table   *Table
+	onEvict func(state string)
 	// cancel ends the context of the connection's requests.
 	cancel context.CancelFunc
 
@@ -47,17 +49,44 @@ func FromContext(ctx context.Context) *Conn {
 }
 
 func (c *Conn) Read(into []byte) (int, error) {
-	if !c.isWatched.Load() {
-		c.reading.start()
-		defer c.reading.stop()
+	if c.isWatched.Load() {
+		return c.socket.Read(into)
 	}
-	return c.socket.Read(into)
+	c.reading.start()
+	n, err := c.socket.Read(into)
+	c.reading.stop(n)
+	return n, err
 }
 
-func (c *Conn) Write(data []byte) (int, error) {
-	c.writing.start()
-	defer c.writing.stop()
-	return c.socket.Write(data)
+// Write sends long data in pieces, so that its progress shows.
+func (c *Conn) Write(data []byte) (written int, err error) {
+	for piece := range slices.Chunk(data, maxUnsentBytes) {
+		c.writing.start()
+		n, err := c.socket.Write(piece)
+		c.writing.stop(n)
+		written += n
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+// CloseIfStalled is for a request that holds memory which another needs.
+func (c *Conn) CloseIfStalled() bool {
+	if _, waited := c.waitOnClient(now()); waited < longGrace || c.currentPhase() != serving || c.isAboutToRead() {
+		return false
+	}
+	c.evict(stateStalled)
+	return true
+}
+
+// evict closes the connection to make room.
+func (c *Conn) evict(state string) {
+	if wasOpen := c.table.remove(c); wasOpen {
+		c.onEvict(state)
+	}
+	_ = c.Close()
 }
 
 // Close gives the connection's place to another, and ends the context of its request.
@@ -118,24 +147,32 @@ func (c *Conn) enter(next phase) {
 // waitOnClient says since when the server has been waiting for the client, or 0 if it is not waiting.
 // The total is for the whole phase, so that sending a byte now and then does not hide a stall.
 func (c *Conn) waitOnClient(at time.Duration) (since, total time.Duration) {
-	since = time.Duration(max(c.reading.since.Load(), c.writing.since.Load()))
-	if since == 0 {
-		return 0, 0
+	for _, direction := range []*stopwatch{&c.reading, &c.writing} {
+		if since := time.Duration(direction.since.Load()); since != 0 {
+			return since, time.Duration(direction.total.Load()) + at - since
+		}
 	}
-	return since, time.Duration(c.reading.total.Load()+c.writing.total.Load()) + at - since
+	return 0, 0
 }
 
 // isAboutToRead reports whether the client has sent what the server waits for, which a busy server has yet to notice.
 func (c *Conn) isAboutToRead() bool { return c.reading.since.Load() != 0 && c.isReadable() }
 
-// A stopwatch adds up the time that calls take. Its since is 0 between calls.
+// minBytesPerSecond is the rate below which a client counts as stalling.
+const minBytesPerSecond = 256 << 10
+
+// A stopwatch adds up the time that calls take, less what their bytes would take at minBytesPerSecond.
+// Speed earns no credit for later. Its since is 0 between calls.
 type stopwatch struct{ since, total atomic.Int64 }
 
 func (s *stopwatch) start() { s.since.Store(int64(now())) }
-func (s *stopwatch) stop()  { s.total.Add(int64(now()) - s.since.Swap(0)) }
+
+func (s *stopwatch) stop(bytes int) {
+	excess := int64(now()) - s.since.Swap(0) - int64(bytes)*int64(time.Second)/minBytesPerSecond
+	s.total.Store(max(0, s.total.Load()+excess))
+}
 
 var epoch = time.Now()
 
 // now is monotonic, and fits an atomic integer.
 func now() time.Duration { return time.Since(epoch) }
-

@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"crewmemory.dev/warm-operator/engine/budget"
 )
 
 // minWait is how soon something that gives no signal is looked at again.
@@ -19,17 +21,17 @@ type Config struct {
 	TLS *tls.Config
 	// HeaderTimeout is how long a new connection may stay silent.
 	HeaderTimeout time.Duration
-	// OnClose is told the state of each connection that is closed to make room. It is one of States.
-	OnClose func(state string)
+	// OnEvict is told the state of each connection that is closed to make room. It is one of States.
+	OnEvict func(state string)
 	Log     *slog.Logger
 }
 
 // A listener returns a connection once it has a place in the table.
 type listener struct {
 	net.Listener
-	config Config
-	table  *Table
-	lobby  *lobby
+	config   Config
+	table    *Table
+	lobby    *lobby
 	failures chan error
 	closed   <-chan struct{}
 	stop     context.CancelFunc
@@ -41,7 +43,7 @@ func (t *Table) Listen(server *http.Server, sockets net.Listener, config Config)
 	server.MaxHeaderBytes = maxHeaderBytes
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		c := conn.(*httpConn).conn
-		ctx, c.cancel = context.WithCancel(context.WithValue(ctx, connKey{}, c))
+		ctx, c.cancel = context.WithCancel(budget.WithClient(context.WithValue(ctx, connKey{}, c), c))
 		return ctx
 	}
 	server.ConnState = func(conn net.Conn, state http.ConnState) {
@@ -101,11 +103,10 @@ func (l *listener) Accept() (net.Conn, error) {
 
 // admit waits only while the connections that should give way are still within their grace.
 func (l *listener) admit(s socket) (net.Conn, error) {
-	c := &Conn{socket: s, table: l.table, cancel: func() {}}
+	c := &Conn{socket: s, table: l.table, onEvict: l.config.OnEvict, cancel: func() {}}
 	for !l.table.add(c) {
 		if victim, state := l.table.takeVictim(); victim != nil {
-			l.config.OnClose(state)
-			_ = victim.Close()
+			victim.evict(state)
 			continue
 		}
 		select {

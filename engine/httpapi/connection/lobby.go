@@ -76,7 +76,7 @@ func (l *lobby) closeOldest() {
 	}
 	l.silent.Remove(entry)
 	l.grace.noteSilence(at)
-	l.config.OnClose(stateNew)
+	l.config.OnEvict(stateNew)
 	oldest.interrupt()
 }
 

@@ -65,11 +65,11 @@ func (t *Table) add(c *Conn) bool {
 	return true
 }
 
-func (t *Table) remove(c *Conn) {
+func (t *Table) remove(c *Conn) (wasOpen bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if c.owner == nil {
-		return
+		return false
 	}
 	delete(t.conns, c)
 	delete(t.arrivals, c)
@@ -79,6 +79,7 @@ func (t *Table) remove(c *Conn) {
 	case t.freed <- struct{}{}:
 	default:
 	}
+	return true
 }
 
 // beginRequest returns the account to give to endRequest.

@@ -37,7 +37,7 @@ func newFixture(t *testing.T, limit int) *fixture {
 	}
 	server := &http.Server{Handler: f, ReadHeaderTimeout: time.Hour}
 	listener := f.table.Listen(server, sockets, Config{
-		HeaderTimeout: time.Hour, OnClose: func(state string) { f.evicted <- state }, Log: slog.Default(),
+		HeaderTimeout: time.Hour, OnEvict: func(state string) { f.evicted <- state }, Log: slog.Default(),
 	})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { must(t, server.Close()) })

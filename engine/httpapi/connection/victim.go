@@ -21,8 +21,10 @@ const (
 	stateWorking  = "working"
 )
 
-// States lists what Config.OnClose can be told.
-func States() []string { return []string{stateNew, stateIdle, stateStalled, stateDraining, stateWorking} }
+// States lists what Config.OnEvict can be told.
+func States() []string {
+	return []string{stateNew, stateIdle, stateStalled, stateDraining, stateWorking}
+}
 
 // A candidate is a connection as it was when the table was full.
 type candidate struct {

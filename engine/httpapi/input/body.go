@@ -105,20 +105,21 @@ func (b *Body) open(ctx context.Context, maxBytes, expansion int64) error {
 	if request.Header.Get(wire.IdempotencyKeyHeader) != "" {
 		b.reader.digest = sha256.New()
 	}
-	if request.ContentLength > smallBody {
-		return b.admitLarge(ctx, request.ContentLength, expansion)
-	}
 
-	// A small body is read before anything is reserved, so that a stalled client holds nothing that others need.
-	// A body of unknown length starts in the same way.
+	// A small body, or the start of a large one, is read before anything is reserved. So a client that stalls
+	// there holds nothing that others need.
 	b.stream.isStarted = true
-	head := bytes.NewBuffer(make([]byte, 0, max(request.ContentLength, 0)+bytes.MinRead))
-	if _, err := head.ReadFrom(io.LimitReader(request.Body, smallBody+1)); err != nil {
+	size, headBytes := request.ContentLength, min(request.ContentLength, smallBody)
+	if size < 0 {
+		size, headBytes = maxBytes, smallBody+1
+	}
+	head := bytes.NewBuffer(make([]byte, 0, min(max(request.ContentLength, 0), smallBody)+bytes.MinRead))
+	if _, err := head.ReadFrom(io.LimitReader(request.Body, headBytes)); err != nil {
 		return readProblem(err)
 	}
-	if head.Len() > smallBody {
+	if request.ContentLength > smallBody || head.Len() > smallBody {
 		b.reader.source = io.MultiReader(head, request.Body)
-		return b.admitLarge(ctx, maxBytes, expansion)
+		return b.admitLarge(ctx, size, expansion)
 	}
 	b.reader.source = head
 	b.stream.isExhausted = true
@@ -138,7 +139,6 @@ func (b *Body) admitLarge(ctx context.Context, size, expansion int64) error {
 	if err := b.memory.Estimate(ctx, expansion*size); err != nil {
 		return err
 	}
-	b.stream.isStarted = true
 	b.stream.resetDeadline() // the wait does not count against the client
 	return nil
 }
