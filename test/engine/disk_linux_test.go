@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
@@ -227,5 +228,58 @@ func TestUsageShowsAFullDiskUntilTheVolumeGrows(t *testing.T) {
 			t.Errorf("got %+v, with %+v", grown, grown.Disk)
 		}
 		s.kill()
+	})
+}
+
+func TestATenantThatFillsTheVolumeIsRefusedWhileASmallerOneWrites(t *testing.T) {
+	t.Parallel()
+	enginetest.InPrivateMounts(t, func() {
+		volume := t.TempDir()
+		enginetest.MountTmpfs(t, volume, "size=24m")
+		s := startIn(t, volume, 4)
+		nth := func(i int) document { return s.document(fmt.Sprint(i), strings.Repeat("x", 5000), object{}) }
+		noisy, quiet := s.as("noisy"), s.as("quiet")
+		quiet.ok(t, putOne, nth(0))
+		noisy.fill(t, "disk_full", 64, nth)
+		for i := range 50 {
+			quiet.ok(t, putOne, nth(1+i))
+		}
+		s.as("new").ok(t, putOne, nth(0))
+		// A delete of nothing is answered, and takes no room.
+		noisy.ok(t, deleteMany, object{"document_ids": []string{"none"}}, wire.IdempotencyKeyHeader, "key")
+
+		usage := s.usage(t)
+		for c, want := range map[caller]string{noisy: "disk_full", quiet: ""} {
+			inStats := c.ok(t, "GET /api/v1/stats", nil).WritesRefused.Code
+			if inUsage := usage.Tenants[c.tenant].WritesRefused; inStats != want || inUsage != want {
+				t.Errorf("%s: the stats give %q and the usage %q, want %q", c.tenant, inStats, inUsage, want)
+			}
+		}
+		if usage.Disk.AvailableBytes != 0 {
+			t.Errorf("got %+v", usage.Disk)
+		}
+	})
+}
+
+func TestAClosedTenantIsSearchedAndExportedWithNoByteFree(t *testing.T) {
+	t.Parallel()
+	enginetest.InPrivateMounts(t, func() {
+		volume := t.TempDir()
+		enginetest.MountTmpfs(t, volume, "size=16m")
+		s := startIn(t, volume, 4)
+		a, saved := s.as("a"), s.document("first", "some text", object{})
+		a.ok(t, putOne, saved)
+		must(t, s.Stop(syscall.SIGTERM))
+		if err := os.WriteFile(filepath.Join(volume, "filler"), make([]byte, 16<<20), 0o600); err == nil {
+			t.Fatal("the disk did not fill")
+		}
+		s.start(t)
+		must(t, a.checkNearest(saved))
+		if export := a.ok(t, "GET /api/v1/export", nil); !strings.Contains(string(export.Body), saved.Text) {
+			t.Errorf("the export is %s", export.Body)
+		}
+		a.expectRefused(t, putOne, s.document("second", "", object{}), http.StatusInsufficientStorage, "disk_full")
+		a.ok(t, deleteOne+saved.ID, nil)
+		a.expectContents(t, contents{})
 	})
 }

@@ -42,7 +42,8 @@
 //  2. One connection. The pool may have no other, so whoever holds a write lock reads through the lender.
 //  3. One advisory lock, through transaction.lock: on the schema, a tenant, cleanup or a store's touch log.
 //  4. The row in the table stores of the tenant's current store. It guards that store's rows in all other tables,
-//     except the old commits and expired idempotency records that the cleaner deletes.
+//     except the old commits and expired idempotency records that the cleaner deletes. A commit that trims
+//     those skips the rows that are locked.
 //  5. Rows of stores that are not current: drafts, replaced stores and erased ones.
 //  6. cursor.lock, while a scan finds the version that it sees. A scan takes no lock in the database.
 //

@@ -14,10 +14,12 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
+const readerCache = "cache_size(-64)"
+
 // The page caches are small because many stores are open at once, and the system caches the files too.
 // The driver's allocator makes each take twice its size.
 var (
-	readOnly = url.Values{"mode": {"ro"}, "_pragma": {"busy_timeout(10000)", "cache_size(-64)", "temp_store(MEMORY)"}}
+	readOnly = url.Values{"mode": {"ro"}, "_pragma": {"busy_timeout(10000)", readerCache, "temp_store(MEMORY)"}}
 	// immutable takes no locks and makes no files. It is for a store that has no log and no writer.
 	immutable = url.Values{"mode": {"ro"}, "immutable": {"1"}}
 	// private keeps the index of the log in its own memory, and so makes no files either. It takes no locks.

@@ -162,8 +162,12 @@ func (f storeFiles) connectToRead() (c *connection, isPrivate bool, err error) {
 	if f.logBytes() > 0 {
 		options = private
 	}
-	c, err = connect(f.database, options)
-	return c, true, err
+	if c, err = connect(f.database, options); err != nil {
+		return nil, false, err
+	}
+	// Among the options, this would run before the locking mode is set. The first read meets any error again.
+	_ = c.Exec(`PRAGMA ` + readerCache)
+	return c, true, nil
 }
 
 // readHeader reads the header of a closed store. Unless a fold had begun, it changes neither its file nor its log.

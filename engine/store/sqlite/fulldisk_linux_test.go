@@ -353,6 +353,24 @@ func TestEachTenantThatFillsTheVolumeLeavesRoomForSmallerOnes(t *testing.T) {
 	})
 }
 
+func TestDeletesOnAFullDiskDoNotFillTheReserveWithIdempotencyRecords(t *testing.T) {
+	onSmallVolume(t, func(v *smallVolume) {
+		for range store.KeptEmptyResults {
+			v.expect("a saves", v.save("a", 1))
+		}
+		v.saveUntilRefused("a")
+		v.expect("b saves", v.save("b", 1))
+		before, err := countIdempotencyRecords(filesOf(v.d))
+		must(t, err)
+		for range 20 {
+			v.expect("a deletes", v.delete("a", 1))
+		}
+		after, err := countIdempotencyRecords(filesOf(v.d))
+		must(t, err)
+		v.expect("the deletes added no records", after <= before)
+	})
+}
+
 func TestAReplacedStoreCountsAsItsTenants(t *testing.T) {
 	onSmallVolume(t, func(v *smallVolume) {
 		v.expect("both save", v.save("quiet", 1) && v.save("a", 500) && v.save("a", 500))

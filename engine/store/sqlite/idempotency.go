@@ -21,18 +21,18 @@ func replay(c *connection, idempotency store.IdempotencyRecord) (store.Result, e
 	return idempotency.Replay(saved)
 }
 
-// saveResult also drops the oldest record of its kind, if there are too many.
+// saveResult also drops the oldest record of its kind, if there are more than kept.
 // It drops two if it can, which wears down the excess that an older server may have left.
-func saveResult(c *connection, idempotency store.IdempotencyRecord, result store.Result, changed bool) error {
+func saveResult(c *connection, idempotency store.IdempotencyRecord, result store.Result, changed bool, kept int) error {
 	saved, err := idempotency.Save(result, changed)
 	if err != nil {
 		return err
 	}
-	next, excess, limit := `max(0, coalesce(max(rowid), 0)) + 1`,
-		`rowid BETWEEN 1 AND last_insert_rowid() - ? ORDER BY rowid`, store.KeptResults
+	next, excess := `max(0, coalesce(max(rowid), 0)) + 1`,
+		`rowid BETWEEN 1 AND last_insert_rowid() - ? ORDER BY rowid`
 	if !changed {
-		next, excess, limit = `min(0, coalesce(min(rowid), 0)) - 1`,
-			`rowid BETWEEN last_insert_rowid() + ? AND -1 ORDER BY rowid DESC`, store.KeptEmptyResults
+		next, excess = `min(0, coalesce(min(rowid), 0)) - 1`,
+			`rowid BETWEEN last_insert_rowid() + ? AND -1 ORDER BY rowid DESC`
 	}
 	err = c.Exec(`REPLACE INTO receipts (rowid, key, digest, expires, result)
 		VALUES ((SELECT `+next+` FROM receipts), ?, ?, ?, ?)`,
@@ -45,7 +45,7 @@ func saveResult(c *connection, idempotency store.IdempotencyRecord, result store
 	err = c.Each([]any{&rowid}, func() error {
 		unwanted = append(unwanted, rowid)
 		return nil
-	}, `SELECT rowid FROM receipts WHERE `+excess+` LIMIT 2`, limit)
+	}, `SELECT rowid FROM receipts WHERE `+excess+` LIMIT 2`, kept)
 	for _, rowid := range unwanted {
 		err = errors.Join(err, c.Exec(`DELETE FROM receipts WHERE rowid = ?`, rowid))
 	}

@@ -24,7 +24,8 @@ const (
 type connectionLimits struct{ readers, writers *connectionLimit }
 
 func newConnectionLimits() connectionLimits {
-	limits := connectionLimits{readers: newConnectionLimit(), writers: newConnectionLimit()}
+	// Closing a writer takes a checkpoint, which the commit that displaced it should not wait for.
+	limits := connectionLimits{readers: newConnectionLimit(0), writers: newConnectionLimit(backgroundSteps)}
 	limits.resize(defaultConnectionBytes)
 	return limits
 }
@@ -50,6 +51,8 @@ type idleConnection interface {
 // for longest. A nil one bounds nothing, which is for drafts and replaced stores: few of those are open at once.
 type connectionLimit struct {
 	slots *fair.Slots
+	// closers is a semaphore for closing connections in the background.
+	closers chan struct{}
 
 	// mu guards the fields below. No other lock is taken under it.
 	mu          sync.Mutex
@@ -59,8 +62,10 @@ type connectionLimit struct {
 	places map[idleConnection]*list.Element
 }
 
-func newConnectionLimit() *connectionLimit {
-	return &connectionLimit{slots: fair.NewSlots(0), places: map[idleConnection]*list.Element{}}
+func newConnectionLimit(closers int) *connectionLimit {
+	return &connectionLimit{
+		slots: fair.NewSlots(0), closers: make(chan struct{}, closers), places: map[idleConnection]*list.Element{},
+	}
 }
 
 func (l *connectionLimit) resize(size int64) {
@@ -108,9 +113,18 @@ func (l *connectionLimit) forget(c idleConnection) {
 	l.endUse(c, false)
 }
 
+// closeExcess makes its caller wait only when the background cannot keep up.
 func (l *connectionLimit) closeExcess() {
 	for c := l.takeExcess(); c != nil; c = l.takeExcess() {
-		c.closeIfIdle()
+		select {
+		case l.closers <- struct{}{}:
+			go func() {
+				defer func() { <-l.closers }()
+				c.closeIfIdle()
+			}()
+		default:
+			c.closeIfIdle()
+		}
 	}
 }
 

@@ -27,6 +27,11 @@ func TestIdleStoresGiveBackTheirConnectionsAndGoOnWorking(t *testing.T) {
 			t.Errorf("%s has %d records: %v", s.tenant, len(found), err)
 		}
 	}
+	// Taking every place waits for the writers that are being closed in the background.
+	closers := stores[0].state.limits.writers.closers
+	for range cap(closers) {
+		closers <- struct{}{}
+	}
 	var readers, writers int
 	for _, s := range stores {
 		readers += len(s.pool.idle)

@@ -48,7 +48,12 @@ func (t *transaction) apply(batch store.Batch) (store.Result, error) {
 	if !changed && t.claim(commitBytes, floorForWrites) != nil {
 		return result, nil
 	}
-	return result, saveResult(t.conn, *batch.Idempotency, result, changed)
+	kept := store.KeptResults
+	// A record is larger than the smallest document. So deletes that use the reserve must not pile theirs up in it.
+	if !changed || t.overdraft > 0 {
+		kept = store.KeptEmptyResults
+	}
+	return result, saveResult(t.conn, *batch.Idempotency, result, changed, kept)
 }
 
 func (t *transaction) applyRecords(batch store.Batch) (result store.Result, changed bool, _ error) {

@@ -12,6 +12,8 @@
 // VACUUM would deal with all three, but it needs room for a second copy of the store and blocks writes while it runs.
 // Step gives the space back to the volume instead, a few megabytes at a time.
 //
+// A Checkpointer can also fold a log into its file on a volume that has no byte free: see fold.go.
+//
 // Nothing here changes what readers see. The tables are defined in the parent package's format.go.
 package scrub
 
