@@ -117,7 +117,8 @@ func TestADatabaseThatFailsVerificationShowsWhyAndAnErasureJobVerifiesToo(t *tes
 	n := kubetest.NewNamespace(t, admin)
 	database, right := postgrestest.Start(t), newAuthority(n)
 	// With this mode, a pod that lacks the CA cannot connect.
-	createLabelledSecret(n, "db", map[string][]byte{"uri": append(certify(n, database, right), "?sslmode=verify-full"...)})
+	uri := append(certify(n, database, right), "?sslmode=verify-full"...)
+	createLabelledSecret(n, "db", map[string][]byte{"uri": uri})
 	named := createLabelledSecret(n, "db-ca", map[string][]byte{"ca.crt": newAuthority(n).Cert})
 	s := newIdleTenancy(n, withNamedCA)
 	s.operator, s.acme = startOperator(n), n.Tenant("acme", "research")

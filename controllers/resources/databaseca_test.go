@@ -38,13 +38,13 @@ func TestAReplacedDatabaseCAIsTrustedForAnHour(t *testing.T) {
 
 func TestAURIThatMakesTLSOptionalOrTrustsTheSystemDeclinesAPrivateCA(t *testing.T) {
 	for uri, want := range map[string]bool{
-		"postgres://a@db/app":                        false,
-		"postgres://a:sslmode=disable@db/app":        false,
-		"postgres://db/app?sslmode=require":          false,
-		"postgres://db/app?sslrootcert=/ca.crt":      false,
-		"postgres://db/app?a=b&sslmode=disable":      true,
-		"postgres://db/app?sslrootcert=system":       true,
-		"host=db dbname=app sslmode = 'prefer' a=b ": true,
+		"postgres://a@db/app":                       false,
+		"postgres://a:sslmode=disable@db/app":       false,
+		"postgres://db/app?sslmode=require":         false,
+		"postgres://db/app?sslrootcert=/ca.crt":     false,
+		"postgres://db/app?a=b&sslmode=disable":     true,
+		"postgres://db/app?sslrootcert=system":      true,
+		"host=db dbname=app sslmode = 'prefer' a=b": true,
 	} {
 		if got := (Database{URI: []byte(uri)}).DeclinesPrivateCA(); got != want {
 			t.Errorf("%s: got %v", uri, got)

@@ -57,7 +57,7 @@ func (Postgres) attach(crew *v1alpha1.CrewMemory, engine Engine, pod *podConfig,
 	}
 }
 
-// podAnnotations keep the Cluster Autoscaler from taking the temporary directory for data that pins the pod to its node.
+// podAnnotations let the Cluster Autoscaler evict a pod, though it has a temporary directory.
 func (Postgres) podAnnotations() map[string]string {
 	return map[string]string{"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": spoolVolume}
 }

@@ -89,20 +89,20 @@ func (n Namespace) StartPodIn(crew *v1alpha1.CrewMemory, root string) *Pod {
 // variablesOf moves the pod's paths under root.
 func (n Namespace) variablesOf(pod *corev1.Pod, root string) (variables []string, _ error) {
 	for _, variable := range pod.Spec.Containers[0].Env {
-		if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
+		value := variable.Value
+		switch from := variable.ValueFrom; {
+		case from != nil && from.SecretKeyRef != nil:
 			var secret corev1.Secret
 			if err := n.Client.Get(n.T.Context(), client.ObjectKey{Name: from.SecretKeyRef.Name}, &secret); err != nil {
 				return nil, err
 			}
-			variables = append(variables, variable.Name+"="+string(secret.Data[from.SecretKeyRef.Key]))
-		} else if from != nil && from.ResourceFieldRef != nil {
-			limit := pod.Spec.Containers[0].Resources.Limits.Memory()
-			variables = append(variables, fmt.Sprintf("%s=%d", variable.Name, limit.Value()))
-		} else if strings.HasPrefix(variable.Value, "/") {
-			variables = append(variables, variable.Name+"="+root+variable.Value)
-		} else if from == nil {
-			variables = append(variables, variable.Name+"="+variable.Value)
+			value = string(secret.Data[from.SecretKeyRef.Key])
+		case from != nil && from.ResourceFieldRef != nil:
+			value = strconv.FormatInt(pod.Spec.Containers[0].Resources.Limits.Memory().Value(), 10)
+		case strings.HasPrefix(value, "/"):
+			value = root + value
 		}
+		variables = append(variables, variable.Name+"="+value)
 	}
 	return variables, nil
 }
