@@ -186,14 +186,14 @@ func networkCause(err error) outageError {
 		return untrusted
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "it refused the connection"
-	case strings.Contains(text, "refused TLS"):
-		return "it does not offer TLS"
 	case strings.Contains(text, "tls: protocol version"):
 		return "it offers no version of TLS from ssl_min_protocol_version to ssl_max_protocol_version"
 	case strings.Contains(text, "channel binding") || strings.Contains(text, "channel_binding"):
 		return "it does not offer what channel_binding requires"
 	case strings.Contains(text, "require_auth"):
 		return "it asks for a way to log in that require_auth forbids"
+	case strings.Contains(text, "refused TLS"):
+		return "it does not offer TLS"
 	case errors.Is(err, context.DeadlineExceeded) || pgconn.Timeout(err):
 		return "it did not answer in time"
 	}
