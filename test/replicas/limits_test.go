@@ -25,6 +25,7 @@ func keepBusy(t *testing.T, replicas ...replica) (stop func()) {
 					{putOne, wordDocument("ant")},
 					{query, `{"query_vector": [1, 0]}`},
 					{patch, fmt.Sprintf(`{"all": true, "set": {"round": %d}}`, round)},
+					{"POST /api/v1/documents/touch", `{"document_ids": ["ant"], "set": {"seen": "2026-01-02T03:04:05Z"}}`},
 					{readiness, ""},
 				} {
 					reply, err := r.try(request[0], request[1], "X-Tenant-ID", tenant)
@@ -58,7 +59,7 @@ func TestReplicasShareARolesLimitAndLetANewcomerIn(t *testing.T) {
 			b.expectWords("ant")
 
 			env := []string{"WARM_POSTGRES_URL=" + database.URL()}
-			output, err := enginetest.Command(t, env, "erase", "default").CombinedOutput()
+			output, err := enginetest.Program(t, env, "erase", "default").CombinedOutput()
 			if err != nil || !strings.Contains(string(output), "erased default") {
 				t.Errorf("erase: %v: %s", err, output)
 			}

@@ -100,16 +100,8 @@ func (c *client) queueCheck(b *pgx.Batch) {
 }
 
 // query runs a batch of reads in one round trip, as one transaction.
-func (c *client) query(ctx context.Context, b *pgx.Batch) error { return c.sendOnce(ctx, readLane, b) }
-
-// writeAtOnce is query for a batch that writes. It commits before the check of the schema is read, and has none of
-// the settings of a write, so it is only for what may be lost.
-func (c *client) writeAtOnce(ctx context.Context, b *pgx.Batch) error {
-	return c.sendOnce(ctx, writeLane, b)
-}
-
-func (c *client) sendOnce(ctx context.Context, l lane, b *pgx.Batch) error {
-	conn, err := c.acquire(ctx, l, readTimeout)
+func (c *client) query(ctx context.Context, b *pgx.Batch) error {
+	conn, err := c.acquire(ctx, readLane, readTimeout)
 	if err != nil {
 		return err
 	}

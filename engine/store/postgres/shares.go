@@ -17,7 +17,7 @@ const growthDelay = 5 * time.Second
 type lane int
 
 const (
-	// readLane is for reads that wait for nothing but the database. They may use every connection.
+	// readLane is for short work that waits for no lock, standby or caller. It may use every connection.
 	readLane lane = iota
 	// writeLane leaves a quarter of the connections for reads, as all commits may be waiting for a standby.
 	writeLane
