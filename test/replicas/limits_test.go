@@ -15,6 +15,7 @@ import (
 // keepBusy has four tenants save, change and recall on every replica, and fails the test if any request does.
 // They stop when stop is called, but not before each has made a few rounds.
 func keepBusy(t *testing.T, replicas ...replica) (stop func()) {
+	const touch = "POST /api/v1/documents/touch"
 	var isStopping atomic.Bool
 	var crews sync.WaitGroup
 	for i := range 4 * len(replicas) {
@@ -25,7 +26,7 @@ func keepBusy(t *testing.T, replicas ...replica) (stop func()) {
 					{putOne, wordDocument("ant")},
 					{query, `{"query_vector": [1, 0]}`},
 					{patch, fmt.Sprintf(`{"all": true, "set": {"round": %d}}`, round)},
-					{"POST /api/v1/documents/touch", `{"document_ids": ["ant"], "set": {"seen": "2026-01-02T03:04:05Z"}}`},
+					{touch, `{"document_ids": ["ant"], "set": {"seen": "2026-01-02T03:04:05Z"}}`},
 					{readiness, ""},
 				} {
 					reply, err := r.try(request[0], request[1], "X-Tenant-ID", tenant)

@@ -42,13 +42,13 @@ func (c *canceller) HandleCancel(ctx context.Context) {
 		return
 	}
 	_ = c.session.Conn().SetDeadline(c.deadline)
-	go c.cancelUntil(c.ended, c.settled)
+	go c.cancelUntil(context.WithoutCancel(ctx), c.ended, c.settled)
 }
 
 // cancelUntil repeats its request, since the server ignores one that comes between two statements of a batch.
-func (c *canceller) cancelUntil(ended <-chan struct{}, settled chan<- struct{}) {
+func (c *canceller) cancelUntil(ctx context.Context, ended <-chan struct{}, settled chan<- struct{}) {
 	defer close(settled)
-	ctx, cancel := context.WithTimeout(context.Background(), lockTimeout)
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	for delay := cancelDelay; ; delay *= 2 {
 		select {

@@ -92,7 +92,7 @@ func (d *Database) Find(ctx context.Context) error {
 // database's limits and closes idle connections. Calls must not overlap.
 func (d *Database) Check(ctx context.Context) error {
 	err := d.client.check(ctx)
-	isGone := errors.Is(err, errSchemaGone)
+	isGone := errors.Is(err, tablesGone)
 	if !isGone {
 		d.goneSince = time.Time{}
 	} else if d.goneSince.IsZero() {

@@ -81,11 +81,8 @@ func classify(err error) (outage outageError, classified error) {
 	default:
 		outage = serverCause(refusal)
 	}
-	switch outage {
-	case "":
+	if outage == "" {
 		return "", err
-	case tablesGone:
-		return outage, errSchemaGone
 	}
 	return outage, fmt.Errorf("%w: %w", record.ErrUnavailable, outage)
 }

@@ -14,7 +14,10 @@ import (
 func awaitOutage(t *testing.T, d *Database, cause string) {
 	t.Helper()
 	enginetest.Eventually(t, func() error {
-		if err := d.Check(t.Context()); !errors.Is(err, record.ErrUnavailable) || !strings.Contains(err.Error(), cause) {
+		if err := d.Check(
+			t.Context(),
+		); !errors.Is(err, record.ErrUnavailable) ||
+			!strings.Contains(err.Error(), cause) {
 			return errors.Join(errors.New("the check does not say: "+cause), err)
 		}
 		return nil

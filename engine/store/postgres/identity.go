@@ -28,7 +28,7 @@ const (
 var ErrTaken = errors.New("the schema has another owner")
 
 var (
-	errSchemaGone     = fmt.Errorf("%w: %s", record.ErrUnavailable, tablesGone)
+	errSchemaGone     = fmt.Errorf("%w: %w", record.ErrUnavailable, tablesGone)
 	errSchemaReplaced = fmt.Errorf("%w: the schema has been made anew; bring the old one back, or restart the server",
 		record.ErrUnavailable)
 )

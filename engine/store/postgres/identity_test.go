@@ -166,9 +166,9 @@ func TestAnUnguardedServerStopsWhenItsSchemaIsDroppedOrMadeAnew(t *testing.T) {
 	d := schema.start(Config{})
 	opened := open(t, d)
 	dropSchema(t, d)
-	everyCallFails(t, errSchemaGone, d, opened)
+	everyCallFails(t, tablesGone, d, opened)
 	d.goneSince = d.goneSince.Add(-recreateDelay)
-	failsWith(t, errSchemaGone, d.Check(t.Context()))
+	failsWith(t, tablesGone, d.Check(t.Context()))
 
 	restarted := schema.start(Config{})
 	everyCallFails(t, errSchemaReplaced, d, opened)
@@ -186,7 +186,7 @@ func TestAGuardedServerMakesItsSchemaAnewAfterAWhile(t *testing.T) {
 	d, replica := schema.start(guarded), schema.start(guarded)
 	lost, opened := d.StorageID(), open(t, d)
 	dropSchema(t, d)
-	everyCallFails(t, errSchemaGone, d, opened)
+	everyCallFails(t, tablesGone, d, opened)
 
 	d.goneSince = d.goneSince.Add(-recreateDelay)
 	must(t, d.Check(t.Context()))

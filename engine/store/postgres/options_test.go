@@ -20,7 +20,9 @@ func ask[T any](t *testing.T, d *Database, query string) (value T) {
 
 // tryToPrepare returns the error with which a server would fail to start, or stay unready.
 func tryToPrepare(t *testing.T, url, caFile string) error {
-	d, err := Connect(Config{URL: url, CAFile: caFile, Schema: postgrestest.Schema(t), Log: slog.New(slog.DiscardHandler)})
+	d, err := Connect(
+		Config{URL: url, CAFile: caFile, Schema: postgrestest.Schema(t), Log: slog.New(slog.DiscardHandler)},
+	)
 	if err != nil {
 		return err
 	}
@@ -95,11 +97,11 @@ func TestHostaddrTakesThePlaceOfALookUp(t *testing.T) {
 	} {
 		parsed, err := parseURL(url, "")
 		must(t, err)
-		got := fmt.Sprintf("%s:%d %s", parsed.conn.Host, parsed.conn.Port, parsed.conn.TLSConfig.ServerName)
+		tried := []string{fmt.Sprintf("%s:%d %s", parsed.conn.Host, parsed.conn.Port, parsed.conn.TLSConfig.ServerName)}
 		for _, next := range parsed.conn.Fallbacks {
-			got += fmt.Sprintf(",%s:%d %s", next.Host, next.Port, next.TLSConfig.ServerName)
+			tried = append(tried, fmt.Sprintf("%s:%d %s", next.Host, next.Port, next.TLSConfig.ServerName))
 		}
-		if got != want {
+		if got := strings.Join(tried, ","); got != want {
 			t.Errorf("%s: got %s, want %s", url, got, want)
 		}
 	}

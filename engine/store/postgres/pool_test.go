@@ -136,7 +136,13 @@ func TestNoisyTenantsLeaveConnectionsForAQuietOneAndForTheServer(t *testing.T) {
 				put(t, s, document("a", ""))
 				stores[tenant] = s
 			}
-			_, err := outsider(t, postgrestest.URL(t)).Exec(noisy, d.client.sql(`BEGIN; SELECT FROM warm.stores FOR UPDATE`))
+			_, err := outsider(
+				t,
+				postgrestest.URL(t),
+			).Exec(
+				noisy,
+				d.client.sql(`BEGIN; SELECT FROM warm.stores FOR UPDATE`),
+			)
 			must(t, err)
 			for tenant, s := range stores {
 				ctx := fair.WithTenant(noisy, tenant)
@@ -144,7 +150,11 @@ func TestNoisyTenantsLeaveConnectionsForAQuietOneAndForTheServer(t *testing.T) {
 				noise.Go(func() { _, _ = s.Snapshot(ctx, nil, stall) })
 				noise.Go(func() { _, _ = s.Commit(ctx, store.Batch{Puts: []record.Record{document("b", "")}}) })
 			}
-			eventuallyTrue(t, "the scans have their share", func() bool { return d.client.pool.shares.scansHeld() == size/2 })
+			eventuallyTrue(
+				t,
+				"the scans have their share",
+				func() bool { return d.client.pool.shares.scansHeld() == size/2 },
+			)
 
 			must(t, work(t.Context(), d, "quiet", 1))
 			must(t, d.Check(t.Context()))

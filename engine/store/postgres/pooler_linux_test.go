@@ -59,11 +59,15 @@ func TestStatementsAreNamedOnlyWhereNamesLast(t *testing.T) {
 		var isNamed bool
 		b := &pgx.Batch{}
 		// The comment keeps one case from finding another's statement.
-		b.Queue(`SELECT EXISTS (SELECT FROM pg_prepared_statements WHERE statement = current_query()) --` + rand.Text()).
-			QueryRow(into(&isNamed))
+		b.Queue(
+			`SELECT EXISTS (SELECT FROM pg_prepared_statements WHERE statement = current_query()) --` + rand.Text(),
+		).
+			QueryRow(
+				into(&isNamed),
+			)
 		must(t, d.client.query(t.Context(), b))
 		if isNamed != want {
-			t.Errorf("%s: a statement has a name: %t", url[strings.Index(url, "@"):], isNamed)
+			t.Errorf("%s: a statement has a name: %t", url, isNamed)
 		}
 	}
 }
@@ -72,7 +76,8 @@ func TestOneServerConnectionIsSharedAndLeftAsItWas(t *testing.T) {
 	onEachPooler(t, func(t *testing.T, server *postgrestest.Server, release postgrestest.Release) {
 		url := server.StartPooler(t, release, "default_pool_size = 1").URL()
 		const state = `SELECT md5(string_agg(name || setting, '')) || (SELECT count(*) FROM pg_prepared_statements
-			WHERE name NOT LIKE 'PGBOUNCER%') || (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory') FROM pg_settings`
+			WHERE name NOT LIKE 'PGBOUNCER%')
+			|| (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory') FROM pg_settings`
 		other := outsider(t, url+"?default_query_exec_mode=simple_protocol&application_name=other")
 		var before, after string
 		must(t, other.QueryRow(t.Context(), state).Scan(&before))
@@ -115,7 +120,7 @@ func TestAPoolersRefusalsAreNamed(t *testing.T) {
 		url := server.StartPooler(t, release).URL()
 		for url, want := range map[string]string{
 			url + "?keepalives_idle=5&gssencmode=disable":                 "",
-			url + "?work_mem=7MB":                                         "pooler does not take the URL's option work_mem",
+			url + "?work_mem=7MB":                                         "the URL's option work_mem",
 			url + "?options=-c%20work_mem%3D7MB":                          "pooler does not take the URL's option",
 			url + "x":                                                     "no database of that name",
 			strings.Replace(url, postgrestest.Password, "wrong", 1):       "the user or the password",

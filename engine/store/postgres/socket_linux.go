@@ -15,7 +15,6 @@ func limitUnacknowledged(milliseconds int) func(network, address string, socket 
 			return nil
 		}
 		controlErr := socket.Control(func(fd uintptr) {
-			//nolint:gosec // a descriptor is an int
 			err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, milliseconds)
 		})
 		return errors.Join(controlErr, err)

@@ -3,43 +3,25 @@ package postgres
 import (
 	"log/slog"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"crewmemory.dev/warm-operator/controllers/pki"
 	"crewmemory.dev/warm-operator/test/postgrestest"
 )
-
-// newCA returns a CA, and a file that holds its certificate.
-func newCA(t *testing.T) (_ pki.Pair, file string) {
-	ca, err := pki.Authority(pki.Pair{}, "test", time.Now())
-	must(t, err)
-	file = filepath.Join(t.TempDir(), "ca.crt")
-	must(t, os.WriteFile(file, ca.Cert, 0o600))
-	return ca, file
-}
-
-// serveTLS gives the server a certificate for the name localhost.
-func serveTLS(t *testing.T, server *postgrestest.Server, ca pki.Pair, issued time.Time) {
-	leaf, err := pki.Leaf(pki.Pair{}, ca, []string{"localhost"}, issued)
-	must(t, err)
-	server.ServeTLS(t, leaf.Cert, leaf.Key)
-}
 
 func TestAPrivateCAIsVerified(t *testing.T) {
 	t.Parallel()
 	server := postgrestest.Start(t)
-	ca, right := newCA(t)
-	_, wrong := newCA(t)
+	ca := postgrestest.NewCA(t)
+	right, wrong := ca.File, postgrestest.NewCA(t).File
 	misnamed := server.URL() + "?"
 	named := strings.Replace(misnamed, "127.0.0.1", "localhost", 1) + "hostaddr=127.0.0.1&"
 	for _, mode := range []string{"", "sslmode=allow", "sslmode=prefer"} {
 		says(t, "plain text, "+mode, tryToPrepare(t, named+mode, right), "does not offer TLS")
 	}
 
-	serveTLS(t, server, ca, time.Now())
+	ca.Certify(t, server, time.Now())
 	for _, c := range []struct{ url, caFile, want string }{
 		{named, right, ""},
 		{named, wrong, "unknown authority"},
@@ -66,22 +48,21 @@ func TestAPrivateCAIsVerified(t *testing.T) {
 
 	server.Set(t, "ssl_max_protocol_version", "TLSv1.2")
 	says(t, "old TLS", tryToPrepare(t, named+"ssl_min_protocol_version=TLSv1.3", right), "ssl_min_protocol_version")
-	serveTLS(t, server, ca, time.Now().AddDate(-2, 0, 0))
+	ca.Certify(t, server, time.Now().AddDate(-2, 0, 0))
 	says(t, "expired", tryToPrepare(t, named, right), "expired")
 }
 
 func TestANewCAIsUsedWithoutARestart(t *testing.T) {
 	t.Parallel()
 	server := postgrestest.Start(t)
-	_, file := newCA(t)
-	next, _ := newCA(t)
-	serveTLS(t, server, next, time.Now())
+	file, next := postgrestest.NewCA(t).File, postgrestest.NewCA(t)
+	next.Certify(t, server, time.Now())
 	url := server.URL() + "?sslmode=verify-ca&pool_max_conn_lifetime=1ns"
 	d, err := Connect(Config{URL: url, CAFile: file, Schema: "a", Log: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	defer func() { must(t, d.Close()) }()
 	says(t, "the old CA", d.Prepare(t.Context()), "unknown authority")
-	must(t, os.WriteFile(file, next.Cert, 0o600))
+	must(t, os.Rename(next.File, file))
 	says(t, "the new CA", d.Prepare(t.Context()), "")
 	must(t, os.Remove(file))
 	says(t, "a file that has gone", d.Check(t.Context()), "")
