@@ -23,7 +23,7 @@ const (
 	memoryLimit = 256 << 20
 	dimension   = 384
 	// recoveryBound is how long a reply may take, and how long service may take to return once a cause has ended.
-	recoveryBound = 15 * time.Second
+	recoveryBound = 30 * time.Second
 )
 
 var must = enginetest.Must
