@@ -14,7 +14,7 @@ import (
 )
 
 // runCycle has a tenant fill the disk during a slow export, and then has another program fill it. With kills, the
-// engine must also start on each of those disks, and is killed once more while it is taking writes.
+// engine must also start on each of those disks, and is killed once more during writes and an export.
 func (s *soak) runCycle(ctx context.Context, t *testing.T, hasKills bool) {
 	began := time.Now()
 	percent := func(n time.Duration) time.Time { return began.Add(s.plan.cycle * n / 100) }
@@ -23,14 +23,20 @@ func (s *soak) runCycle(ctx context.Context, t *testing.T, hasKills bool) {
 			s.restartAndCompare(ctx, t, whileDown)
 		}
 	}
+	keepFull := func(fill func()) {
+		fill()
+		holdUntil(ctx, time.Now().Add(s.plan.cycle*15/100), fill)
+	}
 	var exports sync.WaitGroup
 	defer exports.Wait()
-	exportSlowly := func() { exports.Go(func() { s.tenants[0].export(ctx, s.plan.cycle*30/100) }) }
+	exportSlowly := func(percent time.Duration) {
+		exports.Go(func() { s.tenants[0].export(ctx, s.plan.cycle*percent/100) })
+	}
 
-	exportSlowly()
+	exportSlowly(30)
 	holdUntil(ctx, percent(10), nothing)
 	end := s.causes.begin(filledByTenant)
-	holdUntil(ctx, percent(30), func() { s.hog.fillDisk(ctx) })
+	keepFull(func() { s.hog.fillDisk(ctx) })
 	exports.Wait()
 	kill(nothing)
 	s.hog.reset(ctx)
@@ -38,15 +44,18 @@ func (s *soak) runCycle(ctx context.Context, t *testing.T, hasKills bool) {
 	end()
 
 	holdUntil(ctx, percent(55), nothing)
-	exportSlowly()
+	exportSlowly(15)
 	end = s.causes.begin(filledByOther)
 	fill := func() { s.volume.fill(t) }
-	holdUntil(ctx, percent(70), fill)
+	keepFull(fill)
+	exports.Wait()
 	kill(fill)
 	s.volume.empty(t)
 	s.awaitRoom(ctx, filledByOther)
 	end()
 
+	holdUntil(ctx, percent(85), nothing)
+	exportSlowly(15)
 	holdUntil(ctx, percent(90), nothing)
 	kill(nothing)
 	holdUntil(ctx, percent(100), nothing)
