@@ -57,7 +57,8 @@ func TestAnAbandonedRequestIsNoServerErrorAndWritesAllOrNothing(t *testing.T) {
 		}
 		written := a.abandon(batch, "["+strings.Join(documents, ",")+"]", after)
 		var stored wire.Counted
-		enginetest.Must(t, json.Unmarshal([]byte(a.body(count, fmt.Sprintf(`{"filter": {"round": %d}}`, round))), &stored))
+		counted := a.body(count, fmt.Sprintf(`{"filter": {"round": %d}}`, round))
+		enginetest.Must(t, json.Unmarshal([]byte(counted), &stored))
 		if stored.Count != size && (stored.Count != 0 || written.Code == http.StatusOK) {
 			t.Errorf("a batch of %d got %d, and stored %d", size, written.Code, stored.Count)
 		}

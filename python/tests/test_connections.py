@@ -150,3 +150,12 @@ def test_remember_and_recall_make_two_requests_each_on_one_connection(server, pr
     assert memory.recall("When is lunch?", depth="shallow")
     assert proxy.routes == ["query", "documents/write", "recall", "documents/touch"]
     assert len(ports(proxy)) == 1
+
+
+def test_a_server_that_is_short_of_connections_loses_no_save(start_server):
+    """It refuses some of these requests, and closes kept connections to make room."""
+    server = start_server(2, "--max-connections=4")
+    storage = WarmMemoryStorage(server.new_tenant())
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda i: storage.save([record(str(i))]), range(32)))
+    assert storage.count() == 32

@@ -268,7 +268,11 @@ func TestARequestThatWaitsWithItsBodyUnreadEndsWhenItsClientGoes(t *testing.T) {
 			return nil
 		})
 		routes := []string{putOne, putBatch, write, patch}
-		waiting := s.flood(t, len(routes), sends(func(i int) string { return head(routes[i], noisy, noisy, large) + bodyStart }))
+		waiting := s.flood(
+			t,
+			len(routes),
+			sends(func(i int) string { return head(routes[i], noisy, noisy, large) + bodyStart }),
+		)
 		s.awaitMetric(t, "http_in_flight_requests", 6)
 		for _, l := range waiting {
 			_ = l.Close()

@@ -39,12 +39,13 @@ func startShared(t *testing.T, isTLS bool, flags ...string) sharedServer {
 		})
 	}
 	directory := t.TempDir()
-	keys, cert, key := filepath.Join(directory, "keys"), filepath.Join(directory, "crt"), filepath.Join(directory, "key")
+	keys := filepath.Join(directory, "keys.json")
 	must(t, os.WriteFile(keys, encode(file), 0o600))
 	flags = append(flags, "--keys-file="+keys,
 		"--header-read-timeout-seconds=300", "--body-timeout-seconds=300", "--queue-timeout-ms=300000")
 	var s sharedServer
 	if isTLS {
+		cert, key := filepath.Join(directory, "tls.crt"), filepath.Join(directory, "tls.key")
 		s.trust = enginetest.WriteCertificate(t, cert, key)
 		s.trust.CurvePreferences = []tls.CurveID{tls.X25519} // the cheapest, for floods
 		flags = append(flags, "--tls-cert="+cert, "--tls-key="+key)
@@ -95,26 +96,20 @@ func withBody(route, token, tenant string, body any) string {
 	return head(route, token, tenant, fmt.Sprint("Content-Length: ", len(content))) + string(content)
 }
 
-// An answer is a whole response.
-type answer struct {
-	enginetest.Reply
-	isLast bool
-}
-
-func (l line) exchange(request string) (answer, error) {
+func (l line) exchange(request string) (enginetest.Reply, error) {
 	if _, err := io.WriteString(l, request); err != nil {
-		return answer{}, err
+		return enginetest.Reply{}, err
 	}
 	response, err := http.ReadResponse(l.replies, nil)
 	if err != nil {
-		return answer{}, err
+		return enginetest.Reply{}, err
 	}
 	defer response.Body.Close()
 	content, err := io.ReadAll(response.Body)
-	return answer{enginetest.Reply{Status: response.StatusCode, Header: response.Header, Body: content}, response.Close}, err
+	return enginetest.Reply{Status: response.StatusCode, Header: response.Header, Body: content}, err
 }
 
-func (l line) expect(t *testing.T, request string, status int) answer {
+func (l line) expect(t *testing.T, request string, status int) enginetest.Reply {
 	t.Helper()
 	got, err := l.exchange(request)
 	if err != nil || got.Status != status {
@@ -123,7 +118,7 @@ func (l line) expect(t *testing.T, request string, status int) answer {
 	return got
 }
 
-func (l line) ok(t *testing.T, request string) answer {
+func (l line) ok(t *testing.T, request string) enginetest.Reply {
 	t.Helper()
 	return l.expect(t, request, http.StatusOK)
 }

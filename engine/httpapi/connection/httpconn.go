@@ -16,6 +16,8 @@ const (
 	maxHeaderLines = 200
 )
 
+const notTLSReply = "HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n"
+
 var errTooManyHeaders = errors.New("the request has too many headers")
 
 // An httpConn is what net/http reads and writes: a Conn, or TLS over one. net/http never reads it twice at once.
@@ -72,7 +74,7 @@ func (h *httpConn) shakeHands() bool {
 		return true
 	}
 	if notTLS, ok := errors.AsType[tls.RecordHeaderError](err); ok && notTLS.Conn != nil {
-		_, _ = io.WriteString(h.conn, "HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n")
+		_, _ = io.WriteString(h.conn, notTLSReply)
 	}
 	failure, isNetwork := errors.AsType[*net.OpError](err)
 	hasLeft := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
@@ -95,7 +97,7 @@ func (h *httpConn) CloseWrite() error {
 	if secured, ok := h.Conn.(*tls.Conn); ok {
 		return secured.CloseWrite()
 	}
-	if plain, ok := h.conn.socket.Conn.(interface{ CloseWrite() error }); ok {
+	if plain, ok := h.conn.Conn.(interface{ CloseWrite() error }); ok {
 		return plain.CloseWrite()
 	}
 	return nil

@@ -2,6 +2,7 @@ package connection
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -162,7 +163,7 @@ func TestTheOnlyPlaceGoesFromAnIdleConnectionToANewOne(t *testing.T) {
 	first := f.dial("")
 	f.call(first, "/a/")
 	f.call(f.dial(""), "/b/")
-	if _, err := first.Read(make([]byte, 1)); err != io.EOF || <-f.evicted != stateIdle { //nolint:errorlint // never wrapped
+	if _, err := first.Read(make([]byte, 1)); !errors.Is(err, io.EOF) || <-f.evicted != stateIdle {
 		t.Errorf("the first connection is still open: %v", err)
 	}
 }
@@ -176,7 +177,7 @@ func TestSilentConnectionsTakeNoPlaceAndTheOldestLeaveAFullLobby(t *testing.T) {
 		newest = f.dial("GET /")
 	}
 	f.call(f.dial(""), "/quiet/")
-	if _, err := oldest.Read(make([]byte, 1)); err != io.EOF { //nolint:errorlint // never wrapped
+	if _, err := oldest.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the oldest connection is still open: %v", err)
 	}
 	if open, closed := f.table.Len(), len(f.evicted); open != 1 || closed < extra {

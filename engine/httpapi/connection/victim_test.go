@@ -19,6 +19,7 @@ func TestWhichConnectionGivesWay(t *testing.T) {
 	oneOfManyTenants := waiting(serving, 50, shortGrace)
 	oneOfManyTenants.memberSize = 1
 	burst := slices.Repeat([]candidate{waiting(arriving, 8, shortGrace)}, 8)
+	silent := waiting(arriving, 8, longGrace)
 	const none = -1
 	for name, c := range map[string]struct {
 		candidates []candidate
@@ -34,7 +35,7 @@ func TestWhichConnectionGivesWay(t *testing.T) {
 		"none while the largest is in grace":    {[]candidate{quiet, waiting(serving, 50, time.Millisecond)}, none},
 		"not one handshake that has just begun": {[]candidate{waiting(arriving, 5, shortGrace), quiet}, 1},
 		"none in a burst":                       {append([]candidate{quiet, stalled, overShare}, burst...), none},
-		"a silent one in a burst":               {append([]candidate{quiet, waiting(arriving, 8, longGrace)}, burst...), 1},
+		"a silent one in a burst":               {append([]candidate{quiet, silent}, burst...), 1},
 	} {
 		all := slices.Concat(c.candidates, slices.Repeat([]candidate{working}, 40))
 		for i := range all {
@@ -54,7 +55,8 @@ func TestTheGraceOfNewConnectionsShrinksOnlyDuringAFlood(t *testing.T) {
 		grace.noteSilence(time.Minute)
 		grace.noteSpeech()
 	}
-	if during, after := grace.current(time.Minute), grace.current(time.Hour); during > 2*shortGrace || after != longGrace {
+	during, after := grace.current(time.Minute), grace.current(time.Hour)
+	if during > 2*shortGrace || after != longGrace {
 		t.Errorf("the grace is %s during a flood, and %s after it", during, after)
 	}
 }
