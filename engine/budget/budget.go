@@ -13,6 +13,7 @@ type Plan struct {
 	// Connections is how many may be open. Their buffers come out of the room for garbage.
 	Connections int
 	// Heap is the limit for Go's collector. Stores is for SQLite's connections, which allocate outside it.
+	// They leave a sixteenth for what the kernel charges the process, and for a collector that is late.
 	Heap, Stores int64
 }
 
@@ -22,6 +23,6 @@ func Divide(limit int64) Plan {
 	usable := max(limit-program, least)
 	return Plan{
 		Tenants: usable / 2, Requests: usable / 8, Replies: usable / 8,
-		Connections: int(max(usable/8/perConnection, 128)), Heap: usable / 8 * 7, Stores: usable / 8,
+		Connections: int(max(usable/8/perConnection, 128)), Heap: usable / 16 * 13, Stores: usable / 8,
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/registry/registrytest"
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/sqlite"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
@@ -122,15 +124,29 @@ func TestATenantThatFillsTheMemoryLeavesASmallOneOpen(t *testing.T) {
 	}
 }
 
-func TestTenantsAreNotClosedForTheirNumber(t *testing.T) {
-	t.Parallel()
-	s := newServer(t, newBackend(t), registry.Config{})
-	const tenants = 70
-	for i := range tenants {
-		must(t, s.Put(fmt.Sprint(i), heavy(0)))
+func TestTenantsAreNotClosedForTheirNumberAndAnIdleOneCostsLittle(t *testing.T) {
+	heapAndStacks := func() int64 {
+		heap := enginetest.HeapBytes()
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return heap + int64(stats.StackInuse)
 	}
-	if status := s.Status(); len(status.Open) != tenants || status.Evictions != 0 {
+	backend := newBackend(t)
+	backend.(*sqlite.Directory).LimitConnections(0)
+	s := newServer(t, backend, registry.Config{})
+	const tenants = 100
+	before := heapAndStacks()
+	for i := range tenants {
+		must(t, s.Put(fmt.Sprint(i), registrytest.Document("d", 0, make([]float32, registrytest.Dimension))))
+	}
+	status := s.Status()
+	if len(status.Open) != tenants || status.Evictions != 0 {
 		t.Errorf("%d tenants are open after %d evictions", len(status.Open), status.Evictions)
+	}
+	taken, charged := (heapAndStacks()-before)/tenants, status.Open["0"].Memory
+	t.Logf("each takes %d bytes, and is charged %d", taken, charged)
+	if taken > charged || charged > 80<<10 {
+		t.Error("an idle tenant costs too much")
 	}
 }
 

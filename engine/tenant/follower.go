@@ -218,7 +218,7 @@ func (f *follower) applyChanges(ctx context.Context, since store.Version) (index
 		if len(f.batch) < batchChanges && bytes < batchBytes {
 			return nil
 		}
-		size = f.view.applyPart(f.batch, keywordCeiling(f.memory, size.footprint))
+		size = f.view.applyPart(f.batch, chargeKeywords(f.memory, size.footprint))
 		f.clearBatch()
 		bytes = 0
 		_ = fair.Yield(ctx) // this context never ends
@@ -227,7 +227,7 @@ func (f *follower) applyChanges(ctx context.Context, since store.Version) (index
 	if err != nil {
 		return size, err
 	}
-	return f.view.applyLast(f.batch, keywordCeiling(f.memory, size.footprint), version), nil
+	return f.view.applyLast(f.batch, chargeKeywords(f.memory, size.footprint), version), nil
 }
 
 func (f *follower) addToBatch(stored store.Change) error {

@@ -19,11 +19,28 @@ var errNoRoomForKeywords = fmt.Errorf("%w: no room for the keywords", record.Err
 // the limit by this much. A load leaves this much free, so that the next write does not undo its work.
 const keywordSlack = 16
 
-// keywordCeiling is how far the follower may let the keywords grow, beside records of this footprint.
-func keywordCeiling(m memory, records int64) int64 {
+// chargeKeywords returns a function for the follower to call as the keywords grow, beside records of this
+// footprint. It fails once they must be dropped.
+//
+// One text can add megabytes, so they are charged as they grow. Otherwise the followers of several tenants
+// could each count on the same free memory.
+func chargeKeywords(m memory, records int64) func(footprint int64) error {
 	limit := m.tracker.Limit()
-	unreserved := max(0, limit/keywordSlack-m.tracker.Shortfall(m.charges, 0))
-	return min(limit-storeFootprint-records, m.charged(budget.ForKeywords)+unreserved)
+	charged := m.charged(budget.ForKeywords)
+	return func(footprint int64) error {
+		growth := footprint - charged
+		switch {
+		case footprint > limit-storeFootprint-records:
+			return errNoRoomForKeywords
+		case growth < growthStep:
+			return nil
+		case m.tracker.Shortfall(m.charges, growth) > limit/keywordSlack:
+			return errNoRoomForKeywords
+		}
+		charged = footprint
+		m.set(budget.ForKeywords, charged)
+		return nil
+	}
 }
 
 // A keywordLoader adds the words of the records that a load has applied, and waits for their memory.

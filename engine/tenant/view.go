@@ -84,31 +84,25 @@ func (v *view) replace(loaded *index.Index, version store.Version) indexSize {
 }
 
 // applyPart applies some of the changes that lead to a later version. Readers wait until applyLast.
-func (v *view) applyPart(changes []change, keywordCeiling int64) indexSize {
+func (v *view) applyPart(changes []change, keywordsGrown func(int64) error) indexSize {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.isPartial = true
-	return v.apply(changes, keywordCeiling)
+	return v.apply(changes, keywordsGrown)
 }
 
 // applyLast applies the rest of the changes that lead to a version.
-func (v *view) applyLast(changes []change, keywordCeiling int64, version store.Version) indexSize {
+func (v *view) applyLast(changes []change, keywordsGrown func(int64) error, version store.Version) indexSize {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.isPartial = false
 	v.version = version
-	return v.apply(changes, keywordCeiling)
+	return v.apply(changes, keywordsGrown)
 }
 
 // apply needs the lock. It is the one place where a change reaches the index.
-// It drops the keywords if they pass the ceiling.
-func (v *view) apply(changes []change, keywordCeiling int64) indexSize {
-	keywordsGrown := func(footprint int64) error {
-		if footprint > keywordCeiling {
-			return errNoRoomForKeywords
-		}
-		return nil
-	}
+// It drops the keywords if keywordsGrown, which is told their footprint, returns an error.
+func (v *view) apply(changes []change, keywordsGrown func(int64) error) indexSize {
 	for i := range changes {
 		r := &changes[i].record
 		if changes[i].isDeleted {
