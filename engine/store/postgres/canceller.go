@@ -16,9 +16,6 @@ const (
 	cancelTimeout = 3 * time.Second
 )
 
-// errNoAnswer is the cause of a context that has ended because the database took too long.
-var errNoAnswer = errors.New("the database did not answer in time")
-
 // A canceller stops a statement in the database when its caller has gone, and keeps the connection.
 //
 // pgx's own hangs up on its request to cancel as soon as the statement ends. That crashes PgBouncer 1.18, and
@@ -35,7 +32,7 @@ func newCanceller(session *pgconn.PgConn) ctxwatch.Handler { return &canceller{s
 func (c *canceller) HandleCancel(ctx context.Context) {
 	c.ended, c.settled = make(chan struct{}), make(chan struct{})
 	c.deadline = time.Now().Add(cancelTimeout)
-	if errors.Is(context.Cause(ctx), errNoAnswer) {
+	if errors.Is(context.Cause(ctx), errTimeout) {
 		// pgx then closes the connection, and cancels the statement in the background.
 		_ = c.session.Conn().SetDeadline(time.Now())
 		close(c.settled)

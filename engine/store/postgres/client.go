@@ -197,7 +197,7 @@ func (c *client) exchange(
 	if conn.isBorrowed {
 		ctx = context.WithoutCancel(ctx) // to cancel a statement would end the lender's transaction
 	}
-	limited, cancel := context.WithTimeoutCause(ctx, timeout, errNoAnswer)
+	limited, cancel := context.WithTimeoutCause(ctx, timeout, errTimeout)
 	defer cancel()
 	err := talk(limited)
 	if err == nil {

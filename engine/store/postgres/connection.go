@@ -42,7 +42,7 @@ func dial(ctx context.Context, s settings) (_ *connection, err error) {
 		// A pooler lets a client log in, and then keeps it waiting until it has a session for it.
 		limited, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 		defer cancel(nil)
-		defer context.AfterFunc(ctx, func() { cancel(errNoAnswer) })()
+		defer context.AfterFunc(ctx, func() { cancel(errTimeout) })()
 		err := c.inspect(limited, session, !s.forbidsNames)
 		if err != nil && ctx.Err() != nil {
 			return errQueued

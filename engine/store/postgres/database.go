@@ -91,7 +91,7 @@ func (d *Database) Find(ctx context.Context) error {
 // the server is guarded, Check prepares another. Call it every second or so, since it also fits the pool to the
 // database's limits and closes idle connections. Calls must not overlap.
 func (d *Database) Check(ctx context.Context) error {
-	err := d.client.check(ctx)
+	err := d.client.check(ctx, readTimeout)
 	isGone := errors.Is(err, tablesGone)
 	if !isGone {
 		d.goneSince = time.Time{}

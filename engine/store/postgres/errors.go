@@ -33,6 +33,7 @@ type outageError string
 func (e outageError) Error() string { return string(e) }
 
 const (
+	errTimeout     outageError = "it did not answer in time"
 	errStandby     outageError = "it is a standby, and not the primary"
 	errReadOnly    outageError = "it is read-only"
 	errFull        outageError = "it has no connections to spare"
@@ -192,7 +193,7 @@ func networkCause(err error) outageError {
 	case strings.Contains(text, "refused TLS"):
 		return "it does not offer TLS"
 	case errors.Is(err, context.DeadlineExceeded) || pgconn.Timeout(err):
-		return "it did not answer in time"
+		return errTimeout
 	}
 	return "the connection failed"
 }

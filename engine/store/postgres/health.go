@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -51,14 +52,23 @@ type room struct {
 
 // check returns an error that names the cause if writes would fail, and record.ErrBusy if it cannot tell.
 // It also fits the pool to the database's limits. Calls must not overlap.
-func (c *client) check(ctx context.Context) error {
+func (c *client) check(ctx context.Context, timeout time.Duration) error {
 	// With a name of its own, it waits behind neither a tenant's requests nor the operator's.
-	conn, err := c.acquire(fair.WithTenant(ctx, "/check"), readLane, readTimeout)
+	ctx = fair.WithTenant(ctx, "/check")
+	conn, err := c.acquire(ctx, readLane, timeout)
+	hasScans := c.pool.shares.scansHeld() > 0
+	if errors.Is(err, errPoolBusy) && !hasScans {
+		// The only connection may be in a commit that waits for a lost standby. A scan is allowed one more.
+		conn, err = c.acquire(ctx, scanLane, timeout)
+	}
 	if err != nil {
 		return err
 	}
 	defer conn.Release()
-	standbyNames, err := c.checkWritable(ctx, conn)
+	standbyNames, err := c.checkWritable(ctx, conn, timeout)
+	if errors.Is(err, errTimeout) && conn.isPooled && hasScans {
+		return errPoolBusy // the scans may have all of the pooler's connections
+	}
 	if err == nil && standbyNames != "" {
 		err = c.checkStandbys(ctx, conn, standbyNames)
 	}
@@ -69,13 +79,13 @@ func (c *client) check(ctx context.Context) error {
 	return err
 }
 
-func (c *client) checkWritable(ctx context.Context, conn lease) (standbyNames string, _ error) {
+func (c *client) checkWritable(ctx context.Context, conn lease, timeout time.Duration) (standbyNames string, _ error) {
 	var isReadOnly bool
 	var present, granted int
 	var b pgx.Batch
 	c.queueCheck(&b)
 	b.Queue(selectWritable, c.schema, writtenTables).QueryRow(into(&isReadOnly, &present, &granted, &standbyNames))
-	if err := c.send(ctx, conn, &b, readTimeout); err != nil {
+	if err := c.send(ctx, conn, &b, timeout); err != nil {
 		return "", err
 	}
 	var cause error

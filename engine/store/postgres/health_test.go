@@ -2,8 +2,10 @@ package postgres
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -62,6 +64,8 @@ func TestAMissingStandbyFailsTheCheckAndACommitThatStopsWaitingForIt(t *testing.
 	server := postgrestest.Start(t)
 	d := prepare(t, server.URL(), "warm")
 	s := open(t, d)
+	// This leaves the pool one connection, which the commit takes.
+	server.Exec(t, `ALTER ROLE warm CONNECTION LIMIT 2`)
 	standby := server.StartStandby(t)
 	must(t, d.Check(t.Context()))
 	standby.Stop()
@@ -71,6 +75,10 @@ func TestAMissingStandbyFailsTheCheckAndACommitThatStopsWaitingForIt(t *testing.
 		_, err := s.Commit(t.Context(), store.Batch{Puts: []record.Record{document("a", "")}})
 		written <- err
 	}()
+	server.Await(t, `SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND usename = 'warm'`)
+	eventuallyTrue(t, "the check fails beside the commit", func() bool {
+		return strings.Contains(fmt.Sprint(d.client.check(t.Context(), 200*time.Millisecond)), "synchronous standbys")
+	})
 	server.Await(t, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity
 		WHERE wait_event = 'SyncRep' AND usename = 'warm'`)
 	failsWith(t, errUnconfirmed, <-written)

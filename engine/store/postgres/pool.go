@@ -99,7 +99,7 @@ func (p *pool) get(ctx context.Context) (*connection, error) {
 		if err != nil || p.isTrusted(conn) {
 			return conn, err
 		}
-		limited, cancel := context.WithTimeoutCause(ctx, pingTimeout, errNoAnswer)
+		limited, cancel := context.WithTimeoutCause(ctx, pingTimeout, errTimeout)
 		_, err = checkPrimary(limited, conn.PgConn())
 		cancel()
 		if err == nil {

@@ -155,3 +155,19 @@ func TestTheCheckSeesWhatIsBehindAPooler(t *testing.T) {
 		awaitOutage(t, d, "refused the connection")
 	})
 }
+
+func TestAPoolerThatScansHaveFilledIsBusyAndNotDown(t *testing.T) {
+	t.Parallel()
+	d := prepare(
+		t,
+		postgrestest.Start(t).StartPooler(t, postgrestest.PgBouncer118, "default_pool_size = 1").URL(),
+		"warm",
+	)
+	scan, err := d.client.begin(t.Context(), scanLane, `BEGIN`)
+	must(t, err)
+	must(t, d.Check(t.Context()))
+	must(t, scan.flush(t.Context(), readTimeout))
+	failsWith(t, record.ErrBusy, d.client.check(t.Context(), cancelDelay))
+	scan.end()
+	must(t, d.Check(t.Context()))
+}
