@@ -3,19 +3,22 @@ package httpapi
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"crewmemory.dev/warm-operator/engine/auth"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/reload"
+	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
 // listOwnTenants lists the tenants that have a store, among those that the caller's key is for.
 // It refuses on the wrong storage, where a backup of all that it lists would seem to succeed.
 func listOwnTenants(ctx context.Context, tenants *registry.Registry, who caller, _ input.Params) (any, error) {
-	inventory, err := tenants.Inventory(ctx)
+	inventory, err := inventoryFor(ctx, tenants, who.key)
 	if err != nil {
 		return nil, err
 	}
@@ -29,6 +32,14 @@ func listOwnTenants(ctx context.Context, tenants *registry.Registry, who caller,
 		list.Digest = inventory.Digest()
 	}
 	return list, tenants.CheckStorage(inventory.StorageID)
+}
+
+// inventoryFor makes a key for some tenants take turns with others like it. The operator's key does not wait.
+func inventoryFor(ctx context.Context, tenants *registry.Registry, key auth.Key) (store.Inventory, error) {
+	if !key.ReachesAll() {
+		ctx = fair.WithTenant(ctx, strings.Join(key.Tenants, ","))
+	}
+	return tenants.Inventory(ctx)
 }
 
 func listTenants(ctx context.Context, tenants *registry.Registry, _ caller, _ input.Params) (any, error) {

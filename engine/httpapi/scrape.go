@@ -92,6 +92,10 @@ type tenantCollector struct {
 func (tenantCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (c tenantCollector) Collect(out chan<- prometheus.Metric) {
+	inventory, err := inventoryFor(c.ctx, c.tenants, c.key)
+	if err != nil && c.ctx.Err() == nil {
+		c.log.Error("cannot list the stores", "error", err)
+	}
 	status := c.tenants.Status()
 	if c.key.ReachesAll() {
 		out <- gauge(tenantsOpen, len(status.Open))
@@ -105,10 +109,6 @@ func (c tenantCollector) Collect(out chan<- prometheus.Metric) {
 		if c.key.Reaches(id.(string)) {
 			out <- gauge(expiringKeyUse, at.(time.Time).Unix(), id.(string))
 		}
-	}
-	inventory, err := c.tenants.Inventory(c.ctx)
-	if err != nil {
-		c.log.Error("cannot list the stores", "error", err)
 	}
 	for _, stored := range inventory.Stores {
 		id := stored.Tenant

@@ -214,3 +214,41 @@ func TestALoadWhoseClientHasGoneIsKeptForItsRetry(t *testing.T) {
 		t.Errorf("the tenant was loaded %d times", opens)
 	}
 }
+
+// A slowInventory holds up the inventories that are taken for the tenant "noisy".
+type slowInventory struct {
+	store.Backend
+	entered, release chan struct{}
+}
+
+func (b slowInventory) Inventory(ctx context.Context, space store.Space) (store.Inventory, error) {
+	if fair.Tenant(ctx) == "noisy" {
+		b.entered <- struct{}{}
+		<-b.release
+	}
+	return b.Backend.Inventory(ctx, space)
+}
+
+func TestATenantTakesOneInventoryAtATimeAndHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	const requests = 8
+	backend := slowInventory{newBackend(t), make(chan struct{}, requests), make(chan struct{})}
+	s := newServer(t, backend, registry.Config{})
+	take := func(id string) {
+		if _, err := s.Inventory(fair.WithTenant(t.Context(), id)); err != nil {
+			t.Error(err)
+		}
+	}
+	var group sync.WaitGroup
+	for range requests {
+		group.Go(func() { take("noisy") })
+	}
+	<-backend.entered
+	take("quiet")
+	take("")
+	if more := len(backend.entered); more > 0 {
+		t.Errorf("%d more are under way", more)
+	}
+	close(backend.release)
+	group.Wait()
+}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -41,11 +42,12 @@ type Config struct {
 
 // Registry holds the tenants of one server. It is safe for concurrent use.
 type Registry struct {
-	backend   guardedBackend
-	resources *tenant.Resources
-	open      *openSet
-	transfers *transferSet
-	access    tenant.Registry
+	backend     guardedBackend
+	resources   *tenant.Resources
+	open        *openSet
+	transfers   *transferSet
+	access      tenant.Registry
+	inventories *fair.Slots
 }
 
 // access is the part of a registry that a request uses.
@@ -65,6 +67,7 @@ func New(backend store.Backend, config Config) *Registry {
 		Cache:        cache,
 		VectorReads:  new(atomic.Int64),
 		Loads:        tenant.NewLoadSlots(config.Memory),
+		Checks:       tenant.NewLoadSlots(config.Memory),
 		SaveInterval: cmp.Or(config.SaveInterval, 30*time.Second),
 		Log:          config.Log,
 	}
@@ -72,6 +75,7 @@ func New(backend store.Backend, config Config) *Registry {
 	transfers := newTransferSet(budget.TransferSlots(config.Memory))
 	return &Registry{
 		backend: guarded, resources: resources, open: open, transfers: transfers, access: access{open, transfers},
+		inventories: fair.NewSlots(2),
 	}
 }
 
@@ -102,7 +106,16 @@ func (r *Registry) Usage(ctx context.Context, id string) (store.Usage, error) {
 }
 
 // Inventory describes every tenant's store, and loads none. A Refusal may also be that of the store's last load.
+//
+// It takes time and memory for each store, so callers that act for a tenant take turns.
 func (r *Registry) Inventory(ctx context.Context) (store.Inventory, error) {
+	if fair.Tenant(ctx) != "" {
+		release, err := r.inventories.Acquire(ctx)
+		if err != nil {
+			return store.Inventory{}, err
+		}
+		defer release()
+	}
 	unlisted := r.open.status().Open
 	inventory, err := r.backend.Inventory(ctx, r.resources.Space)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 )
@@ -18,6 +19,7 @@ type maintenance struct {
 	view         *view
 	lifecycle    *lifecycle
 	codes        codeSaver
+	checks       *LoadSlots
 	saveInterval time.Duration
 	// needsVerifying is set by the load.
 	needsVerifying bool
@@ -69,6 +71,11 @@ func (m *maintenance) stop(saveCodes bool) {
 func (m *maintenance) awaitVerified(ctx context.Context) error {
 	select {
 	case <-m.verified:
+	default:
+		fair.Pause(ctx)
+	}
+	select {
+	case <-m.verified:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -80,13 +87,7 @@ func (m *maintenance) awaitVerified(ctx context.Context) error {
 
 // verify reads the whole store, and closes the tenant if it cannot. It also fills what room the cache has.
 func (m *maintenance) verify(ctx context.Context) error {
-	hasRoom := true
-	_, err := m.store.snapshot(ctx, nil, func(stored record.Record) error {
-		if hasRoom {
-			m.view.peek(func(x *index.Index) { hasRoom = x.Documents().Warm(stored) })
-		}
-		return nil
-	})
+	err := m.readInTurn(ctx)
 	switch {
 	case err == nil:
 		return nil
@@ -97,5 +98,25 @@ func (m *maintenance) verify(ctx context.Context) error {
 		m.lifecycle.owner.Refuse(err)
 	}
 	m.lifecycle.owner.BeginClose()
+	return err
+}
+
+func (m *maintenance) readInTurn(ctx context.Context) error {
+	var stored Usage
+	m.view.peek(func(x *index.Index) { stored.Bytes = x.StoredBytes() })
+	release, err := m.checks.acquire(ctx, stored)
+	if err != nil {
+		return err
+	}
+	defer release()
+	ctx, end := fair.Begin(ctx, m.tenant)
+	defer end()
+	hasRoom := true
+	_, err = m.store.snapshot(ctx, nil, func(stored record.Record) error {
+		if hasRoom {
+			m.view.peek(func(x *index.Index) { hasRoom = x.Documents().Warm(stored) })
+		}
+		return fair.Yield(ctx)
+	})
 	return err
 }

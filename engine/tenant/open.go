@@ -26,7 +26,8 @@ type Resources struct {
 	Cache   *nearest.Cache
 	// VectorReads counts the vectors that searches have not found in the cache.
 	VectorReads *atomic.Int64
-	Loads       *LoadSlots
+	// Checks is for verifying the vectors that a load has skipped, which also reads a whole store.
+	Loads, Checks *LoadSlots
 	// SaveInterval is the least time between two saves of a tenant's codes.
 	SaveInterval time.Duration
 	Log          *slog.Logger
@@ -69,7 +70,8 @@ func NewOpen(id string, resources *Resources, charges *budget.Charges, owner Own
 	}
 	o.maintenance = &maintenance{
 		tenant: id, store: o.store, view: o.view, lifecycle: o.lifecycle, saveInterval: resources.SaveInterval,
-		codes: codeSaver{tenant: id, store: o.store, view: o.view, log: resources.Log},
+		checks: resources.Checks,
+		codes:  codeSaver{tenant: id, store: o.store, view: o.view, log: resources.Log},
 	}
 	return o
 }
