@@ -73,7 +73,7 @@ func (c *cleaner) run() {
 	}
 	// No goroutine starts after this lock has been taken.
 	c.mu.Lock()
-	c.mu.Unlock() //nolint:gocritic,staticcheck // see above
+	c.mu.Unlock() //nolint:staticcheck // see above
 	c.workers.Wait()
 }
 

@@ -124,7 +124,8 @@ func (f storeFiles) create(space store.Space, lastNumber int64) error {
 	}
 	temporary := f.database + ".new"
 	// SQLite would replay into the new file a log or journal that an earlier one has left.
-	if err := errors.Join(os.RemoveAll(f.log), os.RemoveAll(f.folding), os.RemoveAll(temporary+"-journal")); err != nil {
+	err := errors.Join(os.RemoveAll(f.log), os.RemoveAll(f.folding), os.RemoveAll(temporary+"-journal"))
+	if err != nil {
 		return err
 	}
 	if err := os.WriteFile(temporary, nil, fileMode); err != nil {

@@ -206,12 +206,12 @@ func (v *smallVolume) remove(pattern string) {
 	must(v, err)
 }
 
-func (v *smallVolume) awaitClean(tenant string) {
+func (v *smallVolume) awaitClean() {
 	v.Helper()
 	enginetest.Eventually(v.T, func() error {
-		state := v.d.catalog.dir(tenant).state
+		state := v.d.catalog.dir("a").state
 		if state.files.measure().log > 0 || state.needsScrub.Load() {
-			return fmt.Errorf("%s is not clean, and %d bytes are free", tenant, v.free())
+			return fmt.Errorf("a is not clean, and %d bytes are free", v.free())
 		}
 		return nil
 	})
@@ -273,7 +273,7 @@ func TestAWedgedVolumeRecoversAndLosesNothing(t *testing.T) {
 			onSmallVolume(t, func(v *smallVolume) {
 				v.wedge(false)
 				remedy(v)
-				v.awaitClean("a")
+				v.awaitClean()
 				v.checkContents()
 				v.expect("b deletes", v.delete("b", 1))
 				v.remove("other")
@@ -288,7 +288,7 @@ func TestAWedgedVolumeWithNoInodeIsReadAndRecoversWhileItIsOpen(t *testing.T) {
 	onSmallVolume(t, func(v *smallVolume) {
 		v.wedge(true)
 		v.checkContents()
-		v.awaitClean("a")
+		v.awaitClean()
 		v.checkContents()
 	})
 }
@@ -331,7 +331,7 @@ func TestDeletesWorkOnAVolumeThatSomethingElseHasFilled(t *testing.T) {
 		v.takeInodes()
 		v.start()
 		v.expect("a deletes", v.delete("a", 200))
-		v.awaitClean("a")
+		v.awaitClean()
 		v.expect("that has freed space", v.free() > 500<<10)
 		v.checkContents()
 	})
@@ -396,7 +396,7 @@ func TestAFoldThatWasCutShortIsFinishedAtTheNextStart(t *testing.T) {
 			v.takeBytes()
 		})
 		v.checkContents()
-		v.awaitClean("a")
+		v.awaitClean()
 		v.store("a").clean()
 	})
 }

@@ -110,17 +110,16 @@ func (s *storeState) uncount() {
 	s.disk.update(&s.counted, footprint{})
 }
 
-// measuredLog returns the size of the log, and how much of that a checkpoint must add to the file.
-func (s *storeState) measuredLog() (size, owed int64) {
+// measuredLog returns the size that the log last had.
+func (s *storeState) measuredLog() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.logBytes, s.counted.owed
+	return s.logBytes
 }
 
 // reclaimable is roughly how much room cleaning the store would make.
 func (s *storeState) reclaimable() int64 {
-	log, _ := s.measuredLog()
-	return log + s.garbage.Load()
+	return s.measuredLog() + s.garbage.Load()
 }
 
 func (s *storeState) hasExpired() bool {
@@ -137,7 +136,7 @@ func (s *storeState) isDue() bool {
 		return true
 	}
 	// A small log that a crash has left is not worth reading the whole store for, while there is room.
-	log, _ := s.measuredLog()
+	log := s.measuredLog()
 	return log >= checkpointBytes || (log > 0 && !s.disk.hasRoom(checkpointBytes))
 }
 

@@ -45,7 +45,7 @@ func (t *transaction) apply(batch store.Batch) (store.Result, error) {
 		return result, err
 	}
 	// A batch that changed nothing is safe to run again, so its record is not worth any of the reserve.
-	if !changed && t.claim(commitBytes, floorForWrites) != nil {
+	if !changed && !t.tryClaim(commitBytes) {
 		return result, nil
 	}
 	kept := store.KeptResults
@@ -94,7 +94,7 @@ func (t *transaction) claimForPlan(plan store.Plan, isLargeDelete bool) error {
 	}
 	// Deletes are the way out of a full disk, so they may use the reserve.
 	switch {
-	case t.claim(bytes, floorForWrites) == nil:
+	case t.tryClaim(bytes):
 		return nil
 	case !t.mayOverdraw:
 		return errLogInUse
@@ -213,6 +213,8 @@ func (t *transaction) claim(bytes int64, keep floor) error {
 	}
 	return err
 }
+
+func (t *transaction) tryClaim(bytes int64) bool { return t.claim(bytes, floorForWrites) == nil }
 
 func (t *transaction) releaseDisk() { t.state.disk.release(t.claimed) }
 
