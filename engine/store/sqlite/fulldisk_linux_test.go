@@ -239,7 +239,10 @@ func TestATenantWhoseLogIsPinnedLeavesRoomForItsCheckpointAndForOthers(t *testin
 		must(t, v.store("a").Close())
 		delete(v.opened, "a")
 		growth := files.measure().database - before.database
-		v.expect("the file's growth had room beside most of the reserve", growth > 2<<20 && free-growth > minReserve*3/4)
+		v.expect(
+			"the file's growth had room beside most of the reserve",
+			growth > 2<<20 && free-growth > minReserve*3/4,
+		)
 	})
 }
 
