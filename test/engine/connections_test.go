@@ -97,9 +97,9 @@ func (s sharedServer) flood(t *testing.T, connections int, with stall) []line {
 	return lines
 }
 
-// longDocuments are more than a socket's buffers hold.
-func (s sharedServer) longDocuments() []document {
-	return generate(8, func(i int) document { return s.document(fmt.Sprint(i), strings.Repeat("x", 60<<10), object{}) })
+// longDocuments have 60 KiB each. Eight are more than a socket's buffers hold.
+func (s sharedServer) longDocuments(n int) []document {
+	return generate(n, func(i int) document { return s.document(fmt.Sprint(i), strings.Repeat("x", 60<<10), object{}) })
 }
 
 // expectOthersServed makes the calls of the kubelet, the operator and a quiet tenant, each on a new connection.
@@ -110,7 +110,7 @@ func (s sharedServer) expectOthersServed(t *testing.T) {
 		head("GET /readyz", "", ""),
 		head("GET /api/v1/info", masterKey, "default"),
 		head("GET /api/v1/admin/usage", masterKey, "default"),
-		withBody(putBatch, "quiet", "quiet", s.longDocuments()),
+		withBody(putBatch, "quiet", "quiet", s.longDocuments(8)),
 		withBody(list, "quiet", "quiet", longTexts),
 	} {
 		fresh := s.dial(t)
@@ -125,7 +125,7 @@ func TestStalledConnectionsShutOutNobodyElse(t *testing.T) {
 	withAndWithoutTLS(t, func(t *testing.T, isTLS bool) {
 		s := startShared(t, isTLS, fmt.Sprint("--max-connections=", limit))
 		kept := s.dial(t)
-		s.dial(t).ok(t, withBody(putBatch, noisy, noisy, s.longDocuments()))
+		s.dial(t).ok(t, withBody(putBatch, noisy, noisy, s.longDocuments(8)))
 		kept.ok(t, withBody(count, "quiet", "quiet", object{}))
 		for name, stall := range stalls {
 			if stall.needsTLS && !isTLS {
@@ -168,7 +168,7 @@ func TestStalledBodiesAndRepliesLeaveMemoryForAQuietTenant(t *testing.T) {
 			t.Parallel()
 			s := startShared(t, false, "--memory-limit-bytes=67108864")
 			for _, id := range generate(tenants, noisyTenant) {
-				s.dial(t).ok(t, withBody(putBatch, id, id, s.longDocuments()))
+				s.dial(t).ok(t, withBody(putBatch, id, id, s.longDocuments(30)))
 			}
 			s.flood(t, tenants*each, sends(func(i int) string { return request(noisyTenant(i % tenants)) }))
 			eventually(t, func() error {
