@@ -267,7 +267,10 @@ def test_a_failed_touch_is_not_retried_and_fails_no_recall(build, proxy, caplog,
         for each in (memory, memory.slice(["/"])):
             proxy.watch(None, status)
             with raising_reported_errors():
-                assert (texts(each.recall(QUESTION, depth="shallow")), proxy.statuses) == ([FACT], [200, status])
+                assert (texts(each.recall(QUESTION, depth="shallow")), proxy.statuses) == (
+                    [FACT],
+                    [200, status],
+                )
     assert logged(caplog) == []
 
 

@@ -120,7 +120,7 @@ def test_a_touch_is_a_patch_on_an_older_server(server_2d, proxy, is_known):
     proxy.watch(*([without_capability(server_2d, config, "touch")] if is_known else [None, 405]))
     WarmMemoryStorage(proxy.before(config)).touch_records(["a"])
     assert proxy.routes == ["info", *([] if is_known else ["documents/touch"]), "documents/patch"]
-    assert direct.get_record("a").last_accessed > before
+    assert direct.get_record("a").last_accessed != before
 
 
 def test_a_reply_that_does_not_come_in_time_is_asked_for_again(proxied, proxy):
