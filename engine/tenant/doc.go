@@ -8,6 +8,9 @@
 // follower, as it learns of another replica's write. A read first has the follower catch up, so it sees
 // every acknowledged write. It then chooses records from one version of the index, and fetches them.
 //
+// A touch goes to the store's touch log instead, and changes no version. The follower applies it to the index, and a
+// fetch copies it from there into the record. A compactor rewrites the log from the index, in the background.
+//
 // A [Tenant] is one request's access. Each of its methods leases the open tenant from the [Registry].
 // Package registry decides which tenants are open, and package budget accounts for their memory.
 //
@@ -35,6 +38,7 @@
 //
 //   - request.use runs a request again on a newly loaded tenant, if it failed on one that [Open.NeedsReopen].
 //   - request.read reads again with writes locked out, if a write changed the records that it had chosen.
+//     A touch never causes this. In a search by vector, a patch does only if the record is no longer selected.
 //   - request.write plans a write again, if there was no store when it was planned.
 //   - writeAttempt.runConditional plans a write again, if it had to unlock the store to wait for memory.
 //   - Registry.Acquire loads a tenant again, if it was closing or its load was cut short.

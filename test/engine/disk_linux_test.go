@@ -136,6 +136,25 @@ func usedMiB(t *testing.T, path string) float64 {
 	return float64(volume.Blocks-volume.Bfree) * float64(volume.Bsize) / (1 << 20)
 }
 
+func TestTouchesGoOnAfterWritesAreRefusedAndNeverFail(t *testing.T) {
+	t.Parallel()
+	enginetest.InPrivateMounts(t, func() {
+		volume := t.TempDir()
+		enginetest.MountTmpfs(t, volume, "size=16m")
+		s := startIn(t, volume, 4)
+		r := newRecaller(t, s.as("a"), 20)
+		text := strings.Repeat("x", 20<<10)
+		filled := r.fill(t, "disk_full", 16, func(i int) document { return s.document(fmt.Sprint("f", i), text, object{}) })
+		r.touch(t, 50)
+		want := contents{}.put(filled...).put(r.stored...)
+		r.expectContents(t, want)
+
+		_ = os.WriteFile(filepath.Join(volume, "filler"), make([]byte, 16<<20), 0o600) // it takes every free byte
+		r.touch(t, 50)
+		r.expectContents(t, want)
+	})
+}
+
 func TestStatsReportAFullDisk(t *testing.T) {
 	t.Parallel()
 	enginetest.InPrivateMounts(t, func() {

@@ -42,6 +42,10 @@ func (a *account) roomLocked(keep floor) (int64, error) {
 		return room, nil
 	case floorForLargeDeletes:
 		return room - 4*commitBytes, nil
+	case floorForTouches:
+		room += found.fixedReserve() / 16
+	case floorForCompaction:
+		room += found.fixedReserve() / 8
 	}
 	room -= found.fixedReserve() + d.stores.reserved - d.ballast
 	if a.held == d.stores.held {

@@ -221,3 +221,26 @@ func TestOneTenantsCleanupDoesNotWaitForAnothers(t *testing.T) {
 	other.mustCommit(store.Batch{Deletes: []record.Key{secret.Key}})
 	enginetest.Eventually(t, func() error { return checkErased(other.state.files.dir, secret.Text) })
 }
+
+func TestAfterACrashTheCleanerLeavesAStoreToItsTenantsLoad(t *testing.T) {
+	d := newDirectory(t)
+	s := testStoreIn(t, d)
+	stored := record.Record{Key: record.Key{Kind: record.Document, ID: "a"}, Metadata: []byte(`{}`)}
+	s.mustCommit(store.Batch{Puts: []record.Record{stored}})
+	s.mustCommit(store.Batch{Deletes: []record.Key{stored.Key}})
+	must(t, s.Close())
+	dir := d.catalog.dir("a")
+	must(t, dir.forget()) // as a new process finds it
+
+	hasStopped := false
+	file, err := dir.openToVerify(t.Context(), &storetest.Space, func() { hasStopped = true })
+	if file == nil {
+		t.Fatalf("the cleaner does not verify the store: %v", err)
+	}
+	openTenant(t, d, "a")
+	must(t, dir.release())
+	must(t, dir.verify(t.Context(), &storetest.Space))
+	if !hasStopped || dir.state.isVerified.Load() {
+		t.Error("the cleaner reads a store that its tenant is loading")
+	}
+}

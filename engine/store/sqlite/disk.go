@@ -52,6 +52,10 @@ type floor int
 const (
 	// floorForWrites is the whole reserve, and the room that is kept for smaller tenants.
 	floorForWrites floor = iota
+	// floorForTouches leaves out a sixteenth of the fixed part, so that a tenant whose writes are refused still
+	// knows which records are in use. floorForCompaction leaves out an eighth, since that gives the room back.
+	floorForTouches
+	floorForCompaction
 	// floorForLargeDeletes is only the room for the smallest step of scrubbing.
 	floorForLargeDeletes
 	// floorForSmallDeletes is nothing.

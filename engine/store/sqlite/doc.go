@@ -60,4 +60,7 @@
 // A commit first waits for catalog.countRecords, which runs once and must be called with no lock held. If the disk is
 // full, a commit lets go of 4 and cleans its tenant's stores, which takes 2 to 8. Before all that, a commit that
 // deletes takes 1 and 3 to 8 for each replaced store.
+//
+// touchLog.mu is held while the touch log is read or written. Only 7 and 8 are taken with it, so a touch waits for
+// no commit.
 package sqlite

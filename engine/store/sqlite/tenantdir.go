@@ -34,6 +34,8 @@ type tenantDir struct {
 	file   *storeFile
 	refs   int
 	opened time.Time
+	// stopVerifying, unless it is nil, stops the cleaner from verifying a store that no one else had open.
+	stopVerifying context.CancelFunc
 	// closed describes the closed store. It is nil if that is not known yet.
 	closed *summary
 }
@@ -60,6 +62,11 @@ func (d *tenantDir) open(ctx context.Context, space store.Space, create bool) (*
 	if d.file != nil {
 		if err := d.file.space.Check(space); err != nil {
 			return nil, err
+		}
+		// The caller is about to read the whole store, so the cleaner need not read it too.
+		if d.stopVerifying != nil {
+			d.stopVerifying()
+			d.stopVerifying, d.opened = nil, time.Now()
 		}
 		return d.addRefLocked(ctx, &space)
 	}
@@ -135,16 +142,21 @@ func (d *tenantDir) clean(ctx context.Context, work func(*writer) error) error {
 func (d *tenantDir) verify(ctx context.Context, space *store.Space) error {
 	d.backgroundMu.Lock()
 	defer d.backgroundMu.Unlock()
-	file, err := d.openToVerify(ctx, space)
+	reading, stop := context.WithCancel(ctx)
+	defer stop()
+	file, err := d.openToVerify(ctx, space, stop)
 	if file == nil {
 		return err
 	}
-	_, err = file.reader.Snapshot(ctx, nil, func(record.Record) error { return fair.Yield(ctx) })
+	_, err = file.reader.Snapshot(reading, nil, func(record.Record) error { return fair.Yield(reading) })
+	if reading.Err() != nil {
+		err = ctx.Err()
+	}
 	return errors.Join(err, d.release())
 }
 
 // openToVerify returns nil if the store need not be verified now, or cannot be.
-func (d *tenantDir) openToVerify(ctx context.Context, space *store.Space) (*storeFile, error) {
+func (d *tenantDir) openToVerify(ctx context.Context, space *store.Space, stop func()) (*storeFile, error) {
 	// Whoever opens a store usually verifies it soon.
 	const grace = time.Minute
 	d.mu.Lock()
@@ -158,6 +170,9 @@ func (d *tenantDir) openToVerify(ctx context.Context, space *store.Space) (*stor
 		return nil, nil
 	case d.file != nil && time.Since(d.opened) < grace && d.state.disk.hasRoom(checkpointBytes):
 		return nil, nil
+	}
+	if d.file == nil && !d.isReplaced {
+		d.stopVerifying = stop
 	}
 	return d.addRefLocked(ctx, space)
 }

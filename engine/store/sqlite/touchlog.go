@@ -116,7 +116,7 @@ func (l *touchLog) Append(_ context.Context, frame []byte) error {
 		err = file.Truncate(l.size)
 	}
 	if err == nil {
-		err = l.write(file, l.size, frame)
+		err = l.write(file, l.size, frame, floorForTouches)
 	}
 	if err := errors.Join(err, file.Close()); err != nil {
 		return classify(err)
@@ -125,9 +125,9 @@ func (l *touchLog) Append(_ context.Context, frame []byte) error {
 	return nil
 }
 
-func (l *touchLog) write(file *os.File, offset int64, frames []byte) error {
+func (l *touchLog) write(file *os.File, offset int64, frames []byte, keep floor) error {
 	bytes := int64(len(frames))
-	if err := l.state.disk.claim(bytes, floorForWrites); err != nil {
+	if err := l.state.disk.claim(bytes, keep); err != nil {
 		return err
 	}
 	defer l.state.disk.release(bytes)
@@ -157,7 +157,7 @@ func (l *touchLog) Compact(_ context.Context, through store.TouchPosition, frame
 func (l *touchLog) compactInto(file *os.File, through store.TouchPosition, frames iter.Seq[[]byte]) error {
 	var compacted int64
 	for frame := range frames {
-		if err := l.write(file, compacted, frame); err != nil {
+		if err := l.write(file, compacted, frame, floorForCompaction); err != nil {
 			return err
 		}
 		compacted += int64(len(frame))
@@ -175,7 +175,7 @@ func (l *touchLog) compactInto(file *os.File, through store.TouchPosition, frame
 			break // it has been damaged since it was written
 		}
 		if err == nil {
-			err = l.write(file, size, rest)
+			err = l.write(file, size, rest, floorForCompaction)
 		}
 		if err != nil {
 			return err

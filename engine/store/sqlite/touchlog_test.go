@@ -10,7 +10,6 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/storetest"
-	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
 func TestADamagedTouchLogKeepsItsStartAndTakesMore(t *testing.T) {
@@ -25,21 +24,21 @@ func TestADamagedTouchLogKeepsItsStartAndTakesMore(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			data := t.TempDir()
 			directory, err := Lock(data, slog.Default())
-			enginetest.Must(t, err)
+			must(t, err)
 			defer directory.Close()
 			// Each call opens the store anew, and returns the numbers that the log then has.
 			touch := func(numbers ...int64) (logged []int64) {
 				s, err := directory.Open(t.Context(), "a", storetest.Space, true)
-				enginetest.Must(t, err)
+				must(t, err)
 				defer s.Close()
 				for _, number := range numbers {
 					touches := slices.Values([]record.Touch{{Number: number, Time: "2026-01-01"}})
 					for frame := range store.EncodeTouches(s.ID(), touches) {
-						enginetest.Must(t, s.Touches().Append(t.Context(), frame))
+						must(t, s.Touches().Append(t.Context(), frame))
 					}
 				}
 				page, err := s.Touches().Read(t.Context(), store.TouchPosition{})
-				enginetest.Must(t, err)
+				must(t, err)
 				for touch := range page.Touches(s.ID()) {
 					logged = append(logged, touch.Number)
 				}
@@ -48,8 +47,8 @@ func TestADamagedTouchLogKeepsItsStartAndTakesMore(t *testing.T) {
 			touch(1, 2, 3)
 			path := filepath.Join(rootIn(data).pathOf("a"), "touches")
 			log, err := os.ReadFile(path)
-			enginetest.Must(t, err)
-			enginetest.Must(t, os.WriteFile(path, c.harm(log), fileMode))
+			must(t, err)
+			must(t, os.WriteFile(path, c.harm(log), fileMode))
 
 			touch(4)
 			if got := touch(); !slices.Equal(got, c.want) {
