@@ -14,6 +14,8 @@ type Documents struct {
 
 	// codesMade counts the codes that were made in slots whose codes are saved.
 	codesMade int64
+	// patches counts the patches in those slots. A load cannot tell that they have left the code as it was saved.
+	patches int64
 }
 
 func newDocuments(cache *nearest.Cache) Documents {
@@ -46,12 +48,16 @@ func (d *Documents) putWithoutVector(slot uint32, p *Parsed) uint32 {
 // patch gives a document new metadata, and leaves its code. It reports false if the index lacks the document.
 func (d *Documents) patch(p *Parsed) bool {
 	slot, found := d.rows.slotOfNumber(p.Number)
-	if found {
-		d.metadata.remove(slot, d.rows.at(slot))
-		d.rows.patch(slot, newRow(p, d.metadata.add(slot, p.fields, nil)))
-		p.slot = slot
+	if !found {
+		return false
 	}
-	return found
+	d.metadata.remove(slot, d.rows.at(slot))
+	d.rows.patch(slot, newRow(p, d.metadata.add(slot, p.fields, nil)))
+	p.slot = slot
+	if slot >= nearest.FirstSaved {
+		d.patches++
+	}
+	return true
 }
 
 // remove takes a slot that has a document.

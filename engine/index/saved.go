@@ -22,6 +22,8 @@ type SavePlan struct {
 	Bytes, Codes int64
 	// CodesMade counts the codes that the index has ever made. Restored ones do not count.
 	CodesMade int64
+	// Patches counts the patches that it has ever applied to documents whose codes are saved.
+	Patches int64
 
 	documents *Documents
 }
@@ -37,6 +39,7 @@ func PlanSave(d *Documents) SavePlan {
 		Bytes:     int64(segments * d.vectors.Codec().SegmentBytes()),
 		Codes:     int64(d.Len()),
 		CodesMade: d.codesMade,
+		Patches:   d.patches,
 		documents: d,
 	}
 }

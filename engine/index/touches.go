@@ -10,26 +10,41 @@ import (
 // A touched value is indexed like any other, and marked in its row. So the index is the only copy of the touches
 // in memory, and they take none of their own.
 
+// maxTouchedKeys bounds the keys of one document that touches may set, and so the log and the memory of a fetch.
+const maxTouchedKeys = 4
+
 // Touchable returns the numbers of the selected documents that have a timestamp under a key, and room for this one.
-func (d *Documents) Touchable(selection Selection, key, spelling string) (numbers []int64) {
-	f := d.metadata.fields[key]
-	if f == nil {
-		return nil
-	}
+func (d *Documents) Touchable(selection Selection, key record.KeyDigest, spelling string) (numbers []int64) {
 	for slot := range roaring.Values(d.selector().slots(selection)) {
 		r := d.rows.at(slot)
-		value, _ := d.metadata.valueIn(r, f)
-		if old, found := value.Spelling(); found && (len(spelling) <= len(old) || d.mayLengthen(r)) {
+		place, id, f := d.findTimestamp(r, key)
+		if f == nil || (!r.isTouched(place) && r.touchedCount() >= maxTouchedKeys) {
+			continue
+		}
+		if old, _ := d.metadata.terms.at(id).value.Spelling(); len(spelling) <= len(old) || d.mayLengthen(r) {
 			numbers = append(numbers, r.number)
 		}
 	}
 	return numbers
 }
 
-// mayLengthen reports whether one more touch is sure to leave a row's metadata within the limit.
+// mayLengthen reports whether any touches are sure to leave a row's metadata within the limit.
 func (d *Documents) mayLengthen(r *row) bool {
 	stored := int(r.size) - int(r.idBytes) - int(r.textKiB)<<10 - 4*d.vectors.Dimension()
-	return stored+(r.touchedCount()+1)*record.MaxTimestampBytes <= record.MaxMetadataBytes
+	return stored+maxTouchedKeys*record.MaxTimestampBytes <= record.MaxMetadataBytes
+}
+
+// findTimestamp returns a row's term under a key, and its place. The field is nil unless that is a timestamp.
+func (d *Documents) findTimestamp(r *row, key record.KeyDigest) (place int, id uint32, _ *field) {
+	for place, id := range r.placedTerms() {
+		t := d.metadata.terms.at(id)
+		if _, isTimestamp := t.value.Time(); isTimestamp && !t.isElement() {
+			if f := *d.metadata.fieldByID.at(t.fieldID()); record.DigestOf(f.key) == key {
+				return place, id, f
+			}
+		}
+	}
+	return 0, 0, nil
 }
 
 // Touch applies a touch, unless its document has gone or has been written since. It disturbs no search.
@@ -39,14 +54,9 @@ func (d *Documents) Touch(touch record.Touch) {
 	if !isTimestamp || !found || d.rows.at(slot).version > touch.Version {
 		return
 	}
-	for place, id := range d.rows.at(slot).placedTerms() {
-		t := d.metadata.terms.at(id)
-		f := *d.metadata.fieldByID.at(t.fieldID())
-		if _, isTime := t.value.Time(); isTime && !t.isElement() && record.DigestOf(f.key) == touch.Key {
-			d.metadata.removeTerm(slot, f, id)
-			d.rows.touch(slot, place, d.metadata.addTerm(slot, f, value, false))
-			return
-		}
+	if place, id, f := d.findTimestamp(d.rows.at(slot), touch.Key); f != nil {
+		d.metadata.removeTerm(slot, f, id)
+		d.rows.touch(slot, place, d.metadata.addTerm(slot, f, value, false))
 	}
 }
 

@@ -23,12 +23,13 @@ type codeSaver struct {
 
 	// areStale means that the cache holds codes of no present record, and must be dropped.
 	areStale bool
-	// madeAtSave is how many codes the index had made when they were last saved.
-	madeAtSave int64
+	// These are the index's counts when the codes were last saved.
+	madeAtSave, patchesAtSave int64
 }
 
 // saveIfChanged returns how many bytes it set out to write. A failure only makes the next load slower.
-func (s *codeSaver) saveIfChanged() (bytes int64) {
+// Patches count only when the tenant is closing, since they may never stop, and change no code.
+func (s *codeSaver) saveIfChanged(isClosing bool) (bytes int64) {
 	cache := s.store.cache()
 	if cache == nil {
 		return 0
@@ -42,7 +43,11 @@ func (s *codeSaver) saveIfChanged() (bytes int64) {
 	}
 	var plan index.SavePlan
 	version := s.view.peek(func(x *index.Index) { plan = index.PlanSave(x.Documents()) })
-	hasFewNew := plan.CodesMade-s.madeAtSave <= plan.Codes/unsavedShare
+	unsaved := plan.CodesMade - s.madeAtSave
+	if isClosing {
+		unsaved += plan.Patches - s.patchesAtSave
+	}
+	hasFewNew := unsaved <= plan.Codes/unsavedShare
 	if plan.Segments == 0 || (hasFewNew && cache.Exists()) {
 		return 0
 	}
@@ -50,7 +55,7 @@ func (s *codeSaver) saveIfChanged() (bytes int64) {
 	if err != nil {
 		s.report(err)
 	} else {
-		s.madeAtSave = plan.CodesMade
+		s.madeAtSave, s.patchesAtSave = plan.CodesMade, plan.Patches
 	}
 	return plan.Bytes
 }

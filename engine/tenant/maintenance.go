@@ -47,7 +47,7 @@ func (m *maintenance) run(ctx context.Context) {
 	close(m.verified)
 	for m.verifyErr == nil && ctx.Err() == nil {
 		// The pause keeps a tenant that deletes all the time to a megabyte a second.
-		savedMegabytes := m.codes.saveIfChanged() >> 20
+		savedMegabytes := m.codes.saveIfChanged(false) >> 20
 		select {
 		case <-ctx.Done():
 		case <-time.After(m.saveInterval + time.Duration(savedMegabytes)*time.Second):
@@ -63,7 +63,7 @@ func (m *maintenance) stop(saveCodes bool) {
 	m.cancel()
 	<-m.stopped
 	if saveCodes && m.verifyErr == nil {
-		m.codes.saveIfChanged()
+		m.codes.saveIfChanged(true)
 	}
 }
 

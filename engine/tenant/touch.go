@@ -33,17 +33,17 @@ func (t Toucher) Touch(ctx context.Context, selection Selection, set []byte) (to
 	return touched, err
 }
 
-func parseTouch(set []byte) (key, spelling string, _ error) {
+func parseTouch(set []byte) (key record.KeyDigest, spelling string, _ error) {
 	if fields, err := filter.ParseFields(set); err == nil && len(fields) == 1 {
 		if spelling, isTimestamp := fields[0].Value.Spelling(); isTimestamp {
-			return fields[0].Key, spelling, nil
+			return record.DigestOf(fields[0].Key), spelling, nil
 		}
 	}
-	return "", "", record.Invalidf("set must have one key, with an ISO 8601 timestamp; use a patch for anything else")
+	return 0, "", record.Invalidf("set must have one key, with an ISO 8601 timestamp; use a patch for anything else")
 }
 
 // appendTouch leaves the index as it is. The next request's follower reads the touch from the log.
-func appendTouch(ctx context.Context, o *Open, selection Selection, key, spelling string) (int, error) {
+func appendTouch(ctx context.Context, o *Open, selection Selection, key record.KeyDigest, spelling string) (int, error) {
 	latest, err := o.follower.catchUpUnlessBusy(ctx)
 	if err != nil || !o.store.exists() {
 		return 0, err
@@ -54,7 +54,7 @@ func appendTouch(ctx context.Context, o *Open, selection Selection, key, spellin
 	}
 	var numbers []int64
 	seen := o.view.peek(func(x *index.Index) { numbers = x.Documents().Touchable(selection, key, spelling) })
-	touch := record.Touch{Version: max(latest, seen), Key: record.DigestOf(key), Time: spelling}
+	touch := record.Touch{Version: max(latest, seen), Key: key, Time: spelling}
 	touches := func(yield func(record.Touch) bool) {
 		for _, touch.Number = range numbers {
 			if !yield(touch) {

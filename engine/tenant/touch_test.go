@@ -203,7 +203,6 @@ func TestATouchOrAPatchRestartsNoSearch(t *testing.T) {
 		},
 		"recall": func(s server, selection tenant.Selection) (record.Record, error) {
 			query := tenant.RecallQuery{Selection: selection, Vector: documents[800].Vector, K: 5, IsExact: true}
-			query.Weights.Relevance = 1
 			found, err := s.Tenant("acme").Recall(t.Context(), "", query)
 			return append(found, tenant.Recalled{})[0].Record, err
 		},
@@ -218,7 +217,7 @@ func TestATouchOrAPatchRestartsNoSearch(t *testing.T) {
 			for _, when := range []string{"vectors", "fetch"} {
 				locks := countSteps(backend, "lock", when, func() {
 					write(s)
-					must(t, s.Put("acme", document("new", 0, documents[0].Vector)))
+					must(t, s.Put("acme", document(searchName+writeName+when, 0, documents[0].Vector)))
 				})
 				best, err := search(s, selecting(t, []byte(`{"used":{"$gt":"1999-01-01"}}`)))
 				if err != nil || best.ID != "800" || locks.Load() > 0 {
@@ -273,7 +272,7 @@ func TestARecallAndItsTouchWaitForNoCheckOfTheStore(t *testing.T) {
 
 func TestATouchWaitsForNoWrite(t *testing.T) {
 	t.Parallel()
-	for _, step := range []string{"commit", "change"} {
+	for _, step := range []string{"fetch", "change"} {
 		w, _, _ := usedTenant(t, 2)
 		backend := &hookedBackend{Backend: w.Backend}
 		s := newServer(t, backend, registry.Config{})
@@ -294,7 +293,7 @@ func TestAFullTenantCanBeTouchedAndPatchedButNotWithoutEnd(t *testing.T) {
 	w, _, ids := usedTenant(t, 10)
 	s := newServer(t, w, registry.Config{Memory: registrytest.SmallMemory / 4})
 	withKeys := func(id string, value func(key int) string) record.Record {
-		members := make([]string, 100)
+		members := make([]string, 5)
 		for key := range members {
 			members[key] = fmt.Sprintf(`"k%d":%q`, key, value(key))
 		}
@@ -304,7 +303,7 @@ func TestAFullTenantCanBeTouchedAndPatchedButNotWithoutEnd(t *testing.T) {
 	}
 	// These share their values, so each touch of one adds to the index.
 	var sharing []record.Record
-	for i := range 50 {
+	for i := range 1000 {
 		sharing = append(sharing, withKeys(fmt.Sprint("s", i), func(int) string { return "2000-01-01" }))
 	}
 	must(t, s.Put("acme", sharing...))
@@ -329,10 +328,13 @@ func TestAFullTenantCanBeTouchedAndPatchedButNotWithoutEnd(t *testing.T) {
 	}
 	expectMetadata(s, want)
 
-	for i := range 100 * len(sharing) {
-		set := fmt.Appendf(nil, `{"k%d":"%d-01-01"}`, i%100, 3000+i/100)
-		_, err := s.Tenant("acme").Touch(t.Context(), tenant.Selection{IDs: []string{sharing[i/100].ID}}, set)
+	for i := range 5 * len(sharing) {
+		set := fmt.Appendf(nil, `{"k%d":"%d-01-01"}`, i%5, 3000+i/5)
+		touched, err := s.Tenant("acme").Touch(t.Context(), tenant.Selection{IDs: []string{sharing[i/5].ID}}, set)
 		must(t, err)
+		if i < 5 && (touched == 1) != (i < 4) {
+			t.Errorf("a touch of a document's key %d changed %d documents", i+1, touched)
+		}
 	}
 	if status := s.Status(); status.Open["acme"].Memory > status.MemoryBudget*11/10 {
 		t.Errorf("the tenant takes %d bytes of %d", status.Open["acme"].Memory, status.MemoryBudget)
@@ -374,4 +376,16 @@ func TestADeleteAndManyRecallsRebuildNoKeywords(t *testing.T) {
 	if found := searchWords(s, "1"); len(found) == 0 || reads.Load() > 0 {
 		t.Errorf("finding %d documents read the whole store %d times", len(found), reads.Load())
 	}
+}
+
+func TestTouchesAndPatchesLeaveSavedCodesOfUse(t *testing.T) {
+	t.Parallel()
+	w, documents, ids := usedTenant(t, large)
+	s := newServer(t, w, registry.Config{})
+	touch(s, 2010, ids[large-1000:]...)
+	s.Close()
+	s = w.reopen(t, documents, unsaved)
+	patchWith(s, usedIn(2011), ids[large-1000:]...)
+	s.Close()
+	w.reopen(t, documents, unsaved)
 }

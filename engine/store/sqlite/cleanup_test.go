@@ -230,7 +230,7 @@ func TestAfterACrashTheCleanerLeavesAStoreToItsTenantsLoad(t *testing.T) {
 	s.mustCommit(store.Batch{Deletes: []record.Key{stored.Key}})
 	must(t, s.Close())
 	dir := d.catalog.dir("a")
-	must(t, dir.forget()) // as a new process finds it
+	dir.state.reset() // as a new process finds it
 
 	hasStopped := false
 	file, err := dir.openToVerify(t.Context(), &storetest.Space, func() { hasStopped = true })
