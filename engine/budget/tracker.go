@@ -20,6 +20,8 @@ const (
 	ForKeywords
 	// ForWrites is for what writes under way may add to the index.
 	ForWrites
+	// ForLoading is for the long texts that a load is reading. It never makes a tenant too large.
+	ForLoading
 	purposes
 )
 
@@ -119,7 +121,7 @@ func (t *Tracker) tryReserve(c *Charges, purpose Purpose, bytes int64) (bool, <-
 	defer t.mu.Unlock()
 	// What other writes have reserved is an upper bound that ends soon, so it is a reason to wait and not to refuse.
 	lasting := c.Total() - c.byPurpose[ForWrites]
-	if err := t.CheckFits(purpose, lasting+bytes); err != nil {
+	if err := t.CheckFits(purpose, lasting-c.byPurpose[ForLoading]+bytes); err != nil && purpose != ForLoading {
 		return false, nil, err
 	}
 	if c.isClosing {
@@ -183,6 +185,13 @@ func (t *Tracker) Shortfall(c *Charges, bytes int64) int64 {
 	return t.excess(c, bytes) - t.closing
 }
 
+// Excess is how far the limit would be passed now if a tenant had this many more bytes.
+func (t *Tracker) Excess(c *Charges, bytes int64) int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.excess(c, bytes)
+}
+
 // BeginClose ends a tenant's waits for memory, and counts its charges as soon to be freed. Call it once.
 func (t *Tracker) BeginClose(c *Charges) {
 	t.mu.Lock()
@@ -209,7 +218,7 @@ func (t *Tracker) Wake() {
 	t.wake()
 }
 
-// excess is how far the limit would be passed if a tenant had this many more bytes. It needs the lock.
+// excess needs the lock.
 func (t *Tracker) excess(c *Charges, bytes int64) int64 {
 	small := t.small - t.smallPart(c, 0) + t.smallPart(c, bytes)
 	return t.used + bytes - min(small, t.limit/headroomShare) - t.limit

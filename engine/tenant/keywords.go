@@ -34,7 +34,7 @@ func chargeKeywords(m memory, records int64) func(footprint int64) error {
 			return errNoRoomForKeywords
 		case growth < growthStep:
 			return nil
-		case m.tracker.Shortfall(m.charges, growth) > limit/keywordSlack:
+		case m.tracker.Excess(m.charges, growth) > limit/keywordSlack:
 			return errNoRoomForKeywords
 		}
 		charged = footprint

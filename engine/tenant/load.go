@@ -46,6 +46,7 @@ const (
 )
 
 func (l loader) load(ctx context.Context, useSavedCodes bool) (loadResult, error) {
+	defer l.memory.set(budget.ForLoading, 0)
 	x := index.New(l.cache)
 	result, err := l.fill(ctx, x, useSavedCodes)
 	if err != nil {
@@ -114,6 +115,7 @@ func (l loader) readBatches(
 	ctx context.Context, skipVector func(record.Record) bool, inFlight *semaphore.Weighted, to chan<- loadBatch,
 ) (store.Version, error) {
 	const perRecord = 128
+	reserveForText := l.memory.reserveAsItGrows(ctx, budget.ForLoading)
 	var batch []index.Parsed
 	var bytes int64
 	send := func() error {
@@ -130,6 +132,9 @@ func (l loader) readBatches(
 		return nil
 	}
 	version, err := l.store.snapshot(ctx, skipVector, func(stored record.Record) error {
+		if err := reserveForText(textCopies * int64(len(stored.Text))); err != nil {
+			return err
+		}
 		parsed, err := index.Parse(stored)
 		if err != nil {
 			return err

@@ -18,7 +18,7 @@ const (
 )
 
 // MaxScans is how many loads may run at once with this much memory for tenants.
-// Nothing is charged for the record that each is reading, which may be of the largest size.
+// A record of the largest size is read before it can be charged.
 // It is at least two, so that one tenant cannot stop another.
 func MaxScans(limit int64) int64 { return max(2, limit/4/(textCopies*record.MaxTextBytes)) }
 

@@ -63,6 +63,13 @@ func (w wordSearch) run(ctx context.Context, look func(*index.Index, *keyword.In
 	if err != nil {
 		return 0, err
 	}
+	var longest int32
+	for _, text := range texts {
+		longest = max(longest, text.Size)
+	}
+	if err := w.reply.Cover(ctx, least+textCopies*int64(longest)); err != nil {
+		return 0, err
+	}
 	words, err := w.readWords(ctx, texts)
 	if err != nil {
 		return 0, err

@@ -27,10 +27,11 @@ func memoryKiB(t *testing.T, s *server, name string) (kiB int) {
 	return kiB
 }
 
-// killWithinLimit checks the most that the process has ever had resident, and kills it.
+// killWithinLimit checks the most that the process has ever had resident, and kills it. It counts no more than 20 MiB
+// of the program's file, whose pages the kernel would drop at a real limit.
 func killWithinLimit(t *testing.T, s *server) {
 	t.Helper()
-	kiB := memoryKiB(t, s, "VmHWM")
+	kiB := memoryKiB(t, s, "VmHWM") - max(0, memoryKiB(t, s, "RssFile")-20<<10)
 	t.Logf("peak resident memory: %.1f of %d MiB", float64(kiB)/1024, memoryLimit>>20)
 	if kiB<<10 > memoryLimit {
 		t.Error("the server went past its limit")

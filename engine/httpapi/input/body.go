@@ -69,8 +69,9 @@ func (b *Body) ReadAll(ctx context.Context) ([]byte, error) {
 }
 
 // readWhole takes a buffer of the body's size, where a decoder would double one again and again.
+// The buffer starts no larger than the reservation.
 func (b *Body) readWhole() ([]byte, error) {
-	size := min(max(b.stream.request.ContentLength, 0), LargestRequest(b.memory.Largest()))
+	size := min(max(b.stream.request.ContentLength, 0), b.memory.Bytes())
 	content := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
 	_, err := content.ReadFrom(&b.reader)
 	return content.Bytes(), err

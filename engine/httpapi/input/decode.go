@@ -57,10 +57,25 @@ func DecodeDocument(ctx context.Context, body *Body) (wire.Document, error) {
 	if err := body.openDocuments(ctx); err != nil {
 		return document, err
 	}
-	if err := unmarshal(&body.reader, &document, Lenient, nil); err != nil {
+	if err := unmarshalDocument(ctx, body, &document); err != nil {
 		return document, err
 	}
 	return document, checkDocument(document, 0, body.limits.Dimension)
+}
+
+func unmarshalDocument(ctx context.Context, body *Body, into *wire.Document) error {
+	size := body.stream.request.ContentLength
+	if size <= smallBody || size > min(wire.MaxItemBytes, body.memory.Largest()) {
+		return unmarshal(&body.reader, into, Lenient, nil)
+	}
+	if err := body.coverDocument(ctx, size); err != nil {
+		return err
+	}
+	content, err := body.readWhole()
+	if err != nil {
+		return err
+	}
+	return checkDecoded(&body.reader, json.Unmarshal(content, into, Lenient))
 }
 
 // DecodeBatch reads a body that is, or holds, a list of documents. It validates each document as it
