@@ -54,7 +54,8 @@ func TestManyAccountsTogetherLeaveRoomForASmallReservation(t *testing.T) {
 func TestAReservationDoesNotWaitBehindAnotherAccountsLargerOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pool := NewPool(1600, time.Second)
-		stalled, greedy, quiet := pool.Account().Reservation(), pool.Account().Reservation(), pool.Account().Reservation()
+		stalled, greedy := pool.Account().Reservation(), pool.Account().Reservation()
+		quiet := pool.Account().Reservation()
 		if err := stalled.Set(t.Context(), stalled.Share()); err != nil {
 			t.Fatal(err)
 		}

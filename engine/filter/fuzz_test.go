@@ -54,7 +54,10 @@ func FuzzParse(f *testing.F) {
 			`{"$or":[{},` + source + `]}`:  nil,
 			`{"$not":` + source + `}`:      filter.All{filter.Not{Filter: parsed}},
 		} {
-			if got, err := filter.Parse([]byte(other)); err != nil || !reflect.DeepEqual(expanded(got), expanded(want)) {
+			if got, err := filter.Parse(
+				[]byte(other),
+			); err != nil ||
+				!reflect.DeepEqual(expanded(got), expanded(want)) {
 				t.Errorf("%s: got %#v, %v; want %#v", other, got, err, want)
 			}
 		}

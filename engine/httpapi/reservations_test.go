@@ -93,7 +93,8 @@ func TestEachKindOfRequestReservesWhatItTakes(t *testing.T) {
 	a := newAPI(t, func(c *Config) { c.MaxTopK, c.Memory = 1000, budget.Divide(256<<20) })
 	for first := 0; first < documents; first += 1000 {
 		a.gives(batch, "["+joined(1000, func(i int) string {
-			const format = `{"id":"%d","text":"common w%d","vector":[1,%d],"metadata":{"n":%[1]d,"odd":%[4]d,"third":%d}}`
+			const format = `{"id":"%d","text":"common w%d","vector":[1,%d],` +
+				`"metadata":{"n":%[1]d,"odd":%[4]d,"third":%d}}`
 			return fmt.Sprintf(format, first+i, i, i, i%2, i%3)
 		})+"]", `{"added":1000}`)
 	}

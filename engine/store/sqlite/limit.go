@@ -35,8 +35,8 @@ func (l connectionLimits) resize(bytes int64) {
 	// A connection has the store, its log and the log's index open, and the system may keep one more for it.
 	const descriptorsPerConnection, kinds = 4, 2
 	files := unix.Rlimit{Cur: 1024}
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // the usual limit stays if it fails
-	most := int64(min(files.Cur, 1<<30)) / 2 / kinds / descriptorsPerConnection
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)                              // the usual limit stays if it fails
+	most := int64(min(files.Cur, 1<<30)) / 2 / kinds / descriptorsPerConnection //nolint:gosec // at most 2^30
 	l.readers.resize(max(leastConnections, min(bytes/kinds/readerBytes, most)))
 	l.writers.resize(max(leastConnections, min(bytes/kinds/writerBytes, most)))
 }

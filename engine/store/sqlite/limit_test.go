@@ -23,7 +23,12 @@ func TestIdleStoresGiveBackTheirConnectionsAndGoOnWorking(t *testing.T) {
 	}
 	for _, s := range stores {
 		s.mustCommit(store.Batch{Deletes: []record.Key{deleted.Key}})
-		if found, err := s.Fetch(t.Context(), []record.Key{kept.Key, deleted.Key}, true); err != nil || len(found) != 1 {
+		if found, err := s.Fetch(
+			t.Context(),
+			[]record.Key{kept.Key, deleted.Key},
+			true,
+		); err != nil ||
+			len(found) != 1 {
 			t.Errorf("%s has %d records: %v", s.tenant, len(found), err)
 		}
 	}

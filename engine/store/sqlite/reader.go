@@ -92,7 +92,13 @@ func (r *reader) Changes(
 			isPatch := r.state.replacements.isKeptSince(written.Number, since)
 			return visit(store.Change{Record: written, IsPatch: isPatch})
 		}
-		return scanRecords(ctx, c, visitWritten, selectWithVectors+`WHERE version > ? AND `+isLive+`ORDER BY version`, since)
+		return scanRecords(
+			ctx,
+			c,
+			visitWritten,
+			selectWithVectors+`WHERE version > ? AND `+isLive+`ORDER BY version`,
+			since,
+		)
 	})
 	return version, err
 }
