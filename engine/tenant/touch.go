@@ -43,7 +43,13 @@ func parseTouch(set []byte) (key record.KeyDigest, spelling string, _ error) {
 }
 
 // appendTouch leaves the index as it is. The next request's follower reads the touch from the log.
-func appendTouch(ctx context.Context, o *Open, selection Selection, key record.KeyDigest, spelling string) (int, error) {
+func appendTouch(
+	ctx context.Context,
+	o *Open,
+	selection Selection,
+	key record.KeyDigest,
+	spelling string,
+) (int, error) {
 	latest, err := o.follower.catchUpUnlessBusy(ctx)
 	if err != nil || !o.store.exists() {
 		return 0, err

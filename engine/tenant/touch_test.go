@@ -159,7 +159,10 @@ func TestTheTouchLogStaysShortAndLosesNothing(t *testing.T) {
 		t.Errorf("the log has %d bytes, after about 420 KiB were appended", log.Size())
 	}
 	s = newServer(t, w, registry.Config{})
-	expectMetadata(s, map[string]string{"0": string(usedIn(1990)), "1": string(usedIn(1991)), "2": string(usedIn(1992))})
+	expectMetadata(
+		s,
+		map[string]string{"0": string(usedIn(1990)), "1": string(usedIn(1991)), "2": string(usedIn(1992))},
+	)
 	if count, err := s.Tenant("acme").Count(t.Context(), selecting(t, usedIn(2999+rounds))); count != len(ids)-3 {
 		t.Errorf("%d documents have the last touch: %v", count, err)
 	}
@@ -248,7 +251,12 @@ func TestASearchReturnsNoRecordThatAWriteHasMadeWrong(t *testing.T) {
 			far := documents[500]
 			far.Vector = documents[0].Vector
 			countSteps(backend, "", when, func() { write(s, far) })
-			query := tenant.Query{Selection: selecting(t, usedIn(2000)), Vector: documents[500].Vector, K: 3, IsExact: true}
+			query := tenant.Query{
+				Selection: selecting(t, usedIn(2000)),
+				Vector:    documents[500].Vector,
+				K:         3,
+				IsExact:   true,
+			}
 			if found := searchIDs(s, query); len(found) != 3 || slices.Contains(found, far.ID) {
 				t.Errorf("a search found %v, though %s was %s during %q", found, far.ID, name, when)
 			}
