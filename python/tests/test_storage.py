@@ -13,6 +13,7 @@ from crewai.memory.types import MemoryRecord, ScopeInfo
 from offline import ScriptedLLM
 from records import EAST, NOON, found, logged, record
 from warm_crewai import WarmError, WarmMemoryStorage
+from warm_crewai._storage.layout import Owner
 
 pytestmark = pytest.mark.both_stores
 
@@ -263,6 +264,14 @@ def test_touch_records_sets_last_accessed_and_nothing_else(storage):
     read = storage.list_records()
     assert [before <= each.last_accessed <= after for each in read] == [False] + [True] * 119
     assert [vars(each) | {"last_accessed": NOON} for each in read] == [vars(each) for each in records]
+
+
+def test_touch_records_leaves_the_records_that_it_may_not_see(storage):
+    ours, theirs = (storage.owned_by(Owner.named(name)) for name in ["ours", "theirs"])
+    ours.save([record("a")])
+    theirs.save([record("b")])
+    ours.touch_records(["a", "b"])
+    assert [storage.get_record(each).last_accessed == NOON for each in "ab"] == [False, True]
 
 
 def test_touch_records_does_nothing_with_a_read_only_key(storage, server_2d, caplog):
