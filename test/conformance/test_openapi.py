@@ -34,7 +34,7 @@ CONFIG = {
 }
 # The only grounds for refusing a valid request: rules that the document can give in prose alone.
 BEYOND_SCHEMAS = re.compile(
-    r'bytes|conditions|"all": true|NaN|next_cursor|one word|require_filter applies|a query_vector'
+    r'bytes|conditions|"all": true|NaN|next_cursor|one word|require_filter applies|a query_vector|timestamp'
 )
 
 
