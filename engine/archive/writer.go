@@ -40,7 +40,7 @@ func (w *Writer) Write(r record.Record) error {
 	frame = binary.LittleEndian.AppendUint64(frame, uint64(r.Number)) //nolint:gosec // numbers are positive
 	frame = appendSized(appendSized(appendSized(frame, r.ID), r.Text), r.Metadata)
 	w.records++
-	return w.writeFrame(append(frame, record.EncodeVector(r.Vector)...))
+	return w.writeFrame(record.AppendVector(frame, r.Vector))
 }
 
 // Finish ends the file with its count and checksum.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -15,12 +16,22 @@ import (
 // lenient reads all that a store may hold. Of two members with one name, the last counts.
 var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
 
+var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
+
 // items yields the members of a valid object, or the elements of a valid array with no names.
 func items(source jsontext.Value) iter.Seq2[string, jsontext.Value] {
 	return func(yield func(string, jsontext.Value) bool) {
-		decoder := jsontext.NewDecoder(bytes.NewBuffer(source), lenient...)
+		decoder := decoders.Get().(*jsontext.Decoder)
+		decoder.Reset(bytes.NewBuffer(source), lenient...)
+		defer func() {
+			decoder.Reset(new(bytes.Buffer)) // or the pool would keep the source in memory
+			decoders.Put(decoder)
+		}()
 		next := func() jsontext.Value {
-			value, _ := decoder.ReadValue() // nothing at the end
+			if kind := decoder.PeekKind(); kind == '}' || kind == ']' {
+				return nil // reading a value here would make an error
+			}
+			value, _ := decoder.ReadValue() // the source is valid
 			end := int(decoder.InputOffset())
 			return source[end-len(value) : end]
 		}

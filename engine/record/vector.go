@@ -10,9 +10,12 @@ import (
 var isLittleEndian = binary.NativeEndian.Uint16([]byte{1, 0}) == 1
 
 // EncodeVector returns a vector as little-endian float32, the form that stores and base64 hold.
-func EncodeVector(vector []float32) []byte {
-	data := append([]byte{}, memoryOf(vector)...)
-	swapIfBigEndian(data)
+func EncodeVector(vector []float32) []byte { return AppendVector([]byte{}, vector) }
+
+// AppendVector appends what EncodeVector returns.
+func AppendVector(to []byte, vector []float32) []byte {
+	data := append(to, memoryOf(vector)...)
+	swapIfBigEndian(data[len(to):])
 	return data
 }
 

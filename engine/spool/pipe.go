@@ -24,8 +24,9 @@ type piece []byte
 
 const prefixBytes = 4 + 1
 
-func newPiece(data []byte, isLast bool) piece {
-	p := make(piece, prefixBytes, prefixBytes+len(data))
+// fill makes a piece in the memory of this one.
+func (p piece) fill(data []byte, isLast bool) piece {
+	p = append(p[:0], make([]byte, prefixBytes)...)
 	binary.LittleEndian.PutUint32(p, uint32(len(data))) //nolint:gosec // at most pieceBytes
 	if isLast {
 		p[4] = 1
@@ -39,12 +40,14 @@ type Pipe struct {
 	checkWait func(waited time.Duration) error
 	// waited is how long the writer has waited for the reader. Only the writer uses it.
 	waited time.Duration
+	// filling belongs to the writer, and taken to the reader. They are swapped with direct, and never let go.
+	filling, taken piece
 	// Each of these is signalled when that side may be able to go on.
 	readable, writable chan struct{}
 
 	// mu guards the fields below.
 	mu sync.Mutex
-	// direct is the next piece, if that is not in the file.
+	// direct is the next piece, if that is not in the file. Otherwise it is empty.
 	direct piece
 	// file is nil unless it has pieces to read. They lie between readAt and writeAt.
 	file            *os.File
@@ -63,7 +66,8 @@ func (a *Area) NewPipe(checkWait func(waited time.Duration) error) *Pipe {
 func (p *Pipe) Write(data []byte) (written int, _ error) {
 	for written < len(data) {
 		end := min(written+pieceBytes, len(data))
-		if err := p.put(newPiece(data[written:end], end == len(data))); err != nil {
+		p.filling = p.filling.fill(data[written:end], end == len(data))
+		if err := p.put(p.filling); err != nil {
 			return written, err
 		}
 		written = end
@@ -98,8 +102,8 @@ func (p *Pipe) tryPut(next piece) (isPut bool, err error) {
 	switch {
 	case p.failure != nil:
 		return false, p.failure
-	case p.direct == nil && p.file == nil:
-		p.direct = next
+	case len(p.direct) == 0 && p.file == nil:
+		p.direct, p.filling = next, p.direct
 		return true, nil
 	}
 	return p.waited >= patience && p.appendLocked(next), nil
@@ -151,6 +155,7 @@ func (p *Pipe) failLocked(cause error) {
 
 // Next waits for the next data, and reports whether that is the end of what one Write was given.
 // A failure drops only what is in the file, so the reader always gets the start of the data.
+// The data is valid until the next call.
 func (p *Pipe) Next() (data []byte, endsWrite bool, err error) {
 	for {
 		next, err := p.tryTake()
@@ -169,8 +174,9 @@ func (p *Pipe) tryTake() (next piece, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case p.direct != nil:
-		next, p.direct = p.direct, nil
+	case len(p.direct) > 0:
+		p.taken, p.direct = p.direct, p.taken[:0]
+		next = p.taken
 	case p.failure != nil:
 		err = p.failure
 	case p.file != nil:
