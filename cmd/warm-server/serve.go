@@ -24,7 +24,7 @@ import (
 func serve(ctx context.Context, o options) (err error) {
 	config := apiConfig(o)
 	tuneGC(config.Memory)
-	fair.LimitCores(budget.CPULimit())
+	fair.Tune(budget.CPULimit())
 	// Keys that are revoked during the drain must still stop working.
 	reloadCtx := context.WithoutCancel(ctx)
 	if o.keysFile != "" {

@@ -1,17 +1,8 @@
 package fair
 
 import (
-	"math"
 	"sync/atomic"
 	"time"
-)
-
-const (
-	// A tenant is busy while it has more than this much work under way on average, counting work that waits for a
-	// turn. A client that sends one short request after another stays below it.
-	busyDemand = 0.75
-	// demandMemory is about how far back that average looks.
-	demandMemory = 250 * time.Millisecond
 )
 
 type state int
@@ -28,15 +19,16 @@ const (
 	states
 )
 
-// A work is one request or background job. Its scheduler's lock guards all but turnEnds.
+// A work is one request or background job. Its scheduler's lock guards all but the atomic fields.
 type work struct {
 	scheduler *scheduler
 	account   *account
 	state     state
 	// since is when the state was set, and admitted when the work last came from the back of its tenant's queue.
 	since, admitted time.Duration
-	// isMetered means that the running turn is one of those that busy tenants share.
-	isMetered bool
+	// isBusy means that its tenant was busy when its last turn began, and givesWay that a quiet one was active too.
+	isBusy   bool
+	givesWay atomic.Bool
 	// granted is closed when queued work leaves the queue. It is nil unless something waits for that.
 	granted chan struct{}
 	// turnEnds is zero unless the work is running.
@@ -51,28 +43,30 @@ type account struct {
 	// resuming is the queued work that comes back from the store. It may hold locks, so for a
 	// while it goes before the rest.
 	resuming, queue []*work
-	// demand is the moving average of the work that is neither paused nor ended, as of updated.
-	demand  float64
-	updated time.Duration
+	// debt counts the work that is neither paused nor ended. The tenant is busy while it is high.
+	debt debt
+	// served is how long the tenant has run while it was busy, to compare with the other tenants.
+	served time.Duration
 }
 
-func (a *account) underWay() int {
-	return a.count[queued] + a.count[running] + a.count[inStore] + a.count[lapsed]
-}
+// quietLoad is how much work a tenant can have under way on average, and stay quiet.
+const quietLoad = 0.5
 
-func (a *account) demandAt(now time.Duration) float64 {
-	present := float64(a.underWay())
-	return present + (a.demand-present)*math.Exp(-float64(now-a.updated)/float64(demandMemory))
-}
+func newAccount() *account { return &account{debt: debt{rate: quietLoad}} }
 
-func (a *account) isBusy(now time.Duration) bool { return a.demandAt(now) > busyDemand }
+func (a *account) isBusy(now time.Duration) bool { return a.debt.isHigh(now) }
+
+// isGone reports whether the tenant has had no work for so long.
+func (a *account) isGone(now, after time.Duration) bool {
+	return a.debt.underWay+a.count[paused] == 0 && now-a.debt.updated > after
+}
 
 // move counts a change in the state of one work.
 func (a *account) move(from, to state, now time.Duration) {
-	a.demand = a.demandAt(now)
-	a.updated = now
 	a.count[from]--
 	a.count[to]++
+	underWay := a.count[queued] + a.count[running] + a.count[inStore] + a.count[lapsed]
+	a.debt.add(underWay-a.debt.underWay, now)
 }
 
 // next is the queued work whose turn it is.

@@ -20,9 +20,13 @@ type (
 	workKey   struct{}
 )
 
-// LimitCores says how many cores' worth of time the process may use. A process that uses up its cgroup's time is
-// stopped until the next period, with every tenant's requests.
-func LimitCores(limit float64) { cores.limit(limit) }
+// Tune is for the start of a server. limit is how many cores' worth of time it may use: a process that uses up its
+// cgroup's time is stopped until the next period, with every tenant's requests.
+func Tune(limit float64) {
+	cores.limit(limit)
+	// While all of Go's threads are busy, it looks for new requests only every 10 ms.
+	runtime.GOMAXPROCS(cores.cores + 1)
+}
 
 // WithTenant marks the work that is done under a context as a tenant's.
 func WithTenant(ctx context.Context, id string) context.Context {
@@ -64,6 +68,9 @@ func AwaitStore(ctx context.Context) {
 		w.scheduler.leaveCore(w, inStore)
 	}
 }
+
+// Parallelism is how many goroutines one step of work may spread over now.
+func Parallelism() int { return cores.parallelism() }
 
 func workOf(ctx context.Context) *work {
 	w, _ := ctx.Value(workKey{}).(*work)

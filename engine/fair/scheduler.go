@@ -2,32 +2,35 @@ package fair
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 )
 
 const (
 	// turnLength is how long work runs before Yield lets other work have the core.
-	turnLength = time.Millisecond
+	turnLength = 250 * time.Microsecond
 	// lapseAfter is how long work keeps its turn without a Yield. It is longer than most commits.
-	lapseAfter = 20 * time.Millisecond
+	lapseAfter = 40 * time.Millisecond
 	// watchEvery is how often queued work is looked at while nothing else happens. Busy tenants may owe that
 	// much rest, so that they lose nothing by it.
 	watchEvery = 5 * time.Millisecond
+	// keepPlaceFor is how long work may go to the store and back without going behind its tenant's other work.
+	keepPlaceFor = 20 * time.Millisecond
+	// standAsideShare is the most of their time that busy tenants give up to stand aside for quiet ones.
+	standAsideShare = 1.0 / 3
 	// activeFor is how long room is kept for a tenant after its last work. Crews think between their recalls.
 	activeFor = time.Minute
 	// surveyEvery bounds how often all the accounts are read.
 	surveyEvery = 100 * time.Millisecond
 )
 
-// A scheduler gives turns on the cores:
+// A scheduler gives turns on the cores. Work that is in the store counts as being on one in the last two rules,
+// which bounds the load on the disk and the database too.
 //
-//   - A quiet tenant's work runs at once, on up to all of them.
-//   - Busy tenants take turns, and together leave one core free while any quiet tenant is active.
-//     With less than two cores, they leave half of the time.
-//   - Unless it is alone, one busy tenant has work on all the cores but one at most, counting work that is in the
-//     store. That also bounds its load on the disk and the database.
+//   - A quiet tenant's work runs at once, on up to all the cores. So does that of a tenant that is alone.
+//   - Busy tenants get equal time, and none gets all the cores.
+//   - While any quiet tenant is active, busy tenants leave a core free, or half of the time if there are less than
+//     two. They leave another for each quiet turn, as the collector and the kernel work for them on the free one.
 type scheduler struct {
 	cores   int
 	started time.Time
@@ -35,12 +38,15 @@ type scheduler struct {
 	// mu guards the fields below, and those of every account and work. No other lock is taken under it.
 	mu       sync.Mutex
 	accounts map[string]*account
-	// waiting has the accounts with queued work, in the order of their turns.
+	// waiting has the accounts with queued work.
 	waiting []*account
+	// served is that of the last busy account to get a turn. No account saves up time by falling behind it.
+	served time.Duration
 	// holding has the work that is running or in the store, oldest first.
 	holding []*work
-	// metered counts the running turns of busy tenants.
-	metered int
+	// busyTurns counts those of them that are busy tenants', by their state, and quietTurns counts the others.
+	busyTurns  [states]int
+	quietTurns debt
 	// rest is how long busy tenants must stand back for each unit of time that they run, and restEnds is when
 	// they have done so.
 	rest     float64
@@ -53,7 +59,9 @@ type scheduler struct {
 }
 
 func newScheduler(cores int) *scheduler {
-	return &scheduler{cores: cores, started: time.Now(), accounts: map[string]*account{}}
+	return &scheduler{
+		cores: cores, started: time.Now(), accounts: map[string]*account{}, quietTurns: debt{rate: standAsideShare},
+	}
 }
 
 func (s *scheduler) limit(cores float64) {
@@ -69,13 +77,22 @@ func (s *scheduler) begin(ctx context.Context, tenant string) (context.Context, 
 	defer s.mu.Unlock()
 	a := s.accounts[tenant]
 	if a == nil {
-		a = &account{}
+		a = newAccount()
 		s.accounts[tenant] = a
 		s.hasQuiet = true
 	}
 	a.count[paused]++
 	w := &work{scheduler: s, account: a}
 	return context.WithValue(WithTenant(ctx, tenant), workKey{}, w), func() { s.leaveCore(w, ended) }
+}
+
+func (s *scheduler) parallelism() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.accounts) <= 1 {
+		return s.cores
+	}
+	return max(1, s.cores-s.busyTurns[running]-s.busyTurns[inStore])
 }
 
 // awaitTurn returns once the work has a turn, has ended, or should stop.
@@ -86,6 +103,9 @@ func (s *scheduler) awaitTurn(ctx context.Context, w *work) {
 		case <-ctx.Done():
 			s.leaveCore(w, paused)
 		}
+	}
+	if w.givesWay.Load() {
+		yieldThread()
 	}
 }
 
@@ -114,75 +134,81 @@ func (s *scheduler) set(w *work, to state) {
 	if from == to || from == ended {
 		return
 	}
-	s.exit(w)
 	a, now := w.account, s.now()
+	s.exit(w, now)
 	a.move(from, to, now)
 	w.state, w.since = to, now
 	switch to {
 	case queued:
-		if from == inStore && now-w.admitted < lapseAfter {
+		if from == inStore && now-w.admitted < keepPlaceFor {
 			a.resuming = append(a.resuming, w)
 		} else {
 			a.queue = append(a.queue, w)
 		}
 		if a.count[queued] == 1 {
+			a.served = max(a.served, s.served)
 			s.waiting = append(s.waiting, a)
 		}
 	case running:
 		w.turnEnds.Store(int64(now + turnLength))
-		w.isMetered = a.isBusy(now)
-		if w.isMetered {
-			s.metered++
-		}
-		s.holding = append(s.holding, w)
+		s.beginTurn(w, now)
 	case inStore:
-		s.holding = append(s.holding, w)
+		s.beginTurn(w, now)
 	}
 }
 
 // exit needs the lock. It undoes what set did for the work's present state.
-func (s *scheduler) exit(w *work) {
+func (s *scheduler) exit(w *work, now time.Duration) {
 	a := w.account
 	switch w.state {
 	case queued:
 		a.resuming, a.queue = without(a.resuming, w), without(a.queue, w)
-		// A tenant that has more work goes to the back.
-		s.waiting = without(s.waiting, a)
-		if a.count[queued] > 1 {
-			s.waiting = append(s.waiting, a)
+		if a.count[queued] == 1 {
+			s.waiting = without(s.waiting, a)
 		}
 		if w.granted != nil {
 			close(w.granted)
 			w.granted = nil
 		}
 	case running, inStore:
-		w.turnEnds.Store(0)
-		if w.isMetered {
-			w.isMetered = false
-			s.metered--
-			s.restAfter(w.since)
-		}
-		s.holding = without(s.holding, w)
+		s.endTurn(w, now)
 	}
 }
 
-// restAfter needs the lock. It is for the end of a busy tenant's turn.
-func (s *scheduler) restAfter(began time.Duration) {
-	if s.rest > 0 && s.hasQuiet && len(s.accounts) > 1 {
-		s.restEnds = max(s.restEnds, began) + time.Duration(float64(s.now()-began)*(1+s.rest))
+func (s *scheduler) beginTurn(w *work, now time.Duration) {
+	s.holding = append(s.holding, w)
+	w.isBusy = w.account.isBusy(now)
+	w.givesWay.Store(w.isBusy && s.isBesideQuiet())
+	if w.isBusy {
+		s.busyTurns[w.state]++
+		s.served = max(s.served, w.account.served)
+	} else {
+		s.quietTurns.add(1, now)
 	}
 }
+
+func (s *scheduler) endTurn(w *work, now time.Duration) {
+	s.holding = without(s.holding, w)
+	w.turnEnds.Store(0)
+	if !w.isBusy {
+		s.quietTurns.add(-1, now)
+		return
+	}
+	s.busyTurns[w.state]--
+	ran := now - w.since
+	w.account.served += ran
+	if s.rest > 0 && w.state == running && w.givesWay.Load() {
+		s.restEnds = max(s.restEnds, w.since) + time.Duration(float64(ran)*(1+s.rest))
+	}
+}
+
+func (s *scheduler) isBesideQuiet() bool { return s.hasQuiet && len(s.accounts) > 1 }
 
 // serve needs the lock. It gives every turn that can be given.
 func (s *scheduler) serve() {
 	now := s.now()
 	s.survey(now)
-	for {
-		i := slices.IndexFunc(s.waiting, func(a *account) bool { return s.mayRun(a, now) })
-		if i < 0 {
-			break
-		}
-		a := s.waiting[i]
+	for a := s.nextAccount(now); a != nil; a = s.nextAccount(now) {
 		w := a.next()
 		if len(a.resuming) == 0 {
 			w.admitted = now
@@ -195,6 +221,16 @@ func (s *scheduler) serve() {
 	}
 }
 
+// nextAccount returns the least served of those that may run, or nil.
+func (s *scheduler) nextAccount(now time.Duration) (next *account) {
+	for _, a := range s.waiting {
+		if (next == nil || a.served < next.served) && s.mayRun(a, now) {
+			next = a
+		}
+	}
+	return next
+}
+
 func (s *scheduler) mayRun(a *account, now time.Duration) bool {
 	allButOne := max(1, s.cores-1)
 	switch {
@@ -204,10 +240,14 @@ func (s *scheduler) mayRun(a *account, now time.Duration) bool {
 		return false
 	case a.count[running]+a.count[inStore] >= allButOne && len(a.resuming) == 0:
 		return false
-	case s.hasQuiet:
-		return s.metered < allButOne && now+watchEvery >= s.restEnds
+	case !s.hasQuiet:
+		return s.busyTurns[running] < s.cores
 	}
-	return s.metered < s.cores
+	used := s.busyTurns[running] + s.busyTurns[inStore]
+	if !s.quietTurns.isHigh(now) {
+		used += s.quietTurns.underWay
+	}
+	return used < allButOne && now+watchEvery >= s.restEnds
 }
 
 // survey needs the lock. It forgets the tenants that are no longer active, and looks for a quiet one.
@@ -218,7 +258,7 @@ func (s *scheduler) survey(now time.Duration) {
 	s.surveyed = now
 	s.hasQuiet = false
 	for tenant, a := range s.accounts {
-		if a.underWay()+a.count[paused] == 0 && now-a.updated > activeFor {
+		if a.isGone(now, activeFor) {
 			delete(s.accounts, tenant)
 		} else if !s.hasQuiet && !a.isBusy(now) {
 			s.hasQuiet = true

@@ -99,6 +99,40 @@ func TestBusyTenantsShareEquallyHoweverManyRequestsTheyHave(t *testing.T) {
 	})
 }
 
+func TestATenantGainsNothingByLongSteps(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		m.request("quiet")
+		m.flood("short", 4, onCore)
+		m.flood("long", 4, func(context.Context) { time.Sleep(19 * step) })
+		m.wantAtOnce(map[string]float64{"short": 0.5, "long": 0.5 / 20})
+	})
+}
+
+func TestBusyTenantsStandAsideOnlyForAFewQuietTurns(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		// Each of these quiet tenants has work under way for a quarter of the time.
+		visit := func(tenant string) {
+			for m.t.Context().Err() == nil {
+				ctx, end := m.begin(m.t.Context(), tenant)
+				_ = Yield(ctx)
+				time.Sleep(8 * step)
+				end()
+				time.Sleep(24 * step)
+			}
+		}
+		var visitors sync.WaitGroup
+		m.t.Cleanup(visitors.Wait)
+		visitors.Go(func() { visit("first") })
+		m.flood("a", 4, onCore)
+		m.wantAtOnce(map[string]float64{"a": 0.77})
+		for _, tenant := range []string{"second", "third", "fourth"} {
+			visitors.Go(func() { visit(tenant) })
+			time.Sleep(8 * step)
+		}
+		m.wantAtOnce(map[string]float64{"a": 1})
+	})
+}
+
 func TestACoreIsKeptWhileAQuietTenantIsActive(t *testing.T) {
 	simulate(t, 2, func(m *machine) {
 		m.flood("a", 16, onCore)
@@ -193,7 +227,7 @@ func TestQueuedWorkStopsWhenItsClientHasGone(t *testing.T) {
 		endSecond()
 		time.Sleep(2 * activeFor)
 		m.request("b")
-		if len(m.accounts) != 1 || len(m.waiting)+len(m.holding)+m.metered != 0 {
+		if len(m.accounts) != 1 || len(m.waiting)+len(m.holding)+m.busyTurns[running] != 0 {
 			t.Errorf("%d accounts and %d turns are left", len(m.accounts), len(m.holding))
 		}
 	})

@@ -3,11 +3,11 @@ package nearest
 import (
 	"math"
 	"math/bits"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/vector"
 )
 
@@ -84,7 +84,7 @@ func (q *queue) scan(segments []vector.Codes, query *vector.Query) {
 		}
 	}
 	bytes := int64(len(segments) * len(segments[len(segments)-1].Blocks))
-	for range min(bytes/bytesPerCore-1, int64(runtime.GOMAXPROCS(0))-scanning.Add(1)) {
+	for range min(bytes/bytesPerCore-1, int64(fair.Parallelism())-scanning.Add(1)) {
 		scanning.Add(1)
 		go work()
 	}

@@ -54,7 +54,7 @@ func (e *exporter) run(ctx context.Context, transfer Transfer) error {
 			e.pipe.Fail(e.sendErr)
 		}
 	}()
-	err = withCause(ctx, e.readStore(ctx, fair.Writer(ctx, pacedWriter{to: e.pipe, transfer: transfer})))
+	err = withCause(ctx, e.readStore(ctx, pacedWriter{to: e.pipe, transfer: transfer}))
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,16 +15,18 @@ import (
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
-var rounds = flag.Int("neighbours.rounds", 4, "how often the quiet tenant is timed alone, and then beside each noise")
+var rounds = flag.Int("neighbours.rounds", 2, "how often the quiet tenant is timed alone, and then beside each noise")
 
 const (
 	quietRecords, noisyRecords = 2000, 20000
 	// The quiet tenant pauses between its recalls, and is timed for a period in each round.
-	quietPause, period = 5 * time.Millisecond, 2 * time.Second
+	quietPause, period = 5 * time.Millisecond, 5 * time.Second
 )
 
 // BenchmarkNeighbours times a quiet tenant's recalls alone, and beside one noisy tenant or four.
 func BenchmarkNeighbours(b *testing.B) {
+	// The clients share this process, and the noisy ones' garbage would otherwise stop the quiet one all the time.
+	defer debug.SetGCPercent(debug.SetGCPercent(5000))
 	stores := []struct {
 		name  string
 		start func(*testing.B, int) server

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	mathrand "math/rand/v2"
 	"net"
 	"net/http"
 	"strings"
@@ -39,7 +40,7 @@ func exactSearch(s server, tenant string) repetition {
 	return func(ctx context.Context) int64 { return min(1, s.makeNoise(ctx, tenant, query, body)) }
 }
 
-// heavyFilter has 1,000 ranges that each pass most records, and gives up after half a second.
+// heavyFilter has 1,000 ranges that each pass most records, and gives up after about half a second.
 func heavyFilter(s server, tenant string) repetition {
 	ranges := make([]string, 1000)
 	for i := range ranges {
@@ -47,7 +48,7 @@ func heavyFilter(s server, tenant string) repetition {
 	}
 	body := []byte(`{"filter":{"$or":[` + strings.Join(ranges, ",") + `]}}`)
 	return func(ctx context.Context) int64 {
-		ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+		ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond+mathrand.N(500*time.Millisecond))
 		defer cancel()
 		s.makeNoise(ctx, tenant, "POST /api/v1/documents/count", body)
 		return 1

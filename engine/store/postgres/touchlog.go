@@ -7,7 +7,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -70,7 +69,6 @@ func (l *touchLog) Append(ctx context.Context, frame []byte) error {
 			greatest((SELECT position + 1 ` + fromLastTouches + `),
 				(extract(epoch FROM clock_timestamp()) * 1e6)::bigint)), $2, $3)
 		ON CONFLICT (store, position, start) DO UPDATE SET frames = t.frames || excluded.frames`
-	fair.AwaitStore(ctx)
 	if err := l.appending.acquire(ctx); err != nil {
 		return err
 	}

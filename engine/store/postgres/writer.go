@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync"
 
-	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -62,7 +61,6 @@ func (w *writer) Lock(ctx context.Context) (store.WriteLock, error) {
 }
 
 func (w *writer) awaitTurn(ctx context.Context) error {
-	fair.AwaitStore(ctx)
 	waiting, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	if w.lock.acquire(waiting) != nil {
