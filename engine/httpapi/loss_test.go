@@ -34,6 +34,7 @@ var dataRequests = map[string]string{
 	batch:                           oneMore,
 	change:                          `{"delete": {"all": true}}`,
 	patch:                           `{"document_ids": ["a"], "set": {"k": 1}}`,
+	"POST /api/v1/documents/touch":  `{"document_ids": ["a"], "set": {"k": "2026-01-02"}}`,
 	remove:                          `{"document_ids": ["a"]}`,
 	"DELETE /api/v1/documents/{id}": "",
 	"POST /api/v1/index/maintain":   "",

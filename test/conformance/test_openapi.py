@@ -93,12 +93,17 @@ class Client:
     def __init__(self, server, session):
         self.url, self.session = server.config.url, session
         self.key = {"Authorization": f"Bearer {server.config.api_key}"}
+        self.restock()
+        self.stock = self.export()
 
     def start_afresh(self):
-        """Only a new store gives the notes the ids of the examples."""
+        """No note id is given twice, so only an import gives the notes the ids of the examples."""
         erased = self.session.delete(f"{self.url}/api/v1/admin/tenants/default", headers=self.key)
         assert erased.status_code in (200, 404)
-        self.restock()
+        self.session.post(f"{self.url}/api/v1/import", self.stock, headers=self.key).raise_for_status()
+
+    def export(self):
+        return self.session.get(f"{self.url}/api/v1/export", headers=self.key).content
 
     def restock(self):
         """Leave the default tenant with just what the examples assume, but a deleted note gets a new id."""
@@ -117,7 +122,7 @@ class Client:
         name = described(case.operation)["operationId"]
         if name not in ("importTenant", "restoreReplaced", "discardReplaced"):
             return case
-        file = self.session.get(f"{self.url}/api/v1/export", headers=self.key).content
+        file = self.export()
         if name == "importTenant":
             case.body, case.media_type = file, "application/octet-stream"
             is_merge = case.query.get("merge") in (True, "true")
@@ -147,14 +152,19 @@ def server(start_server):
     return start_server(3, "--max-batch=4", "--max-top-k=10000", "--log-level=warn", scopes=["admin"])
 
 
-@pytest.fixture
-def client(server, tmp_path):
-    (tmp_path / "ca.pem").write_text(server.config.ca_cert)
+@pytest.fixture(scope="module")
+def stocked_client(server, tmp_path_factory):
+    ca = tmp_path_factory.mktemp("ca") / "ca.pem"
+    ca.write_text(server.config.ca_cert)
     with requests.Session() as session:
-        session.trust_env, session.verify = False, str(tmp_path / "ca.pem")
-        client = Client(server, session)
-        client.start_afresh()
-        yield client
+        session.trust_env, session.verify = False, str(ca)
+        yield Client(server, session)
+
+
+@pytest.fixture
+def client(stocked_client):
+    stocked_client.start_afresh()
+    return stocked_client
 
 
 def test_the_server_serves_this_document_and_it_is_valid(client):
