@@ -9,22 +9,23 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// This file has the table last_numbers, which outlives a tenant's store and holds the last record number that it gave.
-// Its key is a hash, so that an erased tenant does not leave its id. Like warm_storage, it is outside the formats.
+// This file has the table warm_last_numbers, which outlives a tenant's store and holds the last record number that
+// it gave. Its key is a hash, so that an erased tenant does not leave its id. Like warm_storage, it is outside the
+// formats, and has a prefix because a schema that is in use may have other tables.
 
 const (
-	createLastNumbers = `CREATE TABLE warm.last_numbers (tenant_hash bytea PRIMARY KEY, number bigint NOT NULL)`
+	createLastNumbers = `CREATE TABLE warm.warm_last_numbers (tenant_hash bytea PRIMARY KEY, number bigint NOT NULL)`
 	hashOfTenant      = `sha256(convert_to($1, 'UTF8'))`
-	selectLastNumber  = `SELECT number FROM warm.last_numbers WHERE tenant_hash = ` + hashOfTenant
+	selectLastNumber  = `SELECT number FROM warm.warm_last_numbers WHERE tenant_hash = ` + hashOfTenant
 )
 
 // prepareLastNumbers adds the table to a locked schema that lacks it.
 func prepareLastNumbers(ctx context.Context, t *transaction) error {
-	return addTable(ctx, t, "last_numbers", createLastNumbers)
+	return addTable(ctx, t, "warm_last_numbers", createLastNumbers)
 }
 
 func queueKeepLastNumber(t *transaction, tenant string, number int64) {
-	t.queue(`INSERT INTO warm.last_numbers VALUES (`+hashOfTenant+`, $2)
+	t.queue(`INSERT INTO warm.warm_last_numbers VALUES (`+hashOfTenant+`, $2)
 		ON CONFLICT (tenant_hash) DO UPDATE SET number = $2`, tenant, number)
 }
 

@@ -11,7 +11,8 @@ func TestAnErasureWithNoServerKeepsTheLastNumberInASchemaOfVersion020(t *testing
 	t.Parallel()
 	d := newDatabase(t)
 	put(t, open(t, d), document("a", ""), document("b", ""))
-	exec(t, d, `DROP TABLE warm.last_numbers`)
+	exec(t, d, `DROP TABLE warm.warm_last_numbers`)
+	exec(t, d, `CREATE TABLE warm.last_numbers (of_another_program text)`)
 
 	eraser := connect(t, d.config.URL, d.config.Schema)
 	must(t, eraser.Find(t.Context()))
