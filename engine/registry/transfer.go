@@ -17,7 +17,8 @@ type transfer struct {
 	set    *transferSet
 	tenant string
 	cancel context.CancelCauseFunc
-	ended  chan struct{}
+	// unlocked is closed when the tenant's next transfer may begin. That is before ended if this one is detached.
+	unlocked, ended chan struct{}
 
 	// mu guards the fields below.
 	mu sync.Mutex
@@ -30,7 +31,9 @@ type transfer struct {
 }
 
 func newTransfer(set *transferSet, tenant string, cancel context.CancelCauseFunc) *transfer {
-	return &transfer{set: set, tenant: tenant, cancel: cancel, ended: make(chan struct{})}
+	return &transfer{
+		set: set, tenant: tenant, cancel: cancel, unlocked: make(chan struct{}), ended: make(chan struct{}),
+	}
 }
 
 func (t *transfer) holdSlot(release func()) {
@@ -61,7 +64,7 @@ func (t *transfer) pace() (moved int64, isSlow bool) {
 	return t.moved, isWaiting && t.lag+time.Since(t.waitingSince) >= maxLag
 }
 
-func (t *transfer) ReleaseSlot() {
+func (t *transfer) freeSlot() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.releaseSlot != nil {
@@ -70,8 +73,13 @@ func (t *transfer) ReleaseSlot() {
 	}
 }
 
+func (t *transfer) Detach() {
+	t.freeSlot()
+	t.set.detach(t)
+}
+
 func (t *transfer) End() {
 	t.cancel(nil)
-	t.ReleaseSlot()
-	t.set.unlock(t)
+	t.freeSlot()
+	t.set.end(t)
 }

@@ -27,7 +27,8 @@ type erasedError struct{}
 func (erasedError) Error() string { return "the tenant is being erased" }
 func (erasedError) Unwrap() error { return record.ErrStoreChanged }
 
-// transferSet is the exports, imports, undos and erasures under way. A tenant has one at a time.
+// transferSet is the exports, imports, undos and erasures under way. A tenant has one at a time, and
+// one export that is detached. More of those would let it take all the room for spools.
 //
 // A slot stands for the memory that a transfer takes while it reads or writes a store. How long it holds one can
 // depend on its client, so a transfer whose client is slow must give its slot up when another needs it.
@@ -36,13 +37,15 @@ type transferSet struct {
 	held  sync.WaitGroup
 
 	// mu guards the fields below. Only transfer.mu is taken under it.
-	mu         sync.Mutex
-	byTenant   map[string]*transfer
-	isStopping bool
+	mu                 sync.Mutex
+	byTenant, detached map[string]*transfer
+	isStopping         bool
 }
 
 func newTransferSet(slots int) *transferSet {
-	return &transferSet{slots: fair.NewSlots(slots), byTenant: map[string]*transfer{}}
+	return &transferSet{
+		slots: fair.NewSlots(slots), byTenant: map[string]*transfer{}, detached: map[string]*transfer{},
+	}
 }
 
 // BeginTransfer implements tenant.Registry.
@@ -71,13 +74,30 @@ func (s *transferSet) BeginTransfer(ctx context.Context, id string) (context.Con
 // beginErasure stops the tenant's transfers, unless check returns an error. It calls check only if there is one.
 func (s *transferSet) beginErasure(ctx context.Context, id string, check func() error) (*transfer, error) {
 	erasure := newTransfer(s, id, func(error) {})
-	return erasure, s.lock(ctx, erasure, func(holder *transfer) error {
+	stop := func(other *transfer) error {
 		err := check()
 		if err == nil {
-			holder.cancel(erasedError{})
+			other.cancel(erasedError{})
 		}
 		return err
-	})
+	}
+	if err := s.lock(ctx, erasure, stop); err != nil {
+		return nil, err
+	}
+	if export := s.detachedOf(id); export != nil {
+		if err := stop(export); err != nil {
+			erasure.End()
+			return nil, err
+		}
+		<-export.ended // it does not wait for its client
+	}
+	return erasure, nil
+}
+
+func (s *transferSet) detachedOf(id string) *transfer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.detached[id]
 }
 
 // lock makes t its tenant's transfer. It calls beforeWait with each transfer that it must wait for.
@@ -90,7 +110,7 @@ func (s *transferSet) lock(ctx context.Context, t *transfer, beforeWait func(hol
 		if err := beforeWait(holder); err != nil {
 			return err
 		}
-		if await(ctx, holder.ended) != nil {
+		if await(ctx, holder.unlocked) != nil {
 			return tenant.ErrTransferBusy
 		}
 	}
@@ -110,12 +130,30 @@ func (s *transferSet) tryLock(t *transfer) (holder *transfer, err error) {
 	return nil, nil
 }
 
-func (s *transferSet) unlock(t *transfer) {
+func (s *transferSet) detach(t *transfer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.byTenant, t.tenant)
+	if s.detached[t.tenant] == nil {
+		s.detached[t.tenant] = t
+		s.unlockLocked(t)
+	}
+}
+
+func (s *transferSet) end(t *transfer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.detached[t.tenant] == t {
+		delete(s.detached, t.tenant)
+	} else {
+		s.unlockLocked(t)
+	}
 	close(t.ended)
 	s.held.Done()
+}
+
+func (s *transferSet) unlockLocked(t *transfer) {
+	delete(s.byTenant, t.tenant)
+	close(t.unlocked)
 }
 
 func (s *transferSet) awaitSlot(ctx context.Context) (release func(), err error) {

@@ -13,6 +13,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/registry"
+	"crewmemory.dev/warm-operator/engine/registry/registrytest"
 	"crewmemory.dev/warm-operator/engine/store/sqlite"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/test/enginetest"
@@ -106,6 +107,20 @@ func TestTheStalledImportThatHasMovedLeastGivesWayToAnotherTransfer(t *testing.T
 	}
 }
 
+func TestAStalledExportHoldsUpNoBackupOrRestoreOfItsTenant(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, newBackend(t), registry.Config{})
+	want := s.PutMegabyte("a")
+	stalled := s.StallExport("a")
+	if records, err := s.StallExport("a").Finish(); records != want || err != nil {
+		t.Errorf("the second export got %d records, want %d: %v", records, want, err)
+	}
+	must(t, stallImport(t, s.Tenant("a"), 1)())
+	if records, err := stalled.Finish(); records != want || err != nil {
+		t.Errorf("the first export got %d records, want %d: %v", records, want, err)
+	}
+}
+
 func TestAnErasureStopsAStalledExportUnlessItIsOfAnotherStore(t *testing.T) {
 	t.Parallel()
 	s := newServer(t, newBackend(t), registry.Config{})
@@ -118,11 +133,14 @@ func TestAnErasureStopsAStalledExportUnlessItIsOfAnotherStore(t *testing.T) {
 		t.Errorf("got %d records, want %d: %v", records, want, err)
 	}
 
-	export = s.StallExport("a")
+	// The second starts once the first is only sending.
+	exports := []*registrytest.StalledExport{s.StallExport("a"), s.StallExport("a")}
 	if erased, err := s.Erase(t.Context(), "a", ""); !erased || err != nil {
 		t.Fatalf("got %v, %v", erased, err)
 	}
-	if _, err := export.Finish(); !errors.Is(err, record.ErrStoreChanged) || !errors.Is(err, record.ErrInvalid) {
-		t.Errorf("the export and its file gave %v", err)
+	for _, export := range exports {
+		if _, err := export.Finish(); !errors.Is(err, record.ErrStoreChanged) || !errors.Is(err, record.ErrInvalid) {
+			t.Errorf("the export and its file gave %v", err)
+		}
 	}
 }

@@ -59,7 +59,7 @@ func (e *exporter) run(ctx context.Context, transfer Transfer) error {
 		return err
 	}
 	e.pipe.Finish()
-	transfer.ReleaseSlot()
+	transfer.Detach()
 	fair.Pause(ctx)
 	select {
 	case <-e.sent:

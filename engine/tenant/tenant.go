@@ -72,8 +72,9 @@ type Registry interface {
 type Transfer interface {
 	// AwaitClient runs move, which sends or receives some bytes. A transfer whose client is slow may have to give way.
 	AwaitClient(move func() (bytes int64))
-	// ReleaseSlot is for a transfer that needs no more memory than its connection has.
-	ReleaseSlot()
+	// Detach is for an export that has read its store, and is only sending. It frees the slot, and lets the tenant's
+	// next transfer begin, unless an earlier export is still detached. An erasure stops it even so.
+	Detach()
 	End()
 }
 
