@@ -8,6 +8,7 @@
 package spool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -42,22 +43,37 @@ func NewArea(dir string, hasRoom func(bytes int64) bool) *Area {
 	return &Area{dir: dir, hasRoom: hasRoom, sizes: map[*Pipe]int64{}}
 }
 
-// Bytes is the size of all the files.
-func (a *Area) Bytes() int64 {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.total
+// Bytes is the size of the files of some owners.
+func (a *Area) Bytes(of func(owner string) bool) int64 {
+	_, bytes := a.largest(of, MaxBytes)
+	return bytes
 }
 
-// Evict frees all the files, by failing their pipes. It reports whether there were any.
-func (a *Area) Evict() bool {
-	a.mu.Lock()
-	pipes := slices.Collect(maps.Keys(a.sizes))
-	a.mu.Unlock()
+// Evict frees this many bytes, by failing as few as it can of some owners' pipes. It reports whether it has.
+// If they do not have so many, it fails none.
+func (a *Area) Evict(of func(owner string) bool, wanted int64) bool {
+	pipes, bytes := a.largest(of, wanted)
+	if bytes < wanted {
+		return false
+	}
 	for _, p := range pipes {
 		p.Fail(errEvicted)
 	}
-	return len(pipes) > 0
+	return true
+}
+
+// largest returns some owners' pipes, from the largest down, until they have the bytes that are wanted.
+func (a *Area) largest(of func(owner string) bool, wanted int64) (pipes []*Pipe, bytes int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	bySize := func(p, q *Pipe) int { return cmp.Compare(a.sizes[q], a.sizes[p]) }
+	for _, p := range slices.SortedFunc(maps.Keys(a.sizes), bySize) {
+		if bytes < wanted && of(p.owner) {
+			pipes = append(pipes, p)
+			bytes += a.sizes[p]
+		}
+	}
+	return pipes, bytes
 }
 
 // grow reports whether a pipe's file may grow by this much, and counts that if so.

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// patience is how long a writer waits for its reader, in all, before it uses a file.
-	patience = 250 * time.Millisecond
+	// spoolAfter is how long a writer waits for its reader, in all, before it uses a file.
+	spoolAfter = 250 * time.Millisecond
 	// retryInterval is how often a writer that is waiting looks for room, and asks whether it may go on waiting.
 	retryInterval = 50 * time.Millisecond
 	// pieceBytes bounds the memory that a pipe holds for a reader that has stalled.
@@ -37,6 +37,7 @@ func (p piece) fill(data []byte, isLast bool) piece {
 // Pipe carries data from one goroutine that calls Write and Finish, to one that calls Next until that returns an error.
 type Pipe struct {
 	area      *Area
+	owner     string
 	checkWait func(waited time.Duration) error
 	// waited is how long the writer has waited for the reader. Only the writer uses it.
 	waited time.Duration
@@ -58,8 +59,11 @@ type Pipe struct {
 
 // NewPipe returns an empty pipe. While the area has no room, its writer waits for its reader, and calls checkWait
 // with how long it has waited in all. An error from that fails the pipe.
-func (a *Area) NewPipe(checkWait func(waited time.Duration) error) *Pipe {
-	return &Pipe{area: a, checkWait: checkWait, readable: make(chan struct{}, 1), writable: make(chan struct{}, 1)}
+func (a *Area) NewPipe(owner string, checkWait func(waited time.Duration) error) *Pipe {
+	return &Pipe{
+		area: a, owner: owner, checkWait: checkWait,
+		readable: make(chan struct{}, 1), writable: make(chan struct{}, 1),
+	}
 }
 
 // Write returns an error only if the pipe has failed.
@@ -81,7 +85,7 @@ func (p *Pipe) put(next piece) error {
 			signal(p.readable)
 			return err
 		}
-		if p.waited >= patience {
+		if p.waited >= spoolAfter {
 			if err := p.checkWait(p.waited); err != nil {
 				p.Fail(err)
 				return err
@@ -106,7 +110,7 @@ func (p *Pipe) tryPut(next piece) (isPut bool, err error) {
 		p.direct, p.filling = next, p.direct
 		return true, nil
 	}
-	return p.waited >= patience && p.appendLocked(next), nil
+	return p.waited >= spoolAfter && p.appendLocked(next), nil
 }
 
 // appendLocked treats a file that cannot be made or written as a lack of room, as the reader may yet catch up.

@@ -22,6 +22,8 @@ func newArea(dir string, free int64) (area *Area) {
 
 func waitForever(time.Duration) error { return nil }
 
+func anyone(string) bool { return true }
+
 func readAll(p *Pipe) (all []byte, writes int, _ error) {
 	for {
 		data, endsWrite, err := p.Next()
@@ -40,20 +42,20 @@ func TestAWriterFinishesWithNoReaderAndLeavesNoFile(t *testing.T) {
 	dir, want := t.TempDir(), make([]byte, 1<<20)
 	rand.Read(want)
 	area := newArea(dir, 1<<30)
-	p := area.NewPipe(waitForever)
+	p := area.NewPipe("a", waitForever)
 	for _, part := range [][]byte{want[:1], want[1:100_000], want[100_000:]} {
 		_, err := p.Write(part)
 		enginetest.Must(t, err)
 	}
 	p.Finish()
-	if names, err := os.ReadDir(dir); len(names) > 0 || err != nil || area.Bytes() < 1<<19 {
-		t.Errorf("%d bytes are spooled in %v: %v", area.Bytes(), names, err)
+	if names, err := os.ReadDir(dir); len(names) > 0 || err != nil || area.Bytes(anyone) < 1<<19 {
+		t.Errorf("%d bytes are spooled in %v: %v", area.Bytes(anyone), names, err)
 	}
 	if got, writes, err := readAll(p); !bytes.Equal(got, want) || writes != 3 || !errors.Is(err, io.EOF) {
 		t.Errorf("got %d bytes in %d writes: %v", len(got), writes, err)
 	}
-	if area.Bytes() != 0 {
-		t.Errorf("%d bytes are left", area.Bytes())
+	if area.Bytes(anyone) != 0 {
+		t.Errorf("%d bytes are left", area.Bytes(anyone))
 	}
 }
 
@@ -66,8 +68,8 @@ func TestWithTooLittleRoomAReaderThatGoesOnGetsEverything(t *testing.T) {
 		"no directory": newArea(filepath.Join(t.TempDir(), "absent"), 1<<30),
 	} {
 		isFull := make(chan struct{}, 1)
-		p := area.NewPipe(func(time.Duration) error {
-			if area.Bytes() > 150<<10 {
+		p := area.NewPipe("a", func(time.Duration) error {
+			if area.Bytes(anyone) > 150<<10 {
 				return errors.New("it has taken more than half of the room")
 			}
 			signal(isFull)
@@ -88,10 +90,31 @@ func TestWithTooLittleRoomAReaderThatGoesOnGetsEverything(t *testing.T) {
 func TestWithNoRoomAWriterWaitsOnlyAsLongAsItMay(t *testing.T) {
 	t.Parallel()
 	errTooLong := errors.New("too long")
-	p := newArea(t.TempDir(), 0).NewPipe(func(time.Duration) error { return errTooLong })
+	p := newArea(t.TempDir(), 0).NewPipe("a", func(time.Duration) error { return errTooLong })
 	_, writeErr := p.Write(make([]byte, 1<<20))
 	p.Finish()
 	if _, _, err := readAll(p); !errors.Is(err, errTooLong) || !errors.Is(writeErr, errTooLong) {
 		t.Errorf("the reader got %v, and the writer %v", err, writeErr)
+	}
+}
+
+func TestAnEvictionFailsNoMorePipesThanItMust(t *testing.T) {
+	t.Parallel()
+	area := newArea(t.TempDir(), 1<<30)
+	pipes := map[string]*Pipe{}
+	for owner, size := range map[string]int{"small": 1 << 20, "large": 2 << 20, "spared": 3 << 20} {
+		pipes[owner] = area.NewPipe(owner, waitForever)
+		_, err := pipes[owner].Write(make([]byte, size))
+		enginetest.Must(t, err)
+		pipes[owner].Finish()
+	}
+	others := func(owner string) bool { return owner != "spared" }
+	if area.Evict(others, 4<<20) || !area.Evict(others, 1) {
+		t.Error("it must evict only what makes enough room")
+	}
+	for owner, want := range map[string]error{"small": io.EOF, "large": errEvicted, "spared": io.EOF} {
+		if _, _, err := readAll(pipes[owner]); !errors.Is(err, want) {
+			t.Errorf("%s got %v, want %v", owner, err, want)
+		}
 	}
 }

@@ -4,7 +4,6 @@ package soak
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/internal/crewlayout"
 )
@@ -249,12 +247,6 @@ func (t *tenant) export(ctx context.Context, over time.Duration) {
 	name := "fast exports"
 	if over > 0 {
 		name = "slow exports"
-	}
-	// The engine cuts a slow export when writes need the space that it holds. A quick one must then work.
-	if over > 0 && errors.Is(err, record.ErrInvalid) && slices.Contains(t.causes.since(sent), filledByTenant) {
-		t.report.count("slow exports cut to make room for writes")
-		t.export(ctx, 0)
-		return
 	}
 	if err != nil {
 		t.account("one of the "+name, sent, reads, err)

@@ -36,8 +36,8 @@ func newSpoolArea() *spool.Area {
 }
 
 // Spool implements store.Backend.
-func (d *Database) Spool(string) *spool.Pipe {
-	return d.spools.NewPipe(func(waited time.Duration) error {
+func (d *Database) Spool(tenant string) *spool.Pipe {
+	return d.spools.NewPipe(tenant, func(waited time.Duration) error {
 		isContended := d.client.pool.shares.waitingScans.Load() > 0
 		if waited > maxSnapshotWait || (isContended && waited > maxContendedWait) {
 			return errSlowReader

@@ -1,5 +1,11 @@
 package sqlite
 
+import (
+	"errors"
+
+	"crewmemory.dev/warm-operator/engine/record"
+)
+
 // account is one tenant's use of the disk: its store, its drafts, its replaced stores and its claims.
 //
 // A tenant's writes must leave free an eighth of what it holds, beyond the reserve. So a tenant that fills the volume
@@ -100,6 +106,29 @@ func (a *account) check(bytes int64) error {
 }
 
 func (a *account) hasRoom(bytes int64) bool { return a.check(bytes) == nil }
+
+// mayEvict reports whether the tenant's writes may take the space of an owner's spools. Whoever holds more gives way,
+// so a tenant that fills the volume cuts no smaller tenant's export.
+func (a *account) mayEvict(owner string) bool {
+	other := a.disk.peek(owner)
+	a.disk.mu.Lock()
+	defer a.disk.mu.Unlock()
+	return other.held >= a.held
+}
+
+// evictable is how many bytes of spools the tenant's writes may take.
+func (a *account) evictable() int64 { return a.disk.spools.Bytes(a.mayEvict) }
+
+// withEviction runs a write. If the disk is full, and spools have what it lacks, it takes that and runs it again.
+func (a *account) withEviction(write func() error) error {
+	for {
+		err := write()
+		lacking, _ := errors.AsType[shortage](err)
+		if !errors.Is(err, record.ErrDiskFull) || !a.disk.spools.Evict(a.mayEvict, max(1, int64(lacking))) {
+			return err
+		}
+	}
+}
 
 // overdraftLimit is how much of the reserve one store's deletes may take before its log must be emptied.
 func (a *account) overdraftLimit() int64 {

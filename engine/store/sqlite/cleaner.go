@@ -227,7 +227,7 @@ func (c *cleaner) withReclaim(ctx context.Context, tenant string, write func() e
 	ctx, cancel := context.WithTimeout(ctx, reclaimTimeout)
 	defer cancel()
 	c.reclaim(ctx, tenant)
-	err := beforeSpools(c.catalog.disk.spools, write)
+	err := write()
 	if !errors.Is(err, record.ErrDiskFull) {
 		return err
 	}
@@ -264,9 +264,14 @@ func (c *cleaner) startOthers(tenant string, lacking int64) (started []<-chan st
 	return started
 }
 
-// withLastResort is withReclaim for a write that is a way out of a full disk, such as a delete.
+// withRoom is withReclaim for a write that may also take the space of spools.
+func (c *cleaner) withRoom(ctx context.Context, tenant string, write func() error) error {
+	return c.catalog.disk.peek(tenant).withEviction(func() error { return c.withReclaim(ctx, tenant, write) })
+}
+
+// withLastResort is withRoom for a write that is a way out of a full disk, such as a delete.
 func (c *cleaner) withLastResort(ctx context.Context, tenant string, write func() error) error {
-	err := c.withReclaim(ctx, tenant, write)
+	err := c.withRoom(ctx, tenant, write)
 	for errors.Is(err, record.ErrDiskFull) && !errors.Is(err, errLogInUse) && c.makeRoom() {
 		err = write()
 	}

@@ -153,14 +153,16 @@ func (d *Directory) Disk() *store.Disk {
 		return nil
 	}
 	d.catalog.countRecords()
-	room := d.disk.largest().room(floorForWrites) + d.disk.spools.Bytes()
+	largest := d.disk.largest()
+	room := largest.room(floorForWrites) + largest.evictable()
 	return &store.Disk{TotalBytes: found.total, AvailableBytes: max(room, 0)}
 }
 
 // Room implements store.Backend.
 func (d *Directory) Room(tenant string) int64 {
 	d.catalog.countRecords()
-	return d.disk.peek(tenant).room(floorForWrites) + d.disk.spools.Bytes()
+	account := d.disk.peek(tenant)
+	return account.room(floorForWrites) + account.evictable()
 }
 
 // Open implements store.Backend.
@@ -173,7 +175,7 @@ func (d *Directory) Open(ctx context.Context, tenant string, space store.Space, 
 	withRoom := d.cleaner.withLastResort // a store of an older format is written before it can be read
 	if !d.catalog.hasStore(tenant) {
 		d.catalog.countRecords()
-		withRoom = d.cleaner.withReclaim
+		withRoom = d.cleaner.withRoom
 	}
 	err := withRoom(ctx, tenant, func() (err error) {
 		file, err = dir.open(ctx, space, create)
@@ -208,14 +210,15 @@ func (d *Directory) Usage(_ context.Context, tenant string, space store.Space) (
 	return found.totals.Usage, found.space.Check(space)
 }
 
-// CheckRoom implements store.Backend. It claims nothing, so asking cannot get a write refused.
+// CheckRoom implements store.Backend. It claims and evicts nothing, so asking can fail no write or export.
 func (d *Directory) CheckRoom(ctx context.Context, tenant string, size int64) error {
 	d.catalog.countRecords()
 	bytes := bytesToWrite(0, size)
 	if !d.catalog.hasStore(tenant) {
 		bytes += newStoreBytes
 	}
-	return d.cleaner.withReclaim(ctx, tenant, func() error { return d.disk.peek(tenant).check(bytes) })
+	account := d.disk.peek(tenant)
+	return d.cleaner.withReclaim(ctx, tenant, func() error { return account.check(bytes - account.evictable()) })
 }
 
 // Delete implements store.Backend.

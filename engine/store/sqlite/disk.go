@@ -87,7 +87,7 @@ func (v volume) fixedReserve() int64 { return min(max(v.total/8, minReserve), ma
 // disk refuses writes before the volume is full, since SQLite needs room to open a store or delete from it.
 type disk struct {
 	path string
-	// spools hold data for slow clients, in space that writes may take back.
+	// spools hold data for slow clients, in space that writes may take back: see account.mayEvict.
 	spools *spool.Area
 
 	// mu guards the fields below, and those of every account. The volume is measured under it, so that no

@@ -32,7 +32,7 @@ func newDraft(ctx context.Context, state *storeState, space store.Space, swap sw
 }
 
 func (d draft) Add(_ context.Context, records []record.Record) error {
-	return beforeSpools(d.file.state.disk.disk.spools, func() error { return d.insert(records) })
+	return d.file.state.disk.withEviction(func() error { return d.insert(records) })
 }
 
 func (d draft) insert(records []record.Record) error {

@@ -1,7 +1,6 @@
 package sqlite
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -21,7 +20,7 @@ var errSlowReader = fmt.Errorf("%w: the client reads too slowly for a tenant tha
 
 // Spool implements store.Backend.
 func (d *Directory) Spool(tenant string) *spool.Pipe {
-	return d.disk.spools.NewPipe(func(waited time.Duration) error {
+	return d.disk.spools.NewPipe(tenant, func(waited time.Duration) error {
 		state := d.catalog.dir(tenant).state
 		log := state.files.logBytes()
 		// The log stops while it has left the other tenants at least as much as it takes.
@@ -31,15 +30,4 @@ func (d *Directory) Spool(tenant string) *spool.Pipe {
 		}
 		return nil
 	})
-}
-
-// beforeSpools runs a write. If the disk is full, it takes back the space of the spools and runs the write once more.
-func beforeSpools(spools *spool.Area, write func() error) error {
-	err := write()
-	// A write that would be refused even so must not cost other tenants their exports.
-	lacking, _ := errors.AsType[shortage](err)
-	if !errors.Is(err, record.ErrDiskFull) || int64(lacking) > spools.Bytes() || !spools.Evict() {
-		return err
-	}
-	return write()
 }

@@ -50,7 +50,7 @@ func (s *tenantStore) Snapshot(
 // Commit does not give up when ctx ends, as it could not then say whether the batch took effect.
 func (s *tenantStore) Commit(ctx context.Context, batch store.Batch) (result store.Result, err error) {
 	s.catalog.countRecords()
-	withRoom := s.cleaner.withReclaim
+	withRoom := s.cleaner.withRoom
 	if batch.KeyCount() == len(batch.Deletes) {
 		withRoom = s.cleaner.withLastResort
 	}
