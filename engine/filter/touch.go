@@ -1,6 +1,8 @@
 package filter
 
 import (
+	"slices"
+
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
@@ -45,4 +47,27 @@ func Touch(r record.Record, touches []record.Touch) []byte {
 		return r.Metadata // an export of it could not be imported
 	}
 	return touched
+}
+
+// DependsOnTouches reports whether a filter can tell one timestamp from another.
+func DependsOnTouches(f Filter) bool {
+	isTimestamp := func(v Value) bool { return v.class() == timestamp }
+	switch f := f.(type) {
+	case All:
+		return slices.ContainsFunc(f, DependsOnTouches)
+	case Any:
+		return slices.ContainsFunc(f, DependsOnTouches)
+	case Not:
+		return DependsOnTouches(f.Filter)
+	case Equals:
+		return slices.ContainsFunc(f.Values, isTimestamp)
+	case In:
+		return slices.ContainsFunc(f.Values(), isTimestamp)
+	case Is:
+		return slices.ContainsFunc(f.Values, isTimestamp)
+	case Range:
+		from, to := f.span(timestamp)
+		return from < to
+	}
+	return false
 }

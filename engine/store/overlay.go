@@ -61,7 +61,7 @@ func (o *overlay) load(ctx context.Context, from int64) error {
 		for touch := range page.Touches(o.storeID) {
 			o.add(touch)
 		}
-		if len(page.Chunks) == 0 || !page.Next.Before(end) {
+		if page.Reaches(end) {
 			o.tidy()
 			return nil
 		}

@@ -147,8 +147,9 @@ type Backend interface {
 	Replaced(ctx context.Context, tenant string) ([]Replaced, error)
 	// ScanReplaced visits the records of those stores that have one of the keys, or all of them if keys is nil. It
 	// may leave out their texts and vectors. It returns the ids of the stores that it could not read whole.
+	// Unless overlayBytes is 0, keys must be nil, and the records show their touches as in Store.Export.
 	ScanReplaced(
-		ctx context.Context, tenant string, keys []record.Key, visit func(record.Record),
+		ctx context.Context, tenant string, keys []record.Key, overlayBytes int64, visit func(record.Record),
 	) (unreadable []string, err error)
 	// Restore publishes a replaced store as if it were a Draft. It may return ErrNotExist.
 	Restore(ctx context.Context, tenant string, space Space, id string) (Swap, error)

@@ -63,6 +63,12 @@ func (p TouchPage) Bytes() (bytes int64) {
 	return bytes
 }
 
+// Reaches reports whether a reader now has every touch up to an End that the log had earlier.
+// Frames that were compacted since then all have later positions, but hold those touches too.
+func (p TouchPage) Reaches(end TouchPosition) bool {
+	return len(p.Chunks) == 0 || (p.Next.Offset >= AppendedOffset && !p.Next.Before(end))
+}
+
 // Touches yields the page's touches in order. It leaves out a chunk's rest after a damaged frame.
 func (p TouchPage) Touches(storeID string) iter.Seq[record.Touch] {
 	return func(yield func(record.Touch) bool) {

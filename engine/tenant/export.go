@@ -96,7 +96,7 @@ func (e *exporter) writeFile(ctx context.Context, from store.Store, to io.Writer
 		return err
 	}
 	reply := e.request.reply
-	overlayBytes := min(store.OverlayBytes(held.Records), reply.Share()/8)
+	overlayBytes := e.request.overlayBytes(held.Records)
 	if err := reply.Set(ctx, overlayBytes); err != nil {
 		return err
 	}

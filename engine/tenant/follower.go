@@ -148,7 +148,7 @@ func (f *follower) advance(ctx context.Context, head storeHead) (err error) {
 			}
 		}
 		f.applyTouches(head.TouchPage)
-		if len(head.Chunks) == 0 || !f.touchPosition().Before(end) {
+		if head.Reaches(end) {
 			f.compactor.startIfDue(f.touchPosition(), f.size)
 			return nil
 		}

@@ -172,11 +172,11 @@ func (o *Open) growthOf(ctx context.Context, batch store.Batch) (growth int64, e
 
 // scanReplaced is the back end's ScanReplaced, one at a time.
 func (o *Open) scanReplaced(
-	ctx context.Context, keys []record.Key, visit func(record.Record),
+	ctx context.Context, keys []record.Key, overlayBytes int64, visit func(record.Record),
 ) (unreadable []string, err error) {
 	o.replacedScan.Lock()
 	defer o.replacedScan.Unlock()
-	return o.resources.Backend.ScanReplaced(ctx, o.id, keys, visit)
+	return o.resources.Backend.ScanReplaced(ctx, o.id, keys, overlayBytes, visit)
 }
 
 // withSharedWrites runs work while no write that depends on what is stored is under way.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -30,21 +31,24 @@ func (w Writer) FindCopies(ctx context.Context, selection Selection) (copies Cop
 		if err := w.request.reserveForKeys(ctx, 0, 0, true); err != nil {
 			return err
 		}
-		copies, err = findCopies(ctx, o, selection)
+		copies, err = w.findCopies(ctx, o, selection)
 		return err
 	})
 	return copies, err
 }
 
-func findCopies(ctx context.Context, o *Open, selection Selection) (Copies, error) {
+func (w Writer) findCopies(ctx context.Context, o *Open, selection Selection) (Copies, error) {
 	var keys []record.Key
-	if selection.IDs != nil {
+	var overlayBytes int64
+	if filter.DependsOnTouches(selection.Filter) {
+		overlayBytes = w.request.maxOverlayBytes()
+	} else if selection.IDs != nil {
 		keys = documentKeys(selection.IDs)
+		selection.IDs = nil
 	}
 	found := map[record.Key]bool{}
-	selection.IDs = nil
 	sieve := index.NewSieve(o.resources.Cache, selection, func(key record.Key) { found[key] = true })
-	unreadable, err := o.scanReplaced(ctx, keys, sieve.Offer)
+	unreadable, err := o.scanReplaced(ctx, keys, overlayBytes, sieve.Offer)
 	sieve.Flush()
 	return Copies{keys: slices.Collect(maps.Keys(found)), Unreadable: unreadable}, cmp.Or(err, ctx.Err())
 }
@@ -55,7 +59,7 @@ func (w Writer) DeleteCopies(ctx context.Context, selection Selection) (copies C
 		reserve:   func(*Open) error { return w.request.reserveForKeys(ctx, 0, 0, true) },
 		makeBatch: func(*Open) (store.Batch, error) { return store.Batch{}, nil },
 		findCopies: func(o *Open) (_ []record.Key, err error) {
-			copies, err = findCopies(ctx, o, selection)
+			copies, err = w.findCopies(ctx, o, selection)
 			return copies.keys, err
 		},
 	})
@@ -74,7 +78,7 @@ func findNoteCopies(ctx context.Context, o *Open, selection NoteSelection) (keys
 		}
 	}
 	isSelected := selection.Matcher()
-	_, err = o.scanReplaced(ctx, nil, func(r record.Record) {
+	_, err = o.scanReplaced(ctx, nil, 0, func(r record.Record) {
 		if isSelected(r) {
 			keys = append(keys, r.Key)
 		}

@@ -397,3 +397,35 @@ func TestTouchesAndPatchesLeaveSavedCodesOfUse(t *testing.T) {
 	s.Close()
 	w.reopen(t, documents, unsaved)
 }
+
+func TestADeleteByTimeSeesTheTouchesOfAReplacedStore(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		filter string
+		ids    []string
+		want   []string
+	}{
+		{`{"used":{"$lt":"2005-01-01"}}`, nil, []string{"0"}},
+		{`{"used":{"$lt":"2005"}}`, []string{"0", "1"}, []string{"0", "2"}},
+		{`{"$not":` + string(usedIn(2010)) + `}`, nil, []string{"0"}},
+		{`{"used":{"$in":["2010-01-02T03:04:05.000006"]}}`, nil, []string{"1", "2"}},
+		{`{"used":{"$equiv":"2010-01-02T03:04:05.000006"}}`, nil, []string{"1", "2"}},
+	} {
+		w, _, _ := usedTenant(t, 3)
+		s := newServer(t, w, registry.Config{})
+		touch(s, 2010, "0")
+		nothing := func(context.Context) (func() (record.Record, error), error) {
+			return func() (record.Record, error) { return record.Record{}, io.EOF }, nil
+		}
+		swap, err := s.Tenant("acme").Import(t.Context(), nothing, tenant.Quota{}, true)
+		must(t, err)
+		selection := selecting(t, []byte(c.filter))
+		selection.IDs = c.ids
+		s.Delete("acme", selection)
+		_, err = s.Tenant("acme").Restore(t.Context(), swap.Replaced.ID)
+		must(t, err)
+		if left := s.IDs("acme"); !slices.Equal(left, c.want) {
+			t.Errorf("%s among %v has left %v, want %v", c.filter, c.ids, left, c.want)
+		}
+	}
+}

@@ -3,7 +3,9 @@ package tenant
 import (
 	"context"
 
+	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/index"
+	"crewmemory.dev/warm-operator/engine/store"
 )
 
 // A request reserves the memory for its work on the index before it starts, since it cannot wait under the index's
@@ -27,7 +29,7 @@ func noMore(*index.Index) int64 { return 0 }
 
 // reserveToDelete is for a delete of the documents that a selection finds.
 func (r request) reserveToDelete(ctx context.Context, o *Open, selection Selection, withCopies bool) error {
-	if selection.IDs != nil {
+	if selection.IDs != nil && !filter.DependsOnTouches(selection.Filter) {
 		return r.reserve(ctx, o, selection, func(*index.Index) int64 {
 			return (mostPerDeleted + mostPerCopy) * int64(len(selection.IDs))
 		})
@@ -54,8 +56,15 @@ func (r request) reserveForKeys(ctx context.Context, count int, bytes int64, wit
 			return err
 		}
 		for _, each := range replaced {
-			most += index.SieveBytes + mostPerCopy*each.Records
+			most += index.SieveBytes + r.overlayBytes(each.Records) + mostPerCopy*each.Records
 		}
 	}
 	return r.reply.Between(ctx, bytes+leastPerDeleted*int64(count), most)
 }
+
+// overlayBytes is the memory for the touches of a store that is read without an index.
+func (r request) overlayBytes(records int64) int64 {
+	return min(store.OverlayBytes(records), r.maxOverlayBytes())
+}
+
+func (r request) maxOverlayBytes() int64 { return r.reply.Share() / 8 }

@@ -63,7 +63,7 @@ func (w Writer) Write(ctx context.Context, change Change, options WriteOptions) 
 	// A change that also stores documents is a save that supersedes what it has seen. It must not wait for a search.
 	if deletesByIndex && len(change.Puts) == 0 {
 		plan.findCopies = func(o *Open) ([]record.Key, error) {
-			copies, err := findCopies(ctx, o, *change.Delete)
+			copies, err := w.findCopies(ctx, o, *change.Delete)
 			return copies.keys, err
 		}
 	}

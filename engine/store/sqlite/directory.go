@@ -260,13 +260,15 @@ func (d *Directory) Replaced(_ context.Context, tenant string) ([]store.Replaced
 
 // ScanReplaced implements store.Backend.
 func (d *Directory) ScanReplaced(
-	ctx context.Context, tenant string, keys []record.Key, visit func(record.Record),
+	ctx context.Context, tenant string, keys []record.Key, overlayBytes int64, visit func(record.Record),
 ) (unreadable []string, err error) {
 	dirs, err := d.replaced.findKept(tenant)
 	if err != nil {
 		return nil, err
 	}
-	return d.replaced.each(dirs, func(replaced *replacedStore) error { return replaced.scan(ctx, keys, visit) })
+	return d.replaced.each(dirs, func(replaced *replacedStore) error {
+		return replaced.scan(ctx, keys, overlayBytes, visit)
+	})
 }
 
 // Restore implements store.Backend.

@@ -75,7 +75,7 @@ func TestADamagedReplacedStoreStopsNoDeleteAndIsNamed(t *testing.T) {
 	must(t, os.WriteFile(filesOf(d).database, []byte("no longer a database"), fileMode))
 	damaged := publish(t, d, "new").Replaced.ID
 	deleteTheNote(t, d)
-	unreadable, err := d.ScanReplaced(t.Context(), "a", nil, func(record.Record) {})
+	unreadable, err := d.ScanReplaced(t.Context(), "a", nil, 0, func(record.Record) {})
 	if err != nil || !slices.Equal(unreadable, []string{damaged}) || textOf(t, d) != "" {
 		t.Errorf("got %q and %v", unreadable, err)
 	}

@@ -63,15 +63,29 @@ func (s *replacedStore) usage() (usage store.Usage) {
 	return usage
 }
 
-func (s *replacedStore) scan(ctx context.Context, keys []record.Key, visit func(record.Record)) error {
-	return s.use(ctx, func(file *storeFile) error { return scanFile(ctx, file, keys, visit) })
+func (s *replacedStore) scan(
+	ctx context.Context, keys []record.Key, overlayBytes int64, visit func(record.Record),
+) error {
+	return s.use(ctx, func(file *storeFile) error {
+		each := func(r record.Record) error {
+			visit(r)
+			return nil
+		}
+		if overlayBytes > 0 {
+			each = store.WithTouches(ctx, file.touches.Read, file.id, overlayBytes, each)
+		}
+		return scanFile(ctx, file, keys, each)
+	})
 }
 
 // delete writes nothing to a store that has none of the keys.
 func (s *replacedStore) delete(ctx context.Context, keys []record.Key) error {
 	return s.use(ctx, func(file *storeFile) error {
 		var held []record.Key
-		err := scanFile(ctx, file, keys, func(r record.Record) { held = append(held, r.Key) })
+		err := scanFile(ctx, file, keys, func(r record.Record) error {
+			held = append(held, r.Key)
+			return nil
+		})
 		if err == nil && len(held) > 0 {
 			_, err = file.writer.commit(store.Batch{Deletes: held})
 		}
@@ -80,17 +94,13 @@ func (s *replacedStore) delete(ctx context.Context, keys []record.Key) error {
 }
 
 // scanFile visits the records with these keys, or all if keys is nil, without their vectors.
-func scanFile(ctx context.Context, file *storeFile, keys []record.Key, visit func(record.Record)) error {
-	each := func(r record.Record) error { //nolint:unparam // the scans take this signature
-		visit(r)
-		return nil
-	}
+func scanFile(ctx context.Context, file *storeFile, keys []record.Key, visit func(record.Record) error) error {
 	return file.reader.pool.read(ctx, func(c *connection) error {
 		if keys == nil {
-			return scanAll(ctx, c, selectWithoutVectors+`WHERE `+isLive, each)
+			return scanAll(ctx, c, selectWithoutVectors+`WHERE `+isLive, visit)
 		}
 		for _, key := range keys {
-			err := scanRecords(ctx, c, each, selectWithoutVectors+byKey, int64(key.Kind), []byte(key.ID))
+			err := scanRecords(ctx, c, visit, selectWithoutVectors+byKey, int64(key.Kind), []byte(key.ID))
 			if err != nil {
 				return err
 			}

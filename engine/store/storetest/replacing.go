@@ -71,7 +71,7 @@ func replacingIsAskedForAndCanBeUndone(f fixture) {
 
 // inReplaced lists the ids of the records with these keys, once for each replaced store that has them.
 func (f fixture) inReplaced(tenant string, keys []record.Key) (ids []string) {
-	unreadable, err := f.backend.ScanReplaced(f.Context(), tenant, keys, func(r record.Record) {
+	unreadable, err := f.backend.ScanReplaced(f.Context(), tenant, keys, 0, func(r record.Record) {
 		ids = append(ids, r.ID)
 	})
 	f.must(err)

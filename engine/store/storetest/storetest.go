@@ -48,7 +48,8 @@ func Run(t *testing.T, newBackend func(*testing.T) store.Backend) {
 		"touches are read in order, a page at a time":  touchesAreReadInOrder,
 		"compaction keeps the touches that follow it":  compactionKeepsWhatFollowsIt,
 		"touches go with their store":                  touchesGoWithTheirStore,
-		"an export shows touches, in any memory":       exportShowsTouchesInAnyMemory,
+		"a scan shows touches, in any memory":          scansShowTouchesInAnyMemory,
+		"a scan outlasts a compaction of touches":      aScanThatACompactionOvertakesLosesNoTouch,
 		"a patch is told from a put":                   patchesAreToldFromPuts,
 		"numbers skip ahead after a swap":              numbersSkipAheadAfterASwap,
 	})

@@ -1,9 +1,11 @@
 package storetest
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -121,7 +123,7 @@ func touchesGoWithTheirStore(f fixture) {
 	f.equal(0, len(f.allTouches()))
 }
 
-func exportShowsTouchesInAnyMemory(f fixture) {
+func scansShowTouchesInAnyMemory(f fixture) {
 	documents := make([]record.Record, 60)
 	for i := range documents {
 		documents[i] = document(fmt.Sprint(i), "")
@@ -157,6 +159,15 @@ func exportShowsTouchesInAnyMemory(f fixture) {
 		}))
 		f.equal(want, got)
 	}
+
+	_, err := f.publish(true)
+	f.must(err)
+	var got []string
+	_, err = f.backend.ScanReplaced(f.Context(), "acme", nil, 2000, func(r record.Record) {
+		got = append(got, string(r.Metadata))
+	})
+	f.must(err)
+	f.equal(want, got)
 }
 
 func patchesAreToldFromPuts(f fixture) {
@@ -184,4 +195,25 @@ func patchesAreToldFromPuts(f fixture) {
 	f.equal(false, isPatch()["b"])
 	_, err = f.store.Vectors(f.Context(), []int64{2}, at)
 	f.failsWith(store.ErrConflict, err)
+}
+
+func aScanThatACompactionOvertakesLosesNoTouch(f fixture) {
+	const count = 4000
+	touches := touchRun(0, count)
+	f.touch(touches...)
+	compact := sync.OnceFunc(func() {
+		f.touch(touches[:500]...)
+		_, through := f.touchesAfter(store.TouchPosition{})
+		frames := store.EncodeTouches(f.store.ID(), slices.Values(touches))
+		f.must(f.store.Touches().Compact(f.Context(), through, frames))
+	})
+	read := func(ctx context.Context, after store.TouchPosition) (store.TouchPage, error) {
+		defer compact()
+		return f.store.Touches().Read(ctx, after)
+	}
+	visit := store.WithTouches(f.Context(), read, f.store.ID(), store.OverlayBytes(count), func(r record.Record) error {
+		f.equal(fmt.Sprintf(`{"used":%q}`, day(count-1)), string(r.Metadata))
+		return nil
+	})
+	f.must(visit(record.Record{Number: count, Metadata: []byte(`{"used":"2000-01-01"}`)}))
 }
