@@ -46,7 +46,8 @@ type account struct {
 	// debt counts the work that is neither paused nor ended. The tenant is busy while it is high.
 	debt debt
 	// served is how long the tenant has run while it was busy, to compare with the other tenants.
-	served time.Duration
+	served    time.Duration
+	lastLapse time.Duration
 }
 
 // quietLoad is how much work a tenant can have under way on average, and stay quiet.

@@ -61,6 +61,14 @@ func Pause(ctx context.Context) {
 	}
 }
 
+// Lock takes a lock of the tenant's, and gives up the turn if it must wait: the holder may need that turn.
+func Lock(ctx context.Context, tryLock func() bool, lock func()) {
+	if !tryLock() {
+		Pause(ctx)
+		lock()
+	}
+}
+
 // AwaitStore frees the core, to wait for the disk or the database. The wait still counts as the tenant's
 // work, because those are shared too. The next Yield takes a new turn.
 func AwaitStore(ctx context.Context) {

@@ -14,6 +14,8 @@ const (
 	// watchEvery is how often queued work is looked at while nothing else happens. Busy tenants may owe that
 	// much rest, so that they lose nothing by it.
 	watchEvery = 5 * time.Millisecond
+	// lapsedFor is how long lapsed work keeps its tenant from starting more, as it may be running after all.
+	lapsedFor = 250 * time.Millisecond
 	// keepPlaceFor is how long work may go to the store and back without going behind its tenant's other work.
 	keepPlaceFor = 20 * time.Millisecond
 	// standAsideShare is the most of their time that busy tenants give up to stand aside for quiet ones.
@@ -154,6 +156,8 @@ func (s *scheduler) set(w *work, to state) {
 		s.beginTurn(w, now)
 	case inStore:
 		s.beginTurn(w, now)
+	case lapsed:
+		a.lastLapse = now
 	}
 }
 
@@ -236,7 +240,7 @@ func (s *scheduler) mayRun(a *account, now time.Duration) bool {
 	switch {
 	case len(s.accounts) == 1 || !a.isBusy(now):
 		return a.count[running] < s.cores
-	case a.count[running] >= allButOne:
+	case a.count[running] >= allButOne, a.count[lapsed] > allButOne && now-a.lastLapse < lapsedFor:
 		return false
 	case a.count[running]+a.count[inStore] >= allButOne && len(a.resuming) == 0:
 		return false

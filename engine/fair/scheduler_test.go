@@ -204,6 +204,28 @@ func TestWorkThatNeverYieldsStopsNoOther(t *testing.T) {
 	})
 }
 
+func TestStepsThatOutlastTheirTurnsDoNotPileUp(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		const long = 5 * lapseAfter
+		m.request("quiet")
+		m.flood("a", 16, func(context.Context) {
+			select {
+			case <-time.After(long):
+			case <-m.t.Context().Done():
+			}
+		})
+		for range 100 {
+			time.Sleep(watchEvery)
+			m.mu.Lock()
+			count := m.accounts["a"].count
+			m.mu.Unlock()
+			if atOnce := count[running] + count[lapsed]; atOnce > 2 {
+				t.Fatalf("%d steps are under way", atOnce)
+			}
+		}
+	})
+}
+
 func TestWorkThatWaitsForItsClientHoldsNoTurn(t *testing.T) {
 	simulate(t, 1, func(m *machine) {
 		m.flood("a", 100, Pause)

@@ -31,6 +31,7 @@
 //
 // Locks 1 to 4 may be held during I/O, and 1 to 3 during a wait for memory. Locks 5 to 8 never are.
 // So a slow store holds up only the requests that need something from it.
+// Locks 1 to 5 may be held during a wait for a turn on the cores, which delays only that tenant: see package fair.
 //
 // # Trying again
 //

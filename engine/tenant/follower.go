@@ -83,7 +83,7 @@ func (f *follower) read(ctx context.Context, look func(*index.Index)) (store.Ver
 
 // complete waits for the changes that are being applied, and applies them itself if the view is still partial.
 func (f *follower) complete(ctx context.Context) error {
-	f.mu.Lock()
+	fair.Lock(ctx, f.mu.TryLock, f.mu.Lock)
 	defer f.mu.Unlock()
 	version, isPartial := f.view.state()
 	if !isPartial {
@@ -98,7 +98,7 @@ func (f *follower) catchUp(ctx context.Context) error {
 	if !isBehind {
 		return err
 	}
-	f.mu.Lock()
+	fair.Lock(ctx, f.mu.TryLock, f.mu.Lock)
 	defer f.mu.Unlock()
 	return f.advance(ctx, head)
 }

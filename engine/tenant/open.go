@@ -174,27 +174,21 @@ func (o *Open) growthOf(ctx context.Context, batch store.Batch) (growth int64, e
 func (o *Open) scanReplaced(
 	ctx context.Context, keys []record.Key, overlayBytes int64, visit func(record.Record),
 ) (unreadable []string, err error) {
-	o.replacedScan.Lock()
+	fair.Lock(ctx, o.replacedScan.TryLock, o.replacedScan.Lock)
 	defer o.replacedScan.Unlock()
 	return o.resources.Backend.ScanReplaced(ctx, o.id, keys, overlayBytes, visit)
 }
 
 // withSharedWrites runs work while no write that depends on what is stored is under way.
 func (o *Open) withSharedWrites(ctx context.Context, work func() error) error {
-	if !o.writes.TryRLock() {
-		fair.Pause(ctx)
-		o.writes.RLock()
-	}
+	fair.Lock(ctx, o.writes.TryRLock, o.writes.RLock)
 	defer o.writes.RUnlock()
 	return work()
 }
 
 // withExclusiveWrites runs work while this process makes no other write.
 func (o *Open) withExclusiveWrites(ctx context.Context, work func() error) error {
-	if !o.writes.TryLock() {
-		fair.Pause(ctx)
-		o.writes.Lock()
-	}
+	fair.Lock(ctx, o.writes.TryLock, o.writes.Lock)
 	defer o.writes.Unlock()
 	return work()
 }

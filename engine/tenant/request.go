@@ -46,6 +46,7 @@ func (r request) useOnce(ctx context.Context, work func(*Open) error) (needsReop
 		return false, err
 	}
 	defer r.registry.Release(lease)
+	lease.Tenant.view.awaitReadable(ctx)
 	if err := fair.Yield(ctx); err != nil {
 		return false, err
 	}

@@ -1,10 +1,12 @@
 package tenant
 
 import (
+	"context"
 	"iter"
 	"sync"
 	"sync/atomic"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -13,7 +15,7 @@ import (
 // A view is the index at one version of the store, behind its lock. Only the follower changes it.
 //
 // A view has no store and no budget. The functions that it is given run under its lock, and must
-// do no I/O and wait for nothing.
+// do no I/O, and wait for nothing but a turn on the cores.
 type view struct {
 	// documents is the size of the index, where it can be read without the lock.
 	documents atomic.Int64
@@ -38,6 +40,12 @@ type indexSize struct {
 	// touches counts the values that touches have set.
 	touches       int64
 	isMostlyEmpty bool
+}
+
+// awaitReadable waits, with no turn on the cores, for a change that is itself waiting for a long read.
+func (v *view) awaitReadable(ctx context.Context) {
+	fair.Lock(ctx, v.mu.TryRLock, v.mu.RLock)
+	v.mu.RUnlock()
 }
 
 // state returns the index's version, and whether it has a part of later ones.
