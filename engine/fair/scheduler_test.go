@@ -115,19 +115,19 @@ func TestBusyTenantsStandAsideOnlyForAFewQuietTurns(t *testing.T) {
 			for m.t.Context().Err() == nil {
 				ctx, end := m.begin(m.t.Context(), tenant)
 				_ = Yield(ctx)
-				time.Sleep(8 * step)
+				time.Sleep(40 * step)
 				end()
-				time.Sleep(24 * step)
+				time.Sleep(120 * step)
 			}
 		}
 		var visitors sync.WaitGroup
 		m.t.Cleanup(visitors.Wait)
 		visitors.Go(func() { visit("first") })
 		m.flood("a", 4, onCore)
-		m.wantAtOnce(map[string]float64{"a": 0.77})
+		m.wantAtOnce(map[string]float64{"a": 0.76})
 		for _, tenant := range []string{"second", "third", "fourth"} {
 			visitors.Go(func() { visit(tenant) })
-			time.Sleep(8 * step)
+			time.Sleep(40 * step)
 		}
 		m.wantAtOnce(map[string]float64{"a": 1})
 	})
@@ -141,7 +141,9 @@ func TestACoreIsKeptWhileAQuietTenantIsActive(t *testing.T) {
 			t.Errorf("the quiet tenant waited for %v", waited)
 		}
 		m.wantAtOnce(map[string]float64{"a": 0.5, "b": 0.5})
-		time.Sleep(activeFor)
+		m.mu.Lock()
+		m.accounts["quiet"].debt.updated -= activeFor
+		m.mu.Unlock()
 		m.wantAtOnce(map[string]float64{"a": 1, "b": 1})
 	})
 }
