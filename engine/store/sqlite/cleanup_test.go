@@ -56,11 +56,19 @@ func (s testStore) clean() (largestLog int64) {
 		s.Fatal("cleanup stopped before it was done")
 	}
 	var verdict string
-	must(s, s.file.writer.conn.Get([]any{&verdict}, `PRAGMA integrity_check`))
+	must(s, s.get(&verdict, `PRAGMA integrity_check`))
 	if verdict != "ok" {
 		s.Fatal(verdict)
 	}
 	return largestLog
+}
+
+// get takes the writer's lock, since the background cleaner uses its connection too.
+func (s testStore) get(value any, query string) error {
+	w := s.file.writer
+	w.acquire()
+	defer w.release()
+	return w.conn.Get([]any{value}, query)
 }
 
 func (s testStore) files() []byte {
@@ -192,7 +200,7 @@ func TestHolesMadeDuringARepackAreClosedToo(t *testing.T) {
 	s.mustCommit(deletions[0])
 	for from := int64(0); from < 2700; {
 		worked, err := s.file.writer.cleanupStep()
-		must(t, errors.Join(err, s.file.writer.conn.Get([]any{&from}, `SELECT repack_from FROM store`)))
+		must(t, errors.Join(err, s.get(&from, `SELECT repack_from FROM store`)))
 		if !worked {
 			t.Fatal("there was no repack")
 		}
