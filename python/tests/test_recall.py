@@ -263,6 +263,7 @@ def test_a_hook_can_abort_the_llms_analysis(build, proxy):
 @pytest.mark.parametrize("ranking", ["hybrid", "crewai"])
 def test_a_failed_touch_is_not_retried_and_fails_no_recall(build, proxy, caplog, ranking):
     memory = build([aged(FACT)], {"ranking": ranking})
+    caplog.clear()  # install() warns of any storage that earlier tests have left
     for status in (429, 500, 503, 507):
         for each in (memory, memory.slice(["/"])):
             proxy.watch(None, status)
