@@ -13,6 +13,9 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
+// WriteBytes is the most that a Writer writes at once, unless one frame is longer.
+const WriteBytes = 32 << 10
+
 // Writer writes a file, which is complete only after Finish. Each write that it makes ends with a whole frame.
 type Writer struct {
 	out     *bufio.Writer
@@ -27,7 +30,7 @@ func NewWriter(to io.Writer, header Header) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{out: bufio.NewWriterSize(to, bufferBytes), digest: sha256.New()}
+	w := &Writer{out: bufio.NewWriterSize(to, WriteBytes), digest: sha256.New()}
 	if err := w.writeBytes(binary.LittleEndian.AppendUint32([]byte(magic), FormatVersion)); err != nil {
 		return nil, err
 	}

@@ -8,6 +8,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"crewmemory.dev/warm-operator/engine/archive"
 )
 
 const (
@@ -15,8 +17,9 @@ const (
 	spoolAfter = 250 * time.Millisecond
 	// retryInterval is how often a writer that is waiting looks for room, and asks whether it may go on waiting.
 	retryInterval = 50 * time.Millisecond
-	// pieceBytes bounds the memory that a pipe holds for a reader that has stalled.
-	pieceBytes = 32 << 10
+	// pieceBytes bounds the memory that a pipe holds for a reader that has stalled. An export's usual write is
+	// one piece, so that a failure comes between two frames, where the file can say why.
+	pieceBytes = archive.WriteBytes
 )
 
 // A piece is a part of one Write. It begins with the length of its data, and a byte that is 1 if it is the last part.

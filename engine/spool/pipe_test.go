@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/archive"
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
 
@@ -116,5 +118,26 @@ func TestAnEvictionFailsNoMorePipesThanItMust(t *testing.T) {
 		if _, _, err := readAll(pipes[owner]); !errors.Is(err, want) {
 			t.Errorf("%s got %v, want %v", owner, err, want)
 		}
+	}
+}
+
+func TestAnExportCanFailOnlyBetweenItsFrames(t *testing.T) {
+	p := newArea(t.TempDir(), 1<<30).NewPipe("a", waitForever)
+	go func() {
+		defer p.Finish()
+		file, err := archive.NewWriter(p, archive.Header{})
+		for number := int64(1); number < 100 && err == nil; number++ {
+			err = file.Write(record.Record{Number: number, Vector: make([]float32, 1536)})
+		}
+	}()
+	pieces := 0
+	for _, endsWrite, err := p.Next(); err == nil; _, endsWrite, err = p.Next() {
+		pieces++
+		if !endsWrite {
+			t.Errorf("piece %d ends within a frame", pieces)
+		}
+	}
+	if pieces < 10 {
+		t.Errorf("got %d pieces", pieces)
 	}
 }

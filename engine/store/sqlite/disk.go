@@ -13,7 +13,8 @@ import (
 
 // These give no figures, which would tell one tenant about the others.
 var (
-	errDiskFull = fmt.Errorf("%w: nothing was written; delete records, or grow the volume", record.ErrDiskFull)
+	errDiskFull = fmt.Errorf("%w: nothing was written; delete records, or grow the volume; "+
+		"deleted records free their space once any export of the tenant has ended", record.ErrDiskFull)
 
 	errDeleteTooLarge = fmt.Errorf("%w: nothing was deleted; delete %d records at a time, or grow the volume",
 		record.ErrDiskFull, smallDelete)
