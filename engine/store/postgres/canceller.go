@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 )
 
 const (
@@ -22,12 +21,11 @@ const (
 // leaves the request free to hit the connection's next statement.
 type canceller struct {
 	session *pgconn.PgConn
+	conn    *connection
 	// ended is closed when the statement has ended, and settled when no request to cancel is under way.
 	ended, settled chan struct{}
 	deadline       time.Time
 }
-
-func newCanceller(session *pgconn.PgConn) ctxwatch.Handler { return &canceller{session: session} }
 
 func (c *canceller) HandleCancel(ctx context.Context) {
 	c.ended, c.settled = make(chan struct{}), make(chan struct{})
@@ -64,5 +62,6 @@ func (c *canceller) HandleUnwatchAfterCancel() {
 		_ = c.session.Conn().SetDeadline(time.Time{})
 	case <-time.After(time.Until(c.deadline)):
 		// The deadline stays, so that no later statement is sent for the request to hit.
+		c.conn.isSpoilt = true
 	}
 }

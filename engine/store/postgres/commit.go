@@ -10,7 +10,7 @@ import (
 
 // A large batch is sent in parts, since pgx holds each part whole in memory.
 const (
-	rowsAtOnce  = 10_000
+	rowsAtOnce  = 2000
 	bytesAtOnce = 512 << 10
 )
 
@@ -66,34 +66,50 @@ func (s *lockedStore) Commit(ctx context.Context, batch store.Batch) (store.Resu
 	return result, nil
 }
 
-// apply reads all that it needs in one round trip. It leaves the writes of a small batch queued, for the commit's.
+// apply reads all that a small batch needs in one round trip, and leaves its writes queued, for the commit's.
 func (s *lockedStore) apply(ctx context.Context, batch store.Batch) (store.Result, error) {
 	var saved *store.SavedResult
 	if batch.Idempotency != nil {
 		saved = queueFindResult(s.tx.client, s.tx.pending, s.storeKey, batch.Idempotency.Key)
 	}
-	rows, err := s.readRows(ctx, batch)
-	if err != nil {
-		return store.Result{}, err
-	}
-	if batch.Idempotency != nil {
-		if result, err := batch.Idempotency.Replay(*saved); err != nil || result.Replayed {
-			return result, err
+	var planner *store.Planner
+	var plan store.Plan
+	deleted := make([]int64, 0, len(batch.Deletes))
+	for part := range batch.Parts(rowsAtOnce) {
+		rows, err := s.readRows(ctx, part)
+		if err != nil {
+			return store.Result{}, err
 		}
-	}
-	plan, err := store.NewPlanner(s.row.totals, s.row.totals.Version+1).Plan(batch, rows)
-	if err != nil {
-		return store.Result{}, err
-	}
-	if !plan.IsEmpty() {
+		// The store's row and the saved result come with the first rows.
+		if planner == nil {
+			if result, err := replay(batch, saved); err != nil || result.Replayed {
+				return result, err
+			}
+			planner = store.NewPlanner(s.row.totals, s.row.totals.Version+1)
+		}
+		if plan, err = planner.Plan(part, rows); err != nil {
+			return store.Result{}, err
+		}
 		if err := s.writePlan(ctx, plan); err != nil {
 			return store.Result{}, err
 		}
+		deleted = append(deleted, plan.Deletes...)
 	}
-	if batch.Idempotency != nil {
-		err = queueSaveResult(s.tx, s.storeKey, *batch.Idempotency, plan.Result, !plan.IsEmpty())
+	hasChanged := plan.Totals.Version != s.row.totals.Version
+	if hasChanged {
+		s.queueCommitRow(plan, deleted)
 	}
-	return plan.Result, err
+	if batch.Idempotency == nil {
+		return plan.Result, nil
+	}
+	return plan.Result, queueSaveResult(s.tx, s.storeKey, *batch.Idempotency, plan.Result, hasChanged)
+}
+
+func replay(batch store.Batch, saved *store.SavedResult) (store.Result, error) {
+	if batch.Idempotency == nil {
+		return store.Result{}, nil
+	}
+	return batch.Idempotency.Replay(*saved)
 }
 
 // readRows returns the row of each of the batch's keys. It flushes even if there are none.
@@ -113,30 +129,38 @@ func (s *lockedStore) readRows(ctx context.Context, batch store.Batch) (map[reco
 }
 
 func (s *lockedStore) writePlan(ctx context.Context, plan store.Plan) error {
-	version := plan.Totals.Version
-	written := make([]int64, 0, len(plan.Puts)+len(plan.Patches))
-	for numbers := range slices.Chunk(plan.Deletes, rowsAtOnce) {
-		if err := s.delete(ctx, numbers); err != nil {
+	if len(plan.Deletes) > 0 {
+		if err := s.delete(ctx, plan.Deletes); err != nil {
 			return err
 		}
 	}
 	for _, put := range plan.Puts {
-		written = append(written, put.Number)
-		if err := s.put(ctx, version, put.Record); err != nil {
+		if err := s.put(ctx, plan.Totals.Version, put.Record); err != nil {
 			return err
 		}
 	}
 	for _, patch := range plan.Patches {
-		written = append(written, patch.Number)
-		if err := s.patch(ctx, version, patch); err != nil {
+		if err := s.patch(ctx, plan.Totals.Version, patch); err != nil {
 			return err
 		}
 	}
-	s.tx.queue(`UPDATE warm.stores SET version = $2, last_number = $3, records = $4, bytes = $5 WHERE key = $1`,
-		s.storeKey, version, plan.Totals.LastNumber, plan.Totals.Records, plan.Totals.Bytes)
-	s.tx.queue(`INSERT INTO warm.commits (store, version, token, written, deleted) VALUES ($1, $2, $3, $4, $5)`,
-		s.storeKey, version, newToken(), written, notNull(plan.Deletes))
 	return nil
+}
+
+// queueCommitRow takes the plan of a batch's last part, and the numbers that all its parts have deleted.
+func (s *lockedStore) queueCommitRow(last store.Plan, deleted []int64) {
+	written := make([]int64, 0, len(last.Puts)+len(last.Patches))
+	for _, put := range last.Puts {
+		written = append(written, put.Number)
+	}
+	for _, patch := range last.Patches {
+		written = append(written, patch.Number)
+	}
+	totals := last.Totals
+	s.tx.queue(`UPDATE warm.stores SET version = $2, last_number = $3, records = $4, bytes = $5 WHERE key = $1`,
+		s.storeKey, totals.Version, totals.LastNumber, totals.Records, totals.Bytes)
+	s.tx.queue(`INSERT INTO warm.commits (store, version, token, written, deleted) VALUES ($1, $2, $3, $4, $5)`,
+		s.storeKey, totals.Version, newToken(), written, deleted)
 }
 
 func (s *lockedStore) delete(ctx context.Context, numbers []int64) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 )
 
 // pooledLifetime is short because a pooler in session mode has no other way to give a waiting client its turn.
@@ -34,7 +35,9 @@ func dial(ctx context.Context, s settings) (_ *connection, err error) {
 	config := s.conn.Copy()
 	// This mode leaves nothing in the session, and is safe behind any pooler.
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	config.BuildContextWatcherHandler = newCanceller
+	config.BuildContextWatcherHandler = func(session *pgconn.PgConn) ctxwatch.Handler {
+		return &canceller{session: session, conn: c}
+	}
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
 		c.isUnconfirmed = c.isUnconfirmed || notice.Routine == "SyncRepWaitForLSN"
 	}

@@ -55,6 +55,9 @@ func (c conninfo) addQuery(query string) error {
 		}
 		if name == "ssl" && value == "true" { // libpq takes this from JDBC
 			name, value = "sslmode", "require"
+			if strings.HasPrefix(c.options[name], "verify-") {
+				continue
+			}
 		}
 		c.options[name] = value
 	}

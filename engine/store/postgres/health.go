@@ -107,11 +107,8 @@ func (c *client) checkStandbys(ctx context.Context, conn lease, setting string) 
 	if !c.peek(ctx, conn, &b) || hasEnoughStandbys(setting, connected) {
 		return nil
 	}
-	return c.handleError(
-		ctx,
-		nil,
-		outageError("too few of its synchronous standbys are connected, so writes would wait"),
-	)
+	const tooFew outageError = "too few of its synchronous standbys are connected, so writes would wait"
+	return c.handleError(ctx, nil, tooFew)
 }
 
 // survey returns nil if it cannot tell. Behind a pooler, the sessions that it would count are the pooler's.

@@ -27,6 +27,7 @@ func arrangeHosts(config *pgconn.Config, o options) error {
 		}
 		if attempt.TLSConfig != nil {
 			attempt.TLSConfig.MinVersion, attempt.TLSConfig.MaxVersion = o.minTLS, o.maxTLS
+			attempt.TLSConfig.RootCAs = cmp.Or(o.roots, attempt.TLSConfig.RootCAs)
 		}
 	}
 	if o.isShuffled {

@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"crypto/tls"
+	"crypto/x509"
 	"net"
 	"slices"
 	"strconv"
@@ -20,6 +21,8 @@ type options struct {
 	addresses                 []string
 	isShuffled, needsPeerUser bool
 	minTLS, maxTLS            uint16
+	// roots is nil unless a private CA is named.
+	roots *x509.CertPool
 
 	maxConnections     int
 	idleTime, lifetime time.Duration

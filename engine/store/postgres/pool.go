@@ -105,9 +105,10 @@ func (p *pool) get(ctx context.Context) (*connection, error) {
 		if err == nil {
 			return conn, nil
 		}
-		conn.isSpoilt = ctx.Err() == nil
+		hasFailed := ctx.Err() == nil
+		conn.isSpoilt = conn.isSpoilt || hasFailed
 		p.put(conn)
-		if conn.isSpoilt && pgconn.Timeout(err) {
+		if hasFailed && pgconn.Timeout(err) {
 			// The server has vanished, and to test each connection would take longer than a request has.
 			p.closeIdle(func(*connection) bool { return true })
 		}

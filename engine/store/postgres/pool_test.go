@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -136,13 +138,8 @@ func TestNoisyTenantsLeaveConnectionsForAQuietOneAndForTheServer(t *testing.T) {
 				put(t, s, document("a", ""))
 				stores[tenant] = s
 			}
-			_, err := outsider(
-				t,
-				postgrestest.URL(t),
-			).Exec(
-				noisy,
-				d.client.sql(`BEGIN; SELECT FROM warm.stores FOR UPDATE`),
-			)
+			lockAll := d.client.sql(`BEGIN; SELECT FROM warm.stores FOR UPDATE`)
+			_, err := outsider(t, postgrestest.URL(t)).Exec(noisy, lockAll)
 			must(t, err)
 			for tenant, s := range stores {
 				ctx := fair.WithTenant(noisy, tenant)
@@ -150,11 +147,8 @@ func TestNoisyTenantsLeaveConnectionsForAQuietOneAndForTheServer(t *testing.T) {
 				noise.Go(func() { _, _ = s.Snapshot(ctx, nil, stall) })
 				noise.Go(func() { _, _ = s.Commit(ctx, store.Batch{Puts: []record.Record{document("b", "")}}) })
 			}
-			eventuallyTrue(
-				t,
-				"the scans have their share",
-				func() bool { return d.client.pool.shares.scansHeld() == size/2 },
-			)
+			hasItsShare := func() bool { return d.client.pool.shares.scansHeld() == size/2 }
+			eventuallyTrue(t, "the scans have their share", hasItsShare)
 
 			must(t, work(t.Context(), d, "quiet", 1))
 			must(t, d.Check(t.Context()))
@@ -253,6 +247,31 @@ func TestACancelledRequestStopsItsStatementAndKeepsItsConnection(t *testing.T) {
 	t.Parallel()
 	server := postgrestest.Start(t)
 	checkCancelling(t, server, server.URL())
+}
+
+func TestARequestToCancelThatHangsFailsNoOtherStatement(t *testing.T) {
+	t.Parallel()
+	url := postgrestest.URL(t) + "?pool_max_conns=1"
+	d := connect(t, url, postgrestest.Schema(t))
+	parsed, err := parseURL(url, "")
+	must(t, err)
+	var dialer net.Dialer
+	var hangs atomic.Bool
+	parsed.conn.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if hangs.Swap(false) {
+			<-t.Context().Done()
+		}
+		return dialer.DialContext(ctx, network, address)
+	}
+	d.client.pool.dial = func(ctx context.Context) (*connection, error) { return dial(ctx, parsed) }
+	must(t, d.client.query(t.Context(), batchOf(`SELECT pg_sleep(1)`)))
+
+	hangs.Store(true)
+	abandoned, cancel := context.WithTimeout(t.Context(), 5*cancelDelay)
+	defer cancel()
+	_ = d.client.query(abandoned, batchOf(`SELECT pg_sleep(1)`))
+	hangs.Store(false)
+	must(t, d.client.query(t.Context(), batchOf(`SELECT`)))
 }
 
 func checkCancelling(t *testing.T, server *postgrestest.Server, url string) {

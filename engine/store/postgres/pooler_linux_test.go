@@ -59,12 +59,8 @@ func TestStatementsAreNamedOnlyWhereNamesLast(t *testing.T) {
 		var isNamed bool
 		b := &pgx.Batch{}
 		// The comment keeps one case from finding another's statement.
-		b.Queue(
-			`SELECT EXISTS (SELECT FROM pg_prepared_statements WHERE statement = current_query()) --` + rand.Text(),
-		).
-			QueryRow(
-				into(&isNamed),
-			)
+		const query = `SELECT EXISTS (SELECT FROM pg_prepared_statements WHERE statement = current_query()) --`
+		b.Queue(query + rand.Text()).QueryRow(into(&isNamed))
 		must(t, d.client.query(t.Context(), b))
 		if isNamed != want {
 			t.Errorf("%s: a statement has a name: %t", url, isNamed)
@@ -158,11 +154,8 @@ func TestTheCheckSeesWhatIsBehindAPooler(t *testing.T) {
 
 func TestAPoolerThatScansHaveFilledIsBusyAndNotDown(t *testing.T) {
 	t.Parallel()
-	d := prepare(
-		t,
-		postgrestest.Start(t).StartPooler(t, postgrestest.PgBouncer118, "default_pool_size = 1").URL(),
-		"warm",
-	)
+	pooler := postgrestest.Start(t).StartPooler(t, postgrestest.PgBouncer118, "default_pool_size = 1")
+	d := prepare(t, pooler.URL(), "warm")
 	scan, err := d.client.begin(t.Context(), scanLane, `BEGIN`)
 	must(t, err)
 	must(t, d.Check(t.Context()))

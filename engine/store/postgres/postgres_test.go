@@ -1,12 +1,14 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -366,5 +368,40 @@ func TestBadSettingsNameTheCauseAndNotThePassword(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), secret) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
+	}
+}
+
+// heapWatch is a context that measures the live heap whenever the work under it asks whether to go on.
+type heapWatch struct {
+	context.Context
+	peak atomic.Int64
+}
+
+func (w *heapWatch) Err() error {
+	w.peak.Store(max(w.peak.Load(), int64(enginetest.HeapBytes())))
+	return nil
+}
+
+func TestALargeDeleteTakesLittleMemoryForEachKey(t *testing.T) {
+	const keys, mostPerKey = 60_000, 32
+	s := open(t, newDatabase(t))
+	put(t, s, document("0", ""), document(fmt.Sprint(keys-1), ""))
+	var batch store.Batch
+	for i := range keys {
+		batch.Deletes = append(batch.Deletes, document(fmt.Sprint(i), "").Key)
+	}
+	watch, before := &heapWatch{Context: context.Background()}, int64(enginetest.HeapBytes())
+	result, err := s.Commit(watch, batch)
+	must(t, err)
+	if perKey := (watch.peak.Load() - before) / keys; perKey > mostPerKey || result.Deleted != 2 {
+		t.Errorf("it deleted %d records, and took %d bytes for each key", result.Deleted, perKey)
+	}
+	var deleted []int64
+	_, err = s.Changes(t.Context(), 1, func(c store.Change) error {
+		deleted = append(deleted, c.Record.Number)
+		return nil
+	})
+	if err != nil || len(deleted) != 2 {
+		t.Errorf("a replica would learn of the deletes %v (%v)", deleted, err)
 	}
 }

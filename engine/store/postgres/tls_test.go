@@ -3,6 +3,7 @@ package postgres
 import (
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -21,10 +22,24 @@ func TestAPrivateCAIsVerified(t *testing.T) {
 		says(t, "plain text, "+mode, tryToPrepare(t, named+mode, right), "does not offer TLS")
 	}
 
+	// Two files that were saved on Windows, and then joined.
+	var bundle []byte
+	for _, file := range []string{wrong, right} {
+		content, err := os.ReadFile(file)
+		must(t, err)
+		bundle = append(bundle, "\ufeff"+strings.ReplaceAll(string(content), "\n", "\r\n")...)
+	}
+	fromWindows := filepath.Join(t.TempDir(), "ca.crt")
+	must(t, os.WriteFile(fromWindows, bundle, 0o600))
+
 	ca.Certify(t, server, time.Now())
 	for _, c := range []struct{ url, caFile, want string }{
 		{named, right, ""},
 		{named, wrong, "unknown authority"},
+		{named, fromWindows, ""},
+		{misnamed + "sslrootcert=" + fromWindows, "", ""},
+		{misnamed + "sslmode=verify-full&ssl=true", right, "another host name"},
+		{misnamed + "sslmode=require&sslrootcert=" + wrong, "", "unknown authority"},
 		{misnamed, right, "another host name"},
 		{misnamed + "sslmode=prefer", right, "another host name"},
 		{misnamed + "sslmode=verify-ca", right, ""},

@@ -34,7 +34,7 @@ func parseURL(url, caFile string) (settings, error) {
 	if err != nil {
 		return settings{}, err
 	}
-	if err := requireVerification(info, caFile); err != nil {
+	if own.roots, err = requireVerification(info, caFile); err != nil {
 		return settings{}, err
 	}
 	config, err := pgx.ParseConfig(info.text())
@@ -70,9 +70,6 @@ func hasSpiltPassword(config *pgx.ConnConfig) bool {
 func explainURL(info conninfo, cause error) error {
 	if file, ok := errors.AsType[*fs.PathError](cause); ok {
 		return fmt.Errorf("a file for the database's connection cannot be read: %w", file)
-	}
-	if strings.HasSuffix(cause.Error(), "unable to add CA to cert pool)") {
-		return errors.New("the database's CA file holds no certificate in PEM form")
 	}
 	for _, name := range slices.Sorted(maps.Keys(info.options)) {
 		without := conninfo{base: info.base, options: maps.Clone(info.options)}
