@@ -210,6 +210,29 @@ func TestAnEngineThatCannotVerifyIsNotRestartedForACAUntilItIsUpgraded(t *testin
 	s.awaitVerifying(true)
 }
 
+func TestAnImageThatWouldIgnoreANamedCADoesNotStart(t *testing.T) {
+	n := newNamespace(t)
+	const flag = "--postgres-ca"
+	createLabelledSecret(n, "db",
+		map[string][]byte{"uri": []byte("postgres://db.invalid/app"), "ca.crt": newAuthority(n).Cert})
+	s := newIdleTenancy(n, "image: warm-server:0.2.0, "+onPostgres)
+	awaitFlag := func(want bool) {
+		awaitObject(n, "research-warm", func(d *appsv1.Deployment) bool {
+			pod := d.Spec.Template.Spec
+			return resources.HasDatabaseCA(pod) && strings.Contains(fmt.Sprint(pod.Containers[0].Args), flag) == want
+		})
+	}
+	awaitFlag(false)
+	s.edit(s.crew, "storage: {postgres: {caSecretRef: {name: db}}}")
+	awaitFlag(true)
+
+	_, pod := createIdlePod(n, s.crew)
+	patchStatusOf(n, pod, fmt.Sprintf(
+		"{containerStatuses: [{name: warm-server, state: {terminated: {exitCode: 2, message: %q}}}]}",
+		"warm-server: unknown flag: "+flag))
+	s.awaitMessage(v1alpha1.ConditionStalled, v1alpha1.ReasonEngineCrashing, "too old for storage.postgres.caSecretRef")
+}
+
 func TestAnOptionThatTheEngineCannotTakeIsNamedInTheCondition(t *testing.T) {
 	n := newNamespace(t)
 	uri := postgrestest.URL(t) + "?gssencmode=require"

@@ -69,6 +69,8 @@ func Without(bundle, other []byte) (certificates []byte) {
 }
 
 func certificatesIn(bundle []byte) (certificates []byte) {
+	// Each of the files that were joined may have had a byte order mark, which would hide its first certificate.
+	bundle = bytes.ReplaceAll(bundle, []byte("\ufeff"), nil)
 	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
 			certificates = append(certificates, Encode(block.Bytes)...)

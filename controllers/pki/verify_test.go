@@ -70,3 +70,18 @@ func TestVerify(t *testing.T) {
 		}
 	}
 }
+
+func TestAuthoritiesThatWereSavedOnWindowsAndJoinedAreAllKept(t *testing.T) {
+	var clean, saved []byte
+	for _, name := range []string{"first", "second"} {
+		authority, err := Authority(Pair{}, name, time.Now())
+		if err != nil {
+			t.Fatal(err)
+		}
+		clean = append(clean, authority.Cert...)
+		saved = append(saved, "\ufeff"+strings.ReplaceAll(string(authority.Cert), "\n", "\r\n")...)
+	}
+	if got, err := Authorities(saved); !bytes.Equal(got, clean) {
+		t.Errorf("got %q, %v", got, err)
+	}
+}

@@ -45,6 +45,9 @@ func ContainerProblem(pod corev1.Pod) error {
 			return kube.Stalled(v1alpha1.ReasonEngineCrashing,
 				"container %s of pod %s was killed for lack of memory; "+
 					"raise the request and the limit in spec.resources", container.Name, pod.Name)
+		case end != nil && end.ExitCode != 0 && strings.Contains(end.Message, "unknown flag: --postgres-ca"):
+			return kube.Stalled(v1alpha1.ReasonEngineCrashing,
+				"image %s is too old for storage.postgres.caSecretRef; set spec.image to a newer one", container.Image)
 		case end != nil && end.ExitCode != 0:
 			return kube.Stalled(v1alpha1.ReasonEngineCrashing,
 				"container %s of pod %s exited with code %d; kubectl logs --previous has more than this: %s",

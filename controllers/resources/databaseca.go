@@ -77,8 +77,14 @@ func HasDatabaseCA(pod corev1.PodSpec) bool {
 	return slices.ContainsFunc(pod.Volumes, func(volume corev1.Volume) bool { return volume.Name == databaseCAVolume })
 }
 
-// mountDatabaseCA uses a variable, not a flag, so that version 0.2.0 starts and can say that it lacks the capability.
-func mountDatabaseCA(pod *podConfig, in *containerConfig, id Identity) {
+// mountDatabaseCA gives a named CA as a flag, with which an image that would ignore it does not start. One that the
+// operator has found is a variable, so that a CrewMemory that is pinned to version 0.2.0 still runs.
+func mountDatabaseCA(pod *podConfig, in *containerConfig, id Identity, engine Engine) {
+	const file = databaseCAPath + "/" + AuthorityField
 	mountSecret(pod, in, databaseCAVolume, databaseCAPath, id)
-	in.WithEnv(coreapply.EnvVar().WithName("WARM_POSTGRES_CA").WithValue(databaseCAPath + "/" + AuthorityField))
+	if engine.IsDatabaseCANamed {
+		in.WithArgs("--postgres-ca=" + file)
+	} else {
+		in.WithEnv(coreapply.EnvVar().WithName("WARM_POSTGRES_CA").WithValue(file))
+	}
 }

@@ -56,7 +56,7 @@ func ErasureJob(
 			coreapply.EnvVar().WithName(uriVariable).WithValueFrom(coreapply.EnvVarSource().WithSecretKeyRef(uri)),
 			ownerVariable(crew))
 		if engine.HasDatabaseCA {
-			mountDatabaseCA(spec, erase, id)
+			mountDatabaseCA(spec, erase, id, engine)
 		}
 	} else {
 		erase.WithArgs(Volume{}.flag(crew))

@@ -37,6 +37,8 @@ type Engine struct {
 	Database string `json:"database,omitzero"`
 	// HasDatabaseCA is true if the database is verified. A pod reads the CA anew, so a new one needs no new pods.
 	HasDatabaseCA bool `json:"databaseCA,omitzero"`
+	// IsDatabaseCANamed is true if the spec names that CA.
+	IsDatabaseCANamed bool `json:"namedDatabaseCA,omitzero"`
 	// MemoryLimit is a quantity. It is set only if the CrewMemory gives no memory limit.
 	MemoryLimit string `json:"memoryLimit,omitzero"`
 	// FormerModels are earlier names of the embedding model, separated by commas.

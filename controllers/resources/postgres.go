@@ -43,7 +43,7 @@ func (Postgres) attach(crew *v1alpha1.CrewMemory, engine Engine, pod *podConfig,
 		server.WithEnv(coreapply.EnvVar().WithName("WARM_POSTGRES_TAKE_OVER_FROM").WithValue(from))
 	}
 	if engine.HasDatabaseCA {
-		mountDatabaseCA(pod, server, DatabaseCAID(crew))
+		mountDatabaseCA(pod, server, DatabaseCAID(crew), engine)
 	}
 	// The engine spools the exports of slow clients here. It limits their size itself, since going over a sizeLimit
 	// would have the pod evicted.

@@ -17,6 +17,8 @@ import (
 // CA says whether an engine's pods verify their database against a private CA.
 type CA struct {
 	IsUsed bool
+	// IsNamed is true if it is used, and the spec names it.
+	IsNamed bool
 	// Warning is a stall if the pods keep the last good CA, or if the engine is too old for the one that is named.
 	Warning error
 	// Advice says how to have the database verified, if there seems to be a CA that is not used.
@@ -112,7 +114,7 @@ func (c caCopier) prune(ctx context.Context) error {
 func mountsCA(pod corev1.Pod) bool { return resources.HasDatabaseCA(pod.Spec) }
 
 func (c caCopier) describe(offered UserCA, isUsed bool) CA {
-	ca := CA{IsUsed: isUsed}
+	ca := CA{IsUsed: isUsed, IsNamed: isUsed && c.isNamed()}
 	switch {
 	case c.isNamed():
 		ca.Warning = c.noSupport

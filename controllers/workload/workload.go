@@ -127,7 +127,7 @@ func (m Manager) chooseTemplate(
 ) (template resources.Template, heldBack, err error) {
 	engine := resources.Engine{
 		Image: e.Plan.Image, OpenShift: m.OpenShift,
-		Database: e.Prepared.Fingerprint, HasDatabaseCA: e.Prepared.CA.IsUsed,
+		Database: e.Prepared.Fingerprint, HasDatabaseCA: e.Prepared.CA.IsUsed, IsDatabaseCANamed: e.Prepared.CA.IsNamed,
 	}
 	engine.MemoryLimit, err = m.memoryLimit(ctx, e, existing)
 	if err != nil {
