@@ -118,7 +118,8 @@ func BenchmarkCrewMetadata(b *testing.B) {
 	measure(b, "save-1", func() error { return save(t, sample[:1]) })
 	measure(b, "save-100", func() error { return save(t, sample) })
 	measure(b, "filtered-search", func() error {
-		parsed, err := filter.Parse([]byte(`{"_warm_collection":"crew","crew_categories":{"$in":["topic-3"]}}`))
+		const source = `{"_warm_collection":"crew","crew_categories":{"$in":["topic-3"]}}`
+		parsed, err := filter.Parse(b.Context(), []byte(source))
 		if err != nil {
 			return err
 		}

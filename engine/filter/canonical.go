@@ -3,7 +3,6 @@ package filter
 import (
 	"bytes"
 	"iter"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"crewmemory.dev/warm-operator/engine/record"
 )
 
 // lenient reads all that a store may hold. Of two members with one name, the last counts.
@@ -80,21 +81,86 @@ func appendCanonical(form []byte, source jsontext.Value) []byte {
 		return appendQuoted(form, unquote(source))
 	case '0':
 		return append(form, canonicalNumber(string(source))...)
-	case '[':
-		form = append(form, '[')
-		for _, element := range items(source) {
-			form = append(appendCanonical(form, element), ',')
-		}
-		return append(bytes.TrimSuffix(form, []byte{','}), ']')
-	case '{':
-		form = append(form, '{')
-		members := maps.Collect(items(source))
-		for _, name := range slices.Sorted(maps.Keys(members)) {
-			form = append(appendCanonical(append(appendQuoted(form, name), ':'), members[name]), ',')
-		}
-		return append(bytes.TrimSuffix(form, []byte{','}), '}')
+	case '[', '{':
+		c := canonicalizer{decoder: jsontext.NewDecoder(bytes.NewBuffer(source), lenient...), form: form}
+		c.limit = len(form) + maxCanonicalBytes
+		c.appendNext()
+		return c.form
 	}
 	return append(form, source...)
+}
+
+// maxCanonicalBytes is more than any metadata can take, even if it is all numbers like 1e20. A longer operand equals
+// nothing, and still does if it is cut short here.
+const maxCanonicalBytes = 5 * record.MaxMetadataBytes
+
+// A canonicalizer reads an array or an object once. To read each level's items in turn would take as many times as
+// long as the value is deep.
+type canonicalizer struct {
+	decoder       *jsontext.Decoder
+	form, scratch []byte
+	// limit is the length of the form at which it stops.
+	limit int
+}
+
+// A span is where a member lies in the form, with its name and the comma after it.
+type span struct {
+	name       string
+	start, end int
+}
+
+func (c *canonicalizer) appendNext() {
+	switch c.decoder.PeekKind() {
+	case '[':
+		for c.appendBracket(); c.hasMore(); c.form = append(c.form, ',') {
+			c.appendNext()
+		}
+	case '{':
+		c.appendBracket()
+		c.appendMembers()
+	default:
+		value, _ := c.decoder.ReadValue()
+		c.form = appendCanonical(c.form, value)
+		return
+	}
+	c.form = bytes.TrimSuffix(c.form, []byte{','})
+	c.appendBracket()
+}
+
+func (c *canonicalizer) appendBracket() {
+	bracket, _ := c.decoder.ReadToken()
+	c.form = append(c.form, byte(bracket.Kind()))
+}
+
+func (c *canonicalizer) hasMore() bool {
+	kind := c.decoder.PeekKind()
+	return kind != ']' && kind != '}' && kind != 0 && len(c.form) < c.limit
+}
+
+// appendMembers puts them in the order of their names.
+func (c *canonicalizer) appendMembers() {
+	var members []span
+	first := len(c.form)
+	for c.hasMore() {
+		quoted, _ := c.decoder.ReadValue()
+		member := span{name: string(unquote(quoted)), start: len(c.form)}
+		c.form = append(appendQuoted(c.form, member.name), ':')
+		c.appendNext()
+		c.form = append(c.form, ',')
+		member.end = len(c.form)
+		members = append(members, member)
+	}
+	if len(members) < 2 {
+		return
+	}
+	slices.SortStableFunc(members, func(a, b span) int { return strings.Compare(a.name, b.name) })
+	c.scratch = append(c.scratch[:0], c.form[first:]...)
+	c.form = c.form[:first]
+	for i, member := range members {
+		if isLastOfItsName := i+1 == len(members) || members[i+1].name != member.name; isLastOfItsName {
+			c.form = append(c.form, c.scratch[member.start-first:member.end-first]...)
+		}
+	}
 }
 
 // canonicalNumber keeps every digit of an integer, and of a float that is too large for float64.

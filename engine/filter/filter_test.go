@@ -1,17 +1,21 @@
 package filter_test
 
 import (
+	"context"
+	"errors"
+	"reflect"
 	"strings"
 	"testing"
 
 	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/record"
 )
 
 func TestAFilterWithNoConditionsIsNil(t *testing.T) {
 	for _, source := range []string{
 		``, `null`, `{}`, `{"$and": []}`, `{"$and": [{}, {"$and": []}]}`, `{"$or": [{"a": 1}, {}]}`,
 	} {
-		if parsed, err := filter.Parse([]byte(source)); parsed != nil || err != nil {
+		if parsed, err := filter.Parse(t.Context(), []byte(source)); parsed != nil || err != nil {
 			t.Errorf("%s: got %v, %v", source, parsed, err)
 		}
 	}
@@ -22,7 +26,7 @@ func TestEquivalenceIsALookupWhereTheSpellingsAreFew(t *testing.T) {
 		`true`: 3, `-0.0`: 3, `2`: 2, `1e23`: 2, `0.5`: 1, `9007199254740993`: 1,
 		`null`: 1, `"1"`: 1, `"2026-03-01"`: 1, `[]`: 1, `{"1": ["true", null]}`: 1,
 	} {
-		parsed, err := filter.Parse([]byte(`{"k": {"$equiv": ` + operand + `}}`))
+		parsed, err := filter.Parse(t.Context(), []byte(`{"k": {"$equiv": `+operand+`}}`))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -57,8 +61,59 @@ func TestParseNamesWhatItRefuses(t *testing.T) {
 		`"` + strings.Repeat("x", filter.MaxBytes) + `"`:                         "the limit is 1048576",
 		tooMany: "at most 1024",
 	} {
-		if _, err := filter.Parse([]byte(source)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := filter.Parse(t.Context(), []byte(source)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40s: got %v, want %q", source, err, want)
 		}
+	}
+}
+
+func TestParsingStopsWhenItsClientHasGone(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := filter.Parse(ctx, []byte(`{"$not":{"$not":{"a":1}}}`)); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// Each pass over a value makes a decoder, so the allocations count the passes.
+func TestADeepValueIsNotReadOnceForEachLevel(t *testing.T) {
+	const depth = 120
+	source := []byte(`{"a":` + strings.Repeat("[", depth) + "1" + strings.Repeat("]", depth) + "}")
+	allocations := testing.AllocsPerRun(3, func() {
+		if _, err := filter.Parse(t.Context(), source); err != nil {
+			t.Error(err)
+		}
+	})
+	if allocations >= depth {
+		t.Errorf("it made %v allocations", allocations)
+	}
+}
+
+func TestOperandsTakeLittleMoreMemoryThanTheirJSON(t *testing.T) {
+	numbers := func(count int) string { return `{"a":[` + strings.Repeat("1e20,", count) + `1]}` }
+	parsed, err := filter.Parse(t.Context(), []byte(numbers(200_000)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if size := len(parsed.(filter.All)[0].(filter.Equals).Values[0]); size > filter.MaxBytes/2 {
+		t.Errorf("one operand takes %d bytes", size)
+	}
+	_, err = filter.Parse(t.Context(), []byte(`{"$or":[`+strings.Repeat(numbers(10_000)+",", 19)+`{"a":1}]}`))
+	if err == nil || !strings.Contains(err.Error(), "too long") {
+		t.Errorf("many operands: got %v", err)
+	}
+}
+
+func TestTheLongestValueThatMetadataCanHoldIsComparedWhole(t *testing.T) {
+	const count = (record.MaxMetadataBytes - len(`{"a":[1]}`)) / len("1e20,")
+	parse := func(last string) filter.Filter {
+		parsed, err := filter.Parse(t.Context(), []byte(`{"a":[`+strings.Repeat("1e20,", count)+last+`]}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return parsed
+	}
+	if reflect.DeepEqual(parse("1"), parse("2")) {
+		t.Error("their last elements are not told apart")
 	}
 }

@@ -36,7 +36,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(source, `[-1,1.0,9007199254740992,"2026-03-01","2026-03-01T00:00:01Z","2026-04","",null,[0]]`)
 	}
 	f.Fuzz(func(t *testing.T, source, probes string) {
-		parsed, err := filter.Parse([]byte(source))
+		parsed, err := filter.Parse(t.Context(), []byte(source))
 		if len(source) >= filter.MaxConditions {
 			return // it may be past a limit
 		}
@@ -54,10 +54,8 @@ func FuzzParse(f *testing.F) {
 			`{"$or":[{},` + source + `]}`:  nil,
 			`{"$not":` + source + `}`:      filter.All{filter.Not{Filter: parsed}},
 		} {
-			if got, err := filter.Parse(
-				[]byte(other),
-			); err != nil ||
-				!reflect.DeepEqual(expanded(got), expanded(want)) {
+			got, err := filter.Parse(t.Context(), []byte(other))
+			if err != nil || !reflect.DeepEqual(expanded(got), expanded(want)) {
 				t.Errorf("%s: got %#v, %v; want %#v", other, got, err, want)
 			}
 		}
@@ -255,7 +253,7 @@ func FuzzEquivalence(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, stored, operand string) {
-		parsed, err := filter.Parse([]byte(`{"":{"$equiv":` + operand + `}}`))
+		parsed, err := filter.Parse(t.Context(), []byte(`{"":{"$equiv":`+operand+`}}`))
 		if err != nil || !jsontext.Value(operand).IsValid() || !jsontext.Value(stored).IsValid() {
 			return
 		}

@@ -1,11 +1,14 @@
 package filter
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"crewmemory.dev/warm-operator/engine/fair"
 )
 
 // Limits on one filter.
@@ -18,7 +21,7 @@ const (
 
 // Parse reads a filter. It returns nil for no data, null, and a filter with no conditions.
 // The filter may keep parts of data, which must not change.
-func Parse(data []byte) (Filter, error) {
+func Parse(ctx context.Context, data []byte) (Filter, error) {
 	source := jsontext.Value(data)
 	switch {
 	case len(data) > MaxBytes:
@@ -28,17 +31,33 @@ func Parse(data []byte) (Filter, error) {
 	case len(data) == 0 || source.Kind() == 'n':
 		return nil, nil
 	}
-	return new(parser).object(source)
+	p := parser{yield: func() error { return fair.Yield(ctx) }}
+	return p.object(source)
 }
 
-type parser struct{ conditions int }
+type parser struct {
+	conditions int
+	// growth is how much longer the operands are than their JSON.
+	growth int
+	yield  func() error
+}
 
+// count is also a step of the work, since each level of a filter reads all that it encloses.
 func (p *parser) count() error {
 	p.conditions++
 	if p.conditions > MaxConditions {
 		return fmt.Errorf("filter has more than the limit of %d conditions", MaxConditions)
 	}
-	return nil
+	if p.growth > MaxBytes/2 {
+		return errors.New("filter is too long once its numbers are written out in full")
+	}
+	return p.yield()
+}
+
+func (p *parser) operand(source jsontext.Value) Value {
+	value := valueOf(source)
+	p.growth += max(0, len(value)-len(source))
+	return value
 }
 
 func (p *parser) object(source jsontext.Value) (Filter, error) {
@@ -69,7 +88,7 @@ func (p *parser) member(key string, term jsontext.Value) (Filter, error) {
 	case strings.HasPrefix(key, "$"):
 		return nil, fmt.Errorf("filter key %.80q must not begin with $, unless it is $and, $or or $not", key)
 	case !hasOperator(term):
-		return Equals{key, []Value{valueOf(term)}}, p.count()
+		return Equals{key, []Value{p.operand(term)}}, p.count()
 	}
 	conditions, err := p.operators(key, term)
 	if err != nil {
@@ -147,14 +166,14 @@ func (p *parser) operators(key string, term jsontext.Value) (Filter, error) {
 			return nil, err
 		}
 		if b, compares := comparisons[operator]; compares {
-			b.value = valueOf(operand)
+			b.value = p.operand(operand)
 			if !b.value.IsOrdered() {
 				return nil, fmt.Errorf("%s takes a number or a string", operator)
 			}
 			within.bounds = append(within.bounds, b)
 			continue
 		}
-		condition, err := matcher(key, operator, operand)
+		condition, err := p.matcher(key, operator, operand)
 		if err != nil {
 			return nil, err
 		}
@@ -166,14 +185,14 @@ func (p *parser) operators(key string, term jsontext.Value) (Filter, error) {
 	return all, nil
 }
 
-func matcher(key, operator string, operand jsontext.Value) (Filter, error) {
+func (p *parser) matcher(key, operator string, operand jsontext.Value) (Filter, error) {
 	switch operator {
 	case "$eq":
-		return Equals{key, []Value{valueOf(operand)}}, nil
+		return Equals{key, []Value{p.operand(operand)}}, nil
 	case "$ne":
-		return Not{Equals{key, []Value{valueOf(operand)}}}, nil
+		return Not{Equals{key, []Value{p.operand(operand)}}}, nil
 	case "$equiv":
-		return equivalence(key, valueOf(operand)), nil
+		return equivalence(key, p.operand(operand)), nil
 	case "$in":
 		return membership(key, operator, operand)
 	case "$nin":

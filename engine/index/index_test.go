@@ -27,7 +27,7 @@ var noCache = nearest.NewCache(8)
 func newIndex() *index.Index { return index.New(noCache) }
 
 func where(t testing.TB, source string) index.Selection {
-	parsed, err := filter.Parse([]byte(source))
+	parsed, err := filter.Parse(t.Context(), []byte(source))
 	enginetest.Must(t, err)
 	return index.Selection{Filter: parsed}
 }

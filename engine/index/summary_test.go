@@ -28,7 +28,7 @@ func indexOfMetadata(t *testing.T, metadata []string) *Index {
 }
 
 func matching(t *testing.T, source string) Selection {
-	parsed, err := filter.Parse([]byte(source))
+	parsed, err := filter.Parse(t.Context(), []byte(source))
 	enginetest.Must(t, err)
 	return Selection{Filter: parsed}
 }

@@ -43,7 +43,7 @@ func randomVector(source *rand.Rand) []float32 {
 }
 
 func inGroup(t *testing.T, group int) tenant.Selection {
-	f, err := filter.Parse(fmt.Appendf(nil, `{"group":%d}`, group))
+	f, err := filter.Parse(t.Context(), fmt.Appendf(nil, `{"group":%d}`, group))
 	must(t, err)
 	return tenant.Selection{Filter: f}
 }

@@ -56,7 +56,7 @@ func patchWith(s server, set []byte, ids ...string) {
 }
 
 func selecting(t *testing.T, condition []byte) tenant.Selection {
-	f, err := filter.Parse(condition)
+	f, err := filter.Parse(t.Context(), condition)
 	must(t, err)
 	return tenant.Selection{Filter: f}
 }

@@ -96,7 +96,7 @@ func TestAScopeSelectsTheMemoriesThatPythonSelects(t *testing.T) {
 func selects(t *testing.T, f Filter, metadata map[string]any) bool {
 	encoded, err := json.Marshal(f)
 	must(t, err)
-	parsedFilter, err := filter.Parse(encoded)
+	parsedFilter, err := filter.Parse(t.Context(), encoded)
 	must(t, err)
 	document := record.Record{Key: record.Key{Kind: record.Document, ID: "a"}, Number: 1, Vector: []float32{1, 0}}
 	document.Metadata, err = json.Marshal(metadata)
@@ -168,7 +168,7 @@ func TestFiltersAreThoseThatPythonSends(t *testing.T) {
 			parts = append(parts, CreatedBefore(test.OlderThan))
 		}
 		expectJSON(t, test.Name, AllOf(parts...), test.Filter)
-		if _, err := filter.Parse(test.Filter); err != nil {
+		if _, err := filter.Parse(t.Context(), test.Filter); err != nil {
 			t.Errorf("%s: the engine refuses it: %v", test.Name, err)
 		}
 	}

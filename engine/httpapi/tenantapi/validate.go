@@ -17,7 +17,10 @@ import (
 )
 
 func parseSelection(ctx context.Context, selection wire.Selection) (tenant.Selection, error) {
-	parsed, err := filter.Parse(selection.Filter)
+	parsed, err := filter.Parse(ctx, selection.Filter)
+	if ctx.Err() != nil {
+		return tenant.Selection{}, ctx.Err()
+	}
 	if err != nil {
 		return tenant.Selection{}, problem.Invalid("%v", err)
 	}
