@@ -12,6 +12,8 @@ type Plan struct {
 	Requests, Replies int64
 	// Connections is how many may be open. Their buffers come out of the room for garbage.
 	Connections int
+	// HeaderBytes bounds the headers of a request.
+	HeaderBytes int
 	// Heap is the limit for Go's collector. Stores is for SQLite's connections, which allocate outside it.
 	// They leave a sixteenth for what the kernel charges the process, and for a collector that is late.
 	Heap, Stores int64
@@ -19,10 +21,15 @@ type Plan struct {
 
 // Divide plans for a process that may use limit bytes.
 func Divide(limit int64) Plan {
-	const program, least, perConnection = 24 << 20, 16 << 20, 96 << 10
+	const program, least, perConnection, leastConnections = 24 << 20, 16 << 20, 96 << 10, 96
 	usable := max(limit-program, least)
-	return Plan{
-		Tenants: usable / 2, Requests: usable / 8, Replies: usable / 8,
-		Connections: int(max(usable/8/perConnection, 128)), Heap: usable / 16 * 13, Stores: usable / 8,
+	plan := Plan{
+		Tenants: usable / 2, Requests: usable / 8, Replies: usable / 8, Heap: usable / 16 * 13, Stores: usable / 8,
+		Connections: int(usable / 8 / perConnection), HeaderBytes: 32 << 10, // nginx lets as much through by default
 	}
+	// A small server gives its connections more than their share, and so keeps each of them smaller.
+	if plan.Connections < leastConnections {
+		plan.Connections, plan.HeaderBytes = leastConnections, 16<<10
+	}
+	return plan
 }

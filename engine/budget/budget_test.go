@@ -2,6 +2,7 @@ package budget
 
 import (
 	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,6 +70,33 @@ func TestAReservationDoesNotWaitBehindAnotherAccountsLargerOne(t *testing.T) {
 		stalled.Release()
 		if err := <-waited; err != nil || pool.Reserved() != pool.Largest() {
 			t.Errorf("the larger one got %v, and %d bytes are reserved", err, pool.Reserved())
+		}
+	})
+}
+
+func TestOverlappingReservationsOfOneAccountDoNotStarveAnothersLargeOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := NewPool(1600, time.Second)
+		noisy := pool.Account()
+		// Each of the noisy account's reservations begins before the last has ended.
+		var noise sync.WaitGroup
+		defer noise.Wait()
+		for i := range 3 {
+			noise.Go(func() {
+				time.Sleep(time.Duration(i) * time.Millisecond)
+				r := noisy.Reservation()
+				defer r.Release()
+				for range 500 {
+					_ = r.Set(t.Context(), 200)
+					time.Sleep(3 * time.Millisecond)
+				}
+			})
+		}
+		time.Sleep(10 * time.Millisecond)
+		large := pool.Account().Reservation()
+		defer large.Release()
+		if err := large.Set(t.Context(), pool.Largest()); err != nil {
+			t.Error(err)
 		}
 	})
 }

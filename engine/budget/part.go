@@ -11,8 +11,8 @@ import (
 
 // A part is some of a Pool's memory, shared so that no few accounts can fill it.
 //
-// An account that holds some gets more only if half of the part then stays free. The other half is therefore for
-// accounts that hold nothing. Each account's requests are served in order, but none waits behind another account's.
+// An account that holds some gets more only if half of the part then stays free, and no account that holds nothing
+// is waiting. Each account's requests are served in order, but its first waits behind no other account's.
 type part struct {
 	size int64
 	// leavesRoom makes an account's first reservation leave as much free as it takes. Then however many accounts
@@ -131,12 +131,16 @@ func (h *holding) mayTake(w waiter) bool {
 	left := p.size - p.used - w.bytes
 	switch {
 	case h.held > 0 && !w.isGrowth:
-		return left >= p.size/2
+		return left >= p.size/2 && !slices.ContainsFunc(p.waiting, (*holding).hasPriority)
 	case p.leavesRoom:
 		return left >= w.bytes
 	}
 	return left >= 0
 }
+
+// hasPriority is for a holding with waiters. Other accounts could keep it waiting for ever, if their reservations
+// overlapped.
+func (h *holding) hasPriority() bool { return h.held == 0 || h.waiters[0].isGrowth }
 
 // dequeue removes a waiter, and gives the account the last turn.
 func (h *holding) dequeue(at int) {

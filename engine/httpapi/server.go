@@ -38,6 +38,7 @@ type Server struct {
 	metrics       *metrics
 	log           requestLog
 	bodyTimeout   time.Duration
+	headerBytes   int
 }
 
 // New returns a server.
@@ -53,6 +54,7 @@ func New(config Config) *Server {
 		metrics:       metrics,
 		log:           requestLog{config.Log},
 		bodyTimeout:   config.BodyTimeout,
+		headerBytes:   config.Memory.HeaderBytes,
 	}
 }
 
@@ -73,6 +75,7 @@ func (s *Server) Listen(
 	server := &http.Server{
 		Handler:           s,
 		ReadHeaderTimeout: headerTimeout,
+		MaxHeaderBytes:    s.headerBytes,
 		IdleTimeout:       2 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(s.log.logger.Handler(), slog.LevelWarn),
 	}

@@ -298,7 +298,8 @@ func TestHeadersPastTheirLimitsAreRefused(t *testing.T) {
 	if got, err := s.dial(t).exchange(head("GET /healthz", "", "", manyHeaders)); err == nil && got.Status != 400 {
 		t.Errorf("thousands of headers got %d", got.Status)
 	}
-	long := "Cookie: " + strings.Repeat("x", 21<<10)
+	kept.ok(t, head("GET /healthz", "", "", "Cookie: "+strings.Repeat("x", 31<<10)))
+	long := "Cookie: " + strings.Repeat("x", 37<<10)
 	s.dial(t).expect(t, head("GET /healthz", "", "", long), http.StatusRequestHeaderFieldsTooLarge)
 	if reply, err := s.Send("GET /healthz", nil); !bytes.Contains(reply.Body, []byte("to an HTTPS server")) {
 		t.Errorf("plain HTTP got %q, %v", reply.Body, err)

@@ -25,6 +25,7 @@ func TestTheLargestFiltersOfSeveralTenantsStayWithinTheLimit(t *testing.T) {
 	for _, body := range []string{
 		`{"filter":{"$or":[` + strings.Join(slices.Repeat([]string{in}, 490), ",") + `]}}`,
 		`{"filter":{"a":{"$ne":[` + strings.Repeat("1,", 500000) + `1]}}}`,
+		`{"filter":{"a":{"$ne":[` + strings.Repeat("1e20,", 200000) + `1]}}}`,
 	} {
 		inParallel(t, 2*len(tenants), func(worker int) error {
 			r, err := tenants[worker%len(tenants)].retry(count, []byte(body))
@@ -34,34 +35,7 @@ func TestTheLargestFiltersOfSeveralTenantsStayWithinTheLimit(t *testing.T) {
 			return err
 		})
 	}
-	killWithRoomForCode(t, s, leastLimit)
-}
-
-func TestManySelectionsAtOnceStayWithinTheLimit(t *testing.T) {
-	t.Parallel()
-	s := startLeast(t, 4)
-	a := s.as("a")
-	held := generate(25000, func(i int) document { return s.document(fmt.Sprint(i), "common", object{"odd": i % 2}) })
-	for batch := range slices.Chunk(held, 1000) {
-		a.ok(t, putBatch, batch)
-	}
-	broad := object{"odd": object{"$ne": 2}}
-	nested := broad
-	for range 30 {
-		nested = object{"$or": []object{{"odd": 1}, {"$not": nested}}}
-	}
-	requests := []request{
-		{search, object{"query": "common", "filter": broad}},
-		{"POST /api/v1/recall", object{"query": "common", "query_vector": held[0].Vector, "filter": broad}},
-		{list, object{"filter": broad, "sort": object{"key": "odd"}, "offset": len(held) - 1}},
-		{count, object{"filter": nested}},
-	}
-	inParallel(t, 8*len(requests), func(worker int) error {
-		request := requests[worker%len(requests)]
-		_, err := a.retry(request.route, request.body)
-		return err
-	})
-	killWithRoomForCode(t, s, leastLimit)
+	killWithRoomForCode(t, s, leastLimit, leastCode)
 }
 
 func TestManySmallTenantsStayOpenWithFewFiles(t *testing.T) {
@@ -99,7 +73,7 @@ func TestManySmallTenantsStayOpenWithFewFiles(t *testing.T) {
 		t.Errorf("%d files are open", len(descriptors))
 	}
 	s.expectNoErrorLogged(t)
-	killWithRoomForCode(t, s, leastLimit)
+	killWithRoomForCode(t, s, leastLimit, leastCode)
 
 	s.start(t)
 	everyTenant(func(c caller) error { return c.checkNearest(documents[len(documents)-1]) })

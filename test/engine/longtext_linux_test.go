@@ -54,7 +54,7 @@ func useLongTexts(t *testing.T, limit int, flags []string) {
 	s := &server{dimension: 4, Engine: enginetest.Start(t, masterEnv, flags...)}
 	restart := func() {
 		t.Helper()
-		killWithRoomForCode(t, s, limit)
+		killWithRoomForCode(t, s, limit, leastCode)
 		s.Engine = enginetest.Start(t, masterEnv, flags...)
 	}
 	texts := worstCaseTexts()
@@ -107,7 +107,7 @@ func useLongTexts(t *testing.T, limit int, flags []string) {
 	for _, c := range tenants[:2] {
 		must(t, c.read(t, onlyLong).compare(contents{}.put(long...)))
 	}
-	killWithRoomForCode(t, s, limit)
+	killWithRoomForCode(t, s, limit, leastCode)
 }
 
 func readAndPatch(c caller, long []document) error {
@@ -126,18 +126,4 @@ func readAndPatch(c caller, long []document) error {
 	}
 	_, err = c.retry(patch, object{"filter": onlyLong, "unset": []string{"absent"}})
 	return err
-}
-
-// killWithRoomForCode checks the server's peak memory, and kills it. It counts only 8 MiB for the program's file.
-// About 20 MiB of that is resident when nothing limits the process, but at a limit the kernel drops those pages first.
-func killWithRoomForCode(t *testing.T, s *server, limit int) {
-	t.Helper()
-	const roomForCode = 8 << 20
-	peak, file := memoryKiB(t, s, "VmHWM"), memoryKiB(t, s, "RssFile")
-	t.Logf("peak resident memory: %.1f MiB, and %.1f without the program's file",
-		float64(peak)/1024, float64(peak-file)/1024)
-	if (peak-file)<<10+roomForCode > limit {
-		t.Error("the server went past its limit")
-	}
-	s.kill()
 }

@@ -10,7 +10,11 @@ import (
 	"testing"
 )
 
-const memoryLimit = 64 << 20
+const (
+	memoryLimit = 64 << 20
+	// leastCode is how much of the program's file a server needs resident, when it is short of memory.
+	leastCode = 8 << 20
+)
 
 func startSmall(t *testing.T, dimension int) *server {
 	return start(t, dimension, fmt.Sprint("--memory-limit-bytes=", memoryLimit))
@@ -27,13 +31,19 @@ func memoryKiB(t *testing.T, s *server, name string) (kiB int) {
 	return kiB
 }
 
-// killWithinLimit checks the most that the process has ever had resident, and kills it. It counts no more than 20 MiB
-// of the program's file, whose pages the kernel would drop at a real limit.
+// killWithinLimit is for a server from startSmall.
 func killWithinLimit(t *testing.T, s *server) {
 	t.Helper()
-	kiB := memoryKiB(t, s, "VmHWM") - max(0, memoryKiB(t, s, "RssFile")-20<<10)
-	t.Logf("peak resident memory: %.1f of %d MiB", float64(kiB)/1024, memoryLimit>>20)
-	if kiB<<10 > memoryLimit {
+	killWithRoomForCode(t, s, memoryLimit, 20<<20)
+}
+
+// killWithRoomForCode checks the most that the server has ever had resident, and kills it. It counts only roomForCode
+// for the program's file. More is resident when nothing limits the process, but at a limit the kernel drops it first.
+func killWithRoomForCode(t *testing.T, s *server, limit, roomForCode int) {
+	t.Helper()
+	peak := (memoryKiB(t, s, "VmHWM") - memoryKiB(t, s, "RssFile")) << 10
+	t.Logf("peak resident memory without the program's file: %.1f of %d MiB", float64(peak)/(1<<20), limit>>20)
+	if peak+roomForCode > limit {
 		t.Error("the server went past its limit")
 	}
 	s.kill()

@@ -9,12 +9,9 @@ import (
 	"net"
 )
 
-// These keep a request's headers within a connection's share of memory. net/http has no limit on their number,
-// and a short one takes twenty times its size.
-const (
-	maxHeaderBytes = 16 << 10
-	maxHeaderLines = 200
-)
+// maxHeaderLines keeps a request's headers within a connection's share of memory. net/http has no limit on their
+// number, and a short one takes twenty times its size.
+const maxHeaderLines = 200
 
 const notTLSReply = "HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n"
 

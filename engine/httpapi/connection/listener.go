@@ -40,7 +40,6 @@ type listener struct {
 // Listen makes server keep its connections in the table, if it serves the returned listener.
 // The sockets must be TCP or Unix ones, with no TLS on them.
 func (t *Table) Listen(server *http.Server, sockets net.Listener, config Config) net.Listener {
-	server.MaxHeaderBytes = maxHeaderBytes
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		c := conn.(*httpConn).conn
 		ctx, c.cancel = context.WithCancel(budget.WithClient(context.WithValue(ctx, connKey{}, c), c))
