@@ -378,7 +378,7 @@ type heapWatch struct {
 }
 
 func (w *heapWatch) Err() error {
-	w.peak.Store(max(w.peak.Load(), int64(enginetest.HeapBytes())))
+	w.peak.Store(max(w.peak.Load(), enginetest.HeapBytes()))
 	return nil
 }
 
@@ -390,7 +390,7 @@ func TestALargeDeleteTakesLittleMemoryForEachKey(t *testing.T) {
 	for i := range keys {
 		batch.Deletes = append(batch.Deletes, document(fmt.Sprint(i), "").Key)
 	}
-	watch, before := &heapWatch{Context: context.Background()}, int64(enginetest.HeapBytes())
+	watch, before := &heapWatch{Context: context.Background()}, enginetest.HeapBytes()
 	result, err := s.Commit(watch, batch)
 	must(t, err)
 	if perKey := (watch.peak.Load() - before) / keys; perKey > mostPerKey || result.Deleted != 2 {
