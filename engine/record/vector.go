@@ -14,9 +14,10 @@ func EncodeVector(vector []float32) []byte { return AppendVector([]byte{}, vecto
 
 // AppendVector appends what EncodeVector returns.
 func AppendVector(to []byte, vector []float32) []byte {
-	data := append(to, memoryOf(vector)...)
-	swapIfBigEndian(data[len(to):])
-	return data
+	start := len(to)
+	to = append(to, memoryOf(vector)...)
+	swapIfBigEndian(to[start:])
+	return to
 }
 
 // ValidateFinite checks a vector that has come as bytes.

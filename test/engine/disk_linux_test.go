@@ -144,7 +144,8 @@ func TestTouchesGoOnAfterWritesAreRefusedAndNeverFail(t *testing.T) {
 		s := startIn(t, volume, 4)
 		r := newRecaller(t, s.as("a"), 20)
 		text := strings.Repeat("x", 20<<10)
-		filled := r.fill(t, "disk_full", 16, func(i int) document { return s.document(fmt.Sprint("f", i), text, object{}) })
+		nth := func(i int) document { return s.document(fmt.Sprint("f", i), text, object{}) }
+		filled := r.fill(t, "disk_full", 16, nth)
 		r.touch(t, 50)
 		want := contents{}.put(filled...).put(r.stored...)
 		r.expectContents(t, want)
