@@ -72,8 +72,10 @@ var (
 		"Bytes of ids, text, metadata and vectors that the tenant holds.", "tenant")
 	tenantDocuments = newDesc("tenant_documents", "Documents in an open tenant's index.", "tenant")
 	tenantMemory    = newDesc("tenant_index_bytes", "Memory that an open tenant is charged.", "tenant")
-	quotaLimit      = newDesc("tenant_quota", "The tenant's quota, where it has one.", "tenant", "resource")
-	quotaUse        = newDesc("tenant_quota_used_ratio",
+	keywordsDropped = newDesc("tenant_keywords_dropped",
+		"1 for an open tenant whose keywords do not fit in memory, so that its recalls find less.", "tenant")
+	quotaLimit = newDesc("tenant_quota", "The tenant's quota, where it has one.", "tenant", "resource")
+	quotaUse   = newDesc("tenant_quota_used_ratio",
 		"The share of its quota that the tenant holds.", "tenant", "resource")
 	expiringKeyUse = newDesc("tenant_expiring_key_last_use_timestamp_seconds",
 		"When the tenant was last used with a key that has an expiry, as a replaced key has.", "tenant")
@@ -119,6 +121,9 @@ func (c tenantCollector) Collect(out chan<- prometheus.Metric) {
 		if open, isOpen := status.Open[id]; isOpen {
 			out <- gauge(tenantDocuments, open.Documents, id)
 			out <- gauge(tenantMemory, open.Memory, id)
+			if open.LacksKeywords {
+				out <- gauge(keywordsDropped, 1, id)
+			}
 		}
 	}
 }

@@ -187,8 +187,9 @@ func (r *Registry) checkStoreID(ctx context.Context, id, storeID string) error {
 
 // OpenTenant is the size of an open tenant's index, and the memory that it is charged.
 type OpenTenant struct {
-	Documents int
-	Memory    int64
+	Documents     int
+	LacksKeywords bool
+	Memory        int64
 }
 
 // Status describes a registry at one moment.

@@ -139,6 +139,9 @@ func TestKeywordsAreChargedAndAreDroppedIfTheyDoNotFit(t *testing.T) {
 	if used := roomy.Status().Open["acme"].Memory; used < smallBudget {
 		t.Fatalf("with its keywords, the tenant is charged only %d bytes", used)
 	}
+	if roomy.Status().Open["acme"].LacksKeywords {
+		t.Error("keywords that fit are reported as dropped")
+	}
 	roomy.Close()
 
 	s := newServer(t, backend, registry.Config{Memory: smallBudget})
@@ -150,6 +153,9 @@ func TestKeywordsAreChargedAndAreDroppedIfTheyDoNotFit(t *testing.T) {
 	}
 	if used := s.Status().Open["acme"].Memory; used > smallBudget {
 		t.Errorf("the tenant is charged %d bytes, and the limit is %d", used, smallBudget)
+	}
+	if !s.Status().Open["acme"].LacksKeywords {
+		t.Error("the dropped keywords are not reported")
 	}
 }
 

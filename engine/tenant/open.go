@@ -82,6 +82,9 @@ func (o *Open) ID() string { return o.id }
 // Documents is the number of documents in the index. It takes no lock.
 func (o *Open) Documents() int { return int(o.view.documents.Load()) }
 
+// LacksKeywords reports whether they have been dropped for lack of memory. It takes no lock.
+func (o *Open) LacksKeywords() bool { return o.view.lacksKeywords.Load() }
+
 // NeedsReopen reports whether a step has failed for a reason that loading the tenant again would cure.
 // The tenant is then closing.
 func (o *Open) NeedsReopen() bool { return o.lifecycle.needsReopen.Load() }

@@ -19,6 +19,8 @@ import (
 type view struct {
 	// documents is the size of the index, where it can be read without the lock.
 	documents atomic.Int64
+	// lacksKeywords can be read in the same way.
+	lacksKeywords atomic.Bool
 
 	mu      sync.RWMutex
 	index   *index.Index
@@ -143,6 +145,7 @@ func (v *view) dropKeywords() indexSize {
 
 // measure needs the lock.
 func (v *view) measure() indexSize {
+	v.lacksKeywords.Store(v.index.Keywords().AreDropped())
 	v.documents.Store(int64(v.index.Documents().Len()))
 	return indexSize{
 		footprint: v.index.Footprint(), keywords: v.index.Keywords().Footprint(),

@@ -35,7 +35,7 @@ func (e outageError) Error() string { return string(e) }
 const (
 	errTimeout     outageError = "it did not answer in time"
 	errStandby     outageError = "it is a standby, and not the primary"
-	errReadOnly    outageError = "it is read-only"
+	errReadOnly    outageError = "it is read-only; if it no longer is, have its pooler reconnect"
 	errFull        outageError = "it has no connections to spare"
 	errQueued      outageError = "its pooler has no connections to spare, or cannot reach it"
 	errUnconfirmed outageError = "its standbys have not confirmed a commit"
@@ -169,7 +169,8 @@ func explainRefusal(err error, parameters map[string]string) error {
 	}
 	cause := fmt.Sprintf("it does not take the URL's option %.63s, or its value; correct or remove it", name)
 	if strings.Contains(refusal.Message, "unsupported startup parameter") {
-		cause = fmt.Sprintf("its pooler does not take the URL's option %.63s; remove it, or set it on the role", name)
+		cause = fmt.Sprintf("its pooler does not take the URL's option %.63s; "+
+			"correct or remove it, or set it on the role", name)
 	}
 	return errors.Join(outageError(cause), err)
 }

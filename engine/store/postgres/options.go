@@ -96,6 +96,9 @@ func (r *optionReader) translate() {
 			r.refuse(name, "is not supported; remove it")
 		}
 	}
+	if mode := r.oneOf("sslmode", "disable", "allow", "prefer", "require", "verify-ca", "verify-full"); mode != "" {
+		r.options["sslmode"] = mode
+	}
 	r.oneOf("gssencmode", "disable", "prefer")
 	r.oneOf("replication", "false", "off", "no", "0")
 	// Only a primary is ever used, since a standby would answer with stale data.

@@ -49,7 +49,7 @@ func certificateCause(err error) outageError {
 	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case isUnknown:
-		return "its certificate is not trusted: it is from an unknown authority; give the CA that signed it"
+		return "its certificate is not trusted: it is from an unknown authority; the CA that signed it is not among those given"
 	case isMisnamed:
 		return "its certificate is for another host name; use that name in the URL, or sslmode=verify-ca"
 	case isInvalid && invalid.Reason == x509.Expired:
