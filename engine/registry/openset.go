@@ -343,7 +343,9 @@ func (s *openSet) status() Status {
 	open := map[string]OpenTenant{}
 	for id, e := range s.entries {
 		if memory := e.charges.Total(); memory > 0 {
-			open[id] = OpenTenant{Documents: e.tenant.Documents(), Memory: memory, LacksKeywords: e.tenant.LacksKeywords()}
+			open[id] = OpenTenant{
+				Documents: e.tenant.Documents(), Memory: memory, LacksKeywords: e.tenant.LacksKeywords(),
+			}
 		}
 	}
 	return Status{Open: open, Evictions: s.evictions, Reloads: s.thrash.reloads}

@@ -49,7 +49,7 @@ func certificateCause(err error) outageError {
 	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case isUnknown:
-		return "its certificate is not trusted: it is from an unknown authority; the CA that signed it is not among those given"
+		return "its certificate is not trusted: it is from an unknown authority; no CA that is given has signed it"
 	case isMisnamed:
 		return "its certificate is for another host name; use that name in the URL, or sslmode=verify-ca"
 	case isInvalid && invalid.Reason == x509.Expired:
