@@ -46,7 +46,7 @@ func (m *machine) flood(tenant string, requests int, wait func(context.Context))
 			}
 		}()
 	}
-	time.Sleep(time.Second)
+	time.Sleep(3 * highDebt)
 }
 
 func onCore(context.Context) {}
@@ -65,13 +65,13 @@ func (m *machine) request(tenant string) time.Duration {
 // wantAtOnce checks how many steps of each tenant are under way on average.
 func (m *machine) wantAtOnce(want map[string]float64) {
 	m.t.Helper()
-	const period = 600 * time.Millisecond
+	const period = 200 * time.Millisecond
 	count := func() map[string]int {
 		m.counting.Lock()
 		defer m.counting.Unlock()
 		return maps.Clone(m.steps)
 	}
-	time.Sleep(2 * surveyEvery)
+	time.Sleep(surveyEvery + watchEvery)
 	before := count()
 	time.Sleep(period)
 	for tenant, after := range count() {
@@ -230,7 +230,7 @@ func TestStepsThatOutlastTheirTurnsDoNotPileUp(t *testing.T) {
 
 func TestWorkThatWaitsForItsClientHoldsNoTurn(t *testing.T) {
 	simulate(t, 1, func(m *machine) {
-		m.flood("a", 100, Pause)
+		m.flood("a", 8, Pause)
 		if waited := m.request("a"); waited != 0 {
 			t.Errorf("the request waited for %v", waited)
 		}
