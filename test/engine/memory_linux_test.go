@@ -31,10 +31,10 @@ func memoryKiB(t *testing.T, s *server, name string) (kiB int) {
 	return kiB
 }
 
-// killWithinLimit is for a server from startSmall.
+// killWithinLimit is for a server from startSmall, which should have room for more than the least of its code.
 func killWithinLimit(t *testing.T, s *server) {
 	t.Helper()
-	killWithRoomForCode(t, s, memoryLimit, 20<<20)
+	killWithRoomForCode(t, s, memoryLimit, leastCode*3/2)
 }
 
 // killWithRoomForCode checks the most that the server has ever had resident, and kills it. It counts only roomForCode

@@ -128,7 +128,9 @@ func TestTheGroupCanUseEveryFileAndOthersNone(t *testing.T) {
 
 	// Version 0.2.0 made them private, on a volume whose directories pass on their group.
 	tenants := filepath.Join(s.data, "tenants")
-	must(t, os.Remove(filepath.Join(s.data, "storage-id")))
+	for _, newer := range []string{"storage-id", "ballast-0", "ballast-1", "ballast-2"} {
+		must(t, os.Remove(filepath.Join(s.data, newer)))
+	}
 	forEachFile(t, s.data, func(path string, mode fs.FileMode) { must(t, os.Chmod(path, mode&^0o077)) })
 	must(t, os.Chmod(tenants, 0o700|fs.ModeSetgid))
 	s.start(t)
