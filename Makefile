@@ -53,11 +53,14 @@ test: needs-test test-go test-python ## Run the Go and Python tests, against rea
 needs-test:
 	@hack/needs go python race servers git
 
+# These start first, so that neither is left running alone at the end.
+SLOWEST_PACKAGES := ./controllers ./test/engine
+
 test-go:
 	@hack/needs go race servers
 	for name in postgres seaweedfs helm kubectl promtool; do hack/tool $$name >/dev/null; done
 	[ "$$(uname)" != Linux ] || for name in postgres-15 pgbouncer-1.18 pgbouncer-1.24; do hack/tool $$name >/dev/null; done
-	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 ./...
+	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 $(SLOWEST_PACKAGES) ./...
 	go test -count=1 -tags purego ./engine/vector ./engine/nearest ./engine/tenant ./engine/registry
 
 # PostgreSQL is fetched first, or both suites would try to at once.
