@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -100,15 +98,6 @@ func watchStorage(ctx context.Context, stores storage, serveErr <-chan error, re
 		}
 	}
 	return nil
-}
-
-// tuneGC does not override GOGC, or a GOMEMLIMIT that is lower than the plan's.
-func tuneGC(plan budget.Plan) {
-	debug.SetMemoryLimit(min(plan.Heap, debug.SetMemoryLimit(-1)))
-	if os.Getenv("GOGC") == "" {
-		// Much of the heap is codes and vectors, which cost nothing to mark, so collecting twice as often is cheap.
-		debug.SetGCPercent(50)
-	}
 }
 
 func apiConfig(o options) httpapi.Config {

@@ -37,6 +37,13 @@ type work struct {
 
 func (w *work) isTurnOver() bool { return w.scheduler.now() >= time.Duration(w.turnEnds.Load()) }
 
+func (w *work) hasLapsed(now time.Duration) bool {
+	if w.state == running && w.givesWay.Load() {
+		return now-w.since >= lateLapseAfter
+	}
+	return now-w.since >= lapseAfter
+}
+
 // An account is one tenant's work. Its scheduler's lock guards it.
 type account struct {
 	count [states]int
@@ -57,6 +64,10 @@ func newAccount() *account { return &account{debt: debt{rate: quietLoad}} }
 
 func (a *account) isBusy(now time.Duration) bool { return a.debt.isHigh(now) }
 
+// needsRoom is true of a quiet tenant, and of one that has only just become busy. That may be because its
+// neighbours slowed it for a moment, and it would not recover if they then took its room.
+func (a *account) needsRoom(now time.Duration) bool { return a.debt.at(now) < maxDebt/2 }
+
 // isGone reports whether the tenant has had no work for so long.
 func (a *account) isGone(now, after time.Duration) bool {
 	return a.debt.underWay+a.count[paused] == 0 && now-a.debt.updated > after
@@ -68,6 +79,8 @@ func (a *account) move(from, to state, now time.Duration) {
 	a.count[to]++
 	underWay := a.count[queued] + a.count[running] + a.count[inStore] + a.count[lapsed]
 	a.debt.add(underWay-a.debt.underWay, now)
+	// A wait behind other tenants says nothing of this one's load. If it counted, a busy tenant would stay so.
+	a.debt.isFrozen = underWay > 0 && underWay == a.count[queued]
 }
 
 // next is the queued work whose turn it is.

@@ -15,11 +15,16 @@ type debt struct {
 	// rate is how much work can be under way on average while the debt stays low.
 	rate     float64
 	underWay int
+	// isFrozen means that it neither grows nor shrinks. It may be changed only right after add.
+	isFrozen bool
 	// amount is as it was at the time updated.
 	amount, updated time.Duration
 }
 
 func (d *debt) at(now time.Duration) time.Duration {
+	if d.isFrozen {
+		return d.amount
+	}
 	change := (float64(d.underWay) - d.rate) * float64(now-d.updated)
 	return min(max(0, d.amount+time.Duration(change)), maxDebt)
 }

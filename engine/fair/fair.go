@@ -54,6 +54,15 @@ func Yield(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// YieldLate is Yield for work that holds something scarce, such as a connection for writes. It keeps its turn until
+// that lapses, so that most such work ends without a wait.
+func YieldLate(ctx context.Context) error {
+	if w := workOf(ctx); w != nil && !w.scheduler.holdsTurn(w) {
+		w.scheduler.awaitTurn(ctx, w)
+	}
+	return ctx.Err()
+}
+
 // Pause gives up the turn, to wait for the client or for other work. The next Yield takes a new one.
 func Pause(ctx context.Context) {
 	if w := workOf(ctx); w != nil {
@@ -79,6 +88,19 @@ func AwaitStore(ctx context.Context) {
 
 // Parallelism is how many goroutines one step of work may spread over now.
 func Parallelism() int { return cores.parallelism() }
+
+// StepSize is the size for a step that cannot Yield, such as a statement in the database. A busy tenant takes
+// short steps beside a quiet one, at the price of more of them.
+func StepSize(ctx context.Context, usual int) int {
+	const shorterBy = 8
+	if w := workOf(ctx); w != nil && w.scheduler.mustGiveWay(w.account) {
+		return usual / shorterBy
+	}
+	return usual
+}
+
+// IsContended reports whether a busy tenant has just been at work beside a quiet one.
+func IsContended() bool { return cores.isContended() }
 
 func workOf(ctx context.Context) *work {
 	w, _ := ctx.Value(workKey{}).(*work)

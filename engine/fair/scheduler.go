@@ -2,6 +2,8 @@ package fair
 
 import (
 	"context"
+	"runtime"
+	"slices"
 	"sync"
 	"time"
 )
@@ -11,6 +13,9 @@ const (
 	turnLength = 250 * time.Microsecond
 	// lapseAfter is how long work keeps its turn without a Yield. It is longer than most commits.
 	lapseAfter = 40 * time.Millisecond
+	// lateLapseAfter applies instead to a busy tenant that is on a core beside a quiet one. If its large commit
+	// lapsed, the next busy tenant would take the core that is kept free.
+	lateLapseAfter = 250 * time.Millisecond
 	// watchEvery is how often queued work is looked at while nothing else happens. Busy tenants may owe that
 	// much rest, so that they lose nothing by it.
 	watchEvery = 5 * time.Millisecond
@@ -22,6 +27,8 @@ const (
 	standAsideShare = 1.0 / 3
 	// activeFor is how long room is kept for a tenant after its last work. Crews think between their recalls.
 	activeFor = time.Minute
+	// contendedFor is how long the cores count as contended after a busy tenant's turn beside a quiet one.
+	contendedFor = time.Second
 	// surveyEvery bounds how often all the accounts are read.
 	surveyEvery = 100 * time.Millisecond
 )
@@ -44,7 +51,7 @@ type scheduler struct {
 	waiting []*account
 	// served is that of the last busy account to get a turn. No account saves up time by falling behind it.
 	served time.Duration
-	// holding has the work that is running or in the store, oldest first.
+	// holding has the work that is running or in the store.
 	holding []*work
 	// busyTurns counts those of them that are busy tenants', by their state, and quietTurns counts the others.
 	busyTurns  [states]int
@@ -53,9 +60,10 @@ type scheduler struct {
 	// they have done so.
 	rest     float64
 	restEnds time.Duration
-	// hasQuiet means that some active tenant was not busy at the last survey.
-	hasQuiet bool
-	surveyed time.Duration
+	// hasQuiet means that some active tenant was quiet at the last survey, or could soon be again.
+	hasQuiet       bool
+	surveyed       time.Duration
+	contendedUntil time.Duration
 	// isWatching means that watch is due to run.
 	isWatching bool
 }
@@ -97,30 +105,54 @@ func (s *scheduler) parallelism() int {
 	return max(1, s.cores-s.busyTurns[running]-s.busyTurns[inStore])
 }
 
+func (s *scheduler) holdsTurn(w *work) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return (w.state == running || w.state == inStore) && s.now()-w.admitted < lapseAfter
+}
+
+func (s *scheduler) mustGiveWay(a *account) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return a.isBusy(s.now()) && s.isBesideQuiet()
+}
+
+func (s *scheduler) isContended() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.now() < s.contendedUntil
+}
+
 // awaitTurn returns once the work has a turn, has ended, or should stop.
 func (s *scheduler) awaitTurn(ctx context.Context, w *work) {
-	if granted := s.enqueue(w); granted != nil {
+	granted, resumesBesideOthers := s.enqueue(w)
+	if granted != nil {
 		select {
 		case <-granted:
 		case <-ctx.Done():
 			s.leaveCore(w, paused)
 		}
+	} else if resumesBesideOthers {
+		// The thread that watches the network runs the goroutine that it wakes, and for 10 ms or more no other
+		// takes its place. This starts one, so that new requests are seen meanwhile.
+		runtime.Gosched()
 	}
 	if w.givesWay.Load() {
 		yieldThread()
 	}
 }
 
-// enqueue returns nil if there is no need to wait.
-func (s *scheduler) enqueue(w *work) <-chan struct{} {
+// enqueue returns no channel if there is no need to wait.
+func (s *scheduler) enqueue(w *work) (granted <-chan struct{}, resumesBesideOthers bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	resumesBesideOthers = w.state != running && len(s.accounts) > 1
 	s.set(w, queued)
 	s.serve()
 	if w.state == queued && w.granted == nil {
 		w.granted = make(chan struct{})
 	}
-	return w.granted
+	return w.granted, resumesBesideOthers
 }
 
 func (s *scheduler) leaveCore(w *work, to state) {
@@ -183,6 +215,9 @@ func (s *scheduler) beginTurn(w *work, now time.Duration) {
 	s.holding = append(s.holding, w)
 	w.isBusy = w.account.isBusy(now)
 	w.givesWay.Store(w.isBusy && s.isBesideQuiet())
+	if w.givesWay.Load() {
+		s.contendedUntil = now + contendedFor
+	}
 	if w.isBusy {
 		s.busyTurns[w.state]++
 		s.served = max(s.served, w.account.served)
@@ -264,7 +299,7 @@ func (s *scheduler) survey(now time.Duration) {
 	for tenant, a := range s.accounts {
 		if a.isGone(now, activeFor) {
 			delete(s.accounts, tenant)
-		} else if !s.hasQuiet && !a.isBusy(now) {
+		} else if !s.hasQuiet && a.needsRoom(now) {
 			s.hasQuiet = true
 		}
 	}
@@ -275,8 +310,10 @@ func (s *scheduler) watch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.isWatching = false
-	for len(s.holding) > 0 && s.now()-s.holding[0].since >= lapseAfter {
-		s.set(s.holding[0], lapsed)
+	for _, w := range slices.Clone(s.holding) {
+		if w.hasLapsed(s.now()) {
+			s.set(w, lapsed)
+		}
 	}
 	s.serve()
 }

@@ -51,6 +51,16 @@ func (m *machine) flood(tenant string, requests int, wait func(context.Context))
 
 func onCore(context.Context) {}
 
+// lasting makes each step longer.
+func lasting(duration time.Duration) func(context.Context) {
+	return func(ctx context.Context) {
+		select {
+		case <-time.After(duration):
+		case <-ctx.Done():
+		}
+	}
+}
+
 // request returns how long a short request waited for its turn.
 func (m *machine) request(tenant string) time.Duration {
 	ctx, end := m.begin(m.t.Context(), tenant)
@@ -95,6 +105,7 @@ func TestBusyTenantsShareEquallyHoweverManyRequestsTheyHave(t *testing.T) {
 		m.flood("b", 2, onCore)
 		m.flood("c", 8, onCore)
 		m.flood("d", 4, onCore)
+		time.Sleep(2 * maxDebt)
 		m.wantAtOnce(map[string]float64{"a": 0.5, "b": 0.5, "c": 0.5, "d": 0.5})
 	})
 }
@@ -145,6 +156,108 @@ func TestACoreIsKeptWhileAQuietTenantIsActive(t *testing.T) {
 		m.accounts["quiet"].debt.updated -= activeFor
 		m.mu.Unlock()
 		m.wantAtOnce(map[string]float64{"a": 1, "b": 1})
+	})
+}
+
+// stall makes a tenant busy by one request that waits for the store.
+func (m *machine) stall(tenant string, duration time.Duration) {
+	ctx, end := m.begin(m.t.Context(), tenant)
+	defer end()
+	AwaitStore(ctx)
+	time.Sleep(duration)
+}
+
+func TestATenantThatWasSlowedOnceIsSoonQuietAgain(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		m.request("slowed")
+		for _, tenant := range []string{"a", "b"} {
+			m.flood(tenant, 4, lasting(lapseAfter/2))
+		}
+		m.stall("slowed", 5*highDebt)
+		var waited time.Duration
+		for range 20 {
+			waited = m.request("slowed")
+			time.Sleep(highDebt / 2)
+		}
+		if waited != 0 {
+			t.Errorf("it still waited for %v", waited)
+		}
+	})
+}
+
+func TestRoomIsKeptForATenantThatHasJustBecomeBusy(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		m.request("slowed")
+		m.flood("a", 16, onCore)
+		m.flood("b", 16, onCore)
+		m.stall("slowed", 2*surveyEvery)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if !m.accounts["slowed"].isBusy(m.now()) || m.busyTurns[running] != 1 {
+			t.Errorf("the other tenants have %d cores", m.busyTurns[running])
+		}
+	})
+}
+
+func TestLongStepsDoNotTakeTheCoreThatIsKept(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		const long = 3 * lapseAfter
+		m.request("quiet")
+		for _, tenant := range []string{"a", "b", "c"} {
+			m.flood(tenant, 1, lasting(long))
+		}
+		time.Sleep(long)
+		for range 100 {
+			time.Sleep(watchEvery)
+			m.mu.Lock()
+			atOnce := m.busyTurns[running]
+			for _, a := range m.accounts {
+				atOnce += a.count[lapsed]
+			}
+			m.mu.Unlock()
+			if atOnce != 1 {
+				t.Fatalf("%d steps are under way", atOnce)
+			}
+		}
+	})
+}
+
+func TestOnlyABusyTenantBesideAQuietOneTakesShortSteps(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		want := func(tenant string, size int, isContended bool) {
+			m.t.Helper()
+			ctx, end := m.begin(m.t.Context(), tenant)
+			defer end()
+			time.Sleep(watchEvery)
+			if got := StepSize(ctx, 80); got != size || m.isContended() != isContended {
+				m.t.Errorf("%s takes steps of %d, and contention is %t", tenant, got, m.isContended())
+			}
+		}
+		m.flood("a", 4, onCore)
+		want("a", 80, false)
+		m.request("quiet")
+		want("a", 10, true)
+		want("quiet", 80, true)
+	})
+}
+
+func TestYieldLateKeepsATurnUntilItLapses(t *testing.T) {
+	simulate(t, 2, func(m *machine) {
+		m.request("quiet")
+		m.flood("other", 4, onCore)
+		m.stall("a", 10*highDebt)
+		ctx, end := m.begin(m.t.Context(), "a")
+		defer end()
+		_ = Yield(ctx)
+		var kept time.Duration
+		for began := time.Now(); time.Since(began) == kept && kept < 2*lapseAfter; kept += time.Millisecond {
+			AwaitStore(ctx)
+			time.Sleep(time.Millisecond)
+			_ = YieldLate(ctx)
+		}
+		if kept != lapseAfter {
+			t.Errorf("it first waited after %v", kept)
+		}
 	})
 }
 
@@ -210,12 +323,7 @@ func TestStepsThatOutlastTheirTurnsDoNotPileUp(t *testing.T) {
 	simulate(t, 2, func(m *machine) {
 		const long = 5 * lapseAfter
 		m.request("quiet")
-		m.flood("a", 16, func(context.Context) {
-			select {
-			case <-time.After(long):
-			case <-m.t.Context().Done():
-			}
-		})
+		m.flood("a", 16, lasting(long))
 		for range 100 {
 			time.Sleep(watchEvery)
 			m.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -12,6 +13,8 @@ import (
 const (
 	rowsAtOnce  = 2000
 	bytesAtOnce = 512 << 10
+	// deleteBytes is how much of a part a deleted record counts for, by what it costs the database.
+	deleteBytes = bytesAtOnce/rowsAtOnce + 1
 )
 
 // lockedStore is a transaction that has locked a store's row, or will with its first flush. It commits one batch.
@@ -116,7 +119,7 @@ func replay(batch store.Batch, saved *store.SavedResult) (store.Result, error) {
 func (s *lockedStore) readRows(ctx context.Context, batch store.Batch) (map[record.Key]store.Row, error) {
 	keys := slices.AppendSeq(make([]record.Key, 0, batch.KeyCount()), batch.Keys())
 	rows := make(map[record.Key]store.Row, len(keys))
-	for part := range slices.Chunk(keys, rowsAtOnce) {
+	for part := range slices.Chunk(keys, fair.StepSize(ctx, rowsAtOnce)) {
 		var place int
 		row := store.Row{Live: true}
 		s.tx.queue(`SELECT place, number, size, octet_length(metadata) `+fromNames, namesOf(s.storeKey, part)).
@@ -129,8 +132,8 @@ func (s *lockedStore) readRows(ctx context.Context, batch store.Batch) (map[reco
 }
 
 func (s *lockedStore) writePlan(ctx context.Context, plan store.Plan) error {
-	if len(plan.Deletes) > 0 {
-		if err := s.delete(ctx, plan.Deletes); err != nil {
+	for numbers := range slices.Chunk(plan.Deletes, fair.StepSize(ctx, rowsAtOnce)) {
+		if err := s.delete(ctx, numbers); err != nil {
 			return err
 		}
 	}
@@ -166,7 +169,7 @@ func (s *lockedStore) queueCommitRow(last store.Plan, deleted []int64) {
 func (s *lockedStore) delete(ctx context.Context, numbers []int64) error {
 	s.tx.queue(`DELETE FROM warm.records WHERE store = $1 AND number = ANY ($2)`, s.storeKey, numbers)
 	s.tx.queue(`DELETE FROM warm.vectors WHERE store = $1 AND number = ANY ($2)`, s.storeKey, numbers)
-	return s.flushIfLarge(ctx, 2*8*int64(len(numbers)))
+	return s.flushIfLarge(ctx, deleteBytes*int64(len(numbers)))
 }
 
 func (s *lockedStore) put(ctx context.Context, version store.Version, r record.Record) error {
@@ -189,9 +192,12 @@ func (s *lockedStore) patch(ctx context.Context, version store.Version, patch st
 // flushIfLarge counts the bytes that were just queued.
 func (s *lockedStore) flushIfLarge(ctx context.Context, bytes int64) error {
 	s.unsent += bytes
-	if s.unsent < bytesAtOnce {
+	if s.unsent < int64(fair.StepSize(ctx, bytesAtOnce)) {
 		return nil
 	}
 	s.unsent = 0
-	return s.tx.flush(ctx, writeTimeout)
+	if err := s.tx.flush(ctx, writeTimeout); err != nil {
+		return err
+	}
+	return fair.YieldLate(ctx)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -135,7 +136,7 @@ func (s *scanner) visitAll(
 	}
 	var last, count int64
 	for {
-		page, err := s.readPage(ctx, t, query, s.storeKey, last, pageBytes, pageRows)
+		page, err := s.readPage(ctx, t, query, s.storeKey, last, pageBytes, fair.StepSize(ctx, pageRows))
 		if err != nil {
 			return 0, err
 		}
@@ -163,7 +164,7 @@ func (s *scanner) visitNumbers(
 ) error {
 	const query = selectWithVectors + fromPageAmong + joinVectors + withinPage
 	for len(numbers) > 0 {
-		done := min(pageRows, len(numbers))
+		done := min(fair.StepSize(ctx, pageRows), len(numbers))
 		page, err := s.readPage(ctx, t, query, s.storeKey, numbers[:done], pageBytes)
 		if err != nil {
 			return err

@@ -158,6 +158,8 @@ func (c *cleaner) step(ctx context.Context, dir *tenantDir) (more bool) {
 	worked := false
 	err := dir.clean(ctx, func(w *writer) (err error) {
 		worked = true
+		// A step waits for the disk, and its checkpoint for readers that may need a turn.
+		fair.AwaitStore(ctx)
 		more, err = w.cleanupStep()
 		return err
 	})

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+
+	"crewmemory.dev/warm-operator/engine/budget"
+	"crewmemory.dev/warm-operator/engine/fair"
+)
+
+const (
+	// Much of the heap is codes and vectors, which cost nothing to mark, so collecting twice as often is cheap.
+	usualGCPercent = 50
+	// A collection takes every free core. So a busy tenant's garbage delays quiet tenants, unless collections are rare.
+	contendedGCPercent = 400
+)
+
+// tuneGC does not override GOGC, or a GOMEMLIMIT that is lower than the plan's.
+func tuneGC(plan budget.Plan) {
+	debug.SetMemoryLimit(min(plan.Heap, debug.SetMemoryLimit(-1)))
+	if os.Getenv("GOGC") == "" {
+		paceGC(0)
+	}
+}
+
+// paceGC sets the room for garbage, and runs again after the next collection. The memory limit still bounds the heap.
+func paceGC(current int) {
+	wanted := usualGCPercent
+	if fair.IsContended() {
+		wanted = contendedGCPercent
+	}
+	if wanted != current {
+		debug.SetGCPercent(wanted) // this stops the world
+	}
+	runtime.AddCleanup(new(*byte), paceGC, wanted)
+}
