@@ -4,6 +4,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/fair"
@@ -13,7 +14,8 @@ const (
 	// Much of the heap is codes and vectors, which cost nothing to mark, so collecting twice as often is cheap.
 	usualGCPercent = 50
 	// A collection takes every free core. So a busy tenant's garbage delays quiet tenants, unless collections are rare.
-	contendedGCPercent = 400
+	// They are then put off until there is this much garbage, within a bound for small heaps.
+	contendedGarbage, maxGCPercent = 256 << 20, 400
 )
 
 // tuneGC does not override GOGC, or a GOMEMLIMIT that is lower than the plan's.
@@ -28,10 +30,16 @@ func tuneGC(plan budget.Plan) {
 func paceGC(current int) {
 	wanted := usualGCPercent
 	if fair.IsContended() {
-		wanted = contendedGCPercent
+		live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		metrics.Read(live)
+		wanted = contendedGCPercent(live[0].Value.Uint64())
 	}
 	if wanted != current {
 		debug.SetGCPercent(wanted) // this stops the world
 	}
 	runtime.AddCleanup(new(*byte), paceGC, wanted)
+}
+
+func contendedGCPercent(liveBytes uint64) int {
+	return int(min(max(100*contendedGarbage/max(liveBytes, 1), usualGCPercent), maxGCPercent))
 }

@@ -19,21 +19,26 @@ func BenchmarkIdleMemory(b *testing.B) {
 }
 
 func BenchmarkThousandTenants(b *testing.B) {
-	const tenants, passes = 1000, 2
 	for _, dimension := range []int{384, 3072} {
-		b.Run(fmt.Sprint(dimension), func(b *testing.B) {
-			s := start(b, dimension)
-			for tenant := range tenants {
-				s.load(fmt.Sprint(tenant), 0, 100)
-			}
-			began := time.Now()
-			for i := 0; i < passes*tenants && s.search(fmt.Sprint(i%tenants), i); {
-				i++
-			}
-			b.ReportMetric(time.Since(began).Seconds()*1000/(passes*tenants), "ms/search")
-			b.ReportMetric(s.mebibytes("VmHWM"), "peak-MiB")
+		b.Run(fmt.Sprint(dimension), func(b *testing.B) { queryThousandTenants(start(b, dimension)) })
+		b.Run(fmt.Sprint(dimension, "-in-256MiB"), func(b *testing.B) {
+			limit := fmt.Sprint("--memory-limit-bytes=", 256<<20)
+			queryThousandTenants(startWith(b, dimension, withKey, "--data-dir="+b.TempDir(), limit))
 		})
 	}
+}
+
+func queryThousandTenants(s server) {
+	const tenants, passes = 1000, 2
+	for tenant := range tenants {
+		s.load(fmt.Sprint(tenant), 0, 100)
+	}
+	began := time.Now()
+	for i := 0; i < passes*tenants && s.search(fmt.Sprint(i%tenants), i); {
+		i++
+	}
+	s.b.ReportMetric(time.Since(began).Seconds()*1000/(passes*tenants), "ms/search")
+	s.b.ReportMetric(s.mebibytes("VmHWM"), "peak-MiB")
 }
 
 func BenchmarkConcurrentWriters(b *testing.B) {
