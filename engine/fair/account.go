@@ -37,13 +37,6 @@ type work struct {
 
 func (w *work) isTurnOver() bool { return w.scheduler.now() >= time.Duration(w.turnEnds.Load()) }
 
-func (w *work) hasLapsed(now time.Duration) bool {
-	if w.state == running && w.givesWay.Load() {
-		return now-w.since >= lateLapseAfter
-	}
-	return now-w.since >= lapseAfter
-}
-
 // An account is one tenant's work. Its scheduler's lock guards it.
 type account struct {
 	count [states]int

@@ -54,15 +54,6 @@ func Yield(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// YieldLate is Yield for work that holds something scarce, such as a connection for writes. It keeps its turn until
-// that lapses, so that most such work ends without a wait.
-func YieldLate(ctx context.Context) error {
-	if w := workOf(ctx); w != nil && !w.scheduler.holdsTurn(w) {
-		w.scheduler.awaitTurn(ctx, w)
-	}
-	return ctx.Err()
-}
-
 // Pause gives up the turn, to wait for the client or for other work. The next Yield takes a new one.
 func Pause(ctx context.Context) {
 	if w := workOf(ctx); w != nil {

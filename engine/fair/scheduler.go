@@ -3,7 +3,6 @@ package fair
 import (
 	"context"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 )
@@ -13,9 +12,6 @@ const (
 	turnLength = 250 * time.Microsecond
 	// lapseAfter is how long work keeps its turn without a Yield. It is longer than most commits.
 	lapseAfter = 40 * time.Millisecond
-	// lateLapseAfter applies instead to a busy tenant that is on a core beside a quiet one. If its large commit
-	// lapsed, the next busy tenant would take the core that is kept free.
-	lateLapseAfter = 250 * time.Millisecond
 	// watchEvery is how often queued work is looked at while nothing else happens. Busy tenants may owe that
 	// much rest, so that they lose nothing by it.
 	watchEvery = 5 * time.Millisecond
@@ -51,7 +47,7 @@ type scheduler struct {
 	waiting []*account
 	// served is that of the last busy account to get a turn. No account saves up time by falling behind it.
 	served time.Duration
-	// holding has the work that is running or in the store.
+	// holding has the work that is running or in the store, oldest first.
 	holding []*work
 	// busyTurns counts those of them that are busy tenants', by their state, and quietTurns counts the others.
 	busyTurns  [states]int
@@ -105,12 +101,6 @@ func (s *scheduler) parallelism() int {
 	return max(1, s.cores-s.busyTurns[running]-s.busyTurns[inStore])
 }
 
-func (s *scheduler) holdsTurn(w *work) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return (w.state == running || w.state == inStore) && s.now()-w.admitted < lapseAfter
-}
-
 func (s *scheduler) mustGiveWay(a *account) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -158,6 +148,10 @@ func (s *scheduler) enqueue(w *work) (granted <-chan struct{}, resumesBesideOthe
 func (s *scheduler) leaveCore(w *work, to state) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// A commit cannot wait for a turn between its statements. So a long one must not keep taking that of others.
+	if to == inStore && w.state == lapsed && s.now()-w.admitted >= lapsedFor {
+		return
+	}
 	s.set(w, to)
 	s.serve()
 }
@@ -310,10 +304,8 @@ func (s *scheduler) watch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.isWatching = false
-	for _, w := range slices.Clone(s.holding) {
-		if w.hasLapsed(s.now()) {
-			s.set(w, lapsed)
-		}
+	for len(s.holding) > 0 && s.now()-s.holding[0].since >= lapseAfter {
+		s.set(s.holding[0], lapsed)
 	}
 	s.serve()
 }

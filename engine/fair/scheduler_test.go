@@ -199,29 +199,6 @@ func TestRoomIsKeptForATenantThatHasJustBecomeBusy(t *testing.T) {
 	})
 }
 
-func TestLongStepsDoNotTakeTheCoreThatIsKept(t *testing.T) {
-	simulate(t, 2, func(m *machine) {
-		const long = 3 * lapseAfter
-		m.request("quiet")
-		for _, tenant := range []string{"a", "b", "c"} {
-			m.flood(tenant, 1, lasting(long))
-		}
-		time.Sleep(long)
-		for range 100 {
-			time.Sleep(watchEvery)
-			m.mu.Lock()
-			atOnce := m.busyTurns[running]
-			for _, a := range m.accounts {
-				atOnce += a.count[lapsed]
-			}
-			m.mu.Unlock()
-			if atOnce != 1 {
-				t.Fatalf("%d steps are under way", atOnce)
-			}
-		}
-	})
-}
-
 func TestOnlyABusyTenantBesideAQuietOneTakesShortSteps(t *testing.T) {
 	simulate(t, 2, func(m *machine) {
 		want := func(tenant string, size int, isContended bool) {
@@ -241,23 +218,22 @@ func TestOnlyABusyTenantBesideAQuietOneTakesShortSteps(t *testing.T) {
 	})
 }
 
-func TestYieldLateKeepsATurnUntilItLapses(t *testing.T) {
+func TestALongCommitDoesNotStarveOtherBusyTenants(t *testing.T) {
 	simulate(t, 2, func(m *machine) {
 		m.request("quiet")
 		m.flood("other", 4, onCore)
 		m.stall("a", 10*highDebt)
 		ctx, end := m.begin(m.t.Context(), "a")
-		defer end()
 		_ = Yield(ctx)
-		var kept time.Duration
-		for began := time.Now(); time.Since(began) == kept && kept < 2*lapseAfter; kept += time.Millisecond {
-			AwaitStore(ctx)
-			time.Sleep(time.Millisecond)
-			_ = YieldLate(ctx)
-		}
-		if kept != lapseAfter {
-			t.Errorf("it first waited after %v", kept)
-		}
+		go func() {
+			defer end()
+			for ctx.Err() == nil {
+				AwaitStore(ctx)
+				lasting(time.Millisecond)(ctx)
+			}
+		}()
+		time.Sleep(lapsedFor)
+		m.wantAtOnce(map[string]float64{"other": 1})
 	})
 }
 

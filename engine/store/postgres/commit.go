@@ -9,7 +9,8 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// A large batch is sent in parts, since pgx holds each part whole in memory.
+// A large batch is sent in parts, since pgx holds each part whole in memory. A commit does not yield between them,
+// or busy tenants could hold all the connections for writes while they wait for turns.
 const (
 	rowsAtOnce  = 2000
 	bytesAtOnce = 512 << 10
@@ -196,8 +197,5 @@ func (s *lockedStore) flushIfLarge(ctx context.Context, bytes int64) error {
 		return nil
 	}
 	s.unsent = 0
-	if err := s.tx.flush(ctx, writeTimeout); err != nil {
-		return err
-	}
-	return fair.YieldLate(ctx)
+	return s.tx.flush(ctx, writeTimeout)
 }
