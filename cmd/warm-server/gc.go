@@ -41,5 +41,5 @@ func paceGC(current int) {
 }
 
 func contendedGCPercent(liveBytes uint64) int {
-	return int(min(max(100*contendedGarbage/max(liveBytes, 1), usualGCPercent), maxGCPercent))
+	return int(min(max(100*contendedGarbage/float64(liveBytes+1), usualGCPercent), maxGCPercent))
 }
