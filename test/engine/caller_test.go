@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/enginetest"
@@ -61,6 +62,7 @@ func (c caller) retry(route string, body any) (reply, error) {
 		if r, err := c.send(route, content); r.Code != "server_busy" {
 			return r, err
 		}
+		time.Sleep(50 * time.Millisecond)
 	}
 }
 

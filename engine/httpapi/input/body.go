@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/fair"
@@ -133,15 +134,17 @@ func (b *Body) open(ctx context.Context, maxBytes, expansion int64) error {
 // admitLarge waits for the tenant's turn to send a large body, and then for memory.
 func (b *Body) admitLarge(ctx context.Context, size, expansion int64) error {
 	b.reader.source = fair.Reader(ctx, b.reader.source)
+	defer b.stream.excuseWait(time.Now())
 	if err := b.limiter().Acquire(ctx, size); err != nil {
 		return err
 	}
 	b.inFlight = size
-	if err := b.memory.Estimate(ctx, expansion*size); err != nil {
-		return err
-	}
-	b.stream.resetDeadline() // the wait does not count against the client
-	return nil
+	return b.memory.Estimate(ctx, expansion*size)
+}
+
+func (b *Body) cover(ctx context.Context, bytes int64) error {
+	defer b.stream.excuseWait(time.Now())
+	return b.memory.Cover(ctx, bytes)
 }
 
 func (b *Body) limiter() throttle.BodyLimiter {
@@ -170,7 +173,7 @@ func (b *Body) coverDocument(ctx context.Context, bytes int64) error {
 		return problem.TooLarge("this server's memory limit allows %d bytes of JSON for one document; "+
 			"send less text or fewer escapes, or raise the limit", largest)
 	}
-	return b.memory.Cover(ctx, bytes)
+	return b.cover(ctx, bytes)
 }
 
 // coverBatch reserves memory for all the documents that have been decoded so far.
@@ -179,7 +182,7 @@ func (b *Body) coverBatch(ctx context.Context, bytes int64) error {
 		const detail = "this server's memory limit allows %d bytes of documents in a batch; send smaller ones"
 		return problem.TooLarge(detail, largest)
 	}
-	return b.memory.Cover(ctx, bytes)
+	return b.cover(ctx, bytes)
 }
 
 func (b *Body) checkRequestSize(bytes int64) error {

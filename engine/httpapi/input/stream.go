@@ -24,6 +24,7 @@ type Stream struct {
 	request  *http.Request
 	response http.ResponseWriter
 	timeout  time.Duration
+	deadline time.Time
 
 	isStarted, isExhausted bool
 }
@@ -36,9 +37,19 @@ func NewStream(response http.ResponseWriter, request *http.Request, timeout time
 }
 
 // resetDeadline must not be called once the body has ended, because a read deadline would then cancel the request.
-func (s *Stream) resetDeadline() {
+func (s *Stream) resetDeadline() { s.setDeadline(time.Now().Add(s.timeout)) }
+
+func (s *Stream) setDeadline(deadline time.Time) {
+	s.deadline = deadline
 	if s.request.ContentLength != 0 {
-		_ = http.NewResponseController(s.response).SetReadDeadline(time.Now().Add(s.timeout))
+		_ = http.NewResponseController(s.response).SetReadDeadline(deadline)
+	}
+}
+
+// excuseWait keeps the server's own wait from counting against the client. A refusal needs that too, for Drain.
+func (s *Stream) excuseWait(since time.Time) {
+	if waited := time.Since(since); waited >= time.Millisecond && !s.isExhausted {
+		s.setDeadline(s.deadline.Add(waited))
 	}
 }
 
