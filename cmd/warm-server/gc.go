@@ -14,7 +14,7 @@ const (
 	// Much of the heap is codes and vectors, which cost nothing to mark, so collecting twice as often is cheap.
 	usualGCPercent = 50
 	// A collection takes every free core. So a busy tenant's garbage delays quiet tenants, unless collections are rare.
-	// They are then put off until there is this much garbage, within a bound for small heaps.
+	// They are then put off until the garbage reaches contendedGarbage bytes, or maxGCPercent of a small heap.
 	contendedGarbage, maxGCPercent = 256 << 20, 400
 )
 

@@ -80,8 +80,8 @@ func AwaitStore(ctx context.Context) {
 // Parallelism is how many goroutines one step of work may spread over now.
 func Parallelism() int { return cores.parallelism() }
 
-// StepSize is the size for a step that cannot Yield, such as a statement in the database. A busy tenant takes
-// short steps beside a quiet one, at the price of more of them.
+// StepSize is the size for a step that cannot Yield, such as a statement in the database. Beside a quiet tenant,
+// a busy one takes more and shorter steps.
 func StepSize(ctx context.Context, usual int) int {
 	const shorterBy = 8
 	if w := workOf(ctx); w != nil && w.scheduler.mustGiveWay(w.account) {

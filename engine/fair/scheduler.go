@@ -16,6 +16,7 @@ const (
 	// much rest, so that they lose nothing by it.
 	watchEvery = 5 * time.Millisecond
 	// lapsedFor is how long lapsed work keeps its tenant from starting more, as it may be running after all.
+	// It is also how long work that never yields can take a turn again by going back to the store.
 	lapsedFor = 250 * time.Millisecond
 	// keepPlaceFor is how long work may go to the store and back without going behind its tenant's other work.
 	keepPlaceFor = 20 * time.Millisecond
@@ -148,7 +149,7 @@ func (s *scheduler) enqueue(w *work) (granted <-chan struct{}, resumesBesideOthe
 func (s *scheduler) leaveCore(w *work, to state) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A commit cannot wait for a turn between its statements. So a long one must not keep taking that of others.
+	// A commit cannot wait for a turn between its statements. A long one stays lapsed, so that other tenants get turns.
 	if to == inStore && w.state == lapsed && s.now()-w.admitted >= lapsedFor {
 		return
 	}

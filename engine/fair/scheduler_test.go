@@ -36,10 +36,7 @@ func (m *machine) flood(tenant string, requests int, wait func(context.Context))
 			defer end()
 			for Yield(ctx) == nil {
 				wait(ctx)
-				select {
-				case <-time.After(step):
-				case <-ctx.Done():
-				}
+				lasting(step)(ctx)
 				m.counting.Lock()
 				m.steps[tenant]++
 				m.counting.Unlock()
@@ -51,7 +48,7 @@ func (m *machine) flood(tenant string, requests int, wait func(context.Context))
 
 func onCore(context.Context) {}
 
-// lasting makes each step longer.
+// lasting returns a wait that takes so long, unless its context ends first.
 func lasting(duration time.Duration) func(context.Context) {
 	return func(ctx context.Context) {
 		select {

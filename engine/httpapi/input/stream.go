@@ -36,9 +36,9 @@ func NewStream(response http.ResponseWriter, request *http.Request, timeout time
 	return s
 }
 
-// resetDeadline must not be called once the body has ended, because a read deadline would then cancel the request.
 func (s *Stream) resetDeadline() { s.setDeadline(time.Now().Add(s.timeout)) }
 
+// setDeadline must not be called once the body has ended, because a read deadline would then cancel the request.
 func (s *Stream) setDeadline(deadline time.Time) {
 	s.deadline = deadline
 	if s.request.ContentLength != 0 {

@@ -14,7 +14,7 @@ import (
 const (
 	rowsAtOnce  = 2000
 	bytesAtOnce = 512 << 10
-	// deleteBytes is how much of a part a deleted record counts for, by what it costs the database.
+	// deleteBytes is what a deleted record counts for, so that rowsAtOnce deletes fill a part.
 	deleteBytes = bytesAtOnce/rowsAtOnce + 1
 )
 
