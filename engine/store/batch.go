@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
 )
@@ -13,7 +14,7 @@ type Batch struct {
 	// Deletes go from the tenant's replaced stores too, so that no Restore brings them back. A crash may leave them
 	// gone from those alone. A replaced store that cannot be read, and so cannot be restored, is left out.
 	Deletes []record.Key
-	// Purges go from the replaced stores alone.
+	// Purges go from the replaced stores and from history, but leave the store's own records.
 	Purges []record.Key
 	// Puts are added, or replace the record with their key and keep its number.
 	Puts []record.Record
@@ -26,6 +27,12 @@ type Batch struct {
 	// SkipTo makes the store give only higher numbers from now on.
 	SkipTo int64
 	Quota  Quota
+	// Origin is nil for a write that the journal does not list. Its deletes erase history even so.
+	Origin *Origin
+	// KeepHistory is how long the tenant keeps what a write with KeepOld supersedes. Zero keeps none.
+	KeepHistory time.Duration
+	// ForgetUser is the digest of a user whose runs are erased, from the replaced stores too.
+	ForgetUser string
 	// Idempotency, if set, commits with the batch.
 	Idempotency *IdempotencyRecord
 }

@@ -45,6 +45,10 @@ const (
 	CapabilityModelChange Capability = "model_change"
 	// CapabilityTouch means that the server has POST /api/v1/documents/touch.
 	CapabilityTouch Capability = "touch"
+	// CapabilityHistory means that the server records runs, can revert them, and can forget an end user.
+	CapabilityHistory Capability = "history"
+	// CapabilityRetention means that the keys file may say how long a tenant keeps history and unused documents.
+	CapabilityRetention Capability = "retention"
 )
 
 // unlisted are the capabilities of version 0.2.0, which does not list them.
@@ -58,7 +62,7 @@ func Capabilities() []Capability {
 		CapabilityLongText, CapabilityPartialQuery, CapabilityWriteCheck, CapabilityRecall, CapabilityChildren,
 		CapabilityStorageGuard, CapabilityJobs, CapabilityMerge, CapabilityReplacedDelete, CapabilityModelChange,
 		CapabilityTouch, CapabilityPostgresCA,
-		CapabilityAcceptedLoss,
+		CapabilityAcceptedLoss, CapabilityHistory, CapabilityRetention,
 	})
 }
 

@@ -1,0 +1,36 @@
+package store
+
+import "time"
+
+// DefaultHistory is how long a store keeps what a write has superseded, unless the tenant has another setting.
+const DefaultHistory = 7 * 24 * time.Hour
+
+// Origin says who makes a write, and what becomes of the records that it replaces or deletes.
+type Origin struct {
+	Time time.Time
+	// KeyID is that of the API key.
+	KeyID string
+	// Run is zero if the write belongs to no run.
+	Run     RunLabel
+	History HistoryMode
+}
+
+// RunLabel is what a client says of a run. The run keeps the label of its first write.
+type RunLabel struct {
+	ID, Name string
+	// User is for display, and UserDigest says who that is. A run with no user has no digest.
+	User, UserDigest string
+}
+
+// HistoryMode says how a write can be reverted.
+type HistoryMode uint8
+
+// The modes of a write.
+const (
+	// EraseOld erases what the write replaces or deletes, with its history. A revert can remove what the write adds.
+	EraseOld HistoryMode = iota
+	// KeepOld keeps what the write replaces or deletes as history. What it deletes counts as merged into what it puts.
+	KeepOld
+	// SkipRevert is EraseOld for a write that reverts pass over, such as one that copies from a source.
+	SkipRevert
+)
