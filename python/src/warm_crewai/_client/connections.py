@@ -102,8 +102,9 @@ class Connections:
 
     def _exchange(self, handle: pycurl.Curl, request: Request) -> Response:
         content = BytesIO()
-        # An empty Expect saves a round trip before a large body.
-        headers = ["Expect:", *(f"{name}: {value}" for name, value in request.headers.items())]
+        # libcurl leaves out a header that ends at its colon, and sends "name;" as an empty one.
+        headers = [f"{name}: {value}" if value else f"{name};" for name, value in request.headers.items()]
+        headers.append("Expect:")  # saves a round trip before a large body
         # The timeout is for the whole exchange, so a large body gets more of it.
         seconds = request.timeout * (1 + len(request.body or b"") // (4 << 20))
         handle.setopt(pycurl.URL, (self._api + request.route).encode())

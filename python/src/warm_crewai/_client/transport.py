@@ -17,6 +17,7 @@ from typing import Any
 from warm_crewai._client import outages
 from warm_crewai._client.config import MountedKey, WarmConfig
 from warm_crewai._client.connections import Connections, NoReply, Request, Response, connections_for
+from warm_crewai._client.origin import History, origin_headers
 from warm_crewai._client.steps import Steps, off_the_loop, pause
 from warm_crewai._client.tenant import with_keys
 from warm_crewai._context import setting
@@ -80,9 +81,16 @@ class Transport:
     def read(self, route: str, body: bytes) -> Steps[Any]:
         return self._request(route, body, {})
 
-    def write(self, route: str, body: bytes) -> Steps[Any]:
-        """Takes effect once, however often it has to be sent."""
-        return self._request(route, body, {"Idempotency-Key": uuid.uuid4().hex})
+    def write(
+        self, route: str, body: bytes, history: History | None = None, user: str | None = None
+    ) -> Steps[Any]:
+        """Takes effect once, however often it has to be sent, and belongs to the current run.
+
+        `user` is the one whose documents it changes. A run is never told of any other, since
+        `forget_user` would not look for that name here.
+        """
+        headers = {"Idempotency-Key": uuid.uuid4().hex, **origin_headers(history, user)}
+        return self._request(route, body, headers)
 
     def attempt(self, route: str, body: bytes, max_wait: float) -> Steps[None]:
         """For a request that may be lost or repeated. It is not retried, and its failure begins no outage."""
