@@ -17,6 +17,8 @@ type File struct {
 	Keys []Key `json:"keys"`
 	// Quotas is by tenant, so that all of a tenant's keys share one.
 	Quotas map[string]Quota `json:"quotas,omitempty"`
+	// Retention is by tenant too.
+	Retention map[string]Retention `json:"retention,omitempty"`
 	// Storage says what the server should find on its storage.
 	Storage Storage `json:"storage,omitzero"`
 }
@@ -76,6 +78,9 @@ func describeJSONError(content []byte, err error) string {
 	if errors.Is(err, json.ErrUnknownName) {
 		fault = "unknown field"
 	}
+	if errors.Is(err, errDuration) {
+		fault = errDuration.Error() + ","
+	}
 	if name := pointer.LastToken(); fieldNamePattern.MatchString(name) {
 		fault += fmt.Sprintf(" at %q", name)
 	}
@@ -83,7 +88,7 @@ func describeJSONError(content []byte, err error) string {
 	return fmt.Sprintf("line %d: %s", line, fault)
 }
 
-// Validate checks every key, quota and tenant id.
+// Validate checks every key, quota, retention and tenant id.
 func (f File) Validate() error {
 	if f.Keys == nil {
 		return errors.New(`it must hold exactly one object, of the form {"keys": [...]}`)
@@ -110,6 +115,14 @@ func (f File) Validate() error {
 		}
 		if quota.Records < 0 || quota.Bytes < 0 || quota.RequestsPerSecond < 0 {
 			return fmt.Errorf("quotas.%s must not be negative", tenant)
+		}
+	}
+	for tenant, retention := range f.Retention {
+		if !ValidTenant(tenant) {
+			return errors.New("retention must be named by tenant ids of 1 to 64 letters, digits, _ or -")
+		}
+		if err := retention.Validate(); err != nil {
+			return fmt.Errorf("retention.%s: %w", tenant, err)
 		}
 	}
 	for field, tenants := range map[string][]string{"stores": f.Storage.Stores, "lost": f.Storage.Lost} {

@@ -8,9 +8,10 @@ import (
 )
 
 type keySet struct {
-	byHash map[string]Key
-	quotas map[string]Quota
-	digest string
+	byHash    map[string]Key
+	quotas    map[string]Quota
+	retention map[string]Retention
+	digest    string
 	// storageID, stores and lost are those of the file's Storage.
 	storageID    string
 	stores, lost map[string]bool
@@ -40,7 +41,8 @@ func (r *Keyring) Load(content []byte) error {
 		return err
 	}
 	set := &keySet{
-		byHash: make(map[string]Key, len(file.Keys)), quotas: file.Quotas, digest: Hash(content),
+		byHash: make(map[string]Key, len(file.Keys)), quotas: file.Quotas, retention: file.Retention,
+		digest:    Hash(content),
 		storageID: file.Storage.ID, stores: setOf(file.Storage.Stores), lost: setOf(file.Storage.Lost),
 	}
 	for _, key := range file.Keys {
@@ -66,6 +68,9 @@ func (r *Keyring) Len() int { return len(r.loaded.Load().byHash) }
 
 // Quota returns what the loaded file gives a tenant.
 func (r *Keyring) Quota(tenant string) Quota { return r.loaded.Load().quotas[tenant] }
+
+// Retention returns what the loaded file gives a tenant.
+func (r *Keyring) Retention(tenant string) Retention { return r.loaded.Load().retention[tenant] }
 
 // ExpectedStorage returns the id that the loaded file gives the storage, or "" if any will do.
 func (r *Keyring) ExpectedStorage() string { return r.loaded.Load().storageID }
