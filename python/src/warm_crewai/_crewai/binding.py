@@ -10,7 +10,7 @@ from crewai.memory.unified_memory import Memory
 
 from warm_crewai._client.steps import run
 from warm_crewai._client.tenant import Tenant, require_usable
-from warm_crewai._crewai.runs import Run, active_crew, hiding_run
+from warm_crewai._crewai.runs import Kickoff, active_crew, hiding_run
 from warm_crewai._errors import DimensionError, EmbedderError, MemoryNotSaved, WarmError
 from warm_crewai._storage import layout
 from warm_crewai._storage.default_embedder import CREWAIS_EMBEDDER, default_embedder
@@ -42,7 +42,7 @@ class Binding:
     chosen_embedder: Embedder | None = None
     former_root: str | None = None
     """Where releases before 0.3.0 put what this Memory saved."""
-    unsaved: Run = field(default_factory=Run)
+    unsaved: Kickoff = field(default_factory=Kickoff)
     """Takes the losses of saves that no run made."""
     _owned: MemoryStore | None = None
 

@@ -18,7 +18,7 @@ from warm_crewai._crewai.knowledge import copying, reload_changed_files, setting
 from warm_crewai._crewai.memory import binding_of
 from warm_crewai._crewai.owners import agents_of, keep_in, knowledge_of, members_of, memory_of, tenants_of
 from warm_crewai._crewai.patching import Method, Patch, around, private_state
-from warm_crewai._crewai.runs import Run, acting_for, within
+from warm_crewai._crewai.runs import Kickoff, acting_for, within
 from warm_crewai._errors import EmbedderError, raising_reported_errors
 from warm_crewai._storage.embedder import sharing_embedders
 
@@ -95,7 +95,7 @@ def _resetting(reset_memories: Method) -> Method:
     def reset(crew: Crew, command_type: str) -> None:
         agents = agents_of(crew)
         # As in a run, so that a Memory with no root scope keeps out of other crews' records.
-        with in_own_tenant(crew), acting_for(crew), within(Run(crew, hides_errors=True)):
+        with in_own_tenant(crew), acting_for(crew), within(Kickoff(crew, hides_errors=True)):
             if command_type in ("knowledge", "agent_knowledge", "all"):
                 for agent in agents:
                     _reset_knowledge(agent, crew)

@@ -21,7 +21,7 @@ from warm_crewai._crewai.crews import in_own_tenant
 from warm_crewai._crewai.event_loop import bridged, is_on_a_loop, yielding_to_loop
 from warm_crewai._crewai.patching import Method, Patch, around
 from warm_crewai._crewai.preparation import prepare
-from warm_crewai._crewai.runs import Run, acting_for, active_crew, hiding_run, within
+from warm_crewai._crewai.runs import Kickoff, acting_for, active_crew, hiding_run, within
 from warm_crewai._crewai.saving import cause_of
 from warm_crewai._errors import MemoryNotSaved, WarmError
 from warm_crewai._storage.embedder import sharing_embedders
@@ -77,12 +77,12 @@ def _for_each_async(method: Method) -> Method:
 
 
 @contextmanager
-def _running_copies(crew: Crew) -> Iterator[Run | None]:
+def _running_copies(crew: Crew) -> Iterator[Kickoff | None]:
     """One run for all, or the first copy to lose a save would take the outputs of the others with it."""
     if crew.stream:
         yield None
         return
-    with within(run := Run(crew, hides_errors=True, outer=hiding_run(), outputs=[])), acting_for(None):
+    with within(run := Kickoff(crew, hides_errors=True, outer=hiding_run(), outputs=[])), acting_for(None):
         try:
             yield run
         except WarmError as error:
@@ -94,7 +94,7 @@ def _running_copies(crew: Crew) -> Iterator[Run | None]:
 
 
 @contextmanager
-def running(owner: object, is_task: bool = False) -> Iterator[Run | None]:
+def running(owner: object, is_task: bool = False) -> Iterator[Kickoff | None]:
     """Yield None for a stream, whose run starts when it is read."""
     with in_own_tenant(owner), ExitStack() as stack:
         if _streams(owner):
@@ -109,7 +109,7 @@ def running(owner: object, is_task: bool = False) -> Iterator[Run | None]:
             crew = agents.crew_of(owner) if is_task else None
         stack.enter_context(acting_for(crew))
         stack.enter_context(sharing_embedders())
-        run = Run(owner, hides_errors=outer is not None or not isinstance(owner, Flow), outer=outer)
+        run = Kickoff(owner, hides_errors=outer is not None or not isinstance(owner, Flow), outer=outer)
         with within(run):
             yield run
 

@@ -30,7 +30,7 @@ from warm_crewai._crewai.consolidation import SEARCH_STEP, Consolidating
 from warm_crewai._crewai.event_loop import is_on_a_loop, without_blocking
 from warm_crewai._crewai.patching import change_class, is_overridden, mixed, private_state
 from warm_crewai._crewai.recall import Question, hybrid_recall
-from warm_crewai._crewai.runs import Run, current_run, hiding_run
+from warm_crewai._crewai.runs import Kickoff, current_run, hiding_run
 from warm_crewai._crewai.saving import Saving, cause_of
 from warm_crewai._crewai.scoped import Recalling, Updating
 from warm_crewai._errors import MemoryNotSaved, WarmError, reported
@@ -69,7 +69,7 @@ class _Override(NamedTuple):
 
 _override: ContextVar[_Override | None] = ContextVar("warm_crewai_override", default=None)
 # The run that is told of a loss. CrewAI copies the context to the thread of a save.
-_run_to_notify: ContextVar[Run | None] = ContextVar("warm_crewai_run_to_notify", default=None)
+_run_to_notify: ContextVar[Kickoff | None] = ContextVar("warm_crewai_run_to_notify", default=None)
 
 
 class WarmMemory(Memory):

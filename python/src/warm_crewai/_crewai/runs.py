@@ -25,13 +25,13 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class Run:
+class Kickoff:
     """One kickoff. Saves of its memories come from other threads, which only append."""
 
     owner: Any = None
     hides_errors: bool = False
     """A crew or an agent swallows what its memory raises. A flow's own code sees it."""
-    outer: Run | None = None
+    outer: Kickoff | None = None
     """The run that this one is part of, if that would swallow its error."""
     outputs: list[Any] | None = None
     """For a run of several copies of a crew, those of the copies that have ended."""
@@ -41,8 +41,8 @@ class Run:
     _lost: list[tuple[Exception, list[MemoryRecord]]] = field(default_factory=list)
     _failed_reads: list[Exception] = field(default_factory=list)
 
-    def __deepcopy__(self, memo: dict[int, object]) -> Run:
-        return Run()
+    def __deepcopy__(self, memo: dict[int, object]) -> Kickoff:
+        return Kickoff()
 
     def note_error(self, error: BaseException | None) -> None:
         """After Ctrl-C or a cancellation, the run's saves do not wait out an outage."""
@@ -88,24 +88,24 @@ class Run:
         return True
 
 
-_run: ContextVar[Run | None] = ContextVar("warm_crewai_run", default=None)
+_run: ContextVar[Kickoff | None] = ContextVar("warm_crewai_run", default=None)
 _crew: ContextVar[tuple[Crew | None, bool]] = ContextVar("warm_crewai_crew", default=(None, False))
 _saving: WeakValueDictionary[int, Memory] = WeakValueDictionary()
 
 
-def current_run() -> Run | None:
+def current_run() -> Kickoff | None:
     run = _run.get()
     return None if run is None or run.is_over else run
 
 
-def hiding_run() -> Run | None:
+def hiding_run() -> Kickoff | None:
     """The current run, if it would swallow an error that is raised here."""
     run = current_run()
     return run if run and run.hides_errors else None
 
 
 @contextmanager
-def within(run: Run) -> Iterator[None]:
+def within(run: Kickoff) -> Iterator[None]:
     with setting(_run, run), retrying_until(run.interrupted):
         try:
             yield
