@@ -25,9 +25,10 @@ import (
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-// Client calls one server. A refused call returns a *wire.Problem. The calls that need an admin key are in admin.go.
+// Client calls one server. A refused call returns a *wire.Problem.
 type Client struct {
-	config Config
+	config  Config
+	options WriteOptions
 	// repeatable keeps its connections. The server may close one just as it is used, and the request is then sent
 	// again. once is for requests that must not be, and makes a connection for each.
 	repeatable, once *http.Client
@@ -95,6 +96,11 @@ func (c *Client) Stats(ctx context.Context) (wire.Stats, error) {
 func (c *Client) Put(ctx context.Context, documents ...wire.Document) error {
 	_, err := send[wire.Added](ctx, c, http.MethodPost, "/api/v1/documents/batch", documents)
 	return err
+}
+
+// Write deletes some documents and then stores some, as one atomic write.
+func (c *Client) Write(ctx context.Context, change wire.Change) (wire.Changed, error) {
+	return sendWithRetry[wire.Changed](ctx, c, http.MethodPost, "/api/v1/documents/write", change)
 }
 
 // Delete deletes the selected documents, and counts them. The server refuses an empty Selection.
@@ -270,12 +276,12 @@ func (c *Client) do(
 	// MCP requires a client to accept both. The server sends only the first.
 	request.Header.Set("Accept", "application/json, text/event-stream")
 	request.Header.Set("Authorization", "Bearer "+c.config.APIKey)
-	if c.config.Tenant != "" {
-		request.Header.Set(wire.TenantHeader, c.config.Tenant)
-	}
+	setUnlessEmpty(request.Header, wire.TenantHeader, c.config.Tenant)
+	setUnlessEmpty(request.Header, wire.CallerHeader, percentEncode(fitLabel(c.config.Caller)))
 	if via == c.repeatable {
 		request.Header[wire.IdempotencyKeyHeader] = nil // net/http takes this as leave to repeat, and sends no header
 	}
+	c.options.addTo(request.Header)
 	response, err := via.Do(request)
 	if err != nil || response.StatusCode == http.StatusOK {
 		return response, err

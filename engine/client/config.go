@@ -22,6 +22,8 @@ type Config struct {
 	APIKey string
 	// Tenant may be empty if the key has just one.
 	Tenant string
+	// Caller is who the program acts for. The server puts it in audit lines, as a claim.
+	Caller string
 	// CACert, in PEM, replaces the system's roots.
 	CACert []byte
 	// ConnectTimeout, if set, limits connecting, and then the TLS handshake.

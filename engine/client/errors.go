@@ -30,6 +30,12 @@ func IsDataLost(err error) bool {
 	return ok && problem.Code == wire.CodeDataLost
 }
 
+// IsRunNotFound reports whether a call was refused because the tenant knows no run of that id.
+func IsRunNotFound(err error) bool {
+	problem, ok := errors.AsType[*wire.Problem](err)
+	return ok && problem.Code == "run_not_found"
+}
+
 // WithoutURL drops the request's URL from an error. With Config.Dial, that is not where the request went.
 func WithoutURL(err error) error {
 	if urlErr, ok := errors.AsType[*url.Error](err); ok {
