@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"crewmemory.dev/warm-operator/engine/record"
 )
 
@@ -56,6 +58,8 @@ type Result struct {
 	SkippedFrom int64 `json:"-"`
 	// Replayed means that this is the result of an earlier batch with the same IdempotencyRecord.
 	Replayed bool `json:"-"`
+	// Reply is that of the earlier batch's IdempotencyRecord.
+	Reply jsontext.Value `json:"reply,omitzero"`
 }
 
 // ReplacedDeletes returns the keys that the batch deletes from replaced stores, with any repeats.

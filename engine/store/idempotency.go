@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"crewmemory.dev/warm-operator/engine/record"
 )
@@ -27,6 +28,8 @@ type IdempotencyRecord struct {
 	Key     string
 	Digest  []byte
 	Expires time.Time
+	// Reply is JSON that is saved with the Result. No delete erases it, so it must hold nothing of a record.
+	Reply jsontext.Value
 }
 
 // SavedResult is what a back end keeps under the Key of an IdempotencyRecord. It is zero if nothing is kept.
@@ -38,6 +41,7 @@ type SavedResult struct {
 
 // Save returns what a back end must keep, so that Replay can return this result.
 func (r IdempotencyRecord) Save(result Result, changed bool) (SavedResult, error) {
+	result.Reply = r.Reply
 	encoded, err := json.Marshal(struct {
 		Result
 		IsEmpty bool `json:"empty,omitzero"`
