@@ -3,6 +3,8 @@ package crewlayout
 import (
 	"slices"
 	"time"
+
+	"crewmemory.dev/warm-operator/engine/record"
 )
 
 // Filter is a condition in the engine's filter language. An empty one selects everything.
@@ -26,13 +28,19 @@ func AllOf(filters ...Filter) Filter {
 // OfKind selects the records that Decode gives this kind.
 func OfKind(kind Kind) Filter {
 	if kind == Document {
-		return exists(CollectionKey, false)
+		return AllOf(exists(CollectionKey, false), exists(UserCollectionKey, false))
 	}
-	return AllOf(exists(CollectionKey, true), exists(ScopeKey, kind == Memory))
+	hasCollection := anyOf(exists(CollectionKey, true), exists(UserCollectionKey, true))
+	return AllOf(hasCollection, exists(ScopeKey, kind == Memory))
 }
 
-// InCollection selects the records of a collection. The default collection has an empty name.
-func InCollection(name string) Filter { return Filter{CollectionKey: name} }
+// InCollection selects the records of a collection, whoever they belong to. The default collection has an empty name.
+func InCollection(name string) Filter {
+	return anyOf(Filter{CollectionKey: name}, Filter{UserCollectionKey: name})
+}
+
+// OfUser selects the records of an end user.
+func OfUser(name string) Filter { return Filter{record.UserKey: record.UserDigest(name)} }
 
 // InScope selects the memories in or below a scope. The Python package selects the same ones by a marker key.
 // This reads the scope itself, so that any record that a listing shows in a scope can be forgotten by that scope.
@@ -43,7 +51,7 @@ func InScope(scope Scope) Filter {
 	path := scope.String()
 	// "0" is the byte after "/", so the range holds just the paths that go on with a slash.
 	below := Filter{"$gte": path + "/", "$lt": path + "0"}
-	return Filter{"$or": []Filter{{ScopeKey: path}, {ScopeKey: below}}}
+	return anyOf(Filter{ScopeKey: path}, Filter{ScopeKey: below})
 }
 
 // WithAnyCategory selects the memories that have at least one of the categories.
@@ -58,6 +66,8 @@ func FromSource(source string) Filter { return Filter{sourceKey: source} }
 func CreatedBefore(cutoff time.Time) Filter {
 	return Filter{CreatedAtKey: Filter{"$lt": formatTimestamp(cutoff)}}
 }
+
+func anyOf(filters ...Filter) Filter { return Filter{"$or": filters} }
 
 func exists(key string, isPresent bool) Filter { return Filter{key: Filter{"$exists": isPresent}} }
 

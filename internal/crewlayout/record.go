@@ -12,14 +12,18 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
 // The metadata keys by which callers sort and count records.
 const (
 	CollectionKey = "_warm_collection"
-	ScopeKey      = "crew_scope"
-	CreatedAtKey  = "crew_created_at"
+	// UserCollectionKey takes the place of CollectionKey in an end user's memory. So a client that knows nothing of
+	// users never selects one.
+	UserCollectionKey = "warm_user_collection"
+	ScopeKey          = "crew_scope"
+	CreatedAtKey      = "crew_created_at"
 )
 
 const (
@@ -57,6 +61,8 @@ type Record struct {
 	// Score is set by a search.
 	Score      float32 `json:"score,omitzero"`
 	Collection string  `json:"collection,omitzero"`
+	// UserDigest is set if the record is an end user's. The name itself is not stored with it.
+	UserDigest string `json:"userDigest,omitzero"`
 
 	// Only a memory has these.
 	Scope        string    `json:"scope,omitzero"`
@@ -81,12 +87,20 @@ func Decode(document wire.Listed) (Record, error) {
 	if err := json.Unmarshal(document.Metadata, &stored, wire.StoredMetadata); err != nil {
 		return Record{}, err
 	}
-	r := Record{ID: document.ID, Collection: field[string](stored, CollectionKey)}
+	collectionKey := CollectionKey
+	if stored[collectionKey] == nil {
+		collectionKey = UserCollectionKey
+	}
+	r := Record{
+		ID:         document.ID,
+		Collection: field[string](stored, collectionKey),
+		UserDigest: field[string](stored, record.UserKey),
+	}
 	if document.Text != nil {
 		r.Text = *document.Text
 	}
 	switch {
-	case stored[CollectionKey] == nil:
+	case stored[collectionKey] == nil:
 		r.Kind = Document
 		r.Metadata = stored
 	case stored[ScopeKey] == nil:

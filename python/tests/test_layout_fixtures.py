@@ -96,9 +96,11 @@ def test_a_filter_is_the_one_that_go_sends(case):
 @each_case("kinds")
 def test_a_kind_is_selected_as_go_selects_it(case):
     # The package always names one collection, where Go asks for any.
+    keys = [COLLECTION, "warm_user_collection"]
+    in_a_collection = {"$or": [has(key) for key in keys]}
     filters = {
-        "memory": all_of(has(COLLECTION), layout.MEMORIES),
-        "knowledge": all_of(has(COLLECTION), layout.NOT_MEMORIES),
-        "document": has(COLLECTION, False),
+        "memory": all_of(in_a_collection, layout.MEMORIES),
+        "knowledge": all_of(in_a_collection, layout.NOT_MEMORIES),
+        "document": all_of(*(has(key, False) for key in keys)),
     }
     assert filters[case["kind"]] == case["filter"]
