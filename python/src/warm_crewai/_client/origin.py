@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import uuid
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Literal
 from urllib.parse import quote
@@ -23,6 +24,7 @@ class RunLabel:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.is_over = False
         self._ids: dict[str | None, str] = {}
 
     def id_for(self, user: str | None) -> str:
@@ -33,13 +35,21 @@ class RunLabel:
 _label: ContextVar[RunLabel | None] = ContextVar("warm_crewai_run_label", default=None)
 
 
-def current_label() -> RunLabel | None:
-    return _label.get()
+@contextmanager
+def in_a_run(name: str) -> Iterator[None]:
+    """Start a run, unless this is part of one. Work that the block starts keeps its run after the end."""
+    if (outer := _label.get()) and not outer.is_over:
+        yield
+        return
+    with setting(_label, label := RunLabel(name)):
+        try:
+            yield
+        finally:
+            label.is_over = True
 
 
-def labelled(label: RunLabel | None) -> AbstractContextManager[None]:
-    """The writes of this block, and of the work that it starts, belong to a run."""
-    return setting(_label, label)
+def in_no_run() -> AbstractContextManager[None]:
+    return setting(_label, None)
 
 
 def user_digest(user: str) -> str:
@@ -49,7 +59,7 @@ def user_digest(user: str) -> str:
 
 def origin_headers(history: History | None, user: str | None) -> dict[str, str]:
     headers: dict[str, str] = {"Warm-History": history} if history else {}
-    label = current_label()
+    label = _label.get()
     if label is None or history == "skip":
         return headers
     headers |= {"Warm-Run": label.id_for(user), "Warm-Run-Name": _escaped(label.name)}

@@ -12,14 +12,14 @@ from crewai.memory.utils import sanitize_scope_name
 from warm_crewai._client.steps import in_thread
 from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.crews import in_own_tenant
-from warm_crewai._crewai.kickoff import REASON, running
+from warm_crewai._crewai.kickoff import REASON, name_of, running
 from warm_crewai._crewai.memory import binding_of
 from warm_crewai._crewai.owners import memory_of
 from warm_crewai._crewai.patching import Method, Patch, after, around
 
 
 def name_memory(flow: Flow[Any]) -> None:
-    name, memory = flow.name or type(flow).__name__, memory_of(flow)
+    name, memory = name_of(flow), memory_of(flow)
     if (
         memory
         and memory.root_scope == f"/flow/{sanitize_scope_name(name)}"

@@ -1,4 +1,4 @@
-"""Checks a run's storage before it starts, and raises afterwards if it lost anything.
+"""Makes each kickoff a run, checks its storage before it starts, and raises if it lost anything.
 
 CrewAI's hooks do not fire for an agent that runs alone, nor after its saves have ended, and cannot
 set a context for the run.
@@ -14,6 +14,7 @@ from typing import Any
 from crewai import Agent, Crew, Flow
 from crewai.lite_agent import LiteAgent
 
+from warm_crewai._client.origin import in_a_run
 from warm_crewai._client.steps import in_thread
 from warm_crewai._crewai import agents
 from warm_crewai._crewai.compatibility import Expected
@@ -78,7 +79,10 @@ def _for_each_async(method: Method) -> Method:
 
 @contextmanager
 def _running_copies(crew: Crew) -> Iterator[Kickoff | None]:
-    """One run for all, or the first copy to lose a save would take the outputs of the others with it."""
+    """The copies report their losses together, or the first would take the others' outputs with it.
+
+    To the server, each copy is still a run of its own.
+    """
     if crew.stream:
         yield None
         return
@@ -109,9 +113,16 @@ def running(owner: object, is_task: bool = False) -> Iterator[Kickoff | None]:
             crew = agents.crew_of(owner) if is_task else None
         stack.enter_context(acting_for(crew))
         stack.enter_context(sharing_embedders())
+        stack.enter_context(in_a_run(name_of(owner)))
         run = Kickoff(owner, hides_errors=outer is not None or not isinstance(owner, Flow), outer=outer)
         with within(run):
             yield run
+
+
+def name_of(owner: Any) -> str:
+    if isinstance(owner, Crew):
+        return owner.name or "crew"
+    return str(owner.name or type(owner).__name__ if isinstance(owner, Flow) else owner.role)
 
 
 def _is_part_of_a_run(agent: Any, is_task: bool) -> bool:
