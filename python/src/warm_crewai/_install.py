@@ -4,10 +4,23 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 from warm_crewai._client.config import WarmConfig
 from warm_crewai._client.steps import Steps, arun, run
-from warm_crewai._client.tenant import Tenant, forget_tenants, note_use, serving, set_default, with_keys
+from warm_crewai._client.tenant import (
+    Tenant,
+    User,
+    current_user,
+    enclosing_or_installed,
+    forget_tenants,
+    note_use,
+    note_user,
+    require_tenant,
+    serving,
+    set_default,
+    with_keys,
+)
 from warm_crewai._crewai.checkpoints import isolating_checkpoints
 from warm_crewai._crewai.hooks import check_compatibility, hook_crewai, unhook_crewai
 from warm_crewai._crewai.local import move_refused_storage, refuse_local_storage
@@ -16,6 +29,8 @@ from warm_crewai._storage.memory import MemoryStore
 
 # Long enough for a new pod's network to come up, and short enough for a wrong URL to fail promptly.
 CHECK_SECONDS = 5.0
+# Not None, which may be passed by mistake.
+_NOT_GIVEN: Any = object()
 
 
 def install(config: WarmConfig | None = None) -> None:
@@ -36,11 +51,16 @@ def install(config: WarmConfig | None = None) -> None:
     move_refused_storage(tenant)
 
 
-def use(config: WarmConfig) -> Block:
-    """Do as `install` for one `with` or `async with` block. From then on, work outside a block raises."""
-    if not isinstance(config, WarmConfig):
+def use(config: WarmConfig = _NOT_GIVEN, *, user: str = _NOT_GIVEN) -> Block:
+    """Choose a tenant, an end user or both, for one `with` or `async with` block.
+
+    With a config it does as `install`, and from then on work outside a block raises. Without one, the
+    tenant is the enclosing or the installed one. A user's memory is theirs alone. With neither argument,
+    the block has no user, and works on the crew's own memory, which every user recalls.
+    """
+    if config is not _NOT_GIVEN and not isinstance(config, WarmConfig):
         raise WarmError(f"use takes a WarmConfig, not {type(config).__name__}")
-    return Block(config)
+    return Block(None if config is _NOT_GIVEN else config, None if user is _NOT_GIVEN else User.named(user))
 
 
 def uninstall() -> None:
@@ -50,40 +70,60 @@ def uninstall() -> None:
 
 
 class Block:
-    def __init__(self, config: WarmConfig) -> None:
+    def __init__(self, config: WarmConfig | None, user: User | None) -> None:
         self._config = config
+        self._user = user
         self._exits: ExitStack | None = None
 
     def __enter__(self) -> None:
-        store = self._begin()
-        self._open(store, run(verified(store)))
+        tenant = self._begin()
+        self._open(tenant if isinstance(tenant, Tenant) else run(tenant))
 
     def __exit__(self, *error: object) -> None:
         if self._exits:
             self._exits.close()
 
     async def __aenter__(self) -> None:
-        store = self._begin()
-        self._open(store, await arun(verified(store)))
+        tenant = self._begin()
+        self._open(tenant if isinstance(tenant, Tenant) else await arun(tenant))
 
     async def __aexit__(self, *error: object) -> None:
         self.__exit__()
 
-    def _begin(self) -> MemoryStore:
+    def _begin(self) -> Tenant | Steps[Tenant]:
+        """Return the tenant if it is known, and otherwise the steps that try it."""
         if self._exits:
             raise WarmError("call use() again for each block")
         self._exits = ExitStack()
-        # First, so that code which carries on after a failed check gets neither the disk nor another tenant.
+        # First, so that code which carries on after a failed check gets neither the disk nor another's data.
+        if self._user:
+            note_user()
+        if self._config is None:
+            return enclosing_or_installed()
         note_use(self._config)
         check_compatibility()
         hook_crewai()
-        return MemoryStore(with_keys(self._config))
-
-    def _open(self, store: MemoryStore, tenant: Tenant) -> None:
-        assert self._exits
+        store = MemoryStore(with_keys(self._config))
         # Held until the end, so that the block's storages use the connection of the check.
         self._exits.callback(store.close)
-        self._exits.enter_context(serving(tenant))
+        return verified(store)
+
+    def _open(self, tenant: Tenant) -> None:
+        assert self._exits
+        user = self._user
+        # A function that opens its tenant's block must not publish the text of the user it is called for.
+        if (
+            self._config
+            and not user
+            and (user := current_user())
+            and not tenant.has_users_of(require_tenant())
+        ):
+            raise WarmError(
+                "this block is inside that of another tenant's user; name the user, as in "
+                "use(config, user=...), or leave the user first, as in `with use(), use(config)`",
+                code="no_user",
+            )
+        self._exits.enter_context(serving(tenant, user))
         self._exits.enter_context(isolating_checkpoints(tenant.address))
 
 

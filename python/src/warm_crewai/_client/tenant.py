@@ -1,11 +1,15 @@
 """Which tenant the running code serves: that of the nearest `use` block, else that of `install`.
 
 A context can be lost, as in a new thread, or outlive its block, as in a task that never ends.
-Neither may fall back on some tenant, so once `use` has been called, code outside an open block has none.
+Neither may fall back on some tenant, so once `use` has had a config, code outside an open block has none.
+The same holds for end users: once `use` has had one, such code is not taken for the crew's own.
 """
 
 from __future__ import annotations
 
+import asyncio
+import hashlib
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -20,6 +24,26 @@ _HOW_TO_CARRY = (
     "you start, a task that outlives it, or a handler from a synchronous FastAPI dependency: open it "
     "in that thread, task or handler, or pass work on with contextvars.copy_context().run"
 )
+_HOW_TO_NAME = (
+    "open `with warm_crewai.use(user=...)` in this thread, task or handler, or pass work on with "
+    "contextvars.copy_context().run. For the crew's own memory, which every user recalls, "
+    "open `with warm_crewai.use()`"
+)
+
+
+@dataclass(frozen=True)
+class User:
+    """An end user. Documents hold only the digest."""
+
+    name: str = field(repr=False)
+    digest: str
+
+    @classmethod
+    def named(cls, name: object) -> User:
+        # None is what a request with no login gives, and must not mean the memory that everyone recalls.
+        if not isinstance(name, str):
+            raise WarmError(f"user must be a string, not {type(name).__name__}")
+        return cls(name, hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32])
 
 
 @dataclass(frozen=True)
@@ -30,15 +54,23 @@ class Tenant:
     server: Server
     is_default: bool
     """It came from `install`, so nobody chose it for the work at hand."""
+    is_for_user: bool = False
+    """It came from a user's block, so what was built with it may hold that user's text."""
 
     @property
     def address(self) -> str:
         return address(self.config)
 
+    def has_users_of(self, other: Tenant) -> bool:
+        """The collections of a tenant have the same users. In another tenant, a name is someone else's."""
+        return self.address.partition("#")[0] == other.address.partition("#")[0]
 
-@dataclass
+
+@dataclass(eq=False)
 class _Block:
     tenant: Tenant | None
+    user: User | None = None
+    is_user_known: bool = True
     is_open: bool = True
 
 
@@ -47,6 +79,9 @@ class _Process:
     installed: Tenant | None = None
     used: set[str] = field(default_factory=set)
     """Up to two of the addresses that `use` has had, which is enough to tell one tenant from many."""
+    has_users: bool = False
+    users_blocks: set[_Block] = field(default_factory=set)
+    """Those that are open."""
 
 
 _process = _Process()
@@ -54,9 +89,44 @@ _block: ContextVar[_Block | None] = ContextVar("warm_crewai_block", default=None
 
 
 def current() -> Tenant | None:
-    if (block := _block.get()) and block.is_open:
+    if block := _open_block():
         return block.tenant
     return None if _process.used else _process.installed
+
+
+def current_user() -> User | None:
+    """The user of the nearest block. Use `require_user` where None would mean the crew's own memory."""
+    block = _open_block()
+    return block.user if block else None
+
+
+def require_user(tenant: Tenant | None = None) -> User | None:
+    """Return the current user, or None for the crew's own work. `tenant` is that of the object in use."""
+    if not _is_user_known(tenant):
+        raise reported(
+            WarmError(
+                f"this process serves end users, and there is no telling whose work this is; {_HOW_TO_NAME}",
+                code="no_user",
+            )
+        )
+    return current_user()
+
+
+def _open_block() -> _Block | None:
+    block = _block.get()
+    return block if block and block.is_open else None
+
+
+def _is_user_known(tenant: Tenant | None) -> bool:
+    if block := _open_block():
+        return block.is_user_known
+    if tenant and tenant.is_for_user:
+        return False
+    if not _process.has_users:
+        return True
+    # Any other thread, and any task, may have been handed a user's work without its context.
+    is_main = threading.current_thread() is threading.main_thread() and not asyncio._get_running_loop()
+    return is_main and _block.get() is None and not _process.users_blocks
 
 
 def require_tenant(expected: str | None = None) -> Tenant:
@@ -76,6 +146,16 @@ def require_usable(tenant: Tenant) -> None:
     """
     if tenant.is_default and _process.used - {tenant.address}:
         require_tenant(tenant.address)
+    if current_user() and not tenant.has_users_of(require_tenant()):
+        require_tenant(tenant.address)
+
+
+def enclosing_or_installed() -> Tenant:
+    """A thread that has lost its block may take the installed tenant only if there is no other."""
+    installed = _process.installed
+    if current() is None and installed and _process.used <= {installed.address}:
+        return installed
+    return require_tenant()
 
 
 def current_or_env() -> WarmConfig:
@@ -91,18 +171,25 @@ def note_use(config: WarmConfig) -> None:
         _process.used.add(address(config))
 
 
+def note_user() -> None:
+    _process.has_users = True
+
+
 def forget_tenants() -> None:
-    _process.installed, _process.used = None, set()
+    _process.installed, _process.used, _process.has_users = None, set(), False
 
 
 @contextmanager
-def serving(tenant: Tenant) -> Iterator[None]:
+def serving(tenant: Tenant, user: User | None = None) -> Iterator[None]:
     """The block of `use`. Contexts that were copied from it lose the tenant when it ends."""
-    token = _block.set(block := _Block(tenant))
+    token = _block.set(block := _Block(replace(tenant, is_for_user=user is not None), user))
+    if user:
+        _process.users_blocks.add(block)
     try:
         yield
     finally:
         block.is_open = False
+        _process.users_blocks.discard(block)
         # FastAPI enters and leaves a synchronous dependency in different contexts.
         with suppress(ValueError):
             _block.reset(token)
@@ -110,12 +197,15 @@ def serving(tenant: Tenant) -> Iterator[None]:
 
 @contextmanager
 def pinned(tenant: Tenant | None) -> Iterator[None]:
-    """Serve a tenant, or else the current one, here and in all that starts here, such as a stream."""
+    """Serve a tenant, or else the current one, here and in all that starts here, such as a stream.
+
+    The user stays the current one, even after the block that named it has ended.
+    """
     if tenant:
         require_usable(tenant)
         if (config := with_keys(tenant.config)) is not tenant.config:
             tenant = replace(tenant, config=config)
-    token = _block.set(_Block(tenant or current()))
+    token = _block.set(_Block(tenant or current(), current_user(), _is_user_known(tenant)))
     try:
         yield
     finally:
