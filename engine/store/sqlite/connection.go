@@ -80,21 +80,34 @@ func (c *connection) prepared(query string) (*sql.Stmt, error) {
 	return statement, nil
 }
 
-// change runs a statement, and returns how many rows it changed.
-func (c *connection) change(query string, args ...any) (int64, error) {
+func (c *connection) run(query string, args []any) (sql.Result, error) {
 	statement, err := c.prepared(query)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	result, err := statement.Exec(args...)
+	return statement.Exec(args...)
+}
+
+// change runs a statement, and returns how many rows it changed.
+func (c *connection) change(query string, args ...any) (int64, error) {
+	result, err := c.run(query, args)
 	if err != nil {
 		return 0, err
 	}
 	return result.RowsAffected()
 }
 
+// insert runs a statement, and returns the rowid that it gave.
+func (c *connection) insert(query string, args ...any) (int64, error) {
+	result, err := c.run(query, args)
+	if err != nil {
+		return 0, err
+	}
+	return result.LastInsertId()
+}
+
 func (c *connection) Exec(query string, args ...any) error {
-	_, err := c.change(query, args...)
+	_, err := c.run(query, args)
 	return err
 }
 

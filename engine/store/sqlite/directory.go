@@ -271,6 +271,19 @@ func (d *Directory) ScanReplaced(
 	})
 }
 
+// ReadReplacedJournals implements store.Backend.
+func (d *Directory) ReadReplacedJournals(
+	ctx context.Context, tenant string, read func(store.JournalReader) error,
+) (unreadable []string, err error) {
+	dirs, err := d.replaced.findKept(tenant)
+	if err != nil {
+		return nil, err
+	}
+	return d.replaced.each(dirs, func(replaced *replacedStore) error {
+		return replaced.use(ctx, func(file *storeFile) error { return file.reader.ReadJournal(ctx, read) })
+	})
+}
+
 // Restore implements store.Backend.
 func (d *Directory) Restore(ctx context.Context, tenant string, space store.Space, id string) (store.Swap, error) {
 	var swap store.Swap

@@ -50,9 +50,12 @@ func (d draft) insert(records []record.Record) error {
 	})
 }
 
+func (d draft) WriteJournal(_ context.Context, write func(store.Journal) error) error {
+	return d.file.writer.transact(func(t *transaction) error { return write(t.journalWith(t.claimForWrite)) })
+}
+
 func (d draft) Read(ctx context.Context, after int64) (page []record.Record, err error) {
-	const pageRows, pageBytes = 1000, 1 << 20
-	errPageFull := errors.New("the page is full")
+	const pageRows = 1000
 	var bytes int64
 	err = d.file.reader.pool.read(ctx, func(c *connection) error {
 		return scanRecords(ctx, c, func(r record.Record) error {

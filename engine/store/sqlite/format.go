@@ -69,15 +69,36 @@ ALTER TABLE store ADD slack INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE store ADD repack_from INTEGER NOT NULL DEFAULT 0;
 -- Format 1 left old text in its pages, which repacking overwrites.
 UPDATE store SET forgotten = max(0, version - 256), repack_from = 1;
+`, `
+CREATE TABLE journal (
+	key      BLOB    PRIMARY KEY,
+	checksum INTEGER NOT NULL,
+	size     INTEGER NOT NULL, -- of the value
+	number   INTEGER NOT NULL, -- of a long value's row in journal_values. Otherwise 0.
+	value    BLOB    NOT NULL  -- empty if it is long
+) STRICT, WITHOUT ROWID;
+CREATE TABLE journal_values (number INTEGER PRIMARY KEY, value BLOB NOT NULL) STRICT;
+-- Long values that are removed, but whose rows are still there.
+CREATE TABLE unscrubbed_values (number INTEGER PRIMARY KEY) STRICT;
+ALTER TABLE store ADD journal_entries INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE store ADD journal_bytes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE store ADD journal_long_bytes INTEGER NOT NULL DEFAULT 0;
 `}
 
-func migrate(c *connection, from int) error {
-	for _, step := range formats[from:] {
+const (
+	// leastUsableFormat is what an older store is upgraded to when it is opened.
+	leastUsableFormat = 2
+	// journalFormat waits for the journal's first entry, so that a store can be used on a volume with no room for it.
+	journalFormat = 3
+)
+
+func migrate(c *connection, from, to int) error {
+	for _, step := range formats[from:to] {
 		if err := c.Exec(step); err != nil {
 			return err
 		}
 	}
-	return c.Exec(fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, FormatVersion))
+	return c.Exec(fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, to))
 }
 
 // initialise writes the schema of a new store into an empty file.
@@ -92,7 +113,7 @@ func initialise(path string, space store.Space, lastNumber int64) (err error) {
 		return err
 	}
 	if err := c.Write(func() error {
-		if err := migrate(c, 0); err != nil {
+		if err := migrate(c, 0, FormatVersion); err != nil {
 			return err
 		}
 		return c.Exec(`INSERT INTO store (id, dimension, model, revision, last_number) VALUES (?, ?, ?, ?, ?)`,
@@ -106,10 +127,11 @@ func initialise(path string, space store.Space, lastNumber int64) (err error) {
 
 // header is what every format says about a store.
 type header struct {
-	format int
-	id     string
-	space  store.Space
-	totals store.Totals
+	format  int
+	id      string
+	space   store.Space
+	totals  store.Totals
+	journal journalSize
 	// pages is the size of the file once its log is in it, and expiry is as in storeState.
 	pages, expiry int64
 }
@@ -134,6 +156,9 @@ func readHeader(c *connection) (h header, err error) {
 	err = c.Get(columns, `SELECT id, dimension, model, revision, version, last_number, records, bytes FROM store`)
 	if err == nil && h.id == "" {
 		err = fmt.Errorf("%w: the store has lost its header", record.ErrDamaged)
+	}
+	if err == nil {
+		h.journal, err = readJournalSize(c)
 	}
 	// Format 1 has no idempotency records, and damage to them need not keep the records from being read.
 	h.expiry, _ = readExpiry(c)

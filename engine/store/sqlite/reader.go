@@ -13,29 +13,17 @@ type reader struct {
 	state *storeState
 }
 
-func (r *reader) Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error) {
-	query := selectWithoutVectors + byKey
-	if withVectors {
-		query = selectWithVectors + byKey
-	}
-	records := make([]record.Record, 0, len(keys))
-	keep := appendTo(&records)
-	err := r.pool.read(ctx, func(c *connection) error {
-		for _, key := range keys {
-			if err := scanRecords(ctx, c, keep, query, int64(key.Kind), []byte(key.ID)); err != nil {
-				return err
-			}
-		}
-		return nil
+func (r *reader) Fetch(ctx context.Context, keys []record.Key, withVectors bool) (found []record.Record, err error) {
+	err = r.pool.read(ctx, func(c *connection) (err error) {
+		found, err = fetch(ctx, c, keys, withVectors)
+		return err
 	})
-	return records, err
+	return found, err
 }
 
-func appendTo(records *[]record.Record) func(record.Record) error {
-	return func(r record.Record) error {
-		*records = append(*records, r)
-		return nil
-	}
+// ReadJournal takes none of the shared turns, because read may wait for memory.
+func (r *reader) ReadJournal(ctx context.Context, read func(store.JournalReader) error) error {
+	return r.pool.scan(ctx, func(c *connection) error { return withJournal(c, read) })
 }
 
 func (r *reader) Vectors(ctx context.Context, numbers []int64, at store.Version) ([][]float32, error) {
@@ -113,7 +101,7 @@ func (r *reader) Snapshot(
 			return err
 		}
 		if skipVector == nil {
-			return scanAll(ctx, c, selectWithVectors+`WHERE `+isLive, visit)
+			return scanWhole(ctx, c, visit)
 		}
 		return scanAll(ctx, c, selectWithoutVectors+`WHERE `+isLive, func(found record.Record) error {
 			if skipVector(found) {
@@ -135,6 +123,27 @@ func (r *reader) Snapshot(
 		r.state.markVerified()
 	}
 	return version, err
+}
+
+// export is a Snapshot of everything, after which it lets read see the journal of the same version.
+func (r *reader) export(
+	ctx context.Context, visit func(record.Record) error, read func(store.JournalReader) error,
+) error {
+	return r.pool.scan(ctx, func(c *connection) error {
+		if err := scanWhole(ctx, c, visit); err != nil {
+			return err
+		}
+		r.state.markVerified()
+		return withJournal(c, read)
+	})
+}
+
+// scanWhole visits every record, and checks every checksum.
+func scanWhole(ctx context.Context, c *connection, visit func(record.Record) error) error {
+	if err := scanAll(ctx, c, selectWithVectors+`WHERE `+isLive, visit); err != nil {
+		return err
+	}
+	return verifyJournal(ctx, c)
 }
 
 // verify checks every checksum of the store.

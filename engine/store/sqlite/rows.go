@@ -3,6 +3,7 @@ package sqlite
 import (
 	"context"
 	"database/sql"
+	"errors"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -16,6 +17,18 @@ const (
 		coalesce(vectors.checksum, -1), vector FROM records LEFT JOIN vectors USING (number) `
 	selectWithoutVectors = `SELECT number, version, kind, id, checksum, metadata, text, 0, NULL FROM records `
 )
+
+func selectRecords(withVectors bool) string {
+	if withVectors {
+		return selectWithVectors
+	}
+	return selectWithoutVectors
+}
+
+// pageBytes is where a read that returns a page at a time ends it, by returning errPageFull from its visitor.
+const pageBytes = 1 << 20
+
+var errPageFull = errors.New("the page is full")
 
 // isLive leaves out the records that are deleted but not yet scrubbed.
 const isLive = `number NOT IN unscrubbed `
@@ -46,6 +59,26 @@ func readVector(c *connection, query string, number int64, args ...any) (vector 
 		return nil
 	}, query, append([]any{number}, args...)...)
 	return vector, found, err
+}
+
+// fetch returns the records that exist, in the order of keys.
+func fetch(ctx context.Context, c *connection, keys []record.Key, withVectors bool) ([]record.Record, error) {
+	query := selectRecords(withVectors) + byKey
+	records := make([]record.Record, 0, len(keys))
+	keep := appendTo(&records)
+	for _, key := range keys {
+		if err := scanRecords(ctx, c, keep, query, int64(key.Kind), []byte(key.ID)); err != nil {
+			return nil, err
+		}
+	}
+	return records, nil
+}
+
+func appendTo(records *[]record.Record) func(record.Record) error {
+	return func(r record.Record) error {
+		*records = append(*records, r)
+		return nil
+	}
 }
 
 // scanAll is scanRecords for a query that should find every record of the store, and checks that it does.

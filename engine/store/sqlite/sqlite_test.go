@@ -84,7 +84,7 @@ func TestBadFilesAreRefusedUntouched(t *testing.T) {
 		class  error
 		cause  string
 	}{
-		"newer format":   {raiseFormat, record.ErrIncompatible, "format version 3"},
+		"newer format":   {raiseFormat, record.ErrIncompatible, "format version 4"},
 		"emptied":        {func([]byte) []byte { return nil }, record.ErrDamaged, "not a warm-server store"},
 		"cut short":      {func(f []byte) []byte { return f[:len(f)/2] }, record.ErrDamaged, "malformed"},
 		"not SQLite":     {replace([]byte("SQLite format")), record.ErrDamaged, "not a database"},

@@ -36,10 +36,10 @@ type storeState struct {
 
 	// mu guards the fields below, so that an older measurement cannot replace a newer one.
 	mu sync.Mutex
-	// records and pages are as of the last commit. They are 0 until the store's header has been read.
-	records, pages int64
-	logBytes       int64
-	counted        footprint
+	// These three are as of the last commit. They are 0 until the store's header has been read.
+	records, pages, history int64
+	logBytes                int64
+	counted                 footprint
 }
 
 func newStoreState(files storeFiles, disk *account) *storeState {
@@ -70,13 +70,13 @@ func (s *storeState) reset() {
 // setHeader takes what a store that has no writer says of itself.
 func (s *storeState) setHeader(found header) {
 	s.expiry.Store(found.expiry)
-	s.setSize(found.totals.Records, found.pages)
+	s.setSize(found.totals.Records, found.pages, found.journal)
 }
 
-func (s *storeState) setSize(records, pages int64) {
+func (s *storeState) setSize(records, pages int64, journal journalSize) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.records, s.pages = records, pages
+	s.records, s.pages, s.history = records, pages, journal.droppable()
 	s.measureLocked()
 }
 
@@ -106,7 +106,7 @@ func (s *storeState) measureLocked() {
 func (s *storeState) uncount() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.records, s.pages, s.logBytes = 0, 0, 0
+	s.records, s.pages, s.history, s.logBytes = 0, 0, 0, 0
 	s.disk.update(&s.counted, footprint{})
 }
 

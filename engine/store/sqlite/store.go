@@ -30,8 +30,15 @@ func (s *tenantStore) Close() error       { return s.release() }
 func (s *tenantStore) Touches() store.TouchLog { return s.file.touches }
 
 func (s *tenantStore) Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
-	_, err := s.Snapshot(ctx, nil, store.WithTouches(ctx, s.file.touches.Read, s.ID(), overlayBytes, visit))
-	return err
+	return s.ExportWithJournal(ctx, overlayBytes, visit, func(store.JournalReader) error { return nil })
+}
+
+// ExportWithJournal first empties the log, as Snapshot does.
+func (s *tenantStore) ExportWithJournal(
+	ctx context.Context, overlayBytes int64, visit func(record.Record) error, read func(store.JournalReader) error,
+) error {
+	s.file.writer.checkpointIfDue()
+	return s.export(ctx, store.WithTouches(ctx, s.file.touches.Read, s.ID(), overlayBytes, visit), read)
 }
 
 func (s *tenantStore) Version(context.Context) (store.Version, error) {

@@ -34,7 +34,7 @@ func createFile(state *storeState, space store.Space, lastNumber int64) error {
 	return classify(state.files.create(space, lastNumber))
 }
 
-// openFile writes nothing, unless the store has an older format and is undamaged. A nil space accepts any.
+// openFile writes nothing, unless the store must be upgraded and is undamaged. A nil space accepts any.
 func openFile(ctx context.Context, state *storeState, space *store.Space) (*storeFile, error) {
 	conn, err := connect(state.files.database, readWrite)
 	if err != nil {
@@ -51,8 +51,8 @@ func openFile(ctx context.Context, state *storeState, space *store.Space) (*stor
 	}
 	state.replacements.reset(found.totals.Version)
 	state.setHeader(found)
-	writer := newWriter(state, pool, conn, found.totals)
-	if found.format < FormatVersion {
+	writer := newWriter(state, pool, conn, found)
+	if found.format < leastUsableFormat {
 		if err := writer.migrate(found.format); err != nil {
 			return nil, errors.Join(err, pool.close(), writer.close())
 		}
@@ -69,8 +69,8 @@ func openFile(ctx context.Context, state *storeState, space *store.Space) (*stor
 	}, nil
 }
 
-// checkFile returns the header of a store that may be opened. A store of an older format is about to be written, so
-// all of its records are checked first.
+// checkFile returns the header of a store that may be opened. If the store is about to be upgraded, all of its
+// records are checked first.
 func checkFile(ctx context.Context, c *connection, space *store.Space) (header, error) {
 	found, err := readHeader(c)
 	if err != nil {
@@ -81,7 +81,7 @@ func checkFile(ctx context.Context, c *connection, space *store.Space) (header, 
 			return header{}, err
 		}
 	}
-	if found.format < FormatVersion {
+	if found.format < leastUsableFormat {
 		err = scanAll(ctx, c, selectWithVectors, func(record.Record) error { return nil })
 	}
 	return found, err

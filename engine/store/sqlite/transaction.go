@@ -18,6 +18,10 @@ type transaction struct {
 	// version is the one that the store takes if a batch changes it. All the batches share it.
 	version store.Version
 	totals  store.Totals
+	journal journalSize
+	// keyPages is how many pages of the journal's keys it has claimed room for.
+	keyPages       int64
+	changesJournal bool
 	// slack is how many bytes records have shrunk by.
 	slack int64
 	// garbage is how many bytes it leaves for scrubbing.
@@ -28,8 +32,8 @@ type transaction struct {
 	erasesVector       bool
 }
 
-func newTransaction(conn *connection, state *storeState, totals store.Totals, mayOverdraw bool) *transaction {
-	return &transaction{conn: conn, state: state, version: totals.Version + 1, totals: totals, mayOverdraw: mayOverdraw}
+func (t *transaction) journalWith(claim func(bytes int64) error) *journal {
+	return &journal{journalReader: journalReader{t.conn, t.journal.hasTables}, t: t, claim: claim}
 }
 
 func (t *transaction) hasChanges() bool { return t.totals.Version == t.version }
@@ -88,11 +92,18 @@ func (t *transaction) claimForPlan(plan store.Plan, isLargeDelete bool) error {
 	case bytes == 0:
 		return nil
 	case len(plan.Puts) > 0:
-		return t.claim(bytes, floorForWrites)
-	case t.claimed == 0:
+		return t.claimForWrite(bytes)
+	}
+	return t.claimForDelete(bytes, isLargeDelete)
+}
+
+func (t *transaction) claimForWrite(bytes int64) error { return t.claim(bytes, floorForWrites) }
+
+// claimForDelete may use the reserve, because deletes are the way out of a full disk.
+func (t *transaction) claimForDelete(bytes int64, isLargeDelete bool) error {
+	if t.claimed == 0 {
 		bytes += commitBytes
 	}
-	// Deletes are the way out of a full disk, so they may use the reserve.
 	switch {
 	case t.tryClaim(bytes):
 		return nil
@@ -183,7 +194,7 @@ func (t *transaction) patch(patch store.PlannedPatch) error {
 	}
 	oldSize := r.Size()
 	r.Metadata = patch.Metadata
-	if err := t.claim(bytesToWrite(oldSize, r.Size()), floorForWrites); err != nil {
+	if err := t.claimForWrite(bytesToWrite(oldSize, r.Size())); err != nil {
 		return err
 	}
 	t.prepareToWrite(oldSize, r.Size())
@@ -214,11 +225,18 @@ func (t *transaction) claim(bytes int64, keep floor) error {
 	return err
 }
 
-func (t *transaction) tryClaim(bytes int64) bool { return t.claim(bytes, floorForWrites) == nil }
+func (t *transaction) tryClaim(bytes int64) bool { return t.claimForWrite(bytes) == nil }
 
 func (t *transaction) releaseDisk() { t.state.disk.release(t.claimed) }
 
 func (t *transaction) saveTotals() error {
+	if t.changesJournal {
+		err := t.conn.Exec(`UPDATE store SET journal_entries = ?, journal_bytes = ?, journal_long_bytes = ?`,
+			t.journal.entries, t.journal.bytes, t.journal.longBytes)
+		if err != nil {
+			return err
+		}
+	}
 	if !t.hasChanges() {
 		return nil
 	}

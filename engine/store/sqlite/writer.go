@@ -33,6 +33,8 @@ type writer struct {
 	// a commit can stop waiting for it when another goroutine has committed its batch.
 	lock chan struct{}
 	conn *connection
+	// journal is as of the last commit.
+	journal journalSize
 	// isConnected means that conn has opened the store, with the consent of the pool.
 	isConnected, isClosed bool
 	// endTurn gives back the turn that the holder of the lock has among all stores' writers.
@@ -45,16 +47,17 @@ type writer struct {
 	lastErasure store.Version
 }
 
-func newWriter(state *storeState, pool *connectionPool, conn *connection, totals store.Totals) *writer {
+func newWriter(state *storeState, pool *connectionPool, conn *connection, found header) *writer {
 	w := &writer{
 		state:        state,
 		pool:         pool,
 		lock:         make(chan struct{}, 1),
 		conn:         conn,
 		checkpointAt: checkpointBytes,
-		lastErasure:  totals.Version,
+		lastErasure:  found.totals.Version,
+		journal:      found.journal,
 	}
-	w.committed.Store(&totals)
+	w.committed.Store(&found.totals)
 	return w
 }
 
@@ -117,6 +120,7 @@ func (w *writer) connectLocked() error {
 		}
 		// Opening the log again, as a restart does, may find a commit that had seemed to fail.
 		w.committed.Store(&found.totals)
+		w.journal = found.journal
 		w.isConnected = true
 		return nil
 	})
@@ -153,14 +157,14 @@ func (w *writer) measureLocked() {
 	if w.isConnected {
 		_ = w.conn.Get([]any{&pages}, `PRAGMA page_count`) // without it, the whole log counts as owed
 	}
-	w.state.setSize(w.totals().Records, pages)
+	w.state.setSize(w.totals().Records, pages, w.journal)
 }
 
 func (w *writer) migrate(from int) error {
 	w.acquire()
 	defer w.release()
 	w.state.markNeedsScrub()
-	return w.writeLocked(func() error { return migrate(w.conn, from) })
+	return w.writeLocked(func() error { return migrate(w.conn, from, leastUsableFormat) })
 }
 
 // commit is a group commit: whoever gets the lock next commits the whole queue, with one sync.
@@ -227,7 +231,11 @@ func (w *writer) transactLocked(work func(*transaction) error) error {
 	if err := w.connectLocked(); err != nil {
 		return err
 	}
-	t := newTransaction(w.conn, w.state, w.totals(), mayOverdraw)
+	totals := w.totals()
+	t := &transaction{
+		conn: w.conn, state: w.state, version: totals.Version + 1, totals: totals, journal: w.journal,
+		mayOverdraw: mayOverdraw,
+	}
 	err := w.commitTransactionLocked(t, work)
 	if err == nil {
 		w.overdraft += t.overdraft
@@ -268,6 +276,7 @@ func (w *writer) commitTransactionLocked(t *transaction, work func(*transaction)
 	})
 	if err == nil {
 		w.committed.Store(&t.totals)
+		w.journal = t.journal
 	}
 	return err
 }

@@ -4,7 +4,8 @@
 // give that by itself, even with secure_delete, because copies of a row survive in three places.
 //
 //   - The row itself. Zeroing it writes as much log as the row is large, and a delete must work on a full disk. So a
-//     delete only lists the row in the table unscrubbed, and Step erases it later.
+//     delete only lists the row in the table unscrubbed, and Step erases it later. The journal's long values go
+//     the same way.
 //   - The write-ahead log, which keeps old versions of pages until it is truncated. Checkpointer truncates it.
 //   - The unused middle of a page. When SQLite rebuilds a page it leaves copies of live rows there, which
 //     secure_delete does not zero when it later deletes those rows. Checkpointer finds and wipes them.
@@ -53,7 +54,7 @@ func (r Room) Scale(bound int64) int64 { return max(1, bound*min(int64(r), FullS
 // Step does one bounded piece of erasing or compacting, and reports whether there was any to do.
 // It must run in a write transaction. Once there is none, a checkpoint removes the last copies.
 func Step(c Conn, room Room) (worked bool, err error) {
-	for _, step := range []func(Conn, Room) (bool, error){eraseDeleted, shrink, repack} {
+	for _, step := range []func(Conn, Room) (bool, error){eraseDeleted, eraseJournalValues, shrink, repack} {
 		worked, err = step(c, room)
 		if worked || err != nil {
 			break
@@ -88,6 +89,24 @@ func eraseDeleted(c Conn, room Room) (bool, error) {
 		DELETE FROM vectors WHERE number IN (SELECT number FROM unscrubbed WHERE number <= ?1);
 		DELETE FROM unscrubbed WHERE number <= ?1;
 		UPDATE store SET slack = slack + ?2`, last, bytes)
+}
+
+// eraseJournalValues erases the long values that have been removed from the journal. They need no repacking, because
+// the rest of their pages go when they are old enough.
+func eraseJournalValues(c Conn, room Room) (bool, error) {
+	var hasTable bool
+	err := c.Get([]any{&hasTable}, `SELECT true FROM sqlite_schema WHERE name = 'unscrubbed_values'`)
+	if err != nil || !hasTable {
+		return false, err
+	}
+	last, _, err := nextRows(c, room,
+		`SELECT number, coalesce(length(value), 0) FROM unscrubbed_values LEFT JOIN journal_values USING (number)`)
+	if err != nil || last == 0 {
+		return false, err
+	}
+	return true, c.Exec(`
+		DELETE FROM journal_values WHERE number IN (SELECT number FROM unscrubbed_values WHERE number <= ?1);
+		DELETE FROM unscrubbed_values WHERE number <= ?1`, last)
 }
 
 // shrink gives free pages back to the volume.
