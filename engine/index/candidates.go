@@ -77,6 +77,7 @@ func (c *candidates) addByWords(scores *keyword.Scores, depth int) {
 
 // addList adds slots that are in order of merit, and the neighbours of the first few.
 func (c *candidates) addList(slots []uint32) {
+	neighbours := newNeighbourFinder(c.rows, c.selected)
 	for i, slot := range slots {
 		added := c.add(slot)
 		added.keepsVector = added.keepsVector || i < rank.Depth
@@ -84,15 +85,11 @@ func (c *candidates) addList(slots []uint32) {
 			continue
 		}
 		added.IsLeader = true
-		added.Neighbours = c.rows.neighbours(slot, c.isSelected)
+		added.Neighbours = neighbours.of(slot)
 		for _, neighbour := range added.Neighbours {
 			c.add(neighbour).keepsVector = true
 		}
 	}
-}
-
-func (c *candidates) isSelected(slot uint32) bool {
-	return int(slot/64) < len(c.selected) && c.selected[slot/64]>>(slot%64)&1 != 0
 }
 
 func (c *candidates) add(slot uint32) *candidate {

@@ -159,20 +159,6 @@ func (t *rowTable) placeOfNumber(number int64) (place, bool) {
 	return t.byNumber.search(func(slot uint32) int { return cmp.Compare(t.at(slot).number, number) })
 }
 
-// neighbours returns the selected slots whose documents were first stored just before and just after this one's.
-func (t *rowTable) neighbours(slot uint32, isSelected func(uint32) bool) (found []uint32) {
-	at, _ := t.placeOfNumber(t.at(slot).number)
-	for _, side := range []iter.Seq[uint32]{t.byNumber.before(at), t.byNumber.from(at)} {
-		for other := range side {
-			if other != slot && isSelected(other) {
-				found = append(found, other)
-				break
-			}
-		}
-	}
-	return found
-}
-
 func (t *rowTable) freeSlot() uint32 {
 	if t.free.IsEmpty() {
 		return t.bySlot.len

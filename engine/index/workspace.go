@@ -41,7 +41,8 @@ func (d *Documents) RecallBytes(k int) int64 {
 	depth := max(k, rank.Depth)
 	forVectors := min(keptVectors, d.Len()) * 4 * d.vectors.Dimension()
 	forCandidates := min(lists*depth, d.Len()) * perCandidate
-	return d.SearchBytes(depth) + d.SearchWordsBytes(depth) + int64(forVectors+forCandidates)
+	forNeighbours := 4 * d.Len()
+	return d.SearchBytes(depth) + d.SearchWordsBytes(depth) + int64(forVectors+forCandidates+forNeighbours)
 }
 
 // ListBytes is the most memory that List takes.

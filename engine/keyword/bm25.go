@@ -24,6 +24,15 @@ const (
 type scorer struct {
 	entries  []entry
 	selected []uint64
+	// sparse is nil unless few entries are selected.
+	sparse *sparseSelection
+}
+
+func (s scorer) narrow(list *postingList) *postingList {
+	if s.sparse == nil {
+		return list
+	}
+	return s.sparse.narrow(list)
 }
 
 // isSelected is false of a removed entry.
@@ -65,6 +74,12 @@ func (s scorer) score(q Query, lists map[term]*postingList, slots int) *Scores {
 
 func (s scorer) totals() (texts, length float64) {
 	var count, words int64
+	if s.sparse != nil {
+		for _, place := range s.sparse.places {
+			words += int64(s.entries[place].length)
+		}
+		return float64(len(s.sparse.places)), float64(words)
+	}
 	for _, e := range s.entries {
 		if s.isSelected(e.slot) {
 			count++
@@ -82,7 +97,7 @@ func (s scorer) find(q Query, lists map[term]*postingList, texts float64) (found
 			continue
 		}
 		var holders int
-		for place := range list.all {
+		for place := range s.narrow(list).all {
 			if s.isSelected(s.entries[place].slot) {
 				holders++
 			}
@@ -100,7 +115,7 @@ func (s scorer) find(q Query, lists map[term]*postingList, texts float64) (found
 func (s scorer) add(scores *Scores, t foundTerm, bit TermSet) {
 	weight := float32(t.weight * (k1 + 1))
 	lengthCost := float32(k1 * b / scores.meanLength)
-	for place, found := range t.list.all {
+	for place, found := range s.narrow(t.list).all {
 		e := &s.entries[place]
 		if !s.isSelected(e.slot) {
 			continue

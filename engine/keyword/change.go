@@ -14,8 +14,10 @@ func (x *Index) TellsOfChange(slot uint32) bool {
 		return false
 	}
 	for _, t := range changeWords.terms {
-		if list := x.lists[t.term]; list != nil && list.tallyOf(x.entryOf[slot]-1).forms()&t.forms != 0 {
-			return true
+		if list := x.lists[t.term]; list != nil {
+			if c := x.cursor(list); c.seek(x.entryOf[slot]-1).forms()&t.forms != 0 {
+				return true
+			}
 		}
 	}
 	return false

@@ -18,6 +18,8 @@ const (
 	entryBytes   = 16
 	slotBytes    = 4
 	termBytes    = 80 // a place in Index.lists, and its postingList
+	skipBytes    = 8
+	skipsBytes   = 80 // a place in Index.skips
 	pendingBytes = 24 // while a text is put, a term's place in the list of those it has, and its posting to come
 )
 
@@ -31,6 +33,8 @@ type Index struct {
 	// entryOf is by slot. It is one more than the entry's place, or 0.
 	entryOf []uint32
 	lists   map[term]*postingList
+	// skips has only the long lists, so that the many short ones pay nothing for it.
+	skips map[*postingList][]skip
 	// only holds the terms to keep, or is nil for all.
 	only map[term]bool
 
@@ -50,7 +54,7 @@ type entry struct {
 const removed = math.MaxUint32 // as an entry's slot
 
 // New returns an empty index.
-func New() *Index { return &Index{lists: map[term]*postingList{}} }
+func New() *Index { return &Index{lists: map[term]*postingList{}, skips: map[*postingList][]skip{}} }
 
 // NewFor returns an empty index that keeps only the terms of q, yet scores q exactly as a
 // full one would. It is for when a full one does not fit in memory.
@@ -94,11 +98,29 @@ func (x *Index) Put(slot uint32, text string, grown func(footprint int64) error)
 	place := x.addEntry(added)
 	for _, list := range touched {
 		before := cap(list.data)
-		list.add(place, list.pending)
+		x.addPosting(list, place, list.pending)
 		list.pending = 0
 		x.listBytes += int64(cap(list.data) - before)
 	}
 	return grown(x.Footprint())
+}
+
+func (x *Index) addPosting(list *postingList, place uint32, t tally) {
+	before := len(list.data)
+	list.add(place, t)
+	if len(list.data)/skipEvery == before/skipEvery {
+		return
+	}
+	old := x.skips[list]
+	if old == nil {
+		x.listBytes += skipsBytes
+	}
+	x.skips[list] = append(old, skip{place, uint32(len(list.data))}) //nolint:gosec // far below 4 GiB
+	x.listBytes += int64(cap(x.skips[list])-cap(old)) * skipBytes
+}
+
+func (x *Index) cursor(list *postingList) cursor {
+	return cursor{data: list.data, skips: x.skips[list]}
 }
 
 func (x *Index) listOf(t term) *postingList {
@@ -148,7 +170,8 @@ func (x *Index) Remove(slot uint32) {
 // sweep builds a new map and new slices, since those of Go never shrink.
 func (x *Index) sweep() {
 	old := *x
-	*x = Index{lists: map[term]*postingList{}, only: old.only}
+	*x = *New()
+	x.only = old.only
 	for _, e := range old.entries {
 		if e.slot != removed {
 			x.addEntry(e)
@@ -156,14 +179,15 @@ func (x *Index) sweep() {
 	}
 	for t, list := range old.lists {
 		// No posting grows by more than those dropped before it, so data can be reused.
-		kept := postingList{data: list.data[:0]}
-		for place, found := range list.all {
+		all := *list
+		*list = postingList{data: all.data[:0]}
+		for place, found := range all.all {
 			if slot := old.entries[place].slot; slot != removed {
-				kept.add(x.entryOf[slot]-1, found)
+				x.addPosting(list, x.entryOf[slot]-1, found)
 			}
 		}
-		if len(kept.data) > 0 {
-			*list = postingList{data: slices.Clone(kept.data), last: kept.last}
+		if len(list.data) > 0 {
+			list.data = slices.Clone(list.data)
 			x.lists[t] = list
 			x.listBytes += termBytes + int64(cap(list.data))
 		}
@@ -178,7 +202,9 @@ func (x *Index) Footprint() int64 {
 }
 
 // ScoreBytes is the most memory that scoring this many slots takes.
-func ScoreBytes(slots int) int64 { return matchBytes * int64(slots) }
+func ScoreBytes(slots int) int64 {
+	return matchBytes*int64(slots) + sparseBytes*int64(slots/sparseShare)
+}
 
 // Score scores the slots whose bits are set. The result must be closed.
 //
@@ -186,5 +212,8 @@ func ScoreBytes(slots int) int64 { return matchBytes * int64(slots) }
 // records that a filter hides have no effect on the scores of the others.
 func (x *Index) Score(q Query, selected []uint64) *Scores {
 	s := scorer{entries: x.entries, selected: selected}
+	if !q.IsEmpty() {
+		s.sparse = newSparseSelection(x, selected)
+	}
 	return s.score(q, x.lists, len(x.entryOf))
 }

@@ -120,6 +120,37 @@ func TestScoresMatchBruteForceThroughChurn(t *testing.T) {
 	}
 }
 
+func TestAFewTextsAmongManyScoreAsTheyWouldAlone(t *testing.T) {
+	const slots = 4096
+	source, words := rand.New(rand.NewPCG(3, 4)), prose(5, 300)
+	x, texts := New(), map[int]string{}
+	// Texts are replaced often enough for sweeps, which rebuild the skips.
+	for round := range 12 {
+		for range slots / 3 {
+			slot := source.IntN(slots)
+			texts[slot] = words(source.IntN(12)) + strings.Repeat(" 7w", source.IntN(50)/49*200) +
+				strings.Repeat(" moved", source.IntN(2))
+			put(x, slot, texts[slot])
+		}
+		for _, count := range []int{1, 5, 40, slots / sparseShare / 2} {
+			selected := make([]uint64, slots/64)
+			for range count {
+				selected[source.IntN(len(selected))] |= 1 << source.IntN(64)
+			}
+			_, fresh := only(selected, texts)
+			q := ParseQuery(" 0w 7w" + words(4))
+			if got, want := scoresOf(x.Score(q, selected)), scoresOf(fresh.ScoreAll(q)); !maps.Equal(got, want) {
+				t.Fatalf("round %d, %d texts: got %v, want %v", round, count, got, want)
+			}
+		}
+		for slot, text := range texts {
+			if x.TellsOfChange(uint32(slot)) != strings.HasSuffix(text, "moved") {
+				t.Fatalf("round %d: TellsOfChange is wrong for %q", round, text)
+			}
+		}
+	}
+}
+
 func TestPuttingTheSameTextAgainChangesNothing(t *testing.T) {
 	x := New()
 	put(x, 0, "red fox")

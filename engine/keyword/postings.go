@@ -41,19 +41,6 @@ func (l *postingList) all(yield func(entry uint32, t tally) bool) {
 	}
 }
 
-// tallyOf is 0 for an entry that does not hold the term.
-func (l *postingList) tallyOf(wanted uint32) tally {
-	for entry, t := range l.all {
-		if entry == wanted {
-			return t
-		}
-		if entry > wanted {
-			break
-		}
-	}
-	return 0
-}
-
 func longPosting(data []byte) (gap uint32, t tally, size int) {
 	first, firstSize := binary.Uvarint(data)
 	second, secondSize := binary.Uvarint(data[firstSize:])

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,8 +51,11 @@ func startOnPostgres(b *testing.B, dimension int) server {
 }
 
 func startWith(b *testing.B, dimension int, env []string, flags ...string) server {
-	s := server{b: b}
-	s.Engine = enginetest.Start(b, env, append(flags, fmt.Sprint("--input-dim=", dimension))...)
+	return startCommand(b, dimension, enginetest.Command(b, env, append(flags, fmt.Sprint("--input-dim=", dimension))...))
+}
+
+func startCommand(b *testing.B, dimension int, cmd *exec.Cmd) server {
+	s := server{b: b, Engine: enginetest.StartCommand(b, cmd)}
 	source := rand.New(rand.NewPCG(1, 1))
 	for range 509 {
 		numbers := make([]string, dimension)
