@@ -35,6 +35,12 @@ type Batch struct {
 	KeepHistory time.Duration
 	// ForgetUser is the digest of a user whose runs are erased, from the replaced stores too.
 	ForgetUser string
+	// Revert is set on a batch that package history has planned. Such a batch may fail with ErrConflict.
+	Revert *Revert
+	// TrimAt, unless it is zero, drops some of the history that KeepHistory no longer covers at that time.
+	TrimAt time.Time
+	// ExpiredAt is set if the batch's Deletes are of unused records. The journal keeps their count, and this time.
+	ExpiredAt time.Time
 	// Idempotency, if set, commits with the batch.
 	Idempotency *IdempotencyRecord
 }
@@ -56,6 +62,10 @@ type Result struct {
 	Numbers []int64 `json:"numbers,omitempty"`
 	// SkippedFrom is the store's last number before the batch's SkipTo. Those in between are the caller's to give.
 	SkippedFrom int64 `json:"-"`
+	// Revertible means that the batch is a Revert, and that history has all that it superseded.
+	Revertible bool `json:"revertible,omitzero"`
+	// MoreToTrim means that another batch with the same TrimAt would drop more.
+	MoreToTrim bool `json:"-"`
 	// Replayed means that this is the result of an earlier batch with the same IdempotencyRecord.
 	Replayed bool `json:"-"`
 	// Reply is that of the earlier batch's IdempotencyRecord.

@@ -7,8 +7,8 @@ import (
 )
 
 // A store's journal is an ordered table of keys and values beside its records. Package history decides what is in it,
-// and a back end only keeps it. Keys hold nothing that a delete must erase. Values do, so a back end erases an old
-// value as it does a deleted record.
+// and a back end only keeps it. Keys hold nothing that a delete must erase. Values do, so when package history says
+// that a commit has erased something, a back end erases all old values as it does a deleted record.
 
 // MaxJournalKeyBytes is the longest that a key can be.
 const MaxJournalKeyBytes = 64

@@ -1,6 +1,10 @@
 package store
 
-import "time"
+import (
+	"time"
+
+	"crewmemory.dev/warm-operator/engine/record"
+)
 
 // DefaultHistory is how long a store keeps what a write has superseded, unless the tenant has another setting.
 const DefaultHistory = 7 * 24 * time.Hour
@@ -34,3 +38,15 @@ const (
 	// SkipRevert is EraseOld for a write that reverts pass over, such as one that copies from a source.
 	SkipRevert
 )
+
+// Revert is what a batch that takes back other writes must record, and what it depends on.
+type Revert struct {
+	// Run or Since says which writes those are.
+	Run   string
+	Since time.Time
+	// Steps has each key of the batch.
+	Steps map[record.Key]RevertStep
+}
+
+// RevertStep takes a record from one state to an earlier one. Only package history knows what the numbers mean.
+type RevertStep struct{ Lineage, From, To int64 }

@@ -25,8 +25,9 @@ type Row struct {
 
 // Plan is what a back end must write for a batch, in the order of these fields.
 type Plan struct {
-	// Deletes holds record numbers.
-	Deletes []int64
+	// Deletes holds record numbers, and DeletedKeys the key of each.
+	Deletes     []int64
+	DeletedKeys []record.Key
 	// Puts holds the batch's Puts, and then those of its Inserts whose key was absent.
 	Puts    []PlannedPut
 	Patches []PlannedPatch
@@ -44,10 +45,13 @@ type PlannedPut struct {
 	record.Record
 	// OldSize is the Size of the row that had the key, live or not. It is 0 if there was none.
 	OldSize int64
+	// Replaces means that a live record had the key.
+	Replaces bool
 }
 
 // PlannedPatch is new metadata for the record with this number.
 type PlannedPatch struct {
+	Key      record.Key
 	Number   int64
 	Metadata []byte
 	// Size is the record's Size with the new metadata.
@@ -121,6 +125,7 @@ func (p *Planner) delete(plan *Plan, rows map[record.Key]Row, key record.Key) {
 	row.Live = false
 	rows[key] = row
 	plan.Deletes = append(plan.Deletes, row.Number)
+	plan.DeletedKeys = append(plan.DeletedKeys, key)
 	p.result.Deleted++
 }
 
@@ -136,7 +141,7 @@ func (p *Planner) put(plan *Plan, rows map[record.Key]Row, r record.Record) {
 	p.totals.Records++
 	p.totals.Bytes += r.Size()
 	rows[r.Key] = Row{Number: r.Number, Size: r.Size(), MetadataBytes: int64(len(r.Metadata)), Live: true}
-	plan.Puts = append(plan.Puts, PlannedPut{Record: r, OldSize: old.Size})
+	plan.Puts = append(plan.Puts, PlannedPut{Record: r, OldSize: old.Size, Replaces: old.Live})
 }
 
 func (p *Planner) insert(plan *Plan, rows map[record.Key]Row, r record.Record) {
@@ -157,7 +162,8 @@ func (p *Planner) patch(plan *Plan, rows map[record.Key]Row, patch Patch) {
 	row.Size += growth
 	row.MetadataBytes += growth
 	rows[patch.Key] = row
-	plan.Patches = append(plan.Patches, PlannedPatch{Number: row.Number, Metadata: patch.Metadata, Size: row.Size})
+	plan.Patches = append(plan.Patches,
+		PlannedPatch{Key: patch.Key, Number: row.Number, Metadata: patch.Metadata, Size: row.Size})
 	p.result.Patched++
 }
 

@@ -26,6 +26,11 @@ func plannedPut(number int64, id, text string, oldSize int64) PlannedPut {
 	return PlannedPut{Record: r, OldSize: oldSize}
 }
 
+func replacing(put PlannedPut) PlannedPut {
+	put.Replaces = true
+	return put
+}
+
 func totals(records, bytes int64, version Version, lastNumber int64) Totals {
 	return Totals{Usage: Usage{Records: records, Bytes: bytes}, Version: version, LastNumber: lastNumber}
 }
@@ -59,13 +64,16 @@ func TestPlanner(t *testing.T) {
 		"a repeated delete counts once": {
 			Batch{Deletes: []record.Key{key("b"), key("a"), key("b")}},
 			Plan{
-				Deletes: []int64{2, 1}, ErasesVector: true,
+				Deletes: []int64{2, 1}, DeletedKeys: []record.Key{key("b"), key("a")}, ErasesVector: true,
 				Totals: totals(1, 30, 6, 9), Result: Result{Version: 6, Deleted: 2},
 			},
 		},
 		"deleting a note erases no vector": {
 			Batch{Deletes: []record.Key{noteKey}},
-			Plan{Deletes: []int64{3}, Totals: totals(2, 30, 6, 9), Result: Result{Version: 6, Deleted: 1}},
+			Plan{
+				Deletes: []int64{3}, DeletedKeys: []record.Key{noteKey},
+				Totals: totals(2, 30, 6, 9), Result: Result{Version: 6, Deleted: 1},
+			},
 		},
 		"new records take the next numbers, even under a deleted key": {
 			Batch{Puts: []record.Record{document("y", ""), document("x", "")}},
@@ -77,14 +85,16 @@ func TestPlanner(t *testing.T) {
 		"a put keeps the number of the record that it replaces": {
 			Batch{Puts: []record.Record{document("b", "123"), document("b", "1")}},
 			Plan{
-				Puts: []PlannedPut{plannedPut(2, "b", "123", 20), plannedPut(2, "b", "1", 10)}, ErasesVector: true,
-				Totals: totals(3, 48, 6, 9), Result: Result{Version: 6},
+				Puts:         []PlannedPut{replacing(plannedPut(2, "b", "123", 20)), replacing(plannedPut(2, "b", "1", 10))},
+				ErasesVector: true,
+				Totals:       totals(3, 48, 6, 9), Result: Result{Version: 6},
 			},
 		},
 		"a put after a delete takes a new number": {
 			Batch{Deletes: []record.Key{key("a")}, Puts: []record.Record{document("a", "")}},
 			Plan{
-				Deletes: []int64{1}, Puts: []PlannedPut{plannedPut(10, "a", "", 10)}, ErasesVector: true,
+				Deletes: []int64{1}, DeletedKeys: []record.Key{key("a")},
+				Puts: []PlannedPut{plannedPut(10, "a", "", 10)}, ErasesVector: true,
 				Totals: totals(3, 57, 6, 10), Result: Result{Version: 6, Deleted: 1},
 			},
 		},
@@ -105,7 +115,7 @@ func TestPlanner(t *testing.T) {
 		"each patch changes the size by its metadata, and erases no vector": {
 			Batch{Patches: []Patch{{key("b"), empty}, {key("b"), longer}}},
 			Plan{
-				Patches: []PlannedPatch{{2, empty, 13}, {2, longer, 18}},
+				Patches: []PlannedPatch{{key("b"), 2, empty, 13}, {key("b"), 2, longer, 18}},
 				Totals:  totals(3, 58, 6, 9), Result: Result{Version: 6, Patched: 2},
 			},
 		},
@@ -116,9 +126,9 @@ func TestPlanner(t *testing.T) {
 				Patches: []Patch{{noteKey, longer}, {key("y"), longer}},
 			},
 			Plan{
-				Deletes: []int64{3},
+				Deletes: []int64{3}, DeletedKeys: []record.Key{noteKey},
 				Puts:    []PlannedPut{plannedPut(10, "y", "", 0)},
-				Patches: []PlannedPatch{{10, longer, 12}},
+				Patches: []PlannedPatch{{key("y"), 10, longer, 12}},
 				Totals:  totals(3, 42, 6, 10),
 				Result:  Result{Version: 6, Deleted: 1, Patched: 1, Inserted: 1, Numbers: []int64{10}},
 			},

@@ -24,7 +24,8 @@ var (
 	ErrNotExist = errors.New("the store does not exist")
 	// ErrChangesGone means that Changes cannot bridge the gap, and the reader must take a Snapshot.
 	ErrChangesGone = errors.New("the changes since that version are no longer known")
-	// ErrConflict means that a commit after the caller's version has changed what it asked for.
+	// ErrConflict means that a commit after the caller's version has changed what it asked for,
+	// or what a revert was planned from.
 	ErrConflict = errors.New("a write has changed the chosen records")
 	// ErrStale means that another process has erased or replaced the store since it was opened, or that it has gone
 	// back to an earlier state. The call did nothing. Discard what was read from this Store, and open it again.
