@@ -14,6 +14,7 @@ type entry struct {
 	set     *openSet
 	id      string
 	tenant  *tenant.Open
+	locks   *tenant.WriteLocks
 	charges budget.Charges
 	// sequence is higher for an entry that was made later.
 	sequence int64

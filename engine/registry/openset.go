@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,7 @@ type openSet struct {
 
 	mu      sync.Mutex
 	entries map[string]*entry
+	visits  map[string]visit
 	order   evictionOrder
 	thrash  thrashDetector
 	// refusals holds why a tenant's store was refused, until it loads, or is erased or swapped.
@@ -42,6 +44,7 @@ type openSet struct {
 
 func newOpenSet(resources *tenant.Resources, maxOpen int, idleTimeout time.Duration) *openSet {
 	s := &openSet{resources: resources, maxOpen: maxOpen, entries: map[string]*entry{}, refusals: map[string]error{}}
+	s.visits = map[string]visit{}
 	s.order.busy = map[*entry]struct{}{}
 	s.thrash.evicted = map[string]evictionHistory{}
 	s.running, s.stop = context.WithCancel(context.Background())
@@ -129,9 +132,43 @@ func (s *openSet) add(id string) *entry {
 		served: make(chan struct{}),
 	}
 	e.markServed = sync.OnceFunc(func() { close(e.served) })
-	e.tenant = tenant.NewOpen(id, s.resources, &e.charges, e)
+	e.locks = s.locksOf(id)
+	e.tenant = tenant.NewOpen(id, s.resources, &e.charges, e.locks, e)
 	s.entries[id] = e
 	return e
+}
+
+// locksOf needs the lock. A tenant's entry and its visit have the same locks, whichever came first.
+func (s *openSet) locksOf(id string) *tenant.WriteLocks {
+	if e, exists := s.entries[id]; exists {
+		return e.locks
+	}
+	return cmp.Or(s.visits[id].locks, &tenant.WriteLocks{})
+}
+
+func (s *openSet) beginVisit(id string, stop context.CancelFunc) (*tenant.WriteLocks, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, isVisited := s.visits[id]
+	switch e, exists := s.entries[id]; {
+	case s.running.Err() != nil:
+		return nil, errStopping
+	case isVisited || (exists && e.whileClosed != nil):
+		return nil, errNoVisit
+	case errors.Is(s.refusals[id], record.ErrDamaged):
+		return nil, s.refusals[id]
+	}
+	s.visits[id] = visit{locks: s.locksOf(id), stop: stop, ended: make(chan struct{})}
+	s.background.Add(1)
+	return s.visits[id].locks, nil
+}
+
+func (s *openSet) endVisit(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.visits[id].ended)
+	delete(s.visits, id)
+	s.background.Done()
 }
 
 func (s *openSet) load(e *entry) {
@@ -310,7 +347,12 @@ func (s *openSet) finishClose(e *entry) {
 	defer s.mu.Unlock()
 	// This is read again, since it can be set for as long as the entry is in the set.
 	if work := e.whileClosed; work != nil {
+		visiting, isVisited := s.visits[e.id]
 		s.mu.Unlock()
+		if isVisited {
+			visiting.stop()
+			<-visiting.ended
+		}
 		work()
 		s.mu.Lock()
 		delete(s.refusals, e.id)

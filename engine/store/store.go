@@ -86,6 +86,8 @@ type Store interface {
 	// Export is a Snapshot with every vector, whose records show their touches. It holds touches in about
 	// overlayBytes of memory. The more it has, the fewer times it reads them.
 	Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error
+	// ScanTouched is a Snapshot with no vectors, whose records show their touches as in Export.
+	ScanTouched(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error
 	Touches() TouchLog
 	// Cache is nil if the store has no place for one.
 	Cache() Cache

@@ -66,12 +66,12 @@ func (w *writeAttempt) run(ctx context.Context) (outcome writeOutcome, err error
 		}
 	}
 	if w.plan.isConditional {
-		err = w.tenant.withExclusiveWrites(ctx, func() error {
+		err = w.tenant.locks.withExclusiveWrites(ctx, func() error {
 			outcome, err = w.runConditional(ctx)
 			return err
 		})
 	} else {
-		err = w.tenant.withSharedWrites(ctx, func() error {
+		err = w.tenant.locks.WithSharedWrites(ctx, func() error {
 			outcome, err = w.runUnconditional(ctx)
 			return err
 		})

@@ -20,8 +20,9 @@
 //
 //  1. A [Transfer], one for each tenant, and then its slot: held while its store is copied, swapped or erased.
 //     The mutexes of registry.transferSet and of package spool are held around no lock below.
-//  2. Open.writes: shared by writes that do not depend on what is stored, and held alone by the rest.
-//     Open.replacedScan is held before it, never with it, and only around a read of the replaced stores.
+//  2. WriteLocks.writes: shared by writes that do not depend on what is stored, and held alone by the rest.
+//     WriteLocks.touches comes after it: shared by touches, and held alone by an expiry.
+//     Open.replacedScan is held before both, never with them, and only around a read of the replaced stores.
 //  3. The store's write lock, which keeps other replicas from committing.
 //  4. follower.mu: held while changes are read from the store.
 //  5. view.mu, the index's lock.

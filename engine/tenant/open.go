@@ -51,16 +51,15 @@ type Open struct {
 	// the tenant loaded again if it stores fewer bytes than this.
 	retryKeywordsBelow int64
 
-	// writes is shared by writes that do not depend on what is stored, so that they can commit together.
-	// It is held alone by those that do, and by a read that has already conflicted with a write.
-	writes sync.RWMutex
+	locks *WriteLocks
 	// replacedScan keeps a tenant's scans of its replaced stores to one core and one connection.
 	replacedScan sync.Mutex
 }
 
 // NewOpen returns a tenant that has yet to load.
-func NewOpen(id string, resources *Resources, charges *budget.Charges, owner Owner) *Open {
+func NewOpen(id string, resources *Resources, charges *budget.Charges, locks *WriteLocks, owner Owner) *Open {
 	o := &Open{id: id, resources: resources, lifecycle: &lifecycle{owner: owner}, retryKeywordsBelow: math.MaxInt64}
+	o.locks = locks
 	o.memory = memory{tracker: resources.Memory, charges: charges, lifecycle: o.lifecycle}
 	o.store = &storeHandle{backend: resources.Backend, space: resources.Space, tenant: id, lifecycle: o.lifecycle}
 	o.view = &view{index: index.New(resources.Cache)}
@@ -180,20 +179,6 @@ func (o *Open) scanReplaced(
 	fair.Lock(ctx, o.replacedScan.TryLock, o.replacedScan.Lock)
 	defer o.replacedScan.Unlock()
 	return o.resources.Backend.ScanReplaced(ctx, o.id, keys, overlayBytes, visit)
-}
-
-// withSharedWrites runs work while no write that depends on what is stored is under way.
-func (o *Open) withSharedWrites(ctx context.Context, work func() error) error {
-	fair.Lock(ctx, o.writes.TryRLock, o.writes.RLock)
-	defer o.writes.RUnlock()
-	return work()
-}
-
-// withExclusiveWrites runs work while this process makes no other write.
-func (o *Open) withExclusiveWrites(ctx context.Context, work func() error) error {
-	fair.Lock(ctx, o.writes.TryLock, o.writes.Lock)
-	defer o.writes.Unlock()
-	return work()
 }
 
 // withStoreLock runs work while no other replica commits. It must run within withExclusiveWrites.

@@ -77,7 +77,7 @@ func (r request) read(ctx context.Context, include Include, choose chooser) (rec
 		// A write has changed a chosen record. Further attempts could all conflict too, so this one
 		// locks writes out. A patch that has that lock may be waiting for the memory that is released here.
 		r.reply.Release()
-		return o.withExclusiveWrites(ctx, func() error {
+		return o.locks.withExclusiveWrites(ctx, func() error {
 			return o.withStoreLock(ctx, func(store.WriteLock) error {
 				records, err = f.chooseAndFetchLocked(ctx, o, choose)
 				return err

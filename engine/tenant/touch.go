@@ -16,16 +16,18 @@ type Toucher struct{ request request }
 // Touch gives the selected documents the one member of set, a compact JSON object, whose value must be a timestamp.
 // It changes only those that have a timestamp under that key, and counts them. The selection must have IDs.
 //
-// It takes none of the locks of a write, and does not wait for the store to be verified. With no room, or
+// It waits for no write but an expiry's, and not for the store to be verified. With no room, or
 // with a store that is busy or unavailable, it does nothing and returns no error.
 func (t Toucher) Touch(ctx context.Context, selection Selection, set []byte) (touched int, err error) {
 	key, spelling, err := parseTouch(set)
 	if err != nil {
 		return 0, err
 	}
-	err = t.request.use(ctx, func(o *Open) (err error) {
-		touched, err = appendTouch(ctx, o, selection, key, spelling)
-		return err
+	err = t.request.use(ctx, func(o *Open) error {
+		return o.locks.withTouches(ctx, func() (err error) {
+			touched, err = appendTouch(ctx, o, selection, key, spelling)
+			return err
+		})
 	})
 	if record.IsLackOfRoom(err) || errors.Is(err, record.ErrBusy) || errors.Is(err, record.ErrUnavailable) {
 		return 0, nil

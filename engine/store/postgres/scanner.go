@@ -109,6 +109,17 @@ func (s *scanner) Snapshot(
 
 // Export reads the touches in the snapshot's own transaction, as the pool may have no second connection.
 func (s *scanner) Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
+	return s.scanTouched(ctx, nil, overlayBytes, visit)
+}
+
+// ScanTouched implements store.Store.
+func (s *scanner) ScanTouched(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
+	return s.scanTouched(ctx, store.SkipVectors, overlayBytes, visit)
+}
+
+func (s *scanner) scanTouched(
+	ctx context.Context, skipVector func(record.Record) bool, overlayBytes int64, visit func(record.Record) error,
+) error {
 	t, err := s.begin(ctx, scanLane)
 	if err != nil {
 		return err
@@ -119,7 +130,7 @@ func (s *scanner) Export(ctx context.Context, overlayBytes int64, visit func(rec
 		err := t.flush(ctx, readTimeout)
 		return *page, err
 	}
-	_, err = s.visitAll(ctx, t, nil, store.WithTouches(ctx, read, s.cursor.ref.id, overlayBytes, visit))
+	_, err = s.visitAll(ctx, t, skipVector, store.WithTouches(ctx, read, s.cursor.ref.id, overlayBytes, visit))
 	return err
 }
 

@@ -41,6 +41,12 @@ func (s *tenantStore) ExportWithJournal(
 	return s.export(ctx, store.WithTouches(ctx, s.file.touches.Read, s.ID(), overlayBytes, visit), read)
 }
 
+func (s *tenantStore) ScanTouched(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
+	visit = store.WithTouches(ctx, s.file.touches.Read, s.ID(), overlayBytes, visit)
+	_, err := s.Snapshot(ctx, store.SkipVectors, visit)
+	return err
+}
+
 func (s *tenantStore) Version(context.Context) (store.Version, error) {
 	return s.file.writer.totals().Version, nil
 }
