@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"crewmemory.dev/warm-operator/engine/audit"
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -65,6 +66,12 @@ func (c *eraseCommand) run(ctx context.Context, tenants []string, out io.Writer,
 		return err
 	}
 	defer func() { err = errors.Join(err, stores.close()) }()
+	// A store that cannot be counted can still be erased.
+	inventory, _ := stores.Inventory(ctx, store.Space{})
+	records := map[string]int64{}
+	for _, stored := range inventory.Stores {
+		records[stored.Tenant] = stored.Records
+	}
 	for _, tenant := range tenants {
 		switch err := stores.Delete(ctx, tenant, ""); {
 		case errors.Is(err, store.ErrNotExist):
@@ -72,6 +79,8 @@ func (c *eraseCommand) run(ctx context.Context, tenants []string, out io.Writer,
 		case err != nil:
 			return fmt.Errorf("erase tenant %s: %w", tenant, err)
 		default:
+			actor := audit.Actor{Tenant: tenant}
+			audit.Write(ctx, log, audit.Event{Actor: actor, Action: audit.EraseTenant, Count: records[tenant]})
 			fmt.Fprintln(out, "erased", tenant)
 		}
 	}

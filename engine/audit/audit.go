@@ -76,3 +76,14 @@ func Write(ctx context.Context, log *slog.Logger, event Event) {
 	// It is the Logger that checks the level, and not its handler. A log that cannot be written has nobody to tell.
 	_ = log.Handler().Handle(ctx, line)
 }
+
+// Trail writes the events of one request.
+type Trail struct {
+	Actor
+	Log *slog.Logger
+}
+
+// Write logs an action of the trail's actor.
+func (t Trail) Write(ctx context.Context, action Action, count int64, outcome Outcome) {
+	Write(ctx, t.Log, Event{Actor: t.Actor, Action: action, Count: count, Outcome: outcome})
+}

@@ -20,7 +20,9 @@ import (
 type failsOnLog struct{ t *testing.T }
 
 func (f failsOnLog) Write(line []byte) (int, error) {
-	f.t.Errorf("logged: %s", line)
+	if !strings.Contains(string(line), "msg=audit") {
+		f.t.Errorf("logged: %s", line)
+	}
 	return len(line), nil
 }
 

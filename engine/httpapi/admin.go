@@ -2,13 +2,16 @@ package httpapi
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"strings"
 
+	"crewmemory.dev/warm-operator/engine/audit"
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
+	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/reload"
 	"crewmemory.dev/warm-operator/engine/store"
@@ -75,7 +78,21 @@ func listUsage(refusals *writeRefusals) registryHandler {
 	}
 }
 
-func eraseTenant(ctx context.Context, tenants *registry.Registry, who caller, params input.Params) (any, error) {
+func eraseEndpoint(readiness *readiness, log *slog.Logger) endpoint {
+	return endpoint{tenantInPath, func(x exchange) reply.Outcome {
+		trail, err := x.auditTrail(log)
+		if err != nil {
+			return x.reply.SendError(err)
+		}
+		tenants, err := readiness.registry()
+		if err != nil {
+			return x.reply.SendError(err)
+		}
+		return x.reply.Send(eraseTenant(x.request.Context(), tenants, trail, input.NewParams(x.request)))
+	}}
+}
+
+func eraseTenant(ctx context.Context, tenants *registry.Registry, trail audit.Trail, params input.Params) (any, error) {
 	query, err := params.Query()
 	if err != nil {
 		return nil, err
@@ -84,11 +101,17 @@ func eraseTenant(ctx context.Context, tenants *registry.Registry, who caller, pa
 	if ids, isNamed := query["store"]; isNamed && (len(ids) > 1 || ids[0] == "") {
 		return nil, problem.Invalid("store must be the id of one store")
 	}
-	existed, err := tenants.Erase(ctx, who.tenantID, query.Get("store"))
-	if err == nil && !existed {
-		return nil, problem.NoStore(who.tenantID)
+	// A store that cannot be counted can still be erased.
+	held, _ := tenants.Tenant(trail.Tenant, nil, nil).Usage(ctx)
+	existed, err := tenants.Erase(ctx, trail.Tenant, query.Get("store"))
+	if err != nil {
+		return nil, err
 	}
-	return wire.DeletedOne{Deleted: true}, err
+	if !existed {
+		return nil, problem.NoStore(trail.Tenant)
+	}
+	trail.Write(ctx, audit.EraseTenant, held.Records, audit.Done)
+	return wire.DeletedOne{Deleted: true}, nil
 }
 
 // A reloader answers the requests to read the keys file or the certificate now. A watcher is nil if there is no file.

@@ -2,8 +2,10 @@ package httpapi
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 
+	"crewmemory.dev/warm-operator/engine/audit"
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
@@ -35,6 +37,14 @@ type exchange struct {
 	caller caller
 	body   *input.Stream
 	reply  *reply.Writer
+}
+
+// auditTrail fails if the request names its caller badly.
+func (x exchange) auditTrail(log *slog.Logger) (audit.Trail, error) {
+	claimed, err := input.NewParams(x.request).Caller()
+	return audit.Trail{Log: log, Actor: audit.Actor{
+		Tenant: x.caller.tenantID, KeyID: x.caller.key.ID, RequestID: x.reply.RequestID(), ClaimedCaller: claimed,
+	}}, err
 }
 
 // plain makes an endpoint whose handler is told only who is calling.

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"log/slog"
 	"net/http"
 	"time"
 
@@ -27,6 +28,7 @@ type tenantGate struct {
 	settings       *tenantapi.Settings
 	bodyLimits     input.Limits
 	idempotencyTTL time.Duration
+	log            *slog.Logger
 }
 
 func newTenantGate(config Config, readiness *readiness, throttles *throttle.Set, metrics *metrics) *tenantGate {
@@ -50,6 +52,7 @@ func newTenantGate(config Config, readiness *readiness, throttles *throttle.Set,
 			MaxBytes: config.MaxBodyBytes, MaxBatch: config.MaxBatch, Dimension: config.Dimension,
 		},
 		idempotencyTTL: config.IdempotencyTTL,
+		log:            config.Log,
 	}
 }
 
@@ -118,6 +121,10 @@ func (g *tenantGate) admit(x exchange) (*admission, error) {
 	if err != nil {
 		return nil, err
 	}
+	trail, err := x.auditTrail(g.log)
+	if err != nil {
+		return nil, err
+	}
 	key, id := x.caller.key, x.caller.tenantID
 	if key.ExpiresAt != nil && !key.ReachesAll() {
 		g.metrics.expiringKeyUse.Store(id, time.Now())
@@ -132,7 +139,9 @@ func (g *tenantGate) admit(x exchange) (*admission, error) {
 		TenantID:    id,
 		Tenant:      tenants.Tenant(id, replyMemory, reauthorize),
 		Quota:       wire.Quota(g.quotas.of(id)),
+		Retention:   g.quotas.keys.Retention(id),
 		Settings:    g.settings,
+		Audit:       trail,
 		Reauthorize: reauthorize,
 		Params:      input.NewParams(x.request),
 		Body:        input.NewBody(x.body, g.bodyLimits, limits, isWrite),

@@ -26,6 +26,10 @@ func mcpEndpoint(gate *tenantGate, tools mcp.Handler) endpoint {
 		if err != nil {
 			return x.reply.SendError(err)
 		}
+		service := a.request.Notes()
+		if service.Options, err = a.request.WriteOptions(); err != nil {
+			return x.reply.SendError(err)
+		}
 		request := x.request.WithContext(ctx)
 		request.Body = io.NopCloser(bytes.NewReader(message))
 		header := x.reply.Header()
@@ -33,7 +37,7 @@ func mcpEndpoint(gate *tenantGate, tools mcp.Handler) endpoint {
 			ctx:       ctx,
 			requestID: x.reply.RequestID(),
 			key:       x.caller.key,
-			notes:     a.request.Notes(),
+			notes:     service,
 			checkRate: func() error { return a.checkRate(header) },
 			noteWrite: a.noteWrite,
 		}

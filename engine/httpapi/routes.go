@@ -75,7 +75,7 @@ func newRoutes(config Config, readiness *readiness, metrics *metrics) []route {
 		{post, "/api/v1/admin/tls/reload", auth.Admin, plain(allTenants, reloader.reloadCertificate)},
 		{get, "/api/v1/admin/tenants", auth.Admin, withRegistry(readiness, allTenants, listTenants)},
 		{get, "/api/v1/admin/usage", auth.Admin, withRegistry(readiness, allTenants, listUsage(gate.refusals))},
-		{del, "/api/v1/admin/tenants/{tenant}", auth.Admin, withRegistry(readiness, tenantInPath, eraseTenant)},
+		{del, "/api/v1/admin/tenants/{tenant}", auth.Admin, eraseEndpoint(readiness, config.Log)},
 	}, unimplementedRoutes...)
 }
 

@@ -38,7 +38,7 @@ func (f fixture) add(at, project, source, title, text string) {
 	})
 	enginetest.Must(f, err)
 	note := record.Record{Key: record.Key{Kind: record.Note, ID: title}, Text: text, Metadata: details}
-	_, _, err = f.service.Tenant.InsertNote(f.Context(), note, f.service.Quota)
+	_, _, err = f.service.Tenant.InsertNote(f.Context(), note, f.service.Options)
 	enginetest.Must(f, err)
 }
 

@@ -28,7 +28,8 @@ type Note struct {
 // Service is one request's access to a tenant's notes.
 type Service struct {
 	Tenant tenant.Tenant
-	Quota  tenant.Quota
+	// Options are for a save.
+	Options tenant.WriteOptions
 }
 
 // Outcome says whether a save added a note, and if not, why.
@@ -74,7 +75,7 @@ func (s Service) Save(ctx context.Context, draft Draft) (SaveResult, error) {
 	}
 	note := record.Record{Key: record.Key{Kind: record.Note, ID: id}, Text: draft.Text, Metadata: details}
 	var isNew bool
-	result.ID, isNew, err = s.Tenant.InsertNote(ctx, note, s.Quota)
+	result.ID, isNew, err = s.Tenant.InsertNote(ctx, note, s.Options)
 	if isNew {
 		result.Outcome = Added
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/fair"
@@ -16,7 +17,22 @@ type WriteOptions struct {
 	Quota Quota
 	// Idempotency may be nil.
 	Idempotency *IdempotencyRecord
+	// Origin is nil for a write that no run lists and no revert takes back. If it has no time, it gets the commit's.
+	Origin *Origin
+	// KeepHistory is how long the tenant keeps what a write supersedes.
+	KeepHistory time.Duration
 }
+
+// keepsOld reports whether what the write deletes is to become history, and not to be erased.
+func (o WriteOptions) keepsOld() bool { return o.Origin != nil && o.Origin.History == store.KeepOld }
+
+// An inDoubtError is a commit's error that does not say whether the batch has taken effect.
+type inDoubtError struct{ error }
+
+func (e inDoubtError) Unwrap() error { return e.error }
+
+// IsInDoubt reports whether a write that has failed with this error may have taken effect.
+func IsInDoubt(err error) bool { return errors.As(err, new(inDoubtError)) }
 
 // A writePlan makes the batch for one request. It may be asked more than once.
 type writePlan struct {
@@ -27,6 +43,8 @@ type writePlan struct {
 	isConditional bool
 	// findCopies, if it is set, returns more keys to delete from the replaced stores.
 	findCopies func(*Open) ([]record.Key, error)
+	// isTouch, if it is set, says whether the last batch only sets timestamps. Such a batch gets no Origin.
+	isTouch func() bool
 }
 
 // A writeOutcome is the answer to a write that has got as far as its commit, or that needed none.
@@ -140,9 +158,16 @@ func (w *writeAttempt) prepare(ctx context.Context) (batch store.Batch, growth i
 	if err != nil {
 		return batch, 0, err
 	}
-	batch.Purges = w.copies
+	batch.Purges = append(batch.Purges, w.copies...)
 	batch.Quota = w.options.Quota
 	batch.Idempotency = w.options.Idempotency
+	batch.KeepHistory = w.options.KeepHistory
+	if w.options.Origin != nil && (w.plan.isTouch == nil || !w.plan.isTouch()) {
+		batch.Origin = new(*w.options.Origin)
+		if batch.Origin.Time.IsZero() {
+			batch.Origin.Time = time.Now()
+		}
+	}
 	growth, err = w.tenant.growthOf(ctx, batch)
 	return batch, growth, err
 }

@@ -21,6 +21,8 @@ type Download struct {
 	Space Space
 	// Explain says what the client may be told of an error, at the end of a file that cannot be finished.
 	Explain func(error) string
+	// OnRecord, if it is set, is called for each record that goes in the file.
+	OnRecord func()
 }
 
 // An exporter reads a snapshot into a pipe, while another goroutine sends what is in the pipe to the client.
@@ -113,6 +115,9 @@ func (e *exporter) writeFile(ctx context.Context, from store.Store, to io.Writer
 	err = from.Export(ctx, overlayBytes, func(r record.Record) error {
 		if err := fair.Yield(ctx); err != nil {
 			return err
+		}
+		if e.download.OnRecord != nil {
+			e.download.OnRecord()
 		}
 		return file.Write(r)
 	})

@@ -74,7 +74,7 @@ func TestTheIndexIsNotLockedWhileAStoreIsMadeWrittenOrSearchedByWords(t *testing
 	patch := tenant.Patch{Selection: inGroup(t, 0), Set: []byte(`{"a":1}`)}
 	_, err := acme.Patch(t.Context(), patch, tenant.WriteOptions{})
 	must(t, err)
-	_, _, err = acme.InsertNote(t.Context(), note("n", "a word"), tenant.Quota{})
+	_, _, err = acme.InsertNote(t.Context(), note("n", "a word"), tenant.WriteOptions{})
 	must(t, err)
 	if found := searchWords(s, "1"); len(found) == 0 {
 		t.Error("no document was found")

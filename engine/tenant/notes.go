@@ -54,11 +54,13 @@ type Notes struct{ request request }
 
 // InsertNote stores a note unless one has its id, and returns the number of the one that
 // then does, once that is durable.
-func (n Notes) InsertNote(ctx context.Context, note record.Record, quota Quota) (number int64, isNew bool, err error) {
+func (n Notes) InsertNote(
+	ctx context.Context, note record.Record, options WriteOptions,
+) (number int64, isNew bool, err error) {
 	if err := note.Validate(0); err != nil {
 		return 0, false, err
 	}
-	result, err := n.request.write(ctx, WriteOptions{Quota: quota}, writePlan{
+	result, err := n.request.write(ctx, options, writePlan{
 		makeBatch: func(*Open) (store.Batch, error) { return store.Batch{Inserts: []record.Record{note}}, nil },
 	})
 	if err == nil {

@@ -128,5 +128,8 @@ func (h *storeHandle) commit(ctx context.Context, lock store.WriteLock, batch st
 	if errors.Is(err, store.ErrStale) {
 		return writeOutcome{}, h.check(err)
 	}
+	if errors.Is(err, record.ErrUnavailable) || (err != nil && ctx.Err() != nil) {
+		err = inDoubtError{err}
+	}
 	return writeOutcome{result: result, err: err}, nil
 }

@@ -36,6 +36,8 @@ type (
 	Quota = store.Quota
 	// IdempotencyRecord makes a write safe to send again.
 	IdempotencyRecord = store.IdempotencyRecord
+	// Origin says who makes a write.
+	Origin = store.Origin
 	// Result describes a write.
 	Result = store.Result
 	// Space says which vectors a tenant holds.

@@ -57,12 +57,14 @@ func (t Transfers) Import(ctx context.Context, upload Upload, quota Quota, repla
 }
 
 // Merge adds a file's records, except those whose key the tenant has. It adds none unless the file is whole and
-// there is room for all. If it fails after that, calling it again adds the rest.
+// there is room for all. If it fails after that, it counts what it has added. Calling it again adds the rest.
 func (t Transfers) Merge(ctx context.Context, upload Upload, quota Quota) (merged Merged, err error) {
 	err = t.withUpload(ctx, upload, func(ctx context.Context, next func() (record.Record, error)) error {
 		return t.withDraft(ctx, func(draft store.Draft) (err error) {
 			m := &merger{request: t.request, importer: newImporter(t.request.resources, quota)}
-			merged, err = m.run(ctx, draft, next)
+			if merged, err = m.run(ctx, draft, next); err != nil {
+				merged.Added = m.added
+			}
 			return err
 		})
 	})

@@ -32,6 +32,35 @@ type Patch struct {
 	Unset []string
 }
 
+// isTouchOf reports whether the patch only sets timestamps over timestamps, which is how clients of 0.2.0 touch.
+func (p Patch) isTouchOf(documents []record.Record) bool {
+	keys, areAll := timestampKeys(p.Set)
+	if !areAll || len(p.Unset) > 0 {
+		return false
+	}
+	for _, document := range documents {
+		held, _ := timestampKeys(document.Metadata)
+		for key := range keys {
+			if !held[key] {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// timestampKeys returns the keys of an object whose values are timestamps, and whether it has no others.
+func timestampKeys(object []byte) (keys map[string]bool, areAll bool) {
+	fields, _ := filter.ParseFields(object) // both a request and a load have checked theirs
+	keys = map[string]bool{}
+	for _, field := range fields {
+		if _, isTimestamp := field.Value.Spelling(); isTimestamp {
+			keys[field.Key] = true
+		}
+	}
+	return keys, len(keys) == len(fields)
+}
+
 // Writer is the part of a Tenant that changes documents.
 type Writer struct{ request request }
 
@@ -96,12 +125,14 @@ func (w Writer) Patch(ctx context.Context, patch Patch, options WriteOptions) (R
 		}
 		return chosen, err
 	}
+	var isTouch bool
 	makeBatch := func(o *Open) (batch store.Batch, err error) {
 		documents, err := f.chooseAndFetchLocked(ctx, o, choose)
 		if err != nil {
 			return batch, err
 		}
 		batch.IsRewrite = true
+		isTouch = patch.isTouchOf(documents)
 		for i, document := range documents {
 			metadata := filter.Patch(document.Metadata, patch.Set, patch.Unset)
 			if err := record.ValidateMetadata(metadata); err != nil {
@@ -113,7 +144,8 @@ func (w Writer) Patch(ctx context.Context, patch Patch, options WriteOptions) (R
 		}
 		return batch, nil
 	}
-	return w.request.write(ctx, options, writePlan{makeBatch: makeBatch, isConditional: true})
+	plan := writePlan{makeBatch: makeBatch, isConditional: true, isTouch: func() bool { return isTouch }}
+	return w.request.write(ctx, options, plan)
 }
 
 // CheckWrite returns the error that adding one small document would get now, or nil. It writes nothing and

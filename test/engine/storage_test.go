@@ -80,7 +80,8 @@ func TestTheEraseCommandErasesTenantsOnceNoServerHasTheDirectory(t *testing.T) {
 	expectErase(s.data, 1, "holds the lock", "--wait-seconds=1", "a")
 	s.kill()
 	expectErase(s.data, 1, "not a tenant id", "b", "../a")
-	expectErase(s.data, 0, "erased a\nnever has no store\n", "a", "never")
+	const auditLine = `erase_tenant outcome=done tenant=a key_id="" count=1`
+	expectErase(s.data, 0, auditLine+"\nerased a\nnever has no store\n", "a", "never")
 	must(t, s.checkNoFileHas(t, "a-secret"))
 	expectErase(s.data, 0, "a has no store", "a")
 	s.start(t)

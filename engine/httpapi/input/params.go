@@ -7,7 +7,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 )
 
-// Params gives a request's path and query parameters, and nothing else of the request.
+// Params gives a request's path and query parameters, and the headers that say who makes it. It gives nothing else.
 type Params struct{ request *http.Request }
 
 // NewParams returns the parameters of a request that has been routed.

@@ -19,6 +19,9 @@ func (d *Download) SetContentType(mediaType string) {
 	d.response.Header().Set("Content-Type", mediaType)
 }
 
+// IsStarted reports whether Write has been called.
+func (d *Download) IsStarted() bool { return d.isStarted }
+
 // Write sends data at once.
 func (d *Download) Write(data []byte) (int, error) {
 	d.isStarted = true

@@ -7,6 +7,8 @@ package tenantapi
 import (
 	"context"
 
+	"crewmemory.dev/warm-operator/engine/audit"
+	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/notes"
@@ -25,10 +27,13 @@ type DownloadHandler func(ctx context.Context, r *Request, to *reply.Download) e
 
 // Request is an authorised tenant, and what its client has sent.
 type Request struct {
-	TenantID string
-	Tenant   tenant.Tenant
-	Quota    wire.Quota
-	Settings *Settings
+	TenantID  string
+	Tenant    tenant.Tenant
+	Quota     wire.Quota
+	Retention auth.Retention
+	Settings  *Settings
+	// Audit writes the request's audit line, if it needs one.
+	Audit audit.Trail
 	// Reauthorize fails once the request's key has been revoked. A request that can take long calls it as it goes.
 	Reauthorize func() error
 
@@ -45,12 +50,36 @@ type Settings struct {
 	IsExactByDefault bool
 }
 
-// Notes returns access to the tenant's notes.
-func (r *Request) Notes() notes.Service {
-	return notes.Service{Tenant: r.Tenant, Quota: r.storageQuota()}
+// Notes returns access to the tenant's notes. To save one, set its Options to WriteOptions.
+func (r *Request) Notes() notes.Service { return notes.Service{Tenant: r.Tenant} }
+
+// WriteOptions returns the tenant's limits, and the origin that the request's key and headers give a write.
+func (r *Request) WriteOptions() (tenant.WriteOptions, error) {
+	origin, err := r.Params.Origin()
+	origin.KeyID = r.Audit.KeyID
+	return tenant.WriteOptions{Quota: r.storageQuota(), Origin: &origin, KeepHistory: r.Retention.KeepHistory()}, err
 }
 
 // storageQuota is the part of the quota that the store enforces.
 func (r *Request) storageQuota() tenant.Quota {
 	return tenant.Quota{Records: r.Quota.Records, Bytes: r.Quota.Bytes}
+}
+
+// auditAtomic is for an action that is done wholly or not at all. One that is refused leaves no line. One that may
+// have been done does, because its retry could be a replay.
+func (r *Request) auditAtomic(ctx context.Context, action audit.Action, count int64, err error) {
+	if err == nil {
+		r.Audit.Write(ctx, action, count, audit.Done)
+	} else if tenant.IsInDoubt(err) {
+		r.Audit.Write(ctx, action, 0, audit.Unknown)
+	}
+}
+
+// auditTransfer is for an action that can stop midway.
+func (r *Request) auditTransfer(ctx context.Context, action audit.Action, count int64, err error) {
+	outcome := audit.Done
+	if err != nil {
+		outcome = audit.Failed
+	}
+	r.Audit.Write(ctx, action, count, outcome)
 }

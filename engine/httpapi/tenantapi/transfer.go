@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"crewmemory.dev/warm-operator/engine/archive"
+	"crewmemory.dev/warm-operator/engine/audit"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
@@ -21,7 +22,13 @@ func Export(ctx context.Context, r *Request, to *reply.Download) error {
 		p, _ := problem.From(err)
 		return p.Error()
 	}
-	err := r.Tenant.Export(ctx, tenant.Download{To: to, Space: r.Settings.Space, Explain: explain})
+	var records int64
+	err := r.Tenant.Export(ctx, tenant.Download{
+		To: to, Space: r.Settings.Space, Explain: explain, OnRecord: func() { records++ },
+	})
+	if to.IsStarted() {
+		r.auditTransfer(ctx, audit.Export, records, err)
+	}
 	if errors.Is(err, tenant.ErrNoStore) {
 		return problem.NoStore(r.TenantID)
 	}
@@ -43,12 +50,14 @@ func Import(ctx context.Context, r *Request) (any, error) {
 	}
 	if merge {
 		merged, err := r.Tenant.Merge(ctx, r.upload, r.storageQuota())
+		r.auditTransfer(ctx, audit.Merge, merged.Added, err)
 		return wire.Merged{
 			Store: merged.StoreID, Records: merged.Records, Bytes: merged.Bytes,
 			Added: merged.Added, Skipped: merged.Skipped,
 		}, err
 	}
 	swap, err := r.Tenant.Import(ctx, r.upload, r.storageQuota(), replace)
+	r.auditTransfer(ctx, audit.Import, swap.Records, err)
 	if errors.Is(err, record.ErrNotEmpty) {
 		return nil, fmt.Errorf("%w; pass merge=true to add to it, "+
 			"or replace=true to replace it, which can be undone for a day", err)
@@ -96,7 +105,11 @@ func CountReplaced(ctx context.Context, r *Request) (any, error) {
 
 // DeleteFromReplaced deletes the selected documents from those stores, and leaves the tenant's own.
 func DeleteFromReplaced(ctx context.Context, r *Request) (any, error) {
-	return applyToReplaced(ctx, r, r.Tenant.DeleteCopies)
+	return applyToReplaced(ctx, r, func(ctx context.Context, selection tenant.Selection) (tenant.Copies, error) {
+		copies, err := r.Tenant.DeleteCopies(ctx, selection)
+		r.auditAtomic(ctx, audit.DeleteReplaced, int64(copies.Count()), err)
+		return copies, err
+	})
 }
 
 func applyToReplaced(
@@ -120,6 +133,7 @@ func applyToReplaced(
 // RestoreReplaced undoes an import.
 func RestoreReplaced(ctx context.Context, r *Request) (any, error) {
 	swap, err := r.Tenant.Restore(ctx, r.Params.Path("store"))
+	r.auditAtomic(ctx, audit.UndoImport, swap.Records, err)
 	if errors.Is(err, tenant.ErrNoStore) {
 		return nil, noSuchReplacedStore()
 	}
@@ -128,7 +142,19 @@ func RestoreReplaced(ctx context.Context, r *Request) (any, error) {
 
 // DiscardReplaced erases a replaced store before it expires.
 func DiscardReplaced(ctx context.Context, r *Request) (any, error) {
-	err := r.Tenant.Discard(ctx, r.Params.Path("store"))
+	id := r.Params.Path("store")
+	stores, err := r.Tenant.Replaced(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var records int64
+	for _, replaced := range stores {
+		if replaced.ID == id {
+			records = replaced.Records
+		}
+	}
+	err = r.Tenant.Discard(ctx, id)
+	r.auditAtomic(ctx, audit.DiscardReplaced, records, err)
 	if errors.Is(err, tenant.ErrNoStore) {
 		return nil, noSuchReplacedStore()
 	}
