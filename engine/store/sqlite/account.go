@@ -31,6 +31,7 @@ func (a *account) update(store *footprint, next footprint) {
 	d.stores.held += next.held - store.held
 	d.stores.owed += next.owed - store.owed
 	d.stores.reserved += next.reserved - store.reserved
+	d.stores.history += next.history - store.history
 	*store = next
 }
 
@@ -116,8 +117,13 @@ func (a *account) mayEvict(owner string) bool {
 	return other.held >= a.held
 }
 
-// evictable is how many bytes of spools the tenant's writes may take.
-func (a *account) evictable() int64 { return a.disk.spools.Bytes(a.mayEvict) }
+// evictable is how many bytes of spools and of history the tenant's writes may take.
+func (a *account) evictable() int64 {
+	spools := a.disk.spools.Bytes(a.mayEvict)
+	a.disk.mu.Lock()
+	defer a.disk.mu.Unlock()
+	return spools + a.disk.stores.history
+}
 
 // withEviction runs a write. If the disk is full, and spools have what it lacks, it takes that and runs it again.
 func (a *account) withEviction(write func() error) error {

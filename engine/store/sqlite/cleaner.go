@@ -81,6 +81,9 @@ func (c *cleaner) run() {
 func (c *cleaner) resume(space store.Space) {
 	c.space.Store(&space)
 	c.catalog.countRecords()
+	for _, dir := range c.replaced.usedDirs() {
+		_, _ = dir.summarise() // the disk learns of its history, unless it cannot be read
+	}
 }
 
 func (c *cleaner) allDirs() []*tenantDir {
@@ -177,7 +180,7 @@ func (c *cleaner) report(ctx context.Context, dir *tenantDir, err error) {
 		return
 	}
 	if isRefusal(err) {
-		dir.state.isRefused.Store(true)
+		dir.state.refuse()
 	}
 	c.mu.Lock()
 	wasFailing := c.failing[dir]

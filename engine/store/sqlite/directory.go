@@ -28,6 +28,7 @@ type Directory struct {
 	catalog  *catalog
 	replaced *replacedStores
 	cleaner  *cleaner
+	trimmer  trimmer
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -70,6 +71,7 @@ func Lock(path string, log *slog.Logger) (*Directory, error) {
 	d := &Directory{lockFile: lockFile, id: id, disk: volume, replaced: replaced, stop: stop}
 	d.catalog = newCatalog(root, d.disk)
 	d.cleaner = newCleaner(running, d.catalog, replaced, log)
+	d.trimmer = trimmer{d.cleaner}
 	d.background.Go(d.cleaner.run)
 	d.background.Go(func() { d.replaced.maintain(running, log) })
 	return d, nil
@@ -177,10 +179,11 @@ func (d *Directory) Open(ctx context.Context, tenant string, space store.Space, 
 		d.catalog.countRecords()
 		withRoom = d.cleaner.withRoom
 	}
-	err := withRoom(ctx, tenant, func() (err error) {
+	open := func() (err error) {
 		file, err = dir.open(ctx, space, create)
 		return err
-	})
+	}
+	err := d.trimmer.withAny(ctx, tenant, func() error { return withRoom(ctx, tenant, open) })
 	if err != nil {
 		return nil, err
 	}
@@ -192,6 +195,7 @@ func (d *Directory) Open(ctx context.Context, tenant string, space store.Space, 
 		catalog:  d.catalog,
 		replaced: d.replaced,
 		cleaner:  d.cleaner,
+		trimmer:  d.trimmer,
 	}, nil
 }
 
@@ -213,7 +217,7 @@ func (d *Directory) Usage(_ context.Context, tenant string, space store.Space) (
 // CheckRoom implements store.Backend. It claims and evicts nothing, so asking can fail no write or export.
 func (d *Directory) CheckRoom(ctx context.Context, tenant string, size int64) error {
 	d.catalog.countRecords()
-	bytes := bytesToWrite(0, size)
+	bytes := bytesToWrite(0, size) + journalCommitBytes
 	if !d.catalog.hasStore(tenant) {
 		bytes += newStoreBytes
 	}
@@ -250,7 +254,13 @@ func (d *Directory) MarkLost(_ context.Context, tenant string) error {
 func (d *Directory) Draft(ctx context.Context, tenant string, space store.Space) (store.Draft, error) {
 	d.catalog.countRecords()
 	files := filesIn(temporaryPath(d.catalog.root.pathOf(tenant)))
-	return newDraft(ctx, newStoreState(files, d.disk.accountOf(tenant)), space, d.swapInto(tenant))
+	account := d.disk.accountOf(tenant)
+	state := newStoreState(files, account)
+	state.isDraft = true
+	withRoom := func(ctx context.Context, write func() error) error {
+		return d.trimmer.withAny(ctx, tenant, func() error { return account.withEviction(write) })
+	}
+	return newDraft(ctx, state, space, withRoom, d.swapInto(tenant))
 }
 
 // Replaced implements store.Backend. A store that cannot be read has no Usage.

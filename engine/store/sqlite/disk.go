@@ -75,6 +75,8 @@ type footprint struct {
 	owed int64
 	// reserved is the store's part of the reserve.
 	reserved int64
+	// history is the part of held that gives way to writes.
+	history int64
 }
 
 // volume is what the file system says of itself.

@@ -25,6 +25,7 @@
 //	Directory       the store.Backend
 //	tenantStore     the store.Store: one caller's reference to a storeFile
 //	draft           the store.Draft
+//	trimmer         drops the oldest history when the disk is full
 //	cleaner         scrubs the stores, in the background and when the disk is full
 //	ballast         files that the cleaner removes when nothing else makes room
 //	replacedStores  lists and erases replaced stores, and keeps the replacedStore of each
@@ -33,6 +34,7 @@
 //	tenantDir       opens, shares, erases and replaces one tenant's store
 //	storeFile       an open file: a reader with a connectionPool, a writer, a fileCache and a touchLog
 //	transaction     reads the rows that store.Planner needs, and writes its plan
+//	journal         the store.Journal of a transaction, over a journalReader
 //	storeState      what is remembered about a store, whether it is open or not
 //	connectionLimit bounds the connections of all stores, and closes idle ones
 //	storeFiles      the paths in a store's directory
@@ -45,7 +47,7 @@
 // it. A goroutine that holds one of these may take only those after it:
 //
 //  1. replacedStore.mu, while that store is read, deleted from, moved or erased.
-//  2. tenantDir.backgroundMu, while the cleaner has that store open.
+//  2. tenantDir.backgroundMu, while the cleaner or the trimmer has that store open.
 //  3. tenantDir.mu, while that store is opened, closed, erased or replaced.
 //  4. writer.lock, while the writing connection is in use.
 //  5. connectionPool.connectMu, while a connection to that store is opened.
@@ -58,8 +60,8 @@
 // A read waits only for a connection: from its store's pool, and then for a turn among all stores. A writer waits for
 // such a turn once it has 4. Whoever closes another store's idle connection only tries 4.
 // A commit first waits for catalog.countRecords, which runs once and must be called with no lock held. If the disk is
-// full, a commit lets go of 4 and cleans its tenant's stores, which takes 2 to 8. Before all that, a commit that
-// deletes takes 1 and 3 to 8 for each replaced store.
+// full, a commit lets go of 4 and cleans its tenant's stores, and may then trim any tenant's. Each takes 2 to 8, for
+// one store at a time. Before all that, a commit that deletes takes 1 and 3 to 8 for each replaced store.
 //
 // touchLog.mu is held while the touch log is read or written. Only 7 and 8 are taken with it, so a touch waits for
 // no commit.

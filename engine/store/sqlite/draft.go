@@ -13,26 +13,32 @@ import (
 // swapFunc closes incoming and makes it a tenant's store, as store.Draft's Publish describes.
 type swapFunc func(ctx context.Context, incoming *storeFile, replace bool) (store.Swap, error)
 
+// roomFunc runs a write, and runs it again if it can make the room that the write lacks.
+type roomFunc func(ctx context.Context, write func() error) error
+
 // draft is a store like any other, in a directory that neither the catalog nor the cleaner knows.
 // It implements store.Draft.
 type draft struct {
-	file *storeFile
-	swap swapFunc
+	file     *storeFile
+	withRoom roomFunc
+	swap     swapFunc
 }
 
-func newDraft(ctx context.Context, state *storeState, space store.Space, swap swapFunc) (store.Draft, error) {
-	if err := createFile(state, space, 0); err != nil {
+func newDraft(
+	ctx context.Context, state *storeState, space store.Space, withRoom roomFunc, swap swapFunc,
+) (store.Draft, error) {
+	if err := withRoom(ctx, func() error { return createFile(state, space, 0) }); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(state.files.dir))
 	}
 	file, err := openFile(ctx, state, &space)
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(state.files.dir))
 	}
-	return draft{file: file, swap: swap}, nil
+	return draft{file: file, withRoom: withRoom, swap: swap}, nil
 }
 
-func (d draft) Add(_ context.Context, records []record.Record) error {
-	return d.file.state.disk.withEviction(func() error { return d.insert(records) })
+func (d draft) Add(ctx context.Context, records []record.Record) error {
+	return d.withRoom(ctx, func() error { return d.insert(records) })
 }
 
 func (d draft) insert(records []record.Record) error {

@@ -51,8 +51,6 @@ type journal struct {
 	t *transaction
 	// claim sets disk space aside for a write.
 	claim func(bytes int64) error
-	// erases means that an overwritten value may hold what is being erased. Otherwise it holds older counters.
-	erases bool
 }
 
 func (j *journal) Write(_ context.Context, deletes [][]byte, puts []store.Entry) error {
@@ -100,17 +98,13 @@ func (j *journal) delete(key []byte) error {
 	if err != nil || !found {
 		return err
 	}
-	j.t.state.markNeedsScrub()
 	return j.conn.Exec(`DELETE FROM journal WHERE key = ?`, key)
 }
 
 func (j *journal) put(entry store.Entry) error {
-	found, err := j.release(entry.Key)
+	_, err := j.release(entry.Key)
 	if err != nil {
 		return err
-	}
-	if found && j.erases {
-		j.t.state.markNeedsScrub()
 	}
 	short, number := notNull(entry.Value), int64(0)
 	if len(entry.Value) > maxShortValue {
@@ -142,6 +136,5 @@ func (j *journal) release(key []byte) (found bool, err error) {
 	}
 	j.t.journal.longBytes -= size
 	j.t.garbage += size
-	j.t.state.markNeedsScrub()
 	return true, j.conn.Exec(`INSERT INTO unscrubbed_values VALUES (?)`, number)
 }

@@ -3,6 +3,7 @@ package sqlite
 import (
 	"context"
 
+	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -148,6 +149,6 @@ func scanWhole(ctx context.Context, c *connection, visit func(record.Record) err
 
 // verify checks every checksum of the store.
 func (r *reader) verify(ctx context.Context) error {
-	_, err := r.Snapshot(ctx, nil, func(record.Record) error { return nil })
+	_, err := r.Snapshot(ctx, nil, func(record.Record) error { return fair.Yield(ctx) })
 	return err
 }

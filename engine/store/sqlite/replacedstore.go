@@ -78,18 +78,27 @@ func (s *replacedStore) scan(
 	})
 }
 
-// delete writes nothing to a store that has none of the keys.
-func (s *replacedStore) delete(ctx context.Context, keys []record.Key) error {
+// delete erases records with their history, and a user's runs. It writes nothing to a store that has none of them.
+func (s *replacedStore) delete(ctx context.Context, keys []record.Key, user string) error {
 	return s.use(ctx, func(file *storeFile) error {
 		var held []record.Key
-		err := scanFile(ctx, file, keys, func(r record.Record) error {
-			held = append(held, r.Key)
-			return nil
+		var journal journalSize
+		err := file.reader.pool.read(ctx, func(c *connection) (err error) {
+			if journal, err = readJournalSize(c); err != nil {
+				return err
+			}
+			return scanKeys(ctx, c, keys, false, func(r record.Record) error {
+				held = append(held, r.Key)
+				return nil
+			})
 		})
-		if err == nil && len(held) > 0 {
-			_, err = file.writer.commit(store.Batch{Deletes: held})
+		if err != nil || (len(held) == 0 && journal.entries == 0) {
+			return err
 		}
-		return err
+		return file.writer.transactIf(func(t *transaction) (bool, error) {
+			err := t.eraseInReplaced(held, keys, user)
+			return t.hasChanges(), err
+		})
 	})
 }
 
@@ -99,12 +108,6 @@ func scanFile(ctx context.Context, file *storeFile, keys []record.Key, visit fun
 		if keys == nil {
 			return scanAll(ctx, c, selectWithoutVectors+`WHERE `+isLive, visit)
 		}
-		for _, key := range keys {
-			err := scanRecords(ctx, c, visit, selectWithoutVectors+byKey, int64(key.Kind), []byte(key.ID))
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+		return scanKeys(ctx, c, keys, false, visit)
 	})
 }

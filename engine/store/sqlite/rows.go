@@ -63,15 +63,21 @@ func readVector(c *connection, query string, number int64, args ...any) (vector 
 
 // fetch returns the records that exist, in the order of keys.
 func fetch(ctx context.Context, c *connection, keys []record.Key, withVectors bool) ([]record.Record, error) {
-	query := selectRecords(withVectors) + byKey
 	records := make([]record.Record, 0, len(keys))
-	keep := appendTo(&records)
+	err := scanKeys(ctx, c, keys, withVectors, appendTo(&records))
+	return records, err
+}
+
+func scanKeys(
+	ctx context.Context, c *connection, keys []record.Key, withVectors bool, visit func(record.Record) error,
+) error {
+	query := selectRecords(withVectors) + byKey
 	for _, key := range keys {
-		if err := scanRecords(ctx, c, keep, query, int64(key.Kind), []byte(key.ID)); err != nil {
-			return nil, err
+		if err := scanRecords(ctx, c, visit, query, int64(key.Kind), []byte(key.ID)); err != nil {
+			return err
 		}
 	}
-	return records, nil
+	return nil
 }
 
 func appendTo(records *[]record.Record) func(record.Record) error {

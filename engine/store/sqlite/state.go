@@ -15,6 +15,8 @@ type storeState struct {
 	disk  *account
 	// limits is set for a tenant's own store.
 	limits connectionLimits
+	// isDraft means that the trimmer cannot reach the store's history.
+	isDraft bool
 
 	// isVerified means that the store has been read whole, or written. Until then it may still be
 	// refused as damaged, and a refused store must stay untouched, so nothing cleans it.
@@ -98,6 +100,9 @@ func (s *storeState) measureLocked() {
 	if found.database > 0 && found.logIndex == 0 {
 		next.reserved += logIndexBytes
 	}
+	if !s.isDraft && !s.isRefused.Load() {
+		next.history = s.history
+	}
 	next.held = found.all + next.owed
 	s.disk.update(&s.counted, next)
 }
@@ -115,6 +120,13 @@ func (s *storeState) measuredLog() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.logBytes
+}
+
+// droppable is about how much room dropping the store's history would make.
+func (s *storeState) droppable() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.counted.history
 }
 
 // reclaimable is roughly how much room cleaning the store would make.
@@ -140,10 +152,17 @@ func (s *storeState) isDue() bool {
 	return log >= checkpointBytes || (log > 0 && !s.disk.hasRoom(checkpointBytes))
 }
 
+func (s *storeState) refuse() {
+	s.isRefused.Store(true)
+	s.measure()
+}
+
 // markVerified also asks for the cleanup that an earlier process left undone.
 func (s *storeState) markVerified() {
 	s.isVerified.Store(true)
-	s.isRefused.Store(false)
+	if s.isRefused.Swap(false) {
+		s.measure()
+	}
 	if s.needsScrub.Load() || s.files.logBytes() > 0 {
 		s.needsCleanup.Store(true)
 	}

@@ -2,6 +2,8 @@ package sqlite
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -21,6 +23,7 @@ type tenantStore struct {
 	catalog  *catalog
 	replaced *replacedStores
 	cleaner  *cleaner
+	trimmer  trimmer
 }
 
 func (s *tenantStore) ID() string         { return s.file.id }
@@ -61,10 +64,29 @@ func (s *tenantStore) Snapshot(
 }
 
 // Commit does not give up when ctx ends, as it could not then say whether the batch took effect.
+//
+// On a full disk, the states that a batch would keep displace only their own tenant's history. If that is not enough,
+// the batch keeps none, and any tenant's history gives way to its records.
 func (s *tenantStore) Commit(ctx context.Context, batch store.Batch) (result store.Result, err error) {
 	s.catalog.countRecords()
+	commit := func() (err error) {
+		result, err = s.commitWithRoom(ctx, batch)
+		return err
+	}
+	if keepsStates(batch) {
+		if err := s.trimmer.withOwn(ctx, s.tenant, commit); !errors.Is(err, record.ErrDiskFull) {
+			return result, err
+		}
+		batch.KeepHistory, batch.TrimAt = 0, time.Time{}
+	}
+	err = s.trimmer.withAny(ctx, s.tenant, commit)
+	return result, err
+}
+
+// commitWithRoom makes room by every means that loses no history.
+func (s *tenantStore) commitWithRoom(ctx context.Context, batch store.Batch) (result store.Result, err error) {
 	withRoom := s.cleaner.withRoom
-	if batch.KeyCount() == len(batch.Deletes) {
+	if onlyErases(batch) {
 		withRoom = s.cleaner.withLastResort
 	}
 	err = withRoom(ctx, s.tenant, func() (err error) {
@@ -83,7 +105,7 @@ func (s *tenantStore) Commit(ctx context.Context, batch store.Batch) (result sto
 // deleteFromReplaced comes before the commit, so that no crash leaves a deleted record where an undo would find it.
 func (s *tenantStore) deleteFromReplaced(ctx context.Context, batch store.Batch) error {
 	keys := batch.ReplacedDeletes()
-	if len(keys) == 0 {
+	if len(keys) == 0 && batch.ForgetUser == "" {
 		return nil
 	}
 	dirs, err := s.replaced.findKept(s.tenant)
@@ -95,7 +117,9 @@ func (s *tenantStore) deleteFromReplaced(ctx context.Context, batch store.Batch)
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
-	_, err = s.replaced.each(dirs, func(replaced *replacedStore) error { return replaced.delete(ctx, keys) })
+	_, err = s.replaced.each(dirs, func(replaced *replacedStore) error {
+		return replaced.delete(ctx, keys, batch.ForgetUser)
+	})
 	return err
 }
 

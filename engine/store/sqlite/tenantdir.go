@@ -138,6 +138,38 @@ func (d *tenantDir) clean(ctx context.Context, work func(*writer) error) error {
 	return errors.Join(err, d.release())
 }
 
+// withVerified calls work with the store's writer, once the store is known to be sound. It does nothing if there is no
+// store, or if only the space could tell that, and the space is nil.
+func (d *tenantDir) withVerified(ctx context.Context, space *store.Space, work func(*writer) error) error {
+	d.backgroundMu.Lock()
+	defer d.backgroundMu.Unlock()
+	file, err := d.openIfAcceptable(ctx, space)
+	if file == nil {
+		return err
+	}
+	if !d.state.isVerified.Load() {
+		err = file.reader.verify(ctx)
+	}
+	if err == nil {
+		err = work(file.writer)
+	}
+	return errors.Join(err, d.release())
+}
+
+func (d *tenantDir) openIfAcceptable(ctx context.Context, space *store.Space) (*storeFile, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case !d.state.files.exists():
+		return nil, nil
+	case d.isReplaced || d.state.isVerified.Load():
+		space = nil
+	case d.file == nil && space == nil:
+		return nil, nil
+	}
+	return d.addRefLocked(ctx, space)
+}
+
 // verify reads the whole store if it awaits cleanup, which only a verified store gets. The space may be nil.
 func (d *tenantDir) verify(ctx context.Context, space *store.Space) error {
 	d.backgroundMu.Lock()

@@ -5,13 +5,14 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/history"
 )
 
 // deletesPerPlan bounds the memory for planning a delete of any size.
 const deletesPerPlan = 1000
 
 // transaction applies batches inside one SQLite transaction. For each, it reads the rows that store.Planner needs
-// and writes the plan, claiming disk space as it goes.
+// and writes the plan and its history, claiming disk space as it goes.
 type transaction struct {
 	conn  *connection
 	state *storeState
@@ -44,7 +45,7 @@ func (t *transaction) apply(batch store.Batch) (store.Result, error) {
 			return result, err
 		}
 	}
-	result, changed, err := t.applyRecords(batch)
+	result, changed, err := t.applyWithHistory(batch)
 	if err != nil || batch.Idempotency == nil {
 		return result, err
 	}
@@ -60,26 +61,93 @@ func (t *transaction) apply(batch store.Batch) (store.Result, error) {
 	return result, saveResult(t.conn, *batch.Idempotency, result, changed, kept)
 }
 
-func (t *transaction) applyRecords(batch store.Batch) (result store.Result, changed bool, _ error) {
+// applyWithHistory writes a batch's records and its history.
+func (t *transaction) applyWithHistory(batch store.Batch) (_ store.Result, changed bool, _ error) {
+	claim := t.claimForWrite
+	if onlyErases(batch) {
+		// A store that has no journal yet has no history to erase, and the reserve is not for making one.
+		if !t.journal.hasTables && !t.state.disk.hasRoom(commitBytes+journalCommitBytes) {
+			last, changed, err := t.applyRecords(batch, nil)
+			return last.Result, changed, err
+		}
+		claim = t.claimForErasing(len(batch.Deletes))
+	}
+	recorder := history.NewRecorder(t.journalWith(claim), batch)
+	last, changed, err := t.applyRecords(batch, recorder)
+	if err != nil {
+		return store.Result{}, false, err
+	}
+	outcome, err := recorder.Finish(context.Background(), last, t.version)
+	if err != nil {
+		return store.Result{}, false, err
+	}
+	t.totals = outcome.Totals
+	t.note(outcome.Effect)
+	return outcome.Result, changed || outcome.Changed, nil
+}
+
+// applyRecords returns the plan of the batch's last part. The recorder may be nil.
+func (t *transaction) applyRecords(
+	batch store.Batch, recorder *history.Recorder,
+) (plan store.Plan, changed bool, err error) {
 	planner := store.NewPlanner(t.totals, t.version)
 	for part := range batch.Parts(deletesPerPlan) {
 		rows := make(map[record.Key]store.Row, part.KeyCount())
 		if err := t.readRows(part, rows); err != nil {
-			return store.Result{}, false, err
+			return store.Plan{}, false, err
 		}
-		plan, err := planner.Plan(part, rows)
+		plan, err = planner.Plan(part, rows)
 		if err == nil {
 			err = t.claimForPlan(plan, len(batch.Deletes) > smallDelete)
+		}
+		if err == nil && recorder != nil {
+			err = recorder.Record(context.Background(), part, plan)
 		}
 		if err == nil {
 			err = t.writePlan(plan)
 		}
 		if err != nil {
-			return store.Result{}, false, err
+			return store.Plan{}, false, err
 		}
-		result, changed = plan.Result, changed || !plan.IsEmpty()
+		changed = changed || !plan.IsEmpty()
 	}
-	return result, changed, nil
+	return plan, changed, nil
+}
+
+// eraseInReplaced is what a tenant's commit does to a store that it once had, which holds the records of held.
+func (t *transaction) eraseInReplaced(held, keys []record.Key, user string) error {
+	if _, _, err := t.applyRecords(store.Batch{Deletes: held}, nil); err != nil {
+		return err
+	}
+	effect, err := history.Erase(context.Background(), t.journalWith(t.claimForErasing(len(keys))), keys, user)
+	t.note(effect)
+	return err
+}
+
+// dropHistory claims no disk space, since it is what makes some. Its caller keeps it small.
+func (t *transaction) dropHistory(bytes int64) (int64, error) {
+	dropped, effect, err := history.Free(context.Background(), t.journalWith(func(int64) error { return nil }), bytes)
+	t.note(effect)
+	return dropped, err
+}
+
+func (t *transaction) note(effect history.Effect) {
+	if effect.Changed {
+		t.totals.Version = t.version
+	}
+	if effect.Erased {
+		t.state.markNeedsScrub()
+	}
+}
+
+// keepsStates reports whether history is to keep what the batch replaces or deletes.
+func keepsStates(batch store.Batch) bool {
+	return batch.Origin != nil && batch.Origin.History == store.KeepOld && batch.KeepHistory > 0
+}
+
+// onlyErases reports whether the batch is a way out of a full disk.
+func onlyErases(batch store.Batch) bool {
+	return batch.KeyCount() == len(batch.Deletes) && !keepsStates(batch)
 }
 
 // claimForPlan comes before any of the plan is written, so that a refusal costs little. Patches claim as they go.
@@ -98,6 +166,11 @@ func (t *transaction) claimForPlan(plan store.Plan, isLargeDelete bool) error {
 }
 
 func (t *transaction) claimForWrite(bytes int64) error { return t.claim(bytes, floorForWrites) }
+
+// claimForErasing returns the claim for the journal's part of a delete of this many keys.
+func (t *transaction) claimForErasing(keys int) func(bytes int64) error {
+	return func(bytes int64) error { return t.claimForDelete(bytes, keys > smallDelete) }
+}
 
 // claimForDelete may use the reserve, because deletes are the way out of a full disk.
 func (t *transaction) claimForDelete(bytes int64, isLargeDelete bool) error {

@@ -1,7 +1,6 @@
 package sqlite
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -281,16 +280,27 @@ func (w *writer) commitTransactionLocked(t *transaction, work func(*transaction)
 	return err
 }
 
-// rehearse returns what commit would, and changes nothing.
-func (w *writer) rehearse(batch store.Batch) (result store.Result, err error) {
-	errRollBack := errors.New("it was only a rehearsal")
-	err = w.transact(func(t *transaction) error {
-		result, err = t.apply(batch)
-		return cmp.Or(err, errRollBack)
+// transactIf is transact for work that says whether to commit. If it does not, the store does not count as written.
+func (w *writer) transactIf(work func(*transaction) (commits bool, _ error)) error {
+	errRollBack := errors.New("there is nothing to commit")
+	err := w.transact(func(t *transaction) error {
+		if commits, err := work(t); commits || err != nil {
+			return err
+		}
+		return errRollBack
 	})
 	if errors.Is(err, errRollBack) {
-		err = nil
+		return nil
 	}
+	return err
+}
+
+// rehearse returns what commit would, and changes nothing.
+func (w *writer) rehearse(batch store.Batch) (result store.Result, err error) {
+	err = w.transactIf(func(t *transaction) (_ bool, err error) {
+		result, err = t.apply(batch)
+		return false, err
+	})
 	return result, err
 }
 
@@ -362,6 +372,24 @@ func (w *writer) cleanupStep() (more bool, err error) {
 	}
 	// The writer may now be idle for long, and another store can use the memory of its page cache.
 	return false, errors.Join(w.state.markClean(expiry), w.conn.Exec(`PRAGMA shrink_memory`))
+}
+
+// trimStep drops up to about this many bytes of the oldest history, in one bounded piece, and returns how many.
+// It drops none while a reader pins the log, since that would free nothing.
+func (w *writer) trimStep(bytes int64) (dropped int64, err error) {
+	// Small entries may each dirty a page, so this keeps the step's log as small as that of a scrub.Step.
+	const bytesPerStep = 128 << 10
+	w.acquire()
+	defer w.release()
+	if emptied, err := w.checkpointLocked(); err != nil || !emptied || w.pool.hasLongRead() {
+		return 0, err
+	}
+	room := scrub.Room(w.state.disk.room(floorForSmallDeletes) / backgroundSteps)
+	err = w.transactLocked(func(t *transaction) (err error) {
+		dropped, err = t.dropHistory(min(bytes, room.Scale(bytesPerStep)))
+		return err
+	})
+	return dropped, err
 }
 
 // isLogDue reports whether the log must be emptied before a step of cleanup adds to it.
