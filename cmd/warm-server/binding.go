@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -55,6 +57,7 @@ func connectToTenant(cmd *cobra.Command, _ string, _ commands.Access) (*commands
 	if err := checkUnambiguous(config, bindingDir(cmd)); err != nil {
 		return nil, err
 	}
+	config.Caller = localUser()
 	config.ConnectTimeout = 30 * time.Second
 	config.RequestTimeout = 5 * time.Minute
 	server, err := client.New(config)
@@ -67,7 +70,15 @@ func connectToTenant(cmd *cobra.Command, _ string, _ commands.Access) (*commands
 		return nil, err
 	}
 	commandLine := func(command string) string { return "warm-server " + command }
-	return &commands.Tenant{Client: server, Name: info.Tenant, CommandLine: commandLine}, nil
+	return &commands.Tenant{Client: server, Name: info.Tenant, ServerInfo: info, CommandLine: commandLine}, nil
+}
+
+// localUser returns the name of the user who runs this program. In a container, that may have only a number.
+func localUser() string {
+	if current, err := user.Current(); err == nil {
+		return current.Username
+	}
+	return "uid " + strconv.Itoa(os.Getuid())
 }
 
 // checkUnambiguous refuses settings that leave in doubt which tenant is meant, because an import may replace it.

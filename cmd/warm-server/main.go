@@ -65,11 +65,18 @@ func newRootCommand() *cobra.Command {
 		newRestoreCommand(),
 		newEraseCommand(),
 		withBinding(newMCPCommand()),
+		withBinding(withOutputFlag(commands.Runs(program), program.Streams)),
+		withBinding(withOutputFlag(commands.Revert(program), program.Streams)),
 		withBinding(commands.Export(program)),
 		withBinding(commands.Import(program)),
 		withBinding(commands.Undo(program)),
 	)
 	return root
+}
+
+func withOutputFlag(cmd *cobra.Command, streams *terminal.Streams) *cobra.Command {
+	streams.AddOutputFlag(cmd.Flags())
+	return cmd
 }
 
 func newOpenAPICommand() *cobra.Command {

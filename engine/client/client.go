@@ -105,7 +105,12 @@ func (c *Client) Write(ctx context.Context, change wire.Change) (wire.Changed, e
 
 // Delete deletes the selected documents, and counts them. The server refuses an empty Selection.
 func (c *Client) Delete(ctx context.Context, selection wire.Selection) (int, error) {
-	deletion := wire.Deletion{Target: wire.Target{Selection: selection}}
+	return c.DeleteTarget(ctx, wire.Target{Selection: selection})
+}
+
+// DeleteTarget is Delete that can also be asked for all documents.
+func (c *Client) DeleteTarget(ctx context.Context, target wire.Target) (int, error) {
+	deletion := wire.Deletion{Target: target}
 	reply, err := sendWithRetry[wire.DeletedMany](ctx, c, http.MethodPost, "/api/v1/documents/delete", deletion)
 	return reply.Deleted, err
 }

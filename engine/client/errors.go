@@ -19,21 +19,20 @@ func Status(err error) int {
 }
 
 // IsRateLimited reports whether a call was over the tenant's rate or its share of connections, and so had no effect.
-func IsRateLimited(err error) bool {
-	problem, ok := errors.AsType[*wire.Problem](err)
-	return ok && problem.Code == "rate_limited"
-}
+func IsRateLimited(err error) bool { return hasCode(err, "rate_limited") }
 
 // IsDataLost reports whether a call was refused because the tenant should have a store, and has none.
-func IsDataLost(err error) bool {
-	problem, ok := errors.AsType[*wire.Problem](err)
-	return ok && problem.Code == wire.CodeDataLost
-}
+func IsDataLost(err error) bool { return hasCode(err, wire.CodeDataLost) }
 
 // IsRunNotFound reports whether a call was refused because the tenant knows no run of that id.
-func IsRunNotFound(err error) bool {
+func IsRunNotFound(err error) bool { return hasCode(err, "run_not_found") }
+
+// IsRouteNotFound reports whether one of the calls in history.go reached a server that is too old to have it.
+func IsRouteNotFound(err error) bool { return hasCode(err, "not_found") }
+
+func hasCode(err error, code string) bool {
 	problem, ok := errors.AsType[*wire.Problem](err)
-	return ok && problem.Code == "run_not_found"
+	return ok && problem.Code == code
 }
 
 // WithoutURL drops the request's URL from an error. With Config.Dial, that is not where the request went.

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
 // cluster is the API server and the namespace that kubectl's flags chose.
@@ -22,6 +23,7 @@ type cluster struct {
 	client.Client
 	config    *rest.Config
 	pods      PodAccess
+	streams   *terminal.Streams
 	namespace string
 	// flags are those that chose the cluster, to repeat in hints.
 	flags []string

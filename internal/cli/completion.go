@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -64,7 +65,7 @@ func addCompletions(root *cobra.Command, kube *kubeFlags) {
 	crews := completeNames(kube, v1alpha1.GroupVersion.WithKind("CrewMemoryList"))
 	namespaces := completeNames(kube, corev1.SchemeGroupVersion.WithKind("NamespaceList"))
 	byWord := map[string]cobra.CompletionFunc{
-		"TENANT": tenants, "CREWMEMORY": crews, "FILE": completeFiles, "--": completeFiles,
+		"TENANT": tenants, "CREWMEMORY": crews, "RUN": completeRuns(kube), "FILE": completeFiles, "--": completeFiles,
 	}
 	byFlag := map[string]cobra.CompletionFunc{
 		"tenant": tenants, "from-tenant": tenants, "crewmemory": crews, "from-crewmemory": crews, "all-tenants": crews,
@@ -140,5 +141,28 @@ func completeNames(kube *kubeFlags, listKind schema.GroupVersionKind) cobra.Comp
 			names = append(names, item.Name)
 		}
 		return names
+	})
+}
+
+// plainWord matches what no shell would expand. Any client can choose a run's id.
+var plainWord = regexp.MustCompile(`^\w[\w.-]*$`)
+
+// completeRuns offers the newest runs of the tenant that the first argument names.
+func completeRuns(kube *kubeFlags) cobra.CompletionFunc {
+	return completeFromCluster(kube, func(ctx context.Context, c cluster, args []string) (ids []string) {
+		ctx, cancel := context.WithTimeout(ctx, completionTimeout)
+		defer cancel()
+		conn, err := connect(ctx, c, args[0], commands.PreferReadOnly)
+		if err != nil {
+			return nil
+		}
+		defer conn.Close()
+		page, _ := conn.Runs(ctx, 0, "") // the page then stays empty
+		for _, run := range page.Runs {
+			if plainWord.MatchString(run.ID) {
+				ids = append(ids, run.ID)
+			}
+		}
+		return ids
 	})
 }

@@ -14,7 +14,6 @@ import (
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	engineclient "crewmemory.dev/warm-operator/engine/client"
-	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/internal/commands"
 )
 
@@ -25,7 +24,6 @@ var errForeignSecret = errors.New("it is not this tenant's")
 // connection is a port-forward to a tenant's engine, which has accepted the tenant's key. It must be closed.
 type connection struct {
 	*commands.Tenant
-	info   wire.Info
 	config engineclient.Config
 	secret *corev1.Secret
 	crew   *v1alpha1.CrewMemory
@@ -49,6 +47,7 @@ func connect(ctx context.Context, c cluster, name string, access commands.Access
 		URL:            secretValue(secret, "WARM_URL"),
 		APIKey:         secretValue(secret, "WARM_API_KEY"),
 		Tenant:         tenant.Name,
+		Caller:         c.whoAmI(ctx),
 		CACert:         []byte(secretValue(secret, "WARM_CA_CERT")),
 		ConnectTimeout: 30 * time.Second,
 		RequestTimeout: c.config.Timeout,
@@ -67,9 +66,11 @@ func connect(ctx context.Context, c cluster, name string, access commands.Access
 	connected := &commands.Tenant{
 		Client:      engine,
 		Name:        tenant.Namespace + "/" + tenant.Name,
+		ServerInfo:  info,
 		CommandLine: func(command string) string { return c.commandLine(command, tenant.Name) },
+		OnEvent:     eventRecorder{cluster: c, tenant: tenant, user: config.Caller}.record,
 	}
-	return &connection{Tenant: connected, info: info, config: config, secret: secret, crew: crew}, nil
+	return &connection{Tenant: connected, config: config, secret: secret, crew: crew}, nil
 }
 
 // engineDialer chooses a pod for each connection, so that env keeps working when the engine restarts.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	engineclient "crewmemory.dev/warm-operator/engine/client"
 	"crewmemory.dev/warm-operator/engine/wire"
@@ -35,9 +36,10 @@ func newForgetCommand(streams *terminal.Streams, kube *kubeFlags) *cobra.Command
 	c := &forgetCommand{streams: streams, kube: kube}
 	cmd := &cobra.Command{
 		Use:   "forget TENANT",
-		Short: "Delete some of a tenant's records, after showing how many and asking",
+		Short: "Delete some records, or all that an end user has, after showing how many and asking",
 		Example: `  kubectl warm forget acme --scope /customers/globex
   kubectl warm forget acme --older-than 90d --yes
+  kubectl warm forget acme --user ann@example.com
   kubectl warm forget acme --kind knowledge --all`,
 		Args: commands.ExpectArgs(cobra.ExactArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args[0]) },
@@ -53,12 +55,9 @@ func (c *forgetCommand) run(ctx context.Context, tenant string) error {
 	if err := c.checkFlags(); err != nil {
 		return err
 	}
-	where, err := c.selection.encode()
-	if err != nil {
-		return err
-	}
 	access := commands.ReadWrite
-	if c.dryRun {
+	// The server wants a key that may write even to count what a user has.
+	if c.dryRun && c.selection.user == nil {
 		access = commands.PreferReadOnly
 	}
 	conn, err := c.kube.connect(ctx, tenant, access)
@@ -66,41 +65,81 @@ func (c *forgetCommand) run(ctx context.Context, tenant string) error {
 		return err
 	}
 	defer conn.Close()
-	ids, err := listIDs(ctx, conn.Client, where)
+	if user := c.selection.user; user != nil {
+		return forgetUserCommand{streams: c.streams, user: *user, yes: c.yes, dryRun: c.dryRun}.run(ctx, conn)
+	}
+	return c.forgetSelection(ctx, conn)
+}
+
+func (c *forgetCommand) forgetSelection(ctx context.Context, conn *connection) error {
+	where, err := c.selection.encode()
 	if err != nil {
 		return err
 	}
-	result := forgetResult{Matched: len(ids), DryRun: c.dryRun}
-	copies := replacedCopies{conn: conn, where: where}
-	if !c.yes || c.dryRun {
-		if result.InReplaced, err = copies.count(ctx); err != nil {
-			return err
-		}
+	copies := &replacedCopies{conn: conn, target: wire.Target{Selection: where, All: c.selection.isEverything()}}
+	result := forgetResult{DryRun: c.dryRun}
+	if result.InReplaced, err = copies.count(ctx); err != nil {
+		return err
 	}
-	// With --yes the output is likely a log, which must not keep the text that is being deleted.
-	if !c.yes {
-		if err := c.previewAndConfirm(ctx, conn.Tenant, ids, result.InReplaced); err != nil {
-			return err
-		}
+	var agreed []string
+	if c.yes {
+		// The output is likely a log, which must not keep the text that is being deleted.
+		result.Matched, err = conn.Count(ctx, where)
+	} else {
+		agreed, err = c.previewAndConfirm(ctx, conn, where, result.InReplaced)
+		result.Matched = len(agreed)
+	}
+	if err != nil {
+		return err
 	}
 	if !c.dryRun {
-		if result.InReplaced, err = copies.delete(ctx); err != nil {
-			return fmt.Errorf("stopped at the replaced stores; run it again: %w", err)
+		result.Deleted, err = c.delete(ctx, conn, agreed, copies)
+		if err == nil || result.Deleted > 0 {
+			conn.RecordEvent(ctx, commands.EventDeleted, "deleted %s%s",
+				terminal.FormatRecords(result.Deleted), andFromReplaced(result.InReplaced))
 		}
-		result.Deleted, err = deleteIfStillSelected(ctx, conn.Client, ids, where)
 		if err != nil {
 			return fmt.Errorf("stopped with at least %d of %s deleted; run it again for the rest: %w",
-				result.Deleted, terminal.FormatRecords(len(ids)), err)
+				result.Deleted, terminal.FormatRecords(result.Matched), err)
 		}
 	}
-	defer c.mentionWhatRemains(ctx, &copies)
+	defer c.mentionWhatRemains(ctx, copies)
 	return c.print(result, conn.Name)
 }
 
+// delete deletes the agreed records, and what the selection matches in history and in replaced stores.
+// It returns the count even with an error.
+func (c *forgetCommand) delete(
+	ctx context.Context, conn *connection, agreed []string, copies *replacedCopies,
+) (int, error) {
+	target := copies.target
+	hasGrown := false
+	if !c.yes {
+		current, err := listIDs(ctx, conn.Client, target.Selection)
+		if err != nil {
+			return 0, err
+		}
+		hasGrown = !sets.New(agreed...).HasAll(current...)
+	}
+	if !hasGrown {
+		// One request does it all, atomically and with one audit line.
+		return conn.DeleteTarget(ctx, target)
+	}
+	// Nobody has agreed to lose the records that were saved while the question waited.
+	if err := copies.delete(ctx); err != nil {
+		return 0, err
+	}
+	return deleteIfStillSelected(ctx, conn.Client, agreed, target.Selection)
+}
+
 func (c *forgetCommand) checkFlags() error {
+	if c.selection.user != nil && c.selection.hasFlagsBesidesUser() {
+		return errors.New("--user erases all that the user has, so it goes with no other selecting flag; " +
+			"to delete some of it, find the ids with 'list --user'")
+	}
 	if !c.selection.isNarrow && !c.all {
 		return errors.New("that could be everything: pass --all, " +
-			"or narrow it with --scope, --id, --category, --source, --collection or --older-than")
+			"or narrow it with --scope, --id, --category, --source, --collection, --older-than or --user")
 	}
 	if !c.dryRun && !c.yes && !c.streams.IsInteractive {
 		return fmt.Errorf("%w, or --dry-run to see the count", terminal.ErrNotInteractive)
@@ -108,24 +147,33 @@ func (c *forgetCommand) checkFlags() error {
 	return nil
 }
 
-// previewAndConfirm shows the first few records. A dry run asks nothing.
+// previewAndConfirm shows the first few of the selected records, and returns the ids of all. A dry run asks nothing.
 func (c *forgetCommand) previewAndConfirm(
-	ctx context.Context, tenant *commands.Tenant, ids []string, inReplaced int,
-) error {
+	ctx context.Context, conn *connection, where wire.Selection, inReplaced int,
+) ([]string, error) {
+	ids, err := listIDs(ctx, conn.Client, where)
+	if err != nil {
+		return nil, err
+	}
 	if len(ids) > 0 {
-		if err := c.preview(ctx, tenant, ids); err != nil {
-			return err
+		if err := c.preview(ctx, conn.Tenant, ids); err != nil {
+			return nil, err
 		}
 	}
-	if c.dryRun || len(ids)+inReplaced == 0 {
-		return nil
+	// History may match even if no record does.
+	hasHistory := conn.ServerInfo.Has(wire.CapabilityHistory)
+	if c.dryRun || (len(ids)+inReplaced == 0 && !hasHistory) {
+		return ids, nil
 	}
-	question := fmt.Sprintf("Delete %s from %s%s? This cannot be undone.",
-		terminal.FormatRecords(len(ids)), tenant.Name, andFromReplaced(inReplaced))
-	if !c.streams.Confirm(ctx, question) {
-		return errors.New("not confirmed; nothing was deleted")
+	question := fmt.Sprintf("Delete %s from %s%s?",
+		terminal.FormatRecords(len(ids)), conn.Name, andFromReplaced(inReplaced))
+	if hasHistory {
+		question += " The history that matches is erased too."
 	}
-	return nil
+	if !c.streams.Confirm(ctx, question+" This cannot be undone.") {
+		return nil, errors.New("not confirmed; nothing was deleted")
+	}
+	return ids, nil
 }
 
 func (c *forgetCommand) preview(ctx context.Context, tenant *commands.Tenant, ids []string) error {
@@ -134,7 +182,7 @@ func (c *forgetCommand) preview(ctx context.Context, tenant *commands.Tenant, id
 	if err != nil {
 		return err
 	}
-	if err := recordTable(c.streams.IsWide(), false, truncate).Print(c.streams.Err, preview.Items); err != nil {
+	if err := printRecords(c.streams.Err, preview.Items, c.streams.IsWide(), terminal.Truncate); err != nil {
 		return err
 	}
 	if len(ids) > shown {

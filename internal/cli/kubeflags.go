@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,13 +24,13 @@ import (
 type kubeFlags struct {
 	rules     *clientcmd.ClientConfigLoadingRules
 	overrides clientcmd.ConfigOverrides
-	warnings  warningPrinter
+	streams   *terminal.Streams
 	pods      PodAccess
 }
 
 func addKubeFlags(flags *pflag.FlagSet, streams *terminal.Streams, pods PodAccess) *kubeFlags {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	k := &kubeFlags{rules: rules, warnings: warningPrinter{streams}, pods: pods}
+	k := &kubeFlags{rules: rules, streams: streams, pods: pods}
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
 	clientcmd.BindOverrideFlags(&k.overrides, flags, names)
@@ -47,7 +48,7 @@ func (k *kubeFlags) clusterWithin(timeout time.Duration) (cluster, error) {
 	if err != nil {
 		return cluster{}, err
 	}
-	config.WarningHandler = k.warnings
+	config.WarningHandler = warningPrinter{k.streams}
 	config.Timeout = cmp.Or(config.Timeout, timeout)
 	namespace, _, err := kubeconfig.Namespace()
 	if err != nil {
@@ -56,13 +57,15 @@ func (k *kubeFlags) clusterWithin(timeout time.Duration) (cluster, error) {
 	scheme := runtime.NewScheme()
 	err = errors.Join(
 		corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), batchv1.AddToScheme(scheme),
-		v1alpha1.AddToScheme(scheme),
+		authenticationv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme),
 	)
 	if err != nil {
 		return cluster{}, err
 	}
 	api, err := client.New(config, client.Options{Scheme: scheme})
-	return cluster{Client: api, config: config, pods: k.pods, namespace: namespace, flags: k.clusterFlags()}, err
+	return cluster{
+		Client: api, config: config, pods: k.pods, streams: k.streams, namespace: namespace, flags: k.clusterFlags(),
+	}, err
 }
 
 // connect is for a command that needs the cluster only to reach a tenant.

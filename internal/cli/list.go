@@ -69,7 +69,7 @@ func (c *listCommand) run(ctx context.Context, tenant string) error {
 	case len(result.Items) == limit && result.Total > limit:
 		defer c.streams.Logf("Showing %d of %d records; --limit 0 shows all.", limit, result.Total)
 	}
-	return recordTable(c.streams.IsWide(), false, truncate).Print(c.streams.Out, result.Items)
+	return printRecords(c.streams.Out, result.Items, c.streams.IsWide(), terminal.Truncate)
 }
 
 // listNewest returns up to limit of the selected records.

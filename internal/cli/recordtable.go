@@ -2,6 +2,8 @@ package cli
 
 import (
 	"fmt"
+	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,15 +14,16 @@ import (
 	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
-const excerptLength = 72
+// shownDigestLength is enough of a user's digest to tell the users in one table apart.
+const shownDigestLength = 8
 
-// recordTable is the table that list, search and forget print. A wide one has each record's whole
+// printRecords prints the table of list, search and forget. A wide one has each record's whole
 // text, and a narrow one has what excerpt makes of it.
-func recordTable(isWide, hasScores bool, excerpt func(text string) string) *terminal.Table[crewlayout.Record] {
+func printRecords(out io.Writer, records []crewlayout.Record, isWide bool, excerpt func(text string) string) error {
 	type record = crewlayout.Record
 	table := &terminal.Table[record]{}
 	table.Add("ID", func(r record) string { return r.ID })
-	if hasScores {
+	if slices.ContainsFunc(records, func(r record) bool { return r.Score != 0 }) {
 		table.Add("SCORE", func(r record) string { return fmt.Sprintf("%.2f", r.Score) })
 	}
 	table.Add("KIND", func(r record) string {
@@ -29,11 +32,14 @@ func recordTable(isWide, hasScores bool, excerpt func(text string) string) *term
 		}
 		return string(r.Kind)
 	})
+	if slices.ContainsFunc(records, func(r record) bool { return r.UserDigest != "" }) {
+		table.Add("USER", func(r record) string { return fmt.Sprintf("%.*s", shownDigestLength, r.UserDigest) })
+	}
 	table.Add("SCOPE", func(r record) string { return r.Scope })
 	table.Add("AGE", func(r record) string { return formatAge(r.CreatedAt) })
 	if !isWide {
 		table.Add("TEXT", func(r record) string { return excerpt(r.Text) })
-		return table
+		return table.Print(out, records)
 	}
 	table.Add("SOURCE", func(r record) string { return r.Source })
 	table.Add("CATEGORIES", func(r record) string { return strings.Join(r.Categories, ",") })
@@ -44,16 +50,7 @@ func recordTable(isWide, hasScores bool, excerpt func(text string) string) *term
 		return strconv.FormatFloat(*r.Importance, 'g', 3, 64)
 	})
 	table.Add("TEXT", func(r record) string { return r.Text })
-	return table
-}
-
-// truncate returns the beginning of a text, on one line.
-func truncate(text string) string {
-	runes := []rune(strings.Join(strings.Fields(text), " "))
-	if len(runes) > excerptLength {
-		return string(runes[:excerptLength-1]) + "…"
-	}
-	return string(runes)
+	return table.Print(out, records)
 }
 
 // formatAge returns an empty string for the zero time.

@@ -10,20 +10,24 @@ import (
 
 // replacedCopies is the selected records in the stores that a tenant keeps for undo.
 type replacedCopies struct {
-	conn  *connection
-	where wire.Selection
+	conn   *connection
+	target wire.Target
 	// unreadable names the stores that the engine could not read.
 	unreadable []string
 }
 
-func (r *replacedCopies) isReachable() bool { return r.conn.info.Has(wire.CapabilityReplacedDelete) }
+func (r *replacedCopies) isReachable() bool {
+	return r.conn.ServerInfo.Has(wire.CapabilityReplacedDelete)
+}
 
 func (r *replacedCopies) count(ctx context.Context) (int, error) {
 	return r.apply(ctx, r.conn.CountReplaced)
 }
 
-func (r *replacedCopies) delete(ctx context.Context) (int, error) {
-	return r.apply(ctx, r.conn.DeleteFromReplaced)
+// delete also erases the history that the target selects.
+func (r *replacedCopies) delete(ctx context.Context) error {
+	_, err := r.apply(ctx, r.conn.DeleteFromReplaced)
+	return err
 }
 
 func (r *replacedCopies) apply(
@@ -32,21 +36,18 @@ func (r *replacedCopies) apply(
 	if !r.isReachable() {
 		return 0, nil
 	}
-	found, err := call(ctx, wire.Target{Selection: r.where, All: r.where.Filter == nil && r.where.DocumentIDs == nil})
+	found, err := call(ctx, r.target)
 	r.unreadable = found.Unreadable
 	return found.Count, err
 }
 
 // mentionUnreached names each store that may still hold the records, and the command that erases it.
 func (r *replacedCopies) mentionUnreached(ctx context.Context, streams *terminal.Streams) {
-	undo := r.conn.CommandLine("undo")
 	if r.isReachable() {
-		for _, store := range r.unreadable {
-			streams.Logf("Replaced store %s cannot be read, and may still hold these records. "+
-				"To erase it: %s %[1]s --discard", store, undo)
-		}
+		mentionUnreadable(streams, r.conn, r.unreadable)
 		return
 	}
+	undo := r.conn.CommandLine("undo")
 	const tooOld = "This engine is too old to delete from replaced stores"
 	stores, err := r.conn.Replaced(ctx)
 	if err != nil {
@@ -57,5 +58,12 @@ func (r *replacedCopies) mentionUnreached(ctx context.Context, streams *terminal
 		streams.Logf(tooOld+". Until %s, store %s (%s) may still hold these records, and undo would bring them back. "+
 			"To erase all of that store: %s %[2]s --discard",
 			terminal.FormatTime(store.ExpiresAt), store.Store, terminal.FormatRecords(store.Records), undo)
+	}
+}
+
+func mentionUnreadable(streams *terminal.Streams, conn *connection, stores []string) {
+	for _, store := range stores {
+		streams.Logf("Replaced store %s cannot be read, and may still hold these records. "+
+			"To erase it: %s %[1]s --discard", store, conn.CommandLine("undo"))
 	}
 }

@@ -83,7 +83,7 @@ func newRestoreCommand(streams *terminal.Streams, kube *kubeFlags) *cobra.Comman
 }
 
 func (c *restoreCommand) setBefore(value string) error {
-	before, err := parsePastTime(value)
+	before, err := commands.ParsePastTime(value)
 	c.spec.Before = &metav1.Time{Time: before}
 	return err
 }

@@ -51,7 +51,7 @@ func (c *searchCommand) run(ctx context.Context, tenant, query string) error {
 		return err
 	}
 	defer conn.Close()
-	maxTopK := conn.info.MaxTopK
+	maxTopK := conn.ServerInfo.MaxTopK
 	hits, err := conn.Search(ctx, wire.Search{
 		Selection: where,
 		Query:     &query,
@@ -75,7 +75,7 @@ func (c *searchCommand) run(ctx context.Context, tenant, query string) error {
 		c.streams.Logf("No records found in %s.", conn.Name)
 		return nil
 	}
-	return recordTable(c.streams.IsWide(), true, excerptAround(query)).Print(c.streams.Out, records)
+	return printRecords(c.streams.Out, records, c.streams.IsWide(), excerptAround(query))
 }
 
 func decodeHits(hits []wire.Hit) ([]crewlayout.Record, error) {
@@ -96,10 +96,10 @@ func excerptAround(query string) func(text string) string {
 	words := keyword.ParseQuery(query)
 	return func(text string) string {
 		if at := words.FirstIn(text); at >= 0 {
-			if before := []rune(text[:at]); len(before) > excerptLength*2/3 {
-				text = "…" + string(before[len(before)-excerptLength/3:]) + text[at:]
+			if before := []rune(text[:at]); len(before) > terminal.ExcerptLength*2/3 {
+				text = "…" + string(before[len(before)-terminal.ExcerptLength/3:]) + text[at:]
 			}
 		}
-		return truncate(text)
+		return terminal.Truncate(text)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"crewmemory.dev/warm-operator/engine/wire"
+	"crewmemory.dev/warm-operator/internal/commands"
 	"crewmemory.dev/warm-operator/internal/crewlayout"
 )
 
@@ -18,6 +19,8 @@ type selection struct {
 	ids, categories []string
 	scope           crewlayout.Scope
 	hasScope        bool
+	// user is nil without --user. The empty string is a name too.
+	user *string
 	// isNarrow is false while the flags could well match all that a crew has.
 	isNarrow bool
 }
@@ -32,6 +35,7 @@ func (s *selection) addFlags(flags *pflag.FlagSet) {
 	flags.Func("source", "Only memories from the source of this `name`", nonEmpty(s.addSource))
 	flags.Func("category", "Only memories with the category of this `name`; repeat it for any of several",
 		nonEmpty(s.addCategory))
+	flags.Func("user", "Only what belongs to the end user of this `name`", s.setUser)
 	flags.Func("id", "Only the record with this `id`; repeat it for several", nonEmpty(s.addID))
 }
 
@@ -56,8 +60,17 @@ func (s *selection) setScope(path string) error {
 	return nil
 }
 
+func (s *selection) setUser(name string) error {
+	if s.user != nil && *s.user != name {
+		return errors.New("only one user can be given")
+	}
+	s.user = &name
+	s.isNarrow = true
+	return nil
+}
+
 func (s *selection) addCutoff(value string) error {
-	cutoff, err := parsePastTime(value)
+	cutoff, err := commands.ParsePastTime(value)
 	if err != nil {
 		return err
 	}
@@ -90,11 +103,18 @@ func (s *selection) addID(id string) error {
 	return nil
 }
 
-func (s *selection) isEverything() bool { return len(s.filters)+len(s.ids)+len(s.categories) == 0 }
+func (s *selection) isEverything() bool { return s.user == nil && !s.hasFlagsBesidesUser() }
+
+func (s *selection) hasFlagsBesidesUser() bool {
+	return len(s.filters)+len(s.ids)+len(s.categories) > 0
+}
 
 // encode returns the selection as the engine takes it, narrowed by any more filters.
 func (s *selection) encode(more ...crewlayout.Filter) (wire.Selection, error) {
 	filters := slices.Concat(s.filters, more)
+	if s.user != nil {
+		filters = append(filters, crewlayout.OfUser(*s.user))
+	}
 	if len(s.categories) > 0 {
 		filters = append(filters, memoriesWhere(crewlayout.WithAnyCategory(s.categories)))
 	}

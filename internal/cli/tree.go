@@ -86,7 +86,7 @@ func (c *treeCommand) countAll(ctx context.Context, engine *engineclient.Client)
 	if err != nil {
 		return result, err
 	}
-	knowledge, err := c.countBy(ctx, engine, crewlayout.CollectionKey, crewlayout.OfKind(crewlayout.Knowledge))
+	knowledge, err := c.countByCollection(ctx, engine, crewlayout.Knowledge)
 	if err != nil {
 		return result, err
 	}
@@ -107,7 +107,7 @@ func (c *treeCommand) countAll(ctx context.Context, engine *engineclient.Client)
 }
 
 func (c *treeCommand) countMemories(ctx context.Context, engine *engineclient.Client) ([]memoryCollection, error) {
-	counts, err := c.countBy(ctx, engine, crewlayout.CollectionKey, crewlayout.OfKind(crewlayout.Memory))
+	counts, err := c.countByCollection(ctx, engine, crewlayout.Memory)
 	if err != nil {
 		return nil, err
 	}
@@ -121,6 +121,23 @@ func (c *treeCommand) countMemories(ctx context.Context, engine *engineclient.Cl
 		collections = append(collections, memoryCollection{name, tree})
 	}
 	return collections, nil
+}
+
+// countByCollection counts the crew's own records and its end users' together.
+func (c *treeCommand) countByCollection(
+	ctx context.Context, engine *engineclient.Client, kind crewlayout.Kind,
+) (map[string]int, error) {
+	total := map[string]int{}
+	for _, key := range []string{crewlayout.CollectionKey, crewlayout.UserCollectionKey} {
+		counts, err := c.countBy(ctx, engine, key, crewlayout.OfKind(kind))
+		if err != nil {
+			return nil, err
+		}
+		for name, count := range counts {
+			total[name] += count
+		}
+	}
+	return total, nil
 }
 
 // countBy counts the selected records that also match a filter, by their value for a metadata key.

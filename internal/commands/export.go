@@ -54,6 +54,7 @@ func runExport(cmd *cobra.Command, p Program, name, path string) error {
 	if err != nil {
 		return err
 	}
+	tenant.RecordEvent(cmd.Context(), EventExported, "exported %s", terminal.FormatRecords(result.Records))
 	if p.Streams.IsJSON() {
 		return p.Streams.PrintJSON(result)
 	}

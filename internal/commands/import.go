@@ -63,6 +63,7 @@ func (c *importCommand) run(cmd *cobra.Command, name, path string) error {
 	if err != nil {
 		return err
 	}
+	tenant.RecordEvent(ctx, EventImported, "imported %s%s", terminal.FormatRecords(result.Records), result.inPlaceOf())
 	return result.Print(streams, tenant, "imported into")
 }
 
@@ -72,6 +73,7 @@ func (c *importCommand) runMerge(ctx context.Context, source *sourceFile, tenant
 	if err != nil {
 		return err
 	}
+	tenant.RecordEvent(ctx, EventImported, "added %s by a merge", terminal.FormatRecords(merged.Added))
 	if streams.IsJSON() {
 		return streams.PrintJSON(merged)
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"crewmemory.dev/warm-operator/engine/client"
 	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
@@ -20,7 +19,7 @@ type Program struct {
 	Streams *terminal.Streams
 	// TakesTenant is true if each command's first argument is the tenant. Otherwise WARM_TENANT_ID names it.
 	TakesTenant bool
-	// Confirms is true if replacing or erasing a store needs a confirmation, or --yes.
+	// Confirms is true if replacing or erasing a store needs a confirmation, or --yes. A revert always does.
 	Confirms bool
 	// Connect returns a Tenant whose key has been accepted. The name is empty unless TakesTenant is true.
 	Connect func(cmd *cobra.Command, name string, access Access) (*Tenant, error)
@@ -37,15 +36,6 @@ const (
 	// PreferReadOnly falls back to the read-write key if there is no read-only key that the user may have.
 	PreferReadOnly
 )
-
-// Tenant is a connection to one tenant, which must be closed.
-type Tenant struct {
-	*client.Client
-	// Name is what messages call the tenant.
-	Name string
-	// CommandLine returns what the user must type to run another command, such as "undo", on this tenant.
-	CommandLine func(command string) string
-}
 
 // use returns a command's usage line.
 func (p Program) use(command, args string) string {

@@ -36,6 +36,14 @@ func newImportResult(imported wire.Imported) ImportResult {
 	}
 }
 
+// inPlaceOf ends an event's message with what the tenant held before.
+func (r ImportResult) inPlaceOf() string {
+	if r.Replaced == nil {
+		return ""
+	}
+	return " in place of " + terminal.FormatCount(r.Replaced.Records)
+}
+
 // Print writes the result, and then how to undo it. The verb goes between the count and the tenant's name.
 func (r ImportResult) Print(streams *terminal.Streams, tenant *Tenant, verb string) error {
 	if old := r.Replaced; old != nil {

@@ -87,7 +87,10 @@ func (c *undoCommand) run(ctx context.Context, tenant *Tenant, storeID string) e
 	if err != nil {
 		return err
 	}
-	return newImportResult(restored).Print(c.streams, tenant, "put back in")
+	result := newImportResult(restored)
+	tenant.RecordEvent(ctx, EventImportUndone, "put back %s%s",
+		terminal.FormatRecords(result.Records), result.inPlaceOf())
+	return result.Print(c.streams, tenant, "put back in")
 }
 
 func (c *undoCommand) discardStore(ctx context.Context, tenant *Tenant, store ReplacedStore) error {
@@ -99,6 +102,7 @@ func (c *undoCommand) discardStore(ctx context.Context, tenant *Tenant, store Re
 	if err := tenant.DiscardReplaced(ctx, store.Store); err != nil {
 		return err
 	}
+	tenant.RecordEvent(ctx, EventDiscarded, "erased a replaced store of %s", terminal.FormatRecords(store.Records))
 	if c.streams.IsJSON() {
 		return c.streams.PrintJSON(map[string]ReplacedStore{"discarded": store})
 	}

@@ -22,12 +22,27 @@ func FormatBytes(bytes int64) string {
 func FormatCount[T int | int32 | int64](count T) string { return strconv.FormatInt(int64(count), 10) }
 
 // FormatRecords writes "1 record" or "2 records".
-func FormatRecords[T int | int64](count T) string {
+func FormatRecords[T int | int64](count T) string { return FormatPlural(count, "record", "records") }
+
+// FormatPlural writes a count, and then the form of a noun that goes with it.
+func FormatPlural[T int | int64](count T, one, many string) string {
 	if count == 1 {
-		return "1 record"
+		return "1 " + one
 	}
-	return fmt.Sprintf("%d records", count)
+	return fmt.Sprintf("%d %s", count, many)
 }
 
 // FormatTime writes a time in UTC, to the second.
 func FormatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// ExcerptLength is the most characters that Truncate returns.
+const ExcerptLength = 72
+
+// Truncate returns the beginning of a text, on one line.
+func Truncate(text string) string {
+	runes := []rune(strings.Join(strings.Fields(text), " "))
+	if len(runes) > ExcerptLength {
+		return string(runes[:ExcerptLength-1]) + "…"
+	}
+	return string(runes)
+}
