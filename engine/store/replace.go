@@ -16,6 +16,8 @@ type Draft interface {
 	Add(ctx context.Context, records []record.Record) error
 	// Read returns the next records after a number, in order: up to about a megabyte, and none at the end.
 	Read(ctx context.Context, after int64) ([]record.Record, error)
+	// WriteJournal calls write in one transaction on the draft's journal, which sees the draft's records.
+	WriteJournal(ctx context.Context, write func(Journal) error) error
 	// Publish makes the draft the tenant's store, in one step. It returns record.ErrNotEmpty if the current
 	// store holds records, unless replace is set. The draft is then as it was.
 	// This process must have closed the current store.

@@ -86,6 +86,12 @@ type Store interface {
 	// Export is a Snapshot with every vector, whose records show their touches. It holds touches in about
 	// overlayBytes of memory. The more it has, the fewer times it reads them.
 	Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error
+	// ExportWithJournal is an Export that then calls read with the journal of the same version.
+	ExportWithJournal(
+		ctx context.Context, overlayBytes int64, visit func(record.Record) error, read func(JournalReader) error,
+	) error
+	// ReadJournal calls read with the journal of one version. Read must not call the Store or its Backend.
+	ReadJournal(ctx context.Context, read func(JournalReader) error) error
 	// ScanTouched is a Snapshot with no vectors, whose records show their touches as in Export.
 	ScanTouched(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error
 	Touches() TouchLog
@@ -153,6 +159,11 @@ type Backend interface {
 	// Unless overlayBytes is 0, keys must be nil, and the records show their touches as in Store.Export.
 	ScanReplaced(
 		ctx context.Context, tenant string, keys []record.Key, overlayBytes int64, visit func(record.Record),
+	) (unreadable []string, err error)
+	// ReadReplacedJournals calls read, as Store.ReadJournal does, for each of those stores. It returns the ids of the
+	// stores that it could not read whole.
+	ReadReplacedJournals(
+		ctx context.Context, tenant string, read func(JournalReader) error,
 	) (unreadable []string, err error)
 	// Restore publishes a replaced store as if it were a Draft. It may return ErrNotExist.
 	Restore(ctx context.Context, tenant string, space Space, id string) (Swap, error)

@@ -67,6 +67,19 @@ func withTenantLock(ctx context.Context, c *client, tenant string, work func(*tr
 	return whileLocked(ctx, func() error { return c.write(ctx, attempt) })
 }
 
+// withSwapLock is withTenantLock for a swap. It first erases from the replaced stores what an older replica has deleted
+// from the current one, so that a Restore does not bring that back.
+func withSwapLock(ctx context.Context, c *client, tenant string, work func(*transaction, storeRow) error) error {
+	return withTenantLock(ctx, c, tenant, func(t *transaction, current storeRow) error {
+		if current.exists() {
+			if err := catchUp(ctx, newLockedStore(t, current)); err != nil {
+				return err
+			}
+		}
+		return work(t, current)
+	})
+}
+
 // queueInsertStore adds an empty store. The next flush fills in row.
 func queueInsertStore(t *transaction, row *storeRow, tenant, state string, space store.Space) {
 	t.queue(`INSERT INTO warm.stores (id, tenant, state, dimension, model, revision)

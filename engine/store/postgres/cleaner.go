@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -16,8 +18,8 @@ const (
 	keepCommits = time.Hour
 	// keepDraft is how long a draft may go without growing before it counts as abandoned.
 	keepDraft = 15 * time.Minute
-	// recordsPerStep keeps each transaction short while a large store is deleted.
-	recordsPerStep = 2000
+	// rowsPerStep keeps each transaction short while a large store is deleted.
+	rowsPerStep = 2000
 )
 
 // cleaner deletes the rows that are no longer needed. Every replica runs one.
@@ -41,7 +43,40 @@ func (c cleaner) keepCleaning(ctx context.Context, log *slog.Logger) {
 	}
 }
 
+// clean tends the journals first, as those that are behind need the old commits.
 func (c cleaner) clean(ctx context.Context) error {
+	err := c.tendJournals(ctx)
+	return errors.Join(err, c.deleteOld(ctx))
+}
+
+// tendJournals finishes what version 0.2.0 has begun: it deletes the journals of the stores that are gone, and has
+// the others catch up.
+func (c cleaner) tendJournals(ctx context.Context) error {
+	// This reads only the first row of each journal, which is its mark. That begins with its version.
+	const query = `WITH RECURSIVE marks AS (
+			(SELECT store, key, value FROM warm.warm_journal ORDER BY store, key LIMIT 1)
+			UNION ALL SELECT next.* FROM marks, LATERAL (SELECT store, key, value FROM warm.warm_journal
+				WHERE store > marks.store ORDER BY store, key LIMIT 1) next)
+		SELECT store, s.key IS NULL FROM marks LEFT JOIN warm.stores s ON s.key = store
+		WHERE s.key IS NULL OR (marks.key = '' AND substr(value, 1, 8) <> int8send(version))`
+	var key int64
+	var isGone bool
+	due := map[int64]bool{}
+	var b pgx.Batch
+	b.Queue(forceIndexScans)
+	b.Queue(c.client.sql(query)).Query(each([]any{&key, &isGone}, func() { due[key] = isGone }))
+	failures := []error{c.client.query(ctx, &b)}
+	for key, isGone := range due {
+		if isGone {
+			failures = append(failures, deleteJournal(ctx, c.client, key))
+		} else {
+			failures = append(failures, catchUpInSteps(ctx, c.client, key))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func (c cleaner) deleteOld(ctx context.Context) error {
 	var key int64
 	var erased []int64
 	err := c.client.write(ctx, func(t *transaction) error {
@@ -118,6 +153,9 @@ func (c cleaner) eraseTenant(ctx context.Context, tenant, id string) error {
 // deleteStores deletes all rows of erased stores.
 func (c cleaner) deleteStores(ctx context.Context, keys []int64) error {
 	for _, key := range keys {
+		if err := deleteJournal(ctx, c.client, key); err != nil {
+			return err
+		}
 		var last int64
 		for more := true; more; {
 			err := c.client.write(ctx, func(t *transaction) (err error) {
@@ -142,7 +180,7 @@ func deleteStep(ctx context.Context, t *transaction, key, after int64) (last int
 	t.queue(`SELECT true FROM warm.stores WHERE key = $1 AND state = 'erased' FOR UPDATE`, key).
 		QueryRow(into(&isErased))
 	t.queue(`SELECT number, true FROM warm.records WHERE store = $1 AND number > $2 ORDER BY number OFFSET $3 LIMIT 1`,
-		key, after, recordsPerStep).QueryRow(into(&last, &more))
+		key, after, rowsPerStep).QueryRow(into(&last, &more))
 	if err := t.flush(ctx, lockTimeout); err != nil || !isErased {
 		return 0, false, err
 	}

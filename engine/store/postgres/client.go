@@ -139,6 +139,12 @@ func (c *client) beginWrite(ctx context.Context) (*transaction, error) {
 	return c.begin(ctx, writeLane, writeOpening...)
 }
 
+// beginSnapshot starts a transaction that sees one version.
+func (c *client) beginSnapshot(ctx context.Context, l lane) (*transaction, error) {
+	return c.begin(ctx, l, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`, forceIndexScans,
+		`SET LOCAL idle_in_transaction_session_timeout = '5min'`)
+}
+
 // begin only queues the opening statements and the check. They are sent with the transaction's first flush.
 func (c *client) begin(ctx context.Context, l lane, opening ...string) (*transaction, error) {
 	t, err := c.beginUnchecked(ctx, l, opening...)

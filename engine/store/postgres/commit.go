@@ -7,6 +7,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/history"
 )
 
 // A large batch is sent in parts, since pgx holds each part whole in memory. A commit does not yield between them,
@@ -22,14 +23,22 @@ const (
 type lockedStore struct {
 	tx       *transaction
 	storeKey int64
-	// row is filled in once it is locked.
+	journal  *journal
+	// row is filled in once it is locked. Its totals follow the transaction's writes.
 	row storeRow
+	// replaced holds the stores that a current one has replaced. It is nil until queueLockReplaced is called.
+	replaced []*lockedStore
 	// unsent is roughly how many bytes of rows are queued.
 	unsent int64
 }
 
+// newLockedStore takes a row that the transaction has locked.
+func newLockedStore(t *transaction, row storeRow) *lockedStore {
+	return &lockedStore{tx: t, storeKey: row.key, journal: newJournal(t, row.key), row: row}
+}
+
 func queueLockStore(t *transaction, ref storeRef) *lockedStore {
-	s := &lockedStore{tx: t, storeKey: ref.key}
+	s := &lockedStore{tx: t, storeKey: ref.key, journal: newJournal(t, ref.key)}
 	t.lockBriefly(func() {
 		t.queue(selectStore+`WHERE key = $1 AND id = $2 AND state = 'current' FOR UPDATE`, ref.key, ref.id).
 			QueryRow(into(s.row.columns()...))
@@ -51,14 +60,14 @@ func (s *lockedStore) flushAndCheck(ctx context.Context) error {
 // Commit commits even if nothing changes. A replay or a repeated insert reports an earlier commit as durable, so
 // the standbys must have that one. Locking the row counts as a write, so this commit waits until they do.
 func (s *lockedStore) Commit(ctx context.Context, batch store.Batch) (store.Result, error) {
-	var replaced replacedRows
-	deletes := batch.ReplacedDeletes()
-	if len(deletes) > 0 {
-		queueLockReplaced(s.tx, &replaced, s.storeKey)
+	erasure := store.Batch{Deletes: batch.ReplacedDeletes(), ForgetUser: batch.ForgetUser}
+	if erases(erasure) {
+		s.queueLockReplaced()
 	}
-	result, err := s.apply(ctx, batch)
+	s.journal.queuePrefetch(append(history.FirstKeys(batch), markKey))
+	result, err := s.apply(ctx, batch, history.NewRecorder(s.journal, batch))
 	if err == nil && !result.Replayed {
-		err = deleteFromReplaced(ctx, s.tx, replaced, deletes)
+		err = s.eraseFromReplaced(ctx, erasure)
 	}
 	if err != nil {
 		return store.Result{}, err
@@ -70,8 +79,14 @@ func (s *lockedStore) Commit(ctx context.Context, batch store.Batch) (store.Resu
 	return result, nil
 }
 
+// recorder keeps the history of a batch, as history.Recorder does.
+type recorder interface {
+	Record(ctx context.Context, part store.Batch, plan store.Plan) error
+	Finish(ctx context.Context, last store.Plan, version store.Version) (history.Outcome, error)
+}
+
 // apply reads all that a small batch needs in one round trip, and leaves its writes queued, for the commit's.
-func (s *lockedStore) apply(ctx context.Context, batch store.Batch) (store.Result, error) {
+func (s *lockedStore) apply(ctx context.Context, batch store.Batch, recorder recorder) (store.Result, error) {
 	var saved *store.SavedResult
 	if batch.Idempotency != nil {
 		saved = queueFindResult(s.tx.client, s.tx.pending, s.storeKey, batch.Idempotency.Key)
@@ -84,14 +99,20 @@ func (s *lockedStore) apply(ctx context.Context, batch store.Batch) (store.Resul
 		if err != nil {
 			return store.Result{}, err
 		}
-		// The store's row and the saved result come with the first rows.
+		// The store's row, the journal's first keys and the saved result come with the first rows.
 		if planner == nil {
 			if result, err := replay(batch, saved); err != nil || result.Replayed {
 				return result, err
 			}
+			if err := catchUp(ctx, s); err != nil {
+				return store.Result{}, err
+			}
 			planner = store.NewPlanner(s.row.totals, s.row.totals.Version+1)
 		}
 		if plan, err = planner.Plan(part, rows); err != nil {
+			return store.Result{}, err
+		}
+		if err := recorder.Record(ctx, part, plan); err != nil {
 			return store.Result{}, err
 		}
 		if err := s.writePlan(ctx, plan); err != nil {
@@ -99,14 +120,23 @@ func (s *lockedStore) apply(ctx context.Context, batch store.Batch) (store.Resul
 		}
 		deleted = append(deleted, plan.Deletes...)
 	}
-	hasChanged := plan.Totals.Version != s.row.totals.Version
+	outcome, err := recorder.Finish(ctx, plan, s.row.totals.Version+1)
+	if err != nil {
+		return store.Result{}, err
+	}
+	hasChanged := outcome.Totals.Version != s.row.totals.Version
 	if hasChanged {
+		s.row.totals = outcome.Totals
 		s.queueCommitRow(plan, deleted)
+		if err := markOf(s.row.totals).write(ctx, s.journal); err != nil {
+			return store.Result{}, err
+		}
 	}
+	s.journal.queueWrites()
 	if batch.Idempotency == nil {
-		return plan.Result, nil
+		return outcome.Result, nil
 	}
-	return plan.Result, queueSaveResult(s.tx, s.storeKey, *batch.Idempotency, plan.Result, hasChanged)
+	return outcome.Result, queueSaveResult(s.tx, s.storeKey, *batch.Idempotency, outcome.Result, hasChanged)
 }
 
 func replay(batch store.Batch, saved *store.SavedResult) (store.Result, error) {
@@ -160,7 +190,7 @@ func (s *lockedStore) queueCommitRow(last store.Plan, deleted []int64) {
 	for _, patch := range last.Patches {
 		written = append(written, patch.Number)
 	}
-	totals := last.Totals
+	totals := s.row.totals
 	s.tx.queue(`UPDATE warm.stores SET version = $2, last_number = $3, records = $4, bytes = $5 WHERE key = $1`,
 		s.storeKey, totals.Version, totals.LastNumber, totals.Records, totals.Bytes)
 	s.tx.queue(`INSERT INTO warm.commits (store, version, token, written, deleted) VALUES ($1, $2, $3, $4, $5)`,
@@ -198,4 +228,38 @@ func (s *lockedStore) flushIfLarge(ctx context.Context, bytes int64) error {
 	}
 	s.unsent = 0
 	return s.tx.flush(ctx, writeTimeout)
+}
+
+// queueLockReplaced locks the stores that this one has replaced, if it is current. The next flush fills them in.
+func (s *lockedStore) queueLockReplaced() {
+	if s.replaced != nil {
+		return
+	}
+	s.replaced = []*lockedStore{}
+	var row storeRow
+	s.tx.queue(selectStore+`WHERE state = 'replaced' AND since > now() - $2::interval AND tenant =
+		(SELECT tenant FROM warm.stores WHERE key = $1 AND state = 'current') ORDER BY key FOR UPDATE`,
+		s.storeKey, store.KeepReplaced).
+		Query(each(row.columns(), func() { s.replaced = append(s.replaced, newLockedStore(s.tx, row)) }))
+}
+
+// eraseFromReplaced takes a batch of only Deletes and ForgetUser. Each store that loses records gets a commit, as a
+// replica may yet follow it after an undo.
+func (s *lockedStore) eraseFromReplaced(ctx context.Context, erasure store.Batch) error {
+	if !erases(erasure) {
+		return nil
+	}
+	if s.replaced == nil {
+		s.queueLockReplaced()
+		if err := s.tx.flush(ctx, lockTimeout); err != nil {
+			return err
+		}
+	}
+	for _, replaced := range s.replaced {
+		replaced.journal.queuePrefetch([][]byte{markKey})
+		if _, err := replaced.apply(ctx, erasure, historyEraser{replaced.journal}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -261,7 +261,7 @@ func (d *Database) Replaced(ctx context.Context, tenant string) (replaced []stor
 // Restore implements store.Backend.
 func (d *Database) Restore(ctx context.Context, tenant string, space store.Space, id string) (store.Swap, error) {
 	var swap store.Swap
-	err := withTenantLock(ctx, d.client, tenant, func(t *transaction, current storeRow) error {
+	err := withSwapLock(ctx, d.client, tenant, func(t *transaction, current storeRow) error {
 		var incoming storeRow
 		t.queue(selectStore+`WHERE `+isKeptWithID+`FOR UPDATE`, tenant, store.KeepReplaced, []byte(id)).
 			QueryRow(into(incoming.columns()...))

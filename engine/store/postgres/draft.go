@@ -72,29 +72,42 @@ func (d *draft) rowsOf(records []record.Record, row rowFunc) pgx.CopyFromSource 
 	})
 }
 
-// Read is a write, which keeps the draft from counting as abandoned.
-func (d *draft) Read(ctx context.Context, after int64) ([]record.Record, error) {
-	var isIntact bool
-	var page decodedRecords
-	err := d.client.write(ctx, func(t *transaction) error {
+// write runs work in a transaction, which keeps the draft from counting as abandoned.
+func (d *draft) write(ctx context.Context, work func(*transaction) error) error {
+	return d.client.write(ctx, func(t *transaction) error {
+		var isIntact bool
 		t.queue(`UPDATE warm.stores SET since = now() `+whereIntact+`RETURNING true`,
 			d.row.key, d.row.id, d.row.totals.Records).QueryRow(into(&isIntact))
-		t.queue(selectWithVectors+fromPageAfter+joinVectors+withinPage, d.row.key, after, pageBytes, pageRows).
-			Query(page.decode(d.row.key))
-		return nil
+		if err := t.flush(ctx, lockTimeout); err != nil {
+			return err
+		}
+		if !isIntact {
+			return errDraftLost
+		}
+		return work(t)
 	})
-	if err != nil {
-		return nil, err
-	}
-	if !isIntact {
-		return nil, errDraftLost
-	}
-	return page.records, page.damage
+}
+
+func (d *draft) Read(ctx context.Context, after int64) (page []record.Record, _ error) {
+	const query = selectWithVectors + fromPageAfter + joinVectors + withinPage
+	err := d.write(ctx, func(t *transaction) (err error) {
+		page, err = t.readRecords(ctx, d.row.key, query, d.row.key, after, pageBytes, pageRows)
+		return err
+	})
+	return page, err
+}
+
+func (d *draft) WriteJournal(ctx context.Context, write func(store.Journal) error) error {
+	return d.write(ctx, func(t *transaction) error {
+		j := newJournal(t, d.row.key)
+		defer j.queueWrites()
+		return write(j)
+	})
 }
 
 func (d *draft) Publish(ctx context.Context, replace bool) (store.Swap, error) {
 	var swap store.Swap
-	err := withTenantLock(ctx, d.client, d.tenant, func(t *transaction, current storeRow) error {
+	err := withSwapLock(ctx, d.client, d.tenant, func(t *transaction, current storeRow) error {
 		if current.totals.Records > 0 && !replace {
 			return record.ErrNotEmpty
 		}
@@ -108,6 +121,11 @@ func (d *draft) Publish(ctx context.Context, replace bool) (store.Swap, error) {
 			return errDraftLost
 		}
 		queueFirstCommit(t, d.row.key, draftVersion)
+		j := newJournal(t, d.row.key)
+		if err := markOf(incoming.totals).write(ctx, j); err != nil {
+			return err
+		}
+		j.queueWrites()
 		swap = queueSwap(t, d.tenant, current, incoming)
 		return nil
 	})

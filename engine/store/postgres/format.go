@@ -145,3 +145,13 @@ func addTable(ctx context.Context, t *transaction, name, create string) error {
 	t.queue(create)
 	return t.flush(ctx, writeTimeout)
 }
+
+// addStoreTable is addTable for one whose rows belong to stores. If the table stores is new, its stores will have the
+// keys of earlier ones, so this empties a table that has outlived it.
+func addStoreTable(ctx context.Context, t *transaction, name, create string, areStoresNew bool) error {
+	if err := addTable(ctx, t, name, create); err != nil || !areStoresNew {
+		return err
+	}
+	t.queue(`DELETE FROM warm.` + name)
+	return nil
+}

@@ -18,7 +18,7 @@ import (
 // for no tenant's lock.
 
 // writtenTables are those that a write needs. A touch may be lost, so its table is not among them.
-var writtenTables = []string{"stores", "commits", "records", "vectors", "receipts", "warm_last_numbers"}
+var writtenTables = []string{"stores", "commits", "records", "vectors", "receipts", "warm_last_numbers", "warm_journal"}
 
 const selectWritable = `SELECT current_setting('transaction_read_only')::bool, count(*),
 		count(*) FILTER (WHERE has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'INSERT')

@@ -131,7 +131,10 @@ func prepareSchema(ctx context.Context, t *transaction, config Config) (id strin
 	if err := prepareLastNumbers(ctx, t); err != nil {
 		return "", err
 	}
-	if err := prepareTouches(ctx, t, schema.format == 0); err != nil {
+	if err := addStoreTable(ctx, t, "warm_touches", createTouches, schema.format == 0); err != nil {
+		return "", err
+	}
+	if err := addStoreTable(ctx, t, "warm_journal", createJournal, schema.format == 0); err != nil {
 		return "", err
 	}
 	if !schema.hasIdentity {

@@ -16,8 +16,8 @@ type lease struct {
 // A lender lets a store's reads use the connection that holds the store's write lock. Whoever holds that lock reads
 // the store, and waits for others that do. If they needed a second connection, a small pool would deadlock.
 //
-// The lock keeps the store at one version, and its transaction has written nothing yet. So such reads see what they
-// would on any other connection.
+// The lock keeps the store at one version, and its transaction has written none of its records yet. So such reads see
+// what they would on any other connection.
 type lender struct{ current atomic.Pointer[offer] }
 
 // An offer is one period of lending. It exists before it is made, so that readers can wait for it.

@@ -34,10 +34,7 @@ func (r *reader) Version(ctx context.Context) (store.Version, error) {
 }
 
 func (r *reader) Fetch(ctx context.Context, keys []record.Key, withVectors bool) ([]record.Record, error) {
-	query := selectWithoutVectors + fromNames + `ORDER BY place`
-	if withVectors {
-		query = selectWithVectors + fromNames + joinVectors + `ORDER BY place`
-	}
+	query := selectInOrder(fromNames, withVectors)
 	found := decodedRecords{records: make([]record.Record, 0, len(keys))}
 	_, err := r.read(ctx, func(b *pgx.Batch) {
 		b.Queue(r.client.sql(query), namesOf(r.storeKey, keys)).Query(found.decode(r.storeKey))

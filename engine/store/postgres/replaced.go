@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -10,45 +11,82 @@ import (
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/history"
 )
 
-// This file reads the records of replaced stores, and deletes from them.
+// This file reads the records and the journals of replaced stores, and erases their history.
 
-// replacedRows holds the rows of a tenant's replaced stores.
-type replacedRows []storeRow
+func erases(batch store.Batch) bool { return len(batch.Deletes) > 0 || batch.ForgetUser != "" }
 
-// collect is a callback for a Query of storeColumns.
-func (rows *replacedRows) collect() func(pgx.Rows) error {
+// historyEraser is the recorder of a replaced store. It lists no write, and only erases.
+type historyEraser struct{ journal *journal }
+
+func (e historyEraser) Record(ctx context.Context, part store.Batch, _ store.Plan) error {
+	_, err := history.Erase(ctx, e.journal, part.Deletes, part.ForgetUser)
+	return e.journal.dropIfDamaged(err)
+}
+
+func (historyEraser) Finish(_ context.Context, last store.Plan, _ store.Version) (history.Outcome, error) {
+	return history.Outcome{Totals: last.Totals, Result: last.Result}, nil
+}
+
+// readReplaced returns the rows of a tenant's replaced stores.
+func readReplaced(ctx context.Context, c *client, tenant string) (rows []storeRow, err error) {
 	var row storeRow
-	return each(row.columns(), func() { *rows = append(*rows, row) })
+	var b pgx.Batch
+	b.Queue(c.sql(selectStore+`WHERE `+isKept), tenant, store.KeepReplaced).
+		Query(each(row.columns(), func() { rows = append(rows, row) }))
+	err = c.query(ctx, &b)
+	return rows, err
 }
 
-// queueLockReplaced locks the stores that a locked store has replaced. The next flush fills in rows.
-func queueLockReplaced(t *transaction, rows *replacedRows, currentKey int64) {
-	t.queue(selectStore+`WHERE state = 'replaced' AND since > now() - $2::interval AND tenant =
-		(SELECT tenant FROM warm.stores WHERE key = $1 AND state = 'current') ORDER BY key FOR UPDATE`,
-		currentKey, store.KeepReplaced).Query(rows.collect())
-}
-
-// deleteFromReplaced gives each store that loses records a commit, as a replica may yet follow it after an undo.
-func deleteFromReplaced(ctx context.Context, t *transaction, rows replacedRows, keys []record.Key) error {
+// ReadReplacedJournals implements store.Backend.
+func (d *Database) ReadReplacedJournals(
+	ctx context.Context, tenant string, read func(store.JournalReader) error,
+) (unreadable []string, err error) {
+	rows, err := readReplaced(ctx, d.client, tenant)
+	if err != nil {
+		return nil, err
+	}
 	for _, row := range rows {
-		replaced := &lockedStore{tx: t, storeKey: row.key, row: row}
-		if _, err := replaced.apply(ctx, store.Batch{Deletes: keys}); err != nil {
-			return err
+		err := whenCaughtUp(ctx, d.client, row.key, func() error {
+			return readReplacedJournal(ctx, d.client, row.storeRef, read)
+		})
+		if errors.Is(err, record.ErrDamaged) {
+			unreadable = append(unreadable, row.id)
+		} else if err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return unreadable, nil
+}
+
+// readReplacedJournal reads nothing of a store that has been restored or discarded meanwhile.
+func readReplacedJournal(ctx context.Context, c *client, ref storeRef, read func(store.JournalReader) error) error {
+	t, err := c.beginSnapshot(ctx, readLane)
+	if err != nil {
+		return err
+	}
+	defer t.end()
+	var row storeRow
+	t.queue(selectStore+`WHERE key = $1 AND id = $2 AND state = 'replaced'`, ref.key, ref.id).
+		QueryRow(into(row.columns()...))
+	if err := t.flush(ctx, readTimeout); err != nil || !row.exists() {
+		return err
+	}
+	j := newJournal(t, ref.key)
+	if err := checkCaughtUp(ctx, j, row.totals.Version); err != nil {
+		return err
+	}
+	return read(j)
 }
 
 // ScanReplaced implements store.Backend.
 func (d *Database) ScanReplaced(
 	ctx context.Context, tenant string, keys []record.Key, overlayBytes int64, visit func(record.Record),
 ) (unreadable []string, err error) {
-	var rows replacedRows
-	var b pgx.Batch
-	b.Queue(d.client.sql(selectStore+`WHERE `+isKept), tenant, store.KeepReplaced).Query(rows.collect())
-	if err := d.client.query(ctx, &b); err != nil {
+	rows, err := readReplaced(ctx, d.client, tenant)
+	if err != nil {
 		return nil, err
 	}
 	for _, row := range rows {

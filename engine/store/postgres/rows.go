@@ -84,7 +84,18 @@ const (
 	// fromNames takes an array of names. The column place is a name's position in it, from 1.
 	fromNames = `FROM unnest($1::bytea[]) WITH ORDINALITY k (wanted, place),
 		LATERAL (SELECT * FROM warm.records WHERE name = wanted LIMIT 1) r `
+	// fromNumbers is fromNames for a store and an array of numbers.
+	fromNumbers = `FROM unnest($2::bigint[]) WITH ORDINALITY k (wanted, place),
+		LATERAL (SELECT * FROM warm.records WHERE store = $1 AND number = wanted LIMIT 1) r `
 )
+
+// selectInOrder takes fromNames or fromNumbers.
+func selectInOrder(from string, withVectors bool) string {
+	if withVectors {
+		return selectWithVectors + from + joinVectors + `ORDER BY place`
+	}
+	return selectWithoutVectors + from + `ORDER BY place`
+}
 
 // decodedRecords holds the records of a query, and any damage that was found among them.
 // The callback does not return the damage, because the client takes an error that it does not know for an outage.

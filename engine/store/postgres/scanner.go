@@ -35,16 +35,41 @@ type scanner struct {
 	cursor   *cursor
 }
 
-// begin starts a transaction that sees one version. The cursor must make its first flush.
-func (s *scanner) begin(ctx context.Context, l lane) (*transaction, error) {
-	return s.client.begin(ctx, l, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`, forceIndexScans,
-		`SET LOCAL idle_in_transaction_session_timeout = '5min'`)
+// scan runs work in a transaction that sees one version, and gives it the store's head at that version.
+func (s *scanner) scan(ctx context.Context, l lane, work func(*transaction, *head) error) error {
+	t, err := s.client.beginSnapshot(ctx, l)
+	if err != nil {
+		return err
+	}
+	defer t.end()
+	latest, err := s.cursor.advance(ctx, t)
+	if err != nil {
+		return err
+	}
+	return work(t, latest)
+}
+
+// scanWithJournal is scan at a version that the journal has caught up with.
+func (s *scanner) scanWithJournal(ctx context.Context, l lane, work func(*journal, *head) error) error {
+	return whenCaughtUp(ctx, s.client, s.storeKey, func() error {
+		return s.scan(ctx, l, func(t *transaction, latest *head) error {
+			j := newJournal(t, s.storeKey)
+			if err := checkCaughtUp(ctx, j, latest.version); err != nil {
+				return err
+			}
+			return work(j, latest)
+		})
+	})
+}
+
+func (s *scanner) ReadJournal(ctx context.Context, read func(store.JournalReader) error) error {
+	return s.scanWithJournal(ctx, readLane, func(j *journal, _ *head) error { return read(j) })
 }
 
 func (s *scanner) Changes(
 	ctx context.Context, since store.Version, visit func(store.Change) error,
 ) (store.Version, error) {
-	t, err := s.begin(ctx, readLane)
+	t, err := s.client.beginSnapshot(ctx, readLane)
 	if err != nil {
 		return 0, err
 	}
@@ -98,61 +123,65 @@ func (s *scanner) queueCommitsSince(t *transaction, since store.Version) *change
 
 func (s *scanner) Snapshot(
 	ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error,
-) (store.Version, error) {
-	t, err := s.begin(ctx, scanLane)
-	if err != nil {
-		return 0, err
-	}
-	defer t.end()
-	return s.visitAll(ctx, t, skipVector, visit)
+) (version store.Version, _ error) {
+	err := s.scan(ctx, scanLane, func(t *transaction, latest *head) error {
+		version = latest.version
+		return s.visitAll(ctx, t, latest, skipVector, visit)
+	})
+	return version, err
 }
 
-// Export reads the touches in the snapshot's own transaction, as the pool may have no second connection.
 func (s *scanner) Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
-	return s.scanTouched(ctx, nil, overlayBytes, visit)
+	return s.scan(ctx, scanLane, func(t *transaction, latest *head) error {
+		return s.visitAll(ctx, t, latest, nil, s.withTouches(ctx, t, overlayBytes, visit))
+	})
 }
 
-// ScanTouched implements store.Store.
-func (s *scanner) ScanTouched(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
-	return s.scanTouched(ctx, store.SkipVectors, overlayBytes, visit)
-}
-
-func (s *scanner) scanTouched(
-	ctx context.Context, skipVector func(record.Record) bool, overlayBytes int64, visit func(record.Record) error,
+func (s *scanner) ExportWithJournal(
+	ctx context.Context, overlayBytes int64, visit func(record.Record) error, read func(store.JournalReader) error,
 ) error {
-	t, err := s.begin(ctx, scanLane)
-	if err != nil {
-		return err
-	}
-	defer t.end()
+	return s.scanWithJournal(ctx, scanLane, func(j *journal, latest *head) error {
+		if err := s.visitAll(ctx, j.tx, latest, nil, s.withTouches(ctx, j.tx, overlayBytes, visit)); err != nil {
+			return err
+		}
+		return read(j)
+	})
+}
+
+func (s *scanner) ScanTouched(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
+	return s.scan(ctx, scanLane, func(t *transaction, latest *head) error {
+		return s.visitAll(ctx, t, latest, store.SkipVectors, s.withTouches(ctx, t, overlayBytes, visit))
+	})
+}
+
+// withTouches reads the touches in the scan's own transaction, as the pool may have no second connection.
+func (s *scanner) withTouches(
+	ctx context.Context, t *transaction, overlayBytes int64, visit func(record.Record) error,
+) func(record.Record) error {
 	read := func(ctx context.Context, after store.TouchPosition) (store.TouchPage, error) {
 		page := queueTouchPage(s.client, t.pending, s.storeKey, after)
 		err := t.flush(ctx, readTimeout)
 		return *page, err
 	}
-	_, err = s.visitAll(ctx, t, skipVector, store.WithTouches(ctx, read, s.cursor.ref.id, overlayBytes, visit))
-	return err
+	return store.WithTouches(ctx, read, s.cursor.ref.id, overlayBytes, visit)
 }
 
 func (s *scanner) visitAll(
-	ctx context.Context, t *transaction, skipVector func(record.Record) bool, visit func(record.Record) error,
-) (store.Version, error) {
-	latest, err := s.cursor.advance(ctx, t)
-	if err != nil {
-		return 0, err
-	}
+	ctx context.Context, t *transaction, latest *head,
+	skipVector func(record.Record) bool, visit func(record.Record) error,
+) error {
 	query := selectWithoutVectors + fromPageAfter + withinPage
 	if skipVector == nil {
 		query = selectWithVectors + fromPageAfter + joinVectors + withinPage
 	}
 	var last, count int64
 	for {
-		page, err := s.readPage(ctx, t, query, s.storeKey, last, pageBytes, fair.StepSize(ctx, pageRows))
+		page, err := t.readRecords(ctx, s.storeKey, query, s.storeKey, last, pageBytes, fair.StepSize(ctx, pageRows))
 		if err != nil {
-			return 0, err
+			return err
 		}
 		if len(page) == 0 {
-			return latest.version, store.CheckCount(count, latest.records)
+			return store.CheckCount(count, latest.records)
 		}
 		for _, r := range page {
 			if skipVector == nil || skipVector(r) {
@@ -161,7 +190,7 @@ func (s *scanner) visitAll(
 				err = s.visitNumbers(ctx, t, []int64{r.Number}, visit)
 			}
 			if err != nil {
-				return 0, err
+				return err
 			}
 		}
 		last = page[len(page)-1].Number
@@ -176,7 +205,7 @@ func (s *scanner) visitNumbers(
 	const query = selectWithVectors + fromPageAmong + joinVectors + withinPage
 	for len(numbers) > 0 {
 		done := min(fair.StepSize(ctx, pageRows), len(numbers))
-		page, err := s.readPage(ctx, t, query, s.storeKey, numbers[:done], pageBytes)
+		page, err := t.readRecords(ctx, s.storeKey, query, s.storeKey, numbers[:done], pageBytes)
 		if err != nil {
 			return err
 		}
@@ -192,13 +221,4 @@ func (s *scanner) visitNumbers(
 		numbers = numbers[done:]
 	}
 	return nil
-}
-
-func (s *scanner) readPage(ctx context.Context, t *transaction, query string, args ...any) ([]record.Record, error) {
-	var page decodedRecords
-	t.queue(query, args...).Query(page.decode(s.storeKey))
-	if err := t.flush(ctx, readTimeout); err != nil {
-		return nil, err
-	}
-	return page.records, page.damage
 }

@@ -35,16 +35,6 @@ const (
 	touchRowBytes = 1800
 )
 
-// prepareTouches adds the table to a locked schema that has the others. If those are new, their stores will have
-// the keys of earlier ones, so it empties a table that has outlived them.
-func prepareTouches(ctx context.Context, t *transaction, areStoresNew bool) error {
-	if err := addTable(ctx, t, "warm_touches", createTouches); err != nil || !areStoresNew {
-		return err
-	}
-	t.queue(`DELETE FROM warm.warm_touches`)
-	return nil
-}
-
 // touchLog implements store.TouchLog.
 type touchLog struct {
 	reader *reader

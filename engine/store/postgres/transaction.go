@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"crewmemory.dev/warm-operator/engine/fair"
+	"crewmemory.dev/warm-operator/engine/record"
 )
 
 // advisoryLock names a lock on something in the schema that may have no row to lock.
@@ -82,6 +83,18 @@ func (t *transaction) flush(ctx context.Context, timeout time.Duration) error {
 	sent := t.pending
 	t.pending = &pgx.Batch{}
 	return t.client.send(ctx, t.conn, sent, timeout)
+}
+
+// readRecords flushes with a query of a store's records.
+func (t *transaction) readRecords(
+	ctx context.Context, storeKey int64, query string, args ...any,
+) ([]record.Record, error) {
+	var page decodedRecords
+	t.queue(query, args...).Query(page.decode(storeKey))
+	if err := t.flush(ctx, readTimeout); err != nil {
+		return nil, err
+	}
+	return page.records, page.damage
 }
 
 // copyRows sends many rows to a table at once. Flush first.

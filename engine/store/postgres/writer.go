@@ -47,7 +47,7 @@ func (w *writer) Lock(ctx context.Context) (store.WriteLock, error) {
 			return err
 		}
 		locked = queueLockStore(t, w.ref)
-		if err = locked.flushAndCheck(ctx); err != nil {
+		if err = prepareToLend(ctx, locked); err != nil {
 			t.end()
 		}
 		return err
@@ -58,6 +58,18 @@ func (w *writer) Lock(ctx context.Context) (store.WriteLock, error) {
 	}
 	reclaim := sync.OnceFunc(w.client.lender.lend(locked.tx.conn.connection))
 	return writeLock{locked: locked, writer: w, reclaim: reclaim}, nil
+}
+
+// prepareToLend has the journal catch up, since a read that borrows the lock's connection could not.
+func prepareToLend(ctx context.Context, s *lockedStore) error {
+	s.journal.queuePrefetch([][]byte{markKey})
+	if err := s.flushAndCheck(ctx); err != nil {
+		return err
+	}
+	if err := catchUp(ctx, s); err != nil {
+		return err
+	}
+	return s.tx.flush(ctx, writeTimeout)
 }
 
 func (w *writer) awaitTurn(ctx context.Context) error {
