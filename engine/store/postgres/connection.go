@@ -139,6 +139,8 @@ func (c *connection) sendBatch(ctx context.Context, b *pgx.Batch) error {
 
 func (c *connection) isInTransaction() bool { return c.PgConn().TxStatus() != 'I' }
 
+func (c *connection) hasFailedTransaction() bool { return c.PgConn().TxStatus() == 'E' }
+
 func (c *connection) isReusable() bool {
 	return !c.IsClosed() && !c.isSpoilt && !c.PgConn().IsBusy() && !c.isInTransaction() && time.Now().Before(c.expires)
 }

@@ -217,7 +217,7 @@ func (j *journal) queueWrites() {
 
 // dropIfDamaged takes the error of an erasure. If damage has stopped that, it deletes the whole journal instead.
 func (j *journal) dropIfDamaged(err error) error {
-	if !errors.Is(err, errEntryChecksum) {
+	if !errors.Is(err, record.ErrDamaged) || j.tx.conn.hasFailedTransaction() {
 		return err
 	}
 	clear(j.fetched)
