@@ -31,6 +31,8 @@ type operation struct {
 	// key is its Idempotency-Key, if it has one, and answer the reply that it got.
 	key    string
 	answer []byte
+	// run, unless it is empty, keeps what the operation replaces or deletes.
+	run string
 }
 
 func (o operation) apply(c contents) contents {
@@ -41,10 +43,14 @@ func (o operation) apply(c contents) contents {
 }
 
 func (o operation) send(c caller) (reply, error) {
-	if o.key == "" {
-		return c.send(o.route, o.body)
+	var headers []string
+	if o.key != "" {
+		headers = append(headers, wire.IdempotencyKeyHeader, o.key)
 	}
-	return c.send(o.route, o.body, wire.IdempotencyKeyHeader, o.key)
+	if o.run != "" {
+		headers = append(headers, wire.RunHeader, o.run, wire.HistoryHeader, wire.HistoryKeep)
+	}
+	return c.send(o.route, o.body, headers...)
 }
 
 // A writer has ids of its own and one request at a time, so after a kill only that request is in doubt.
@@ -57,6 +63,10 @@ type writer struct {
 	// acknowledged holds this round's operations.
 	acknowledged []operation
 	inDoubt      operation
+	// If the writer keepsHistory, this round's operations are the run runID, which began with heldBefore.
+	keepsHistory bool
+	runID        string
+	heldBefore   contents
 }
 
 func (w *writer) next() (o operation) {
@@ -91,12 +101,16 @@ func (w *writer) next() (o operation) {
 	if w.random.IntN(3) > 0 {
 		o.key = stamp
 	}
+	o.run = w.runID
 	return o
 }
 
 // run writes until the server is gone. After each acknowledged write it signals progress, if anyone is listening.
 func (w *writer) run(progress chan<- struct{}) error {
 	w.acknowledged = nil
+	if w.keepsHistory {
+		w.runID, w.heldBefore = fmt.Sprint(w.name, "-", w.serial), maps.Clone(w.held)
+	}
 	for {
 		o := w.next()
 		r, err := o.send(w.caller)
@@ -156,6 +170,19 @@ func (w *writer) check(t *testing.T, counts map[string]int) {
 	}
 	must(t, w.read(t, own).compare(w.held))
 	counts["acknowledged"] += len(w.acknowledged)
+	if w.keepsHistory && w.held.compare(w.heldBefore) != nil {
+		w.checkRevert(t)
+		counts["reverted"]++
+	}
+}
+
+// checkRevert shows that history has exactly the writes that survived the kill. It then reverts the revert.
+func (w *writer) checkRevert(t *testing.T) {
+	own, undo := object{"writer": w.name}, "undo-"+w.runID
+	w.ok(t, revert, object{"run": w.runID}, wire.RunHeader, undo)
+	must(t, w.read(t, own).compare(w.heldBefore))
+	w.ok(t, revert, object{"run": undo})
+	must(t, w.read(t, own).compare(w.held))
 }
 
 // fragmentStore replaces the bulk of a store and deletes every other record of it, which gives the scrub
@@ -182,6 +209,8 @@ func TestAKillLosesNoAcknowledgedWriteAndKeepsNoHalfOfOne(t *testing.T) {
 			name:   fmt.Sprint("w", i),
 			random: rand.New(rand.NewPCG(*seed, uint64(i+1))),
 			held:   contents{},
+			// The first two share a tenant, so one's erasing runs beside the other's history.
+			keepsHistory: i%2 == 1,
 		}
 	})
 	counts := map[string]int{}

@@ -2,10 +2,12 @@ package engine
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
@@ -42,6 +44,26 @@ func removeSecrets(t *testing.T, s *server) map[string]contents {
 		c.ok(t, putBatch, mixed, wire.IdempotencyKeyHeader, "put")
 		removals = append(removals, func() { c.ok(t, way.route, way.body, wire.IdempotencyKeyHeader, "remove") })
 		held[tenant] = contents{}.put(kept...).put(way.left...)
+	}
+	for tenant, way := range map[string]request{
+		"merged":    {deleteOne + "merged", nil},
+		"filtered":  {deleteMany, object{"filter": unwanted}},
+		"forgotten": {forget, object{"user": secret}},
+	} {
+		c, user := s.as(tenant), record.UserDigest(secret)
+		hers := generate(12, func(i int) document {
+			return s.document(fmt.Sprint(secret, i), some(secret, i), object{"unwanted": true, record.UserKey: user})
+		})
+		headers := []string{wire.RunHeader, "run", wire.HistoryHeader, wire.HistoryKeep}
+		if way.route == forget {
+			headers = append(headers, wire.RunUserHeader, secret)
+		}
+		c.ok(t, putBatch, slices.Concat(kept, hers), headers...)
+		// After this merge, only history has the secret.
+		merged := s.document("merged", "", object{"unwanted": true, record.UserKey: user})
+		c.ok(t, write, object{"delete": object{"filter": unwanted}, "put": []document{merged}}, headers...)
+		removals = append(removals, func() { c.ok(t, way.route, way.body) })
+		held[tenant] = contents{}.put(kept...)
 	}
 	single, erased := s.as("single"), s.as("erased")
 	single.ok(t, putOne, s.document(secret, secret, object{}))

@@ -31,6 +31,8 @@ const (
 	aggregate  = "POST /api/v1/documents/aggregate"
 	query      = "POST /api/v1/query"
 	search     = "POST /api/v1/search"
+	revert     = "POST /api/v1/revert"
+	forget     = "POST /api/v1/users/forget"
 	erase      = "DELETE /api/v1/admin/tenants/"
 
 	masterKey = "the-master-key"

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/history"
+	"crewmemory.dev/warm-operator/engine/store/storetest"
 )
 
 var writeFixture = flag.Bool("write-fixture", false, "write testdata's store of the present format, if there is none")
@@ -49,6 +52,12 @@ func fixturePath(format int) string {
 	return filepath.Join("testdata", fmt.Sprintf("format-%d.db", format))
 }
 
+// fixtureTime is that of the writes in a fixture that has history.
+var fixtureTime = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+
+// fixtureOldText is what record 3 held before version 2. It is too long to lie beside its key.
+var fixtureOldText = strings.Repeat("old ", maxShortValue)
+
 // saveFixture leaves the deleted record unscrubbed, and its idempotency record.
 func saveFixture(t *testing.T) {
 	d := newDirectory(t)
@@ -57,10 +66,11 @@ func saveFixture(t *testing.T) {
 	must(t, err)
 	records, gone := fixtureRecords(), document("gone", "x", 3)
 	for _, batch := range []store.Batch{
-		{Puts: []record.Record{records[0], gone, document("b", "old", 3), records[2]}},
-		{Puts: records[1:2]},
-		{Deletes: []record.Key{gone.Key}, Idempotency: &fixtureIdempotency},
+		keeping("first", records[0], gone, document("b", fixtureOldText, 3), records[2]),
+		keeping("second", records[1]),
+		storetest.InRun("", store.EraseOld, store.Batch{Deletes: []record.Key{gone.Key}, Idempotency: &fixtureIdempotency}),
 	} {
+		batch.Origin.Time = fixtureTime
 		_, err := s.Commit(t.Context(), batch)
 		must(t, err)
 	}
@@ -100,11 +110,33 @@ func TestAStoreOfEveryFormatOpensWhole(t *testing.T) {
 			if err != nil || !cmp.Equal(want, result) {
 				t.Errorf("the next commit: %+v, %v", result, err)
 			}
+			if format < journalFormat {
+				_, err = s.Commit(t.Context(), keeping("first", document("b", fixtureOldText, 3)))
+				must(t, err)
+				_, err = s.Commit(t.Context(), keeping("second", fixtureRecords()[1]))
+				must(t, err)
+			}
+			checkSecondRunCanBeReverted(t, s.(*tenantStore))
 			d.Cleanup(t.Context())
 			must(t, s.Close())
 			if file, err := os.ReadFile(filesOf(d).database); err != nil || bytes.Contains(file, []byte("gone")) {
 				t.Errorf("the deleted record is still in the file, or: %v", err)
 			}
 		})
+	}
+}
+
+func checkSecondRunCanBeReverted(t *testing.T, s *tenantStore) {
+	var plan history.RevertPlan
+	must(t, s.ReadJournal(t.Context(), func(journal store.JournalReader) (err error) {
+		view := history.View{Journal: journal, Now: time.Now(), Keep: 100 * 365 * 24 * time.Hour}
+		plan, err = view.PlanRevert(t.Context(), history.RevertOptions{Run: "second"})
+		return err
+	}))
+	_, err := s.Commit(t.Context(), storetest.InRun("revert", store.KeepOld, plan.Batch))
+	must(t, err)
+	found, err := s.Fetch(t.Context(), []record.Key{fixtureRecords()[1].Key}, false)
+	if err != nil || len(found) != 1 || found[0].Text != fixtureOldText {
+		t.Errorf("after the revert: %.100v, %v", found, err)
 	}
 }

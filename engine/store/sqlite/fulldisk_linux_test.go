@@ -88,6 +88,9 @@ func (v *smallVolume) store(tenant string) testStore {
 func (v *smallVolume) commit(tenant string, batch store.Batch) bool {
 	v.Helper()
 	v.serial++
+	if batch.Origin == nil {
+		batch = storetest.InRun("", store.EraseOld, batch)
+	}
 	_, err := v.store(tenant).Commit(v.Context(), keyed(batch, v.serial, time.Hour))
 	if errors.Is(err, record.ErrDiskFull) || errors.Is(err, errReadersRemain) {
 		return false
