@@ -2,7 +2,6 @@ package storetest
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,21 +12,6 @@ import (
 	"crewmemory.dev/warm-operator/engine/store/history"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
-
-type journalStore interface {
-	ReadJournal(context.Context, func(store.JournalReader) error) error
-	ExportWithJournal(context.Context, int64, func(record.Record) error, func(store.JournalReader) error) error
-}
-
-type journalDraft interface {
-	WriteJournal(context.Context, func(store.Journal) error) error
-}
-
-type journalBackend interface {
-	ReadReplacedJournals(context.Context, string, func(store.JournalReader) error) ([]string, error)
-}
-
-func (f fixture) journalled() journalStore { return f.store.(journalStore) }
 
 // InRun returns the batch as a write that a run makes now, in a tenant that keeps history for the default time.
 func InRun(run string, mode store.HistoryMode, batch store.Batch) store.Batch {
@@ -152,7 +136,7 @@ func holds(entries []store.Entry, text string) bool {
 }
 
 func (f fixture) eachReplacedJournal(tenant string, read func(store.JournalReader)) {
-	unreadable, err := f.backend.(journalBackend).ReadReplacedJournals(f.Context(), tenant, func(journal store.JournalReader) error {
+	unreadable, err := f.backend.ReadReplacedJournals(f.Context(), tenant, func(journal store.JournalReader) error {
 		read(journal)
 		return nil
 	})

@@ -16,7 +16,7 @@ var everyKey = store.KeyRange{From: []byte{0}, To: bytes.Repeat([]byte{0xff}, st
 
 func (f fixture) readJournal(read func(store.JournalReader)) {
 	f.Helper()
-	f.must(f.journalled().ReadJournal(f.Context(), func(journal store.JournalReader) error {
+	f.must(f.store.ReadJournal(f.Context(), func(journal store.JournalReader) error {
 		read(journal)
 		return nil
 	}))
@@ -41,7 +41,7 @@ func (f fixture) entries() (all []store.Entry) {
 
 func (f fixture) writeJournal(draft store.Draft, deletes [][]byte, puts ...store.Entry) {
 	f.Helper()
-	f.must(draft.(journalDraft).WriteJournal(f.Context(), func(journal store.Journal) error {
+	f.must(draft.WriteJournal(f.Context(), func(journal store.Journal) error {
 		return journal.Write(f.Context(), deletes, puts)
 	}))
 }
@@ -64,7 +64,7 @@ func aJournalIsAnOrderedTable(f fixture) {
 	f.writeJournal(draft, nil, high, entry("c", 2), gone, entry("b", 5000), zero, empty)
 	f.writeJournal(draft, [][]byte{gone.Key, []byte("\xfeabsent")}, short, long)
 	errGiveUp := errors.New("give up")
-	f.failsWith(errGiveUp, draft.(journalDraft).WriteJournal(f.Context(), func(journal store.Journal) error {
+	f.failsWith(errGiveUp, draft.WriteJournal(f.Context(), func(journal store.Journal) error {
 		f.must(journal.Write(f.Context(), [][]byte{high.Key}, []store.Entry{gone}))
 		f.equal([]store.Entry{empty, zero, short, gone, long}, f.entriesOf(journal))
 		return errGiveUp
@@ -135,7 +135,7 @@ func anExportCarriesHistoryIntoADraft(f fixture) {
 	f.write("good", store.KeepOld, puts("a=50 dollars"))
 	f.write("bad", store.KeepOld, puts("a=5000 dollars"))
 	runs, draft := f.runs(), f.draft()
-	f.must(f.journalled().ExportWithJournal(f.Context(), store.OverlayBytes(1), func(r record.Record) error {
+	f.must(f.store.ExportWithJournal(f.Context(), store.OverlayBytes(1), func(r record.Record) error {
 		f.write("during", store.KeepOld, puts("a=too late"))
 		return draft.Add(f.Context(), []record.Record{r})
 	}, func(journal store.JournalReader) error {
