@@ -44,11 +44,11 @@ func (d draft) Add(ctx context.Context, records []record.Record) error {
 func (d draft) insert(records []record.Record) error {
 	return d.file.writer.transact(func(t *transaction) error {
 		for i := range records {
-			result, err := t.apply(store.Batch{Inserts: records[i : i+1]})
+			plan, _, err := t.applyRecords(store.Batch{Inserts: records[i : i+1]}, nil)
 			if err != nil {
 				return err
 			}
-			if result.Inserted == 0 {
+			if plan.Result.Inserted == 0 {
 				return store.ErrRepeatedKey
 			}
 		}
@@ -57,7 +57,7 @@ func (d draft) insert(records []record.Record) error {
 }
 
 func (d draft) WriteJournal(_ context.Context, write func(store.Journal) error) error {
-	return d.file.writer.transact(func(t *transaction) error { return write(t.journalWith(t.claimForWrite)) })
+	return d.file.writer.transact(func(t *transaction) error { return write(t.journalWith(t.claimForJournal)) })
 }
 
 func (d draft) Read(ctx context.Context, after int64) (page []record.Record, err error) {

@@ -94,7 +94,7 @@ func (r *replacedStores) expect(tenant string) {
 func (r *replacedStores) track(tenant string) {
 	dirs, _ := r.findKept(tenant) // whatever uses one tracks it too
 	for _, dir := range dirs {
-		r.storeIn(dir)
+		r.storeIn(dir).usage() // reading its header tells the disk of its history
 	}
 }
 

@@ -29,8 +29,10 @@ type transaction struct {
 	garbage int64
 	// claimed is how many bytes of the disk it holds. Its deletes took overdraft of them from the reserve.
 	claimed, overdraft int64
-	mayOverdraw        bool
-	erasesVector       bool
+	// claimedForJournal is the part of claimed that the journal has yet to use.
+	claimedForJournal int64
+	mayOverdraw       bool
+	erasesVector      bool
 }
 
 func (t *transaction) journalWith(claim func(bytes int64) error) *journal {
@@ -63,7 +65,7 @@ func (t *transaction) apply(batch store.Batch) (store.Result, error) {
 
 // applyWithHistory writes a batch's records and its history.
 func (t *transaction) applyWithHistory(batch store.Batch) (_ store.Result, changed bool, _ error) {
-	claim := t.claimForWrite
+	claim := t.claimForJournal
 	if onlyErases(batch) {
 		// A store that has no journal yet has no history to erase, and the reserve is not for making one.
 		if !t.journal.hasTables && !t.state.disk.hasRoom(commitBytes+journalCommitBytes) {
@@ -159,10 +161,22 @@ func (t *transaction) claimForPlan(plan store.Plan, isLargeDelete bool) error {
 	switch {
 	case bytes == 0:
 		return nil
-	case len(plan.Puts) > 0:
+	case len(plan.Puts) == 0:
+		return t.claimForDelete(bytes, isLargeDelete)
+	case t.claimed == 0:
+		// Each claim measures the volume, so a save makes one for its history too.
+		t.claimedForJournal = journalCommitBytes
+		bytes += journalCommitBytes
+	}
+	return t.claimForWrite(bytes)
+}
+
+func (t *transaction) claimForJournal(bytes int64) error {
+	if bytes > t.claimedForJournal {
 		return t.claimForWrite(bytes)
 	}
-	return t.claimForDelete(bytes, isLargeDelete)
+	t.claimedForJournal -= bytes
+	return nil
 }
 
 func (t *transaction) claimForWrite(bytes int64) error { return t.claim(bytes, floorForWrites) }

@@ -121,7 +121,7 @@ func TestHistoryStaysWhileDroppingItWouldFreeNothing(t *testing.T) {
 		v.saveUntilRefused("a")
 		v.expect("a store that is being exported keeps its history", v.store("other").keptStates() == 99)
 		end()
-		v.expect("it gives way afterwards", v.save("a", 500))
+		v.expect("it gives way afterwards", v.save("a", 200))
 	})
 }
 
