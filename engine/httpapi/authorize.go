@@ -54,18 +54,23 @@ func tenantInPath(key auth.Key, r *http.Request) (string, error) {
 	return checkTenant(key, r.PathValue("tenant"))
 }
 
-// tenantForMCP needs a key that can use some tool. Each call of a tool is then checked for that tool's scope.
-func tenantForMCP(key auth.Key, r *http.Request) (string, error) {
+// tenantToReadOrWrite is for a route that finds out only from the body which of the two scopes it needs.
+func tenantToReadOrWrite(key auth.Key, r *http.Request) (string, error) {
 	if !key.Grants(auth.Write) {
 		if err := checkScope(key, auth.Read); err != nil {
 			return "", err
 		}
 	}
+	return tenantInHeader(key, r)
+}
+
+// tenantForMCP needs a key that can use some tool. Each call of a tool is then checked for that tool's scope.
+func tenantForMCP(key auth.Key, r *http.Request) (string, error) {
 	// MCP requires this check of every server.
 	if new(http.CrossOriginProtection).Check(r) != nil {
 		return "", problem.Forbidden("a web page of another origin may not use /mcp")
 	}
-	return tenantInHeader(key, r)
+	return tenantToReadOrWrite(key, r)
 }
 
 func checkTenant(key auth.Key, id string) (string, error) {

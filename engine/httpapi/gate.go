@@ -78,7 +78,9 @@ func (g *tenantGate) handleWrite(handler tenantapi.WriteHandler) endpoint {
 			return x.reply.SendError(err)
 		}
 		value, err := handler(x.request.Context(), &a.request, writer)
-		a.noteWrite(err)
+		if !a.request.IsReadOnly {
+			a.noteWrite(err)
+		}
 		g.metrics.ingested.Add(float64(writer.Ingested))
 		if writer.Replayed {
 			g.metrics.replays.Inc()
@@ -86,6 +88,12 @@ func (g *tenantGate) handleWrite(handler tenantapi.WriteHandler) endpoint {
 		}
 		return x.reply.Send(value, err)
 	})
+}
+
+// handleWriteOrDryRun is handleWrite for a route that a read-only key may use for a dry run.
+// The route takes any scope, and its handler must check Request.IsReadOnly.
+func (g *tenantGate) handleWriteOrDryRun(handler tenantapi.WriteHandler) endpoint {
+	return endpoint{tenantToReadOrWrite, g.handleWrite(handler).serve}
 }
 
 // handleDownload makes the endpoint of a route whose reply is a file. It does not count against the rate,
@@ -133,7 +141,7 @@ func (g *tenantGate) admit(x exchange) (*admission, error) {
 	replyMemory := limits.ReplyMemory.Reservation()
 	// A slow write by a key that has since been revoked must not bring an erased tenant back.
 	reauthorize := g.reauthorizer(x.request)
-	// On a route that takes any scope, which is MCP, only a save has a large body.
+	// On the routes that take any scope, only a save over MCP has a large body.
 	isWrite := x.scope == auth.Write || (x.scope == anyScope && key.Grants(auth.Write))
 	request := tenantapi.Request{
 		TenantID:    id,
@@ -141,6 +149,7 @@ func (g *tenantGate) admit(x exchange) (*admission, error) {
 		Quota:       wire.Quota(g.quotas.of(id)),
 		Retention:   g.quotas.keys.Retention(id),
 		Settings:    g.settings,
+		IsReadOnly:  !key.Grants(auth.Write),
 		Audit:       trail,
 		Reauthorize: reauthorize,
 		Params:      input.NewParams(x.request),

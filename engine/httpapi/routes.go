@@ -56,6 +56,11 @@ func newRoutes(config Config, readiness *readiness, metrics *metrics) []route {
 		{del, "/api/v1/documents/{id}", auth.Write, gate.handleWrite(tenantapi.DeleteOne)},
 		{post, "/api/v1/index/maintain", auth.Write, gate.handle(tenantapi.Maintain)},
 
+		{get, "/api/v1/runs", auth.Read, gate.handle(tenantapi.ListRuns)},
+		{get, "/api/v1/runs/{run}", auth.Read, gate.handle(tenantapi.ShowRun)},
+		{post, "/api/v1/revert", anyScope, gate.handleWriteOrDryRun(tenantapi.Revert)},
+		{post, "/api/v1/users/forget", anyScope, gate.handleWriteOrDryRun(tenantapi.ForgetUser)},
+
 		{post, wire.MCPPath, anyScope, mcpEndpoint(gate, mcp.NewHandler())},
 		{get, "/api/v1/notes", auth.Read, gate.handle(tenantapi.ListNotes)},
 		{get, "/api/v1/notes/{note}", auth.Read, gate.handle(tenantapi.FetchNote)},

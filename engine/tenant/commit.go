@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -26,6 +28,14 @@ type WriteOptions struct {
 // keepsOld reports whether what the write deletes is to become history, and not to be erased.
 func (o WriteOptions) keepsOld() bool { return o.Origin != nil && o.Origin.History == store.KeepOld }
 
+// saveReply has a retry of the write given this reply, as its Result's. It must hold nothing of a record.
+func (o WriteOptions) saveReply(reply any) (err error) {
+	if o.Idempotency != nil {
+		o.Idempotency.Reply, err = json.Marshal(reply)
+	}
+	return err
+}
+
 // An inDoubtError is a commit's error that does not say whether the batch has taken effect.
 type inDoubtError struct{ error }
 
@@ -41,7 +51,9 @@ type writePlan struct {
 	makeBatch func(*Open) (store.Batch, error)
 	// isConditional means that the batch depends on what is stored, so no other write may come before its commit.
 	isConditional bool
-	// findCopies, if it is set, returns more keys to delete from the replaced stores.
+	// makesNoStore means that a tenant with no store gets none, even for an idempotency record.
+	makesNoStore bool
+	// findCopies, if it is set, returns more keys to erase from the replaced stores and from history.
 	findCopies func(*Open) ([]record.Key, error)
 	// isTouch, if it is set, says whether the last batch only sets timestamps. Such a batch gets no Origin.
 	isTouch func() bool
@@ -257,7 +269,7 @@ func (w *writeAttempt) createStore(ctx context.Context, batch store.Batch) (writ
 	if err := batch.Quota.Check(Usage{}, added); err != nil {
 		return writeOutcome{}, err
 	}
-	if added.Records == 0 && batch.Idempotency == nil {
+	if added.Records == 0 && (batch.Idempotency == nil || w.plan.makesNoStore) {
 		return writeOutcome{}, nil
 	}
 	_, err := w.tenant.follower.openStore(ctx, true)

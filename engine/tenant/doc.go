@@ -36,12 +36,13 @@
 //
 // # Trying again
 //
-// A request is tried again in these cases. Each has one loop, which tests a value and not an error:
+// A request is tried again in these cases. Each has one loop:
 //
 //   - request.use runs a request again on a newly loaded tenant, if it failed on one that [Open.NeedsReopen].
 //   - request.read reads again with writes locked out, if a write changed the records that it had chosen.
 //     A touch never causes this. In a search by vector, a patch does only if the record is no longer selected.
 //   - request.write plans a write again, if there was no store when it was planned.
 //   - writeAttempt.runConditional plans a write again, if it had to unlock the store to wait for memory.
+//   - reverter.runWithEnoughMemory plans a revert again, if it has outgrown its reservation or met a conflict.
 //   - Registry.Acquire loads a tenant again, if it was closing or its load was cut short.
 package tenant

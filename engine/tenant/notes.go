@@ -153,19 +153,40 @@ func (n Notes) CountNotes(ctx context.Context, selection NoteSelection) (count i
 
 // DeleteNotes deletes all of the selected notes or none.
 func (n Notes) DeleteNotes(ctx context.Context, selection NoteSelection, options WriteOptions) (Result, error) {
-	makeBatch := func(o *Open) (store.Batch, error) {
-		chosen, err := o.choose(ctx, record.Note, func(x *index.Index) []index.Ref {
-			refs, _ := x.Notes().List(NoteListing{NoteSelection: selection, Limit: math.MaxInt})
-			return refs
-		})
-		return store.Batch{Deletes: chosen.keys()}, err
-	}
-	findCopies := func(o *Open) ([]record.Key, error) { return findNoteCopies(ctx, o, selection) }
-	reserve := func(o *Open) error {
+	plan := writePlan{isConditional: true}
+	plan.reserve = func(o *Open) error {
 		var count int
 		o.view.peek(func(x *index.Index) { _, count = x.Notes().List(NoteListing{NoteSelection: selection}) })
-		return n.request.reserveForKeys(ctx, count, 0, true)
+		return n.request.reserveForKeys(ctx, o, count, 0)
 	}
-	plan := writePlan{reserve: reserve, makeBatch: makeBatch, isConditional: true, findCopies: findCopies}
+	plan.makeBatch = func(o *Open) (store.Batch, error) {
+		chosen, err := chooseNotes(ctx, o, NoteListing{NoteSelection: selection, Limit: math.MaxInt})
+		batch := store.Batch{Deletes: chosen.keys()}
+		if err != nil || options.keepsOld() {
+			return batch, err
+		}
+		err = findNotes(ctx, o, selection, func(selected target) (err error) {
+			batch.Purges, _, err = selected.findKept(ctx, o)
+			return err
+		})
+		return batch, err
+	}
+	if !options.keepsOld() {
+		plan.findCopies = func(o *Open) ([]record.Key, error) {
+			var copies Copies
+			err := findNotes(ctx, o, selection, func(selected target) (err error) {
+				copies, err = n.request.findReplaced(ctx, o, selected)
+				return err
+			})
+			return copies.keys, err
+		}
+	}
 	return n.request.write(ctx, options, plan)
+}
+
+func chooseNotes(ctx context.Context, o *Open, listing NoteListing) (choice, error) {
+	return o.choose(ctx, record.Note, func(x *index.Index) []index.Ref {
+		refs, _ := x.Notes().List(listing)
+		return refs
+	})
 }

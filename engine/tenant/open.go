@@ -16,6 +16,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/nearest"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/history"
 )
 
 // Resources is what the tenants of one server share. Its fields do not change.
@@ -172,13 +173,38 @@ func (o *Open) growthOf(ctx context.Context, batch store.Batch) (growth int64, e
 	return growth, err
 }
 
-// scanReplaced is the back end's ScanReplaced, one at a time.
-func (o *Open) scanReplaced(
-	ctx context.Context, keys []record.Key, overlayBytes int64, visit func(record.Record),
-) (unreadable []string, err error) {
+// withReplacedScan runs work, which reads the replaced stores, while no other request of the tenant does.
+func (o *Open) withReplacedScan(ctx context.Context, work func() error) error {
 	fair.Lock(ctx, o.replacedScan.TryLock, o.replacedScan.Lock)
 	defer o.replacedScan.Unlock()
-	return o.resources.Backend.ScanReplaced(ctx, o.id, keys, overlayBytes, visit)
+	return work()
+}
+
+// readJournal calls read on a journal that has every acknowledged write. It is empty if there is no store.
+func (o *Open) readJournal(ctx context.Context, read func(store.JournalReader) error) error {
+	exists, err := o.follower.openStore(ctx, false)
+	switch {
+	case err != nil:
+		return err
+	case !exists:
+		return read(emptyJournal{})
+	}
+	return o.store.readJournal(ctx, read)
+}
+
+// viewHistory is readJournal for what a tenant that keeps history for this long may be shown.
+func (o *Open) viewHistory(ctx context.Context, keep time.Duration, look func(history.View) error) error {
+	return o.readJournal(ctx, func(journal store.JournalReader) error {
+		return look(history.View{Journal: journal, Now: time.Now(), Keep: keep})
+	})
+}
+
+func (o *Open) historyBytes(ctx context.Context) (bytes int64, err error) {
+	err = o.readJournal(ctx, func(journal store.JournalReader) (err error) {
+		bytes, err = history.Size(ctx, journal)
+		return err
+	})
+	return bytes, err
 }
 
 // withStoreLock runs work while no other replica commits. It must run within withExclusiveWrites.

@@ -107,6 +107,10 @@ func (h *storeHandle) vectors(
 	return vectors, false, h.check(err)
 }
 
+func (h *storeHandle) readJournal(ctx context.Context, read func(store.JournalReader) error) error {
+	return h.check(h.get().ReadJournal(ctx, read))
+}
+
 func (h *storeHandle) lock(ctx context.Context) (store.WriteLock, error) {
 	lock, err := h.get().Lock(ctx)
 	return lock, h.check(err)

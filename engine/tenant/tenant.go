@@ -95,11 +95,12 @@ type Tenant struct {
 	Writer
 	Toucher
 	Notes
+	Runs
 	Transfers
 }
 
 // New returns access to a tenant, for one goroutine. Registry.Tenant of package registry explains the arguments.
 func New(registry Registry, resources *Resources, id string, reply *budget.Reservation, authorize func() error) Tenant {
 	r := request{registry: registry, resources: resources, id: id, reply: reply, authorize: authorize}
-	return Tenant{Reader{r}, Searcher{r}, Recaller{r}, Writer{r}, Toucher{r}, Notes{r}, Transfers{r}}
+	return Tenant{Reader{r}, Searcher{r}, Recaller{r}, Writer{r}, Toucher{r}, Notes{r}, Runs{r}, Transfers{r}}
 }

@@ -14,8 +14,10 @@ import (
 const (
 	// A delete holds at least the key of each record that it selects, and a store may plan them all at once.
 	leastPerDeleted, mostPerDeleted = 64, 256
-	// mostPerCopy is a key in a replaced store, in the set that finds repeats and in the list that is made of that.
+	// mostPerCopy is a key outside the index, in the set that finds repeats and in the list that is made of that.
 	mostPerCopy = 192
+	// leastPerState is what an earlier state of a record takes in a journal, beside its vector.
+	leastPerState = 128
 )
 
 // reserve waits for the memory that a selection takes, and for as much more as work says.
@@ -28,37 +30,48 @@ func (r request) reserve(ctx context.Context, o *Open, selection Selection, work
 func noMore(*index.Index) int64 { return 0 }
 
 // reserveToDelete is for a delete of the documents that a selection finds.
-func (r request) reserveToDelete(ctx context.Context, o *Open, selection Selection, withCopies bool) error {
+func (r request) reserveToDelete(ctx context.Context, o *Open, selection Selection) error {
 	if selection.IDs != nil && !filter.DependsOnTouches(selection.Filter) {
 		return r.reserve(ctx, o, selection, func(*index.Index) int64 {
 			return (mostPerDeleted + mostPerCopy) * int64(len(selection.IDs))
 		})
 	}
-	if err := r.reserve(ctx, o, selection, noMore); err != nil {
+	count, bytes, err := r.measure(ctx, o, selection)
+	if err != nil {
 		return err
 	}
-	var count int
-	var bytes int64
+	return r.reserveForKeys(ctx, o, count, bytes)
+}
+
+// measure returns about how many documents a selection finds, and the memory that finding them takes.
+func (r request) measure(ctx context.Context, o *Open, selection Selection) (count int, bytes int64, err error) {
+	if err := r.reserve(ctx, o, selection, noMore); err != nil {
+		return 0, 0, err
+	}
 	o.view.peek(func(x *index.Index) {
 		count = x.Documents().Count(selection)
 		bytes = x.Documents().SelectionBytes(selection)
 	})
-	return r.reserveForKeys(ctx, count, bytes, withCopies)
+	return count, bytes, nil
 }
 
-// reserveForKeys is for a delete of this many records that takes some more bytes. With withCopies, it may
-// also find any record of the replaced stores.
-func (r request) reserveForKeys(ctx context.Context, count int, bytes int64, withCopies bool) error {
-	most := bytes + mostPerDeleted*int64(count)
-	if withCopies {
-		replaced, err := r.resources.Backend.Replaced(ctx, r.id)
-		if err != nil {
-			return err
-		}
-		for _, each := range replaced {
-			most += index.SieveBytes + r.overlayBytes(each.Records) + mostPerCopy*each.Records
-		}
+// reserveForKeys is for a delete of this many records that takes some more bytes.
+// It may also find any record of the replaced stores, and any state in history.
+func (r request) reserveForKeys(ctx context.Context, o *Open, count int, bytes int64) error {
+	replaced, err := r.resources.Backend.Replaced(ctx, r.id)
+	if err != nil {
+		return err
 	}
+	journalBytes, err := o.historyBytes(ctx)
+	if err != nil {
+		return err
+	}
+	most := bytes + mostPerDeleted*int64(count)
+	for _, each := range replaced {
+		most += index.SieveBytes + r.overlayBytes(each.Records) + mostPerCopy*each.Records
+	}
+	states := journalBytes / (leastPerState + vectorBytes(r.resources.Space))
+	most += min(journalBytes, journalPageBytes+index.SieveBytes) + mostPerCopy*states
 	return r.reply.Between(ctx, bytes+leastPerDeleted*int64(count), most)
 }
 

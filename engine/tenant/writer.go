@@ -34,14 +34,14 @@ type Patch struct {
 
 // isTouchOf reports whether the patch only sets timestamps over timestamps, which is how clients of 0.2.0 touch.
 func (p Patch) isTouchOf(documents []record.Record) bool {
-	keys, areAll := timestampKeys(p.Set)
-	if !areAll || len(p.Unset) > 0 {
+	set := timestampsOf(p.Set)
+	if fields, _ := filter.ParseFields(p.Set); len(set) < len(fields) || len(p.Unset) > 0 {
 		return false
 	}
 	for _, document := range documents {
-		held, _ := timestampKeys(document.Metadata)
-		for key := range keys {
-			if !held[key] {
+		held := timestampsOf(document.Metadata)
+		for key := range set {
+			if held[key] == "" {
 				return false
 			}
 		}
@@ -49,16 +49,16 @@ func (p Patch) isTouchOf(documents []record.Record) bool {
 	return true
 }
 
-// timestampKeys returns the keys of an object whose values are timestamps, and whether it has no others.
-func timestampKeys(object []byte) (keys map[string]bool, areAll bool) {
-	fields, _ := filter.ParseFields(object) // both a request and a load have checked theirs
-	keys = map[string]bool{}
+// timestampsOf returns the members of a JSON object that are timestamps, as they are spelled.
+func timestampsOf(object []byte) map[string]string {
+	fields, _ := filter.ParseFields(object) // a request or a load has checked it
+	timestamps := map[string]string{}
 	for _, field := range fields {
-		if _, isTimestamp := field.Value.Spelling(); isTimestamp {
-			keys[field.Key] = true
+		if spelling, isTimestamp := field.Value.Spelling(); isTimestamp {
+			timestamps[field.Key] = spelling
 		}
 	}
-	return keys, len(keys) == len(fields)
+	return timestamps
 }
 
 // Writer is the part of a Tenant that changes documents.
@@ -73,6 +73,7 @@ func (w Writer) Write(ctx context.Context, change Change, options WriteOptions) 
 	}
 	// A delete that only lists ids does not depend on what is stored.
 	deletesByIndex := change.Delete != nil && (change.Delete.Filter != nil || change.Delete.IDs == nil)
+	selected := target{documents: change.Delete}
 	makeBatch := func(o *Open) (store.Batch, error) {
 		batch := store.Batch{Puts: change.Puts}
 		if err := checkRequired(ctx, o, change.Required); err != nil {
@@ -81,6 +82,9 @@ func (w Writer) Write(ctx context.Context, change Change, options WriteOptions) 
 		if deletesByIndex {
 			chosen, err := chooseSelected(ctx, o, *change.Delete)
 			batch.Deletes = chosen.keys()
+			if err == nil && !options.keepsOld() {
+				batch.Purges, _, err = selected.findKept(ctx, o)
+			}
 			return batch, err
 		}
 		if change.Delete != nil {
@@ -90,16 +94,14 @@ func (w Writer) Write(ctx context.Context, change Change, options WriteOptions) 
 	}
 	plan := writePlan{makeBatch: makeBatch, isConditional: deletesByIndex || len(change.Required.IDs) > 0}
 	// A change that also stores documents is a save that supersedes what it has seen. It must not wait for a search.
-	if deletesByIndex && len(change.Puts) == 0 {
+	if deletesByIndex && len(change.Puts) == 0 && !options.keepsOld() {
 		plan.findCopies = func(o *Open) ([]record.Key, error) {
-			copies, err := w.findCopies(ctx, o, *change.Delete)
+			copies, err := w.request.findReplaced(ctx, o, selected)
 			return copies.keys, err
 		}
 	}
 	if deletesByIndex {
-		plan.reserve = func(o *Open) error {
-			return w.request.reserveToDelete(ctx, o, *change.Delete, plan.findCopies != nil)
-		}
+		plan.reserve = func(o *Open) error { return w.request.reserveToDelete(ctx, o, *change.Delete) }
 	}
 	return w.request.write(ctx, options, plan)
 }

@@ -27,6 +27,9 @@ const (
 	HistorySkip = "skip"
 )
 
+// CodeRunNotFound is the error for a run that a tenant does not have. A server without history says not_found.
+const CodeRunNotFound = "run_not_found"
+
 // MaxLabelBytes bounds a run's name, its user and a caller, once they are decoded.
 const MaxLabelBytes = 1024
 

@@ -31,7 +31,9 @@ type Stats struct {
 	Notes         int    `json:"notes"`
 	UsedBytes     int64  `json:"usedBytes"`
 	CapacityBytes int64  `json:"capacityBytes"`
-	Quota         Quota  `json:"quota"`
+	// HistoryBytes is not part of UsedBytes. History gives way when the records need its room.
+	HistoryBytes int64 `json:"history_bytes"`
+	Quota        Quota `json:"quota"`
 	// WritesRefused is the error that adding one small document would get now, or nil.
 	WritesRefused *ProblemSummary `json:"writes_refused"`
 }

@@ -45,6 +45,8 @@ type ReplacedStores struct {
 // ReplacedCount counts the selected documents in a tenant's replaced stores, each id once.
 type ReplacedCount struct {
 	Count int `json:"count"`
+	// History counts the selected earlier states of documents, in those stores and in the tenant's own.
+	History int64 `json:"history,omitzero"`
 	// Unreadable names the replaced stores that are damaged or of a newer format. They may hold more.
 	Unreadable []string `json:"unreadable,omitempty"`
 }

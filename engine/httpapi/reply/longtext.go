@@ -41,6 +41,11 @@ func hasLongText(reply any) bool {
 		return slices.ContainsFunc(reply.Hits, func(hit wire.RecallHit) bool { return isLong(&hit.Text) })
 	case wire.Page:
 		return slices.ContainsFunc(reply.Documents, hasLong)
+	case wire.RunChanges:
+		isLongState := func(state *wire.RecordState) bool { return state != nil && isLong(&state.Text) }
+		return slices.ContainsFunc(reply.Changes, func(change wire.RecordChange) bool {
+			return isLongState(change.Before) || isLongState(change.After)
+		})
 	case wire.Fetched:
 		return slices.ContainsFunc(reply.Documents, hasLong)
 	}

@@ -32,6 +32,8 @@ type Request struct {
 	Quota     wire.Quota
 	Retention auth.Retention
 	Settings  *Settings
+	// IsReadOnly means that the key cannot write. Only a route that takes any scope needs to ask.
+	IsReadOnly bool
 	// Audit writes the request's audit line, if it needs one.
 	Audit audit.Trail
 	// Reauthorize fails once the request's key has been revoked. A request that can take long calls it as it goes.

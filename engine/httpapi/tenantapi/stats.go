@@ -30,6 +30,10 @@ func Stats(ctx context.Context, r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	historyBytes, err := r.Tenant.HistoryBytes(ctx)
+	if err != nil {
+		return nil, err
+	}
 	return reply.Cacheable{Value: wire.Stats{
 		IndexState:    indexState(documents),
 		Tenant:        r.TenantID,
@@ -38,6 +42,7 @@ func Stats(ctx context.Context, r *Request) (any, error) {
 		Notes:         notes,
 		UsedBytes:     usage.Bytes,
 		CapacityBytes: r.Quota.Bytes,
+		HistoryBytes:  historyBytes,
 		Quota:         r.Quota,
 		WritesRefused: refusal,
 	}}, nil

@@ -103,11 +103,12 @@ func CountReplaced(ctx context.Context, r *Request) (any, error) {
 	return applyToReplaced(ctx, r, r.Tenant.FindCopies)
 }
 
-// DeleteFromReplaced deletes the selected documents from those stores, and leaves the tenant's own.
+// DeleteFromReplaced deletes the selected documents from those stores and from history, and leaves the tenant's own.
 func DeleteFromReplaced(ctx context.Context, r *Request) (any, error) {
 	return applyToReplaced(ctx, r, func(ctx context.Context, selection tenant.Selection) (tenant.Copies, error) {
-		copies, err := r.Tenant.DeleteCopies(ctx, selection)
-		r.auditAtomic(ctx, audit.DeleteReplaced, int64(copies.Count()), err)
+		options := tenant.WriteOptions{KeepHistory: r.Retention.KeepHistory()}
+		copies, err := r.Tenant.DeleteCopies(ctx, selection, options)
+		r.auditAtomic(ctx, audit.DeleteReplaced, int64(copies.Count), err)
 		return copies, err
 	})
 }
@@ -127,7 +128,7 @@ func applyToReplaced(
 		return nil, err
 	}
 	copies, err := apply(ctx, selection)
-	return wire.ReplacedCount{Count: copies.Count(), Unreadable: copies.Unreadable}, err
+	return wire.ReplacedCount{Count: copies.Count, History: copies.History, Unreadable: copies.Unreadable}, err
 }
 
 // RestoreReplaced undoes an import.
