@@ -57,7 +57,16 @@ var fuzzSeeds = []struct{ path, body string }{
 	{"index/maintain", `{ }`},
 	{"notes/delete", `{"ids":[1,-1,9223372036854775807],"projects":["p",""],"dry_run":true}`},
 	{"notes/delete", `{"all":true}`},
+	{"revert", `{"run":"a","force":true}`},
+	{"revert", `{"run":"absent","dry_run":true}`},
+	{"revert", `{"since":"2026-03-01T05:30:00+05:30","dry_run":true}`},
+	{"revert", `{"since":"0001-01-01T00:00:00Z"}`},
+	{"revert", `{"since":"9999-12-31T23:59:59.999999999Z"}`},
+	{"users/forget", `{"user":"\u0000/\ud83d\ude00","dry_run":true}`},
+	{"users/forget", `{"user":"","user_digest":"0123456789abcdef0123456789abcdef"}`},
 }
+
+var withDryRun = []string{"documents/delete", "revert", "users/forget"}
 
 // FuzzRequest sends any body to any route of the API. The name goes in the path, or else is a cursor.
 func FuzzRequest(f *testing.F) {
@@ -76,7 +85,7 @@ func FuzzRequest(f *testing.F) {
 	}
 	wildcard := regexp.MustCompile(`\{\w+\}`)
 	reset := func() string {
-		a.send("POST /api/v1/documents/write", `{"delete":{"all":true},"put":[
+		a.with(wire.RunHeader, "a").send("POST /api/v1/documents/write", `{"delete":{"all":true},"put":[
 			{"id":"a","text":"red fox","metadata":{"n":1,"tags":["x",1],"at":"2026-03-01"},"vector":[1,0]},
 			{"id":"b","text":"記憶","metadata":{"n":2.5,"at":"soon"},"vector":[0,1]}]}`)
 		return a.everyDocument()
@@ -89,7 +98,11 @@ func FuzzRequest(f *testing.F) {
 		r := choices[int(choice)%len(choices)]
 		path := wildcard.ReplaceAllLiteralString(r.path, url.PathEscape(name))
 		if r.method == http.MethodGet && path == r.path {
-			path += "?after=" + url.QueryEscape(name)
+			parameter := "?after="
+			if path == "/api/v1/runs" {
+				parameter = "?cursor="
+			}
+			path += parameter + url.QueryEscape(name)
 		}
 		reply := a.send(r.method+" "+path, body)
 		after := a.everyDocument()
@@ -107,7 +120,7 @@ func FuzzRequest(f *testing.F) {
 			DryRun bool `json:"dry_run"`
 		}
 		_ = json.Unmarshal([]byte(body), &options) // most bodies have no such field
-		isDryRun := options.DryRun && r.path == "/api/v1/documents/delete"
+		isDryRun := options.DryRun && slices.Contains(withDryRun, strings.TrimPrefix(r.path, "/api/v1/"))
 		if (reply.Code != http.StatusOK || r.scope == auth.Read || isDryRun) && after != before {
 			t.Fatalf("the documents have changed to %s", after)
 		}

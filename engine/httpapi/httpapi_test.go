@@ -193,6 +193,7 @@ func TestListingsAndStatsFollowEachDelete(t *testing.T) {
 	a.gives("POST /api/v1/index/maintain", `{}`, state+`}`)
 	a.gives("GET /api/v1/stats", "",
 		state+`,"tenant":"acme","documents":1,"vectors":1,"notes":0,"usedBytes":11,"capacityBytes":0,`+
+			fmt.Sprintf(`"history_bytes":%d,`, a.historyBytes())+
 			`"quota":{"records":0,"bytes":0,"requests_per_second":0},"writes_refused":null}`)
 }
 
@@ -249,6 +250,7 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 	a.gives(batch, `[{"id": "a", "vector": [1, 0], "text": "acme's"}]`, `{"added":1}`)
 	a.as(otherKey).gives(batch, `[{"id": "a", "vector": [1, 0], "text": "other's"}]`, `{"added":1}`)
 	a.as(otherKey).gives("DELETE /api/v1/documents/a", "", `{"deleted":true}`)
+	ofAnyScope := []string{"/api/v1/info", "/api/v1/revert", "/api/v1/users/forget"}
 	for _, r := range a.server.routes {
 		pathValues := strings.NewReplacer("{id}", "a", "{index}", "0", "{note}", "1", "{tenant}", "acme")
 		route := r.method + " " + pathValues.Replace(r.path)
@@ -258,7 +260,7 @@ func TestAKeyReachesOnlyItsTenantAndScopes(t *testing.T) {
 		a.as(auth.NewToken("acme")).refuses(route, "", 401, "unauthorized", "")
 		if r.path == "/api/v1/tenants" {
 			a.as(otherKey, "acme").gives(route, "", `{"tenants":["other"]}`)
-		} else if r.scope == auth.Read || r.scope == auth.Write || r.path == "/api/v1/info" {
+		} else if r.scope == auth.Read || r.scope == auth.Write || slices.Contains(ofAnyScope, r.path) {
 			a.as(otherKey, "acme").refuses(route, "", 403, "tenant_forbidden", "acme")
 		}
 		if lacking, scoped := map[auth.Scope]string{auth.Read: writeKey, auth.Write: readKey}[r.scope]; scoped {

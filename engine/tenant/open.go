@@ -199,12 +199,12 @@ func (o *Open) viewHistory(ctx context.Context, keep time.Duration, look func(hi
 	})
 }
 
-func (o *Open) historyBytes(ctx context.Context) (bytes int64, err error) {
+func (o *Open) historyStats(ctx context.Context) (stats history.Stats, err error) {
 	err = o.readJournal(ctx, func(journal store.JournalReader) (err error) {
-		bytes, err = history.Size(ctx, journal)
+		stats, err = history.ReadStats(ctx, journal)
 		return err
 	})
-	return bytes, err
+	return stats, err
 }
 
 // withStoreLock runs work while no other replica commits. It must run within withExclusiveWrites.

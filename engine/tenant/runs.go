@@ -69,8 +69,9 @@ func (r Runs) RunChanges(ctx context.Context, run string, page RunPage) (wire.Ru
 
 // HistoryBytes is the size of the tenant's journal.
 func (r Runs) HistoryBytes(ctx context.Context) (bytes int64, err error) {
-	err = r.request.use(ctx, func(o *Open) (err error) {
-		bytes, err = o.historyBytes(ctx)
+	err = r.request.use(ctx, func(o *Open) error {
+		stats, err := o.historyStats(ctx)
+		bytes = stats.Bytes
 		return err
 	})
 	return bytes, err

@@ -16,8 +16,6 @@ const (
 	leastPerDeleted, mostPerDeleted = 64, 256
 	// mostPerCopy is a key outside the index, in the set that finds repeats and in the list that is made of that.
 	mostPerCopy = 192
-	// leastPerState is what an earlier state of a record takes in a journal, beside its vector.
-	leastPerState = 128
 )
 
 // reserve waits for the memory that a selection takes, and for as much more as work says.
@@ -62,7 +60,7 @@ func (r request) reserveForKeys(ctx context.Context, o *Open, count int, bytes i
 	if err != nil {
 		return err
 	}
-	journalBytes, err := o.historyBytes(ctx)
+	kept, err := o.historyStats(ctx)
 	if err != nil {
 		return err
 	}
@@ -70,8 +68,9 @@ func (r request) reserveForKeys(ctx context.Context, o *Open, count int, bytes i
 	for _, each := range replaced {
 		most += index.SieveBytes + r.overlayBytes(each.Records) + mostPerCopy*each.Records
 	}
-	states := journalBytes / (leastPerState + vectorBytes(r.resources.Space))
-	most += min(journalBytes, journalPageBytes+index.SieveBytes) + mostPerCopy*states
+	if kept.KeptStates > 0 {
+		most += index.SieveBytes + min(kept.Bytes, journalPageBytes) + mostPerCopy*kept.KeptStates
+	}
 	return r.reply.Between(ctx, bytes+leastPerDeleted*int64(count), most)
 }
 

@@ -22,6 +22,7 @@ NOTES = [
     },
     {"project": "billing", "text": "Invoices are late"},
 ]
+RUN = {"Warm-Run": "nightly-7", "Warm-Run-Name": "support", "Warm-Run-User": "ann"}
 CONFIG = {
     "seed": 1,
     "generation": {"mode": "all", "database": "none", "with-security-parameters": False},
@@ -35,6 +36,7 @@ CONFIG = {
 # The only grounds for refusing a valid request: rules that the document can give in prose alone.
 BEYOND_SCHEMAS = re.compile(
     r'bytes|conditions|"all": true|NaN|next_cursor|one word|require_filter applies|a query_vector|timestamp'
+    r"|cursor|percent-encoded|needs Warm-Run"
 )
 
 
@@ -117,9 +119,18 @@ class Client:
             f"{self.url}/api/v1/documents/write", json=change, headers=self.key
         ).raise_for_status()
 
+    def make_run(self):
+        document = {"id": "draft", "vector": [1, 0, 0]}
+        url = f"{self.url}/api/v1/documents"
+        self.session.post(url, json=document, headers={**self.key, **RUN}).raise_for_status()
+
     def supply(self, case):
-        """Put in the two things that no schema can make up: an export file, and a replaced store's id."""
+        """Put in what no schema can make up: an export file, a replaced store's id, and a run."""
         name = described(case.operation)["operationId"]
+        if name in ("getRun", "revert", "forgetUser"):
+            self.make_run()
+        if name == "getRun":
+            case.path_parameters["run"] = RUN["Warm-Run"]
         if name not in ("importTenant", "restoreReplaced", "discardReplaced"):
             return case
         file = self.export()
@@ -216,7 +227,7 @@ def test_a_known_etag_gets_304(client, operation):
 
 @taking("IdempotencyKey")
 def test_a_repeated_idempotency_key_gets_the_first_reply(client, operation):
-    case = example_case(operation, **{"Idempotency-Key": described(operation)["operationId"]})
+    case = client.supply(example_case(operation, **{"Idempotency-Key": described(operation)["operationId"]}))
     if isinstance(case.body, dict):
         case.body = {name: value for name, value in case.body.items() if name != "dry_run"}
     first, second = client.check(case), client.check(case)
