@@ -59,7 +59,9 @@ func (m *heapMeter) measure() {
 
 // leavesGarbage has the requests with a step that allocates much, and keeps little. A commit leaves garbage for each
 // row. So does each word of a query under the race detector, which empties the pools of package regexp.
-var leavesGarbage = []string{"patch", "delete", "delete of notes", "many words", "long recall"}
+var leavesGarbage = []string{
+	"patch", "delete", "delete of notes", "revert", "restoring revert", "many words", "long recall",
+}
 
 func (m *heapMeter) fits(name string) bool {
 	// The allocator rounds sizes up, and each connection has some memory for its buffers.
@@ -95,11 +97,15 @@ func TestEachKindOfRequestReservesWhatItTakes(t *testing.T) {
 	const documents = 10000
 	a := newAPI(t, func(c *Config) { c.MaxTopK, c.Memory = 1000, budget.Divide(256<<20) })
 	for first := 0; first < documents; first += 1000 {
-		a.gives(batch, "["+joined(1000, func(i int) string {
+		a.inRun(fmt.Sprint("fill-", 19-first/1000)).gives(batch, "["+joined(1000, func(i int) string {
 			const format = `{"id":"%d","text":"common w%d","vector":[1,%d],` +
 				`"metadata":{"n":%[1]d,"odd":%[4]d,"third":%d}}`
 			return fmt.Sprintf(format, first+i, i, i, i%2, i%3)
 		})+"]", `{"added":1000}`)
+	}
+	for i := range 3 {
+		selection := fmt.Sprintf(`{"filter":{"n":{"$gte":%d,"$lt":%d}}}`, 1000+1000*i, 2000+1000*i)
+		a.merging(fmt.Sprint("merge-", i)).gives(remove, selection, `{"deleted":1000}`)
 	}
 	for i := range 20 {
 		a.result(toolCall("save_memory", fmt.Sprintf(`{"project":"p","text":"common %d %s","metadata":{"k":%[2]q}}`,
@@ -131,6 +137,12 @@ func TestEachKindOfRequestReservesWhatItTakes(t *testing.T) {
 		{"MCP timeline", postMCP, toolCall("timeline", `{"anchor":10010,"depth_before":20,"depth_after":20}`)},
 		{"MCP observations", postMCP, toolCall("get_observations", `{"ids":[10001,10002,10003,10004,10005,10006]}`)},
 		{"MCP save", postMCP, toolCall("save_memory", `{"project":"p","text":"`+strings.Repeat(`\u0041`, 40000)+`"}`)},
+		{"runs", "GET /api/v1/runs?limit=1000", ""},
+		{"run's changes", "GET /api/v1/runs/fill-19?limit=1000", ""},
+		{"dry revert", revert, `{"since":"2020-01-01T00:00:00Z","dry_run":true}`},
+		{"revert", revert, `{"run":"fill-1ATTEMPT"}`},
+		{"restoring revert", revert, `{"run":"merge-ATTEMPT"}`},
+		{"forget", forget, `{"user":"ATTEMPT"}`},
 		{"patch", documentsAt + "patch", `{"document_ids":[` + ids + `],"unset":["absent"]}`},
 		{"delete", remove, `{"filter":{"third":ATTEMPT}}`},
 		{"delete of notes", "POST /api/v1/notes/delete", `{"all":true}`},

@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/filter"
+	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/store/history"
@@ -146,7 +149,7 @@ func (r *reverter) makeBatch(ctx context.Context, o *Open) (store.Batch, error) 
 	}
 	if r.revert.DryRun {
 		r.reply.DryRun = true
-		return plan.Batch, r.checkQuota(ctx, plan)
+		return plan.Batch, r.checkQuota(ctx, o, plan.Batch)
 	}
 	if plan.Batch.KeyCount() > 0 {
 		r.reply.Run = r.options.Origin.Run.ID
@@ -174,8 +177,8 @@ func commitBytes(batch store.Batch) int64 {
 	return bytes
 }
 
-// checkQuota tells a dry run what the commit would find.
-func (r *reverter) checkQuota(ctx context.Context, plan history.RevertPlan) error {
+// checkQuota tells a dry run what the commit would find. It leaves out the journal's own overhead.
+func (r *reverter) checkQuota(ctx context.Context, o *Open, batch store.Batch) error {
 	quota := r.options.Quota
 	if quota == (Quota{}) {
 		return nil
@@ -184,11 +187,46 @@ func (r *reverter) checkQuota(ctx context.Context, plan history.RevertPlan) erro
 	if err != nil {
 		return err
 	}
-	after := Usage{Records: before.Records + plan.Growth.Records, Bytes: before.Bytes + plan.Growth.Bytes}
-	if quota.Bytes > 0 && plan.KeptBytes > max(0, quota.Bytes-after.Bytes) {
+	superseded, err := storedBytes(ctx, o, batch.Keys())
+	if err != nil {
+		return err
+	}
+	after := Usage{
+		Records: before.Records + r.reply.Added - r.reply.Removed,
+		Bytes:   before.Bytes + usageOf(batch.Puts).Bytes - superseded,
+	}
+	if quota.Bytes > 0 && superseded > max(0, quota.Bytes-after.Bytes) {
 		r.reply.Revertible = false
 	}
 	return quota.Check(before, after)
+}
+
+// storedBytes is the size of the records that have these keys. The index does not know notes by id.
+func storedBytes(ctx context.Context, o *Open, keys iter.Seq[record.Key]) (bytes int64, err error) {
+	var notes []record.Key
+	_, err = o.follower.readLatest(ctx, func(x *index.Index) {
+		for key := range keys {
+			if key.Kind == record.Note {
+				notes = append(notes, key)
+			} else if ref, isStored := x.Documents().ByID(key.ID); isStored {
+				bytes += int64(ref.Size)
+			}
+		}
+	})
+	if err != nil {
+		return 0, err
+	}
+	for part := range slices.Chunk(notes, journalPageBytes/record.MaxNoteTextBytes) {
+		if err := fair.Yield(ctx); err != nil {
+			return 0, err
+		}
+		found, err := o.store.fetch(ctx, part, false)
+		if err != nil {
+			return 0, err
+		}
+		bytes += usageOf(found).Bytes
+	}
+	return bytes, nil
 }
 
 // markUsed moves forward the timestamp that each document has under a key. It keeps the timestamp's form, with or
