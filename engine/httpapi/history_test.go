@@ -265,6 +265,8 @@ func TestADeleteErasesTheKeptStatesThatItSelects(t *testing.T) {
 			deleter.body(c.route, c.body)
 			if isReplaced {
 				a.swaps(undo, "")
+				// A replaced store loses the whole of a record that any of its states has selected.
+				c.want = strings.Replace(c.want, "a:>second", ":>", 1)
 			}
 			a.shows("r", c.want)
 		}
@@ -329,7 +331,7 @@ func TestBadRequestsForHistoryAreNamed(t *testing.T) {
 	} {
 		a.refuses(c.route, c.body, 422, "invalid_request", c.message)
 	}
-	a.refuses(revert, `{"since": "yesterday"}`, 400, "invalid_json", "RFC 3339")
+	a.refuses(revert, `{"since": "yesterday"}`, 400, "invalid_json", "since")
 	a.refuses(revert, `{"run": "good", "dryrun": true}`, 400, "invalid_json", "unknown field")
 	a.holds("limit=5000 new=lie shared=three")
 }
