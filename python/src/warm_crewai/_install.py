@@ -26,6 +26,7 @@ from warm_crewai._crewai.hooks import check_compatibility, hook_crewai, unhook_c
 from warm_crewai._crewai.local import move_refused_storage, refuse_local_storage
 from warm_crewai._errors import WarmError
 from warm_crewai._storage.memory import MemoryStore
+from warm_crewai._storage.views import CREWS_OWN
 
 # Long enough for a new pod's network to come up, and short enough for a wrong URL to fail promptly.
 CHECK_SECONDS = 5.0
@@ -123,15 +124,15 @@ class Block:
                 "use(config, user=...), or leave the user first, as in `with use(), use(config)`",
                 code="no_user",
             )
+        self._exits.enter_context(isolating_checkpoints(tenant.address, user))
         self._exits.enter_context(serving(tenant, user))
-        self._exits.enter_context(isolating_checkpoints(tenant.address))
 
 
 def verified(store: MemoryStore, is_default: bool = False) -> Steps[Tenant]:
     """Try a store's config, and complete it with the tenant and dimension that the server gave."""
     server = yield from store.documents.server(max_wait=CHECK_SECONDS)
     # With the usual timeouts, as this may have to wait for the tenant's store to load.
-    yield from store.documents.check_mask()
+    yield from store.documents.through(CREWS_OWN).check_mask()
     return Tenant(
         replace(store.config, tenant_id=server.tenant, input_dim=server.dimension), server, is_default
     )

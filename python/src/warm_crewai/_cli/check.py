@@ -13,12 +13,15 @@ import crewai
 from warm_crewai._client.config import SECRET_FIELDS, WarmConfig
 from warm_crewai._client.server import Server
 from warm_crewai._client.steps import run
+from warm_crewai._client.tenant import address
 from warm_crewai._crewai.hooks import check_compatibility
 from warm_crewai._errors import DimensionError, WarmError
 from warm_crewai._install import CHECK_SECONDS
 from warm_crewai._storage.default_embedder import default_embedder
 from warm_crewai._storage.embedder import Embedder
 from warm_crewai._storage.memory import MemoryStore
+from warm_crewai._storage.models import ModelCheck
+from warm_crewai._storage.views import EVERYONES
 
 OK, NOTE, FAILED, SKIPPED = "ok", "note", "FAILED", "skipped"
 _TENANT_PARTS = "server", "TLS", "key", "quota", "embedder"
@@ -156,9 +159,14 @@ def _embedder(store: MemoryStore, server: Server) -> tuple[str, str]:
     is_named = bool(config.embedder_provider and config.embedder_model)
     name = f"{config.embedder_provider} {config.embedder_model}" if is_named else "CrewAI's default"
     own = f"the Secret names none, so each crew must bring one of {server.dimension} dimensions"
-    run(store.documents.check_mask())
+    documents = store.documents.through(EVERYONES)
+    run(documents.check_mask())
     try:
-        run(MemoryStore(config, server).models.mark_for(Embedder(default_embedder(config)), None))
+        run(
+            ModelCheck(documents, address(config), is_strict=True).mark_for(
+                Embedder(default_embedder(config)), None
+            )
+        )
     except WarmError as error:
         if is_named and isinstance(error, DimensionError):
             mismatch = f"{name} gives {error.new_dim} dimensions, but the server takes {error.stored_dim}"

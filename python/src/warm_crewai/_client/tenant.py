@@ -8,7 +8,6 @@ The same holds for end users: once `use` has had one, such code is not taken for
 from __future__ import annotations
 
 import asyncio
-import hashlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 from warm_crewai._client.config import SECRET_FIELDS, WarmConfig, Withheld
+from warm_crewai._client.origin import user_digest
 from warm_crewai._client.server import Server
 from warm_crewai._errors import WarmError, reported
 
@@ -43,7 +43,7 @@ class User:
         # None is what a request with no login gives, and must not mean the memory that everyone recalls.
         if not isinstance(name, str):
             raise WarmError(f"user must be a string, not {type(name).__name__}")
-        return cls(name, hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32])
+        return cls(name, user_digest(name))
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,15 @@ def current_user() -> User | None:
     """The user of the nearest block. Use `require_user` where None would mean the crew's own memory."""
     block = _open_block()
     return block.user if block else None
+
+
+def current_digest() -> str | None:
+    user = current_user()
+    return user.digest if user else None
+
+
+def has_users() -> bool:
+    return _process.has_users
 
 
 def require_user(tenant: Tenant | None = None) -> User | None:

@@ -27,6 +27,7 @@ from warm_crewai._crewai.owners import (
     tenants_of,
 )
 from warm_crewai._crewai.patching import Method, Patch, after, around, private_state
+from warm_crewai._crewai.turns import taking_turn
 from warm_crewai._errors import WarmError, reported
 
 _LAST_TENANT = "_warm_last_tenant"
@@ -103,7 +104,7 @@ def _reload_sources(agent: Agent) -> None:
 
 def _keeping_views(copy: Method) -> Method:
     def copy_with_view(agent: Agent, *args: Any, **kwargs: Any) -> Any:
-        with copying(agent):
+        with taking_turn(agent, only_reads=True), copying(agent):
             copied, memory = copy(agent, *args, **kwargs), memory_of(agent)
         if memory and isinstance(copied.memory, MemoryScope | MemorySlice):
             copied.memory.bind(memory)

@@ -9,8 +9,9 @@ from typing import Any
 from crewai.memory.unified_memory import Memory
 
 from warm_crewai._client.steps import run
-from warm_crewai._client.tenant import Tenant, require_usable
-from warm_crewai._crewai.runs import Kickoff, active_crew, hiding_run
+from warm_crewai._client.tenant import Tenant, require_usable, require_user
+from warm_crewai._crewai.runs import active_crew, hiding_run
+from warm_crewai._crewai.unsaved import Unsaved
 from warm_crewai._errors import DimensionError, EmbedderError, MemoryNotSaved, WarmError
 from warm_crewai._storage import layout
 from warm_crewai._storage.default_embedder import CREWAIS_EMBEDDER, default_embedder
@@ -42,13 +43,13 @@ class Binding:
     chosen_embedder: Embedder | None = None
     former_root: str | None = None
     """Where releases before 0.3.0 put what this Memory saved."""
-    unsaved: Kickoff = field(default_factory=Kickoff)
-    """Takes the losses of saves that no run made."""
+    unsaved: Unsaved = field(default_factory=Unsaved)
     _owned: MemoryStore | None = None
 
     def usable_store(self) -> MemoryStore:
         if self.tenant:
             require_usable(self.tenant)
+        require_user(self.tenant)
         return self.store
 
     def store_for(self, memory: Memory, scope: str | None = None) -> MemoryStore:
@@ -114,5 +115,5 @@ class Binding:
 
 def is_misconfiguration(error: WarmError) -> bool:
     """It would spoil every save and recall, so no setting lets a run carry on."""
-    codes = "wrong_embedder", "wrong_mask", "no_tenant", "data_lost"
+    codes = "wrong_embedder", "wrong_mask", "no_tenant", "no_user", "data_lost"
     return isinstance(error, EmbedderError | DimensionError) or error.code in codes

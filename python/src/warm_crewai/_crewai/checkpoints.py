@@ -1,4 +1,4 @@
-"""Ties a checkpoint to its tenant.
+"""Ties a checkpoint to its tenant, and to the user whose text it holds.
 
 A crew is saved as `memory=True`, and would resume in whichever tenant is current. So a checkpoint
 gets one more entity for each tenant that it uses. CrewAI alone does not know that kind of entity,
@@ -19,30 +19,38 @@ from crewai.memory.recall_flow import RecallFlow
 from crewai.state.event_record import EventRecord
 from crewai.state.runtime import RuntimeState
 
-from warm_crewai._client.tenant import require_tenant
+from warm_crewai._client.tenant import User, current_digest, current_user, require_tenant
 from warm_crewai._crewai.compatibility import Expected
+from warm_crewai._crewai.leftovers import last_user_of, tie_to_user
 from warm_crewai._crewai.owners import memory_of, tenants_of, view_of
 from warm_crewai._crewai.patching import Method, Patch
+from warm_crewai._errors import WarmError, reported
 
 # CrewAI's error quotes this.
 _ENTITY_TYPE = "restore after warm_crewai.install() or inside warm_crewai.use()"
 # Newer CrewAI notes the place in the list of the entity that wrote the checkpoint.
 _SOURCE_INDEX = "source_entity_index"
 _VIEWS = "views"
+_USER = "user_digest"
 
 
 @contextmanager
-def isolating_checkpoints(address: str) -> Iterator[None]:
+def isolating_checkpoints(address: str, user: User | None) -> Iterator[None]:
     """CrewAI keeps a restored or running crew in the context, and adds it to the next crew's checkpoints."""
     state = crewai_event_bus.runtime_state
-    if state is None or all(mark["name"] == address for mark in _marks(state)):
+    ours = {"name": address, _USER: user.digest if user else None}
+    marks = [] if state is None else _marks(state)
+    if user == current_user() and all(mark[key] == ours[key] for mark in marks for key in mark.keys() & ours):
         yield
         return
     crewai_event_bus.reset_runtime_state()
     try:
         yield
     finally:
-        crewai_event_bus.set_runtime_state(state)
+        if state is None:
+            crewai_event_bus.reset_runtime_state()
+        else:
+            crewai_event_bus.set_runtime_state(state)
 
 
 def _marking(dump: Method) -> Method:
@@ -81,7 +89,11 @@ def _checking(load: Method) -> Method:
             return load(cls, json_data, **options)
         # Before anything is built, since building a crew already saves its knowledge.
         for mark in filter(_is_mark, entities):
-            require_tenant(mark["name"])
+            if _USER not in mark:
+                require_tenant(mark["name"])
+            elif mark[_USER] != current_digest():
+                message = "this checkpoint is of a user's run; restore it inside use(user=...) of that user"
+                raise reported(WarmError(message, code="wrong_user"))
         if (index := checkpoint.get(_SOURCE_INDEX)) is not None:
             checkpoint[_SOURCE_INDEX] = index - sum(map(_is_mark, entities[:index]))
         checkpoint["entities"] = [each for each in entities if not _is_mark(each)]
@@ -90,6 +102,9 @@ def _checking(load: Method) -> Method:
             for member, settings in zip(_holders(entity), roots, strict=True):
                 if settings:
                     view_of(member).bind(Memory(**settings))
+        if any(_USER in each for each in filter(_is_mark, entities)):
+            for entity in state.root:
+                tie_to_user(entity)
         return state
 
     return checked
@@ -109,7 +124,9 @@ def _holders(entity: object) -> list[object]:
 
 def _marks(state: RuntimeState) -> list[dict[str, Any]]:
     addresses = {tenant.address for entity in state.root for tenant in tenants_of(entity)}
-    return [{"entity_type": _ENTITY_TYPE, "name": each} for each in sorted(addresses)]
+    users = set(filter(None, map(last_user_of, state.root)))
+    marks = [*({"name": each} for each in sorted(addresses)), *({_USER: each} for each in sorted(users))]
+    return [{"entity_type": _ENTITY_TYPE, **each} for each in marks]
 
 
 def _is_mark(entity: dict[str, Any]) -> bool:
@@ -120,7 +137,7 @@ def _is_internal(entity: object) -> bool:
     return isinstance(entity, RecallFlow | EncodingFlow)
 
 
-_REASON = "a checkpoint does not say which tenant it belongs to"
+_REASON = "a checkpoint does not say which tenant or user it belongs to"
 PATCHES = [
     Patch(RuntimeState, "model_dump", _marking, _REASON),
     Patch(RuntimeState, "model_dump_json", _marking_json, _REASON),

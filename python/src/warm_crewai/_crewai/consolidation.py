@@ -17,6 +17,7 @@ from crewai.memory.types import MemoryRecord
 from warm_crewai._context import setting
 from warm_crewai._crewai.scoped import Hits, Scoped, marked
 from warm_crewai._storage.memory import MemoryStore, collecting_writes
+from warm_crewai._storage.views import reading_only_own
 from warm_crewai._storage.writer import Change
 
 SEARCH_STEP = "parallel_find_similar"
@@ -38,7 +39,7 @@ class Consolidating(Scoped):
         self, store: MemoryStore, scope: str, source: str | None, is_private: bool, may_merge: bool
     ) -> None:
         super().__init__(store, scope)
-        self.change = Change()
+        self.change = Change(history="keep")
         self._categories = _only_categories.get()
         own = True, source or None
         # A public memory may go into its own source's private record, where that source still finds it.
@@ -48,9 +49,12 @@ class Consolidating(Scoped):
         self._audiences = audiences if may_merge else []
 
     def search(self, query_embedding: list[float], scope_prefix: str | None = None, **options: Any) -> Hits:
-        """Show the records of one audience, so that the LLM cannot copy text to a wider one."""
+        """Show the records of one audience, so that the LLM cannot copy text to a wider one.
+
+        Nor is a user shown the crew's own, which they cannot change.
+        """
         options["categories"] = self._categories
-        with setting(_is_guarded, True):
+        with setting(_is_guarded, True), reading_only_own():
             hits = super().search(query_embedding, scope_prefix, **options) if self._audiences else []
         nearest = next((each for record, _ in hits if (each := _audience(record)) in self._audiences), None)
         hits = [hit for hit in hits if _audience(hit[0]) == nearest]

@@ -19,6 +19,7 @@ from warm_crewai._crewai.memory import binding_of
 from warm_crewai._crewai.owners import agents_of, keep_in, knowledge_of, members_of, memory_of, tenants_of
 from warm_crewai._crewai.patching import Method, Patch, around, private_state
 from warm_crewai._crewai.runs import Kickoff, acting_for, within
+from warm_crewai._crewai.turns import taking_turn
 from warm_crewai._errors import EmbedderError, raising_reported_errors
 from warm_crewai._storage.embedder import sharing_embedders
 
@@ -87,7 +88,7 @@ def _copying(crew: Crew) -> Iterator[None]:
     # Before 0.3.0, the copies of a crew that was named late went on saving under its first root.
     if crew.memory is True and (binding := binding_of(memory_of(crew))):
         binding.former_root = private_state(crew).get(_FORMER_ROOT)
-    with in_own_tenant(crew), copying(crew):
+    with in_own_tenant(crew), taking_turn(crew, only_reads=True), copying(crew):
         yield
 
 

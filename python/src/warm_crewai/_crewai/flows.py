@@ -12,7 +12,7 @@ from crewai.memory.utils import sanitize_scope_name
 from warm_crewai._client.steps import in_thread
 from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.crews import in_own_tenant
-from warm_crewai._crewai.kickoff import REASON, name_of, running
+from warm_crewai._crewai.kickoff import REASON, arunning, name_of
 from warm_crewai._crewai.memory import binding_of
 from warm_crewai._crewai.owners import memory_of
 from warm_crewai._crewai.patching import Method, Patch, after, around
@@ -32,7 +32,7 @@ def _awaitable(method: Method) -> Method:
     async def kickoff(flow: Flow[Any], /, *args: Any, **kwargs: Any) -> Any:
         if flow.is_crewai_internal:
             return await method(flow, *args, **kwargs)
-        with running(flow) as run:
+        async with arunning(flow) as run:
             name_memory(flow)  # it may have been restored, or built before `install`
             output = await method(flow, *args, **kwargs)
             if run and run.saving:

@@ -8,12 +8,23 @@ from typing import Any
 from crewai.knowledge.storage import factory as knowledge_factory
 from crewai.memory.storage import factory as memory_factory
 
-from warm_crewai._crewai import adoption, agents, caches, checkpoints, crews, flows, kickoff, knowledge, local
+from warm_crewai._crewai import (
+    adoption,
+    agents,
+    caches,
+    checkpoints,
+    crews,
+    flows,
+    kickoff,
+    knowledge,
+    leftovers,
+    local,
+)
 from warm_crewai._crewai.compatibility import require_compatible
 from warm_crewai._crewai.factories import MemoryFactory, knowledge_storage
 from warm_crewai._crewai.patching import Patch, apply, undo_all
 
-_MODULES = agents, caches, checkpoints, crews, flows, kickoff, knowledge
+_MODULES = agents, caches, checkpoints, crews, flows, kickoff, knowledge, leftovers
 _MEMORY_FACTORY = MemoryFactory()
 
 _earlier_factories: list[tuple[Any, Any]] = []

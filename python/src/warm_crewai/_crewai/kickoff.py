@@ -6,8 +6,8 @@ set a context for the run.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,10 +20,12 @@ from warm_crewai._crewai import agents
 from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.crews import in_own_tenant
 from warm_crewai._crewai.event_loop import bridged, is_on_a_loop, yielding_to_loop
+from warm_crewai._crewai.leftovers import replaying
 from warm_crewai._crewai.patching import Method, Patch, around
 from warm_crewai._crewai.preparation import prepare
 from warm_crewai._crewai.runs import Kickoff, acting_for, active_crew, hiding_run, within
 from warm_crewai._crewai.saving import cause_of
+from warm_crewai._crewai.turns import awaiting_turn, taking_turn
 from warm_crewai._errors import MemoryNotSaved, WarmError
 from warm_crewai._storage.embedder import sharing_embedders
 
@@ -48,7 +50,7 @@ def _awaitable(method: Method, is_task: bool = False) -> Method:
     async def kickoff(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
         if _is_part_of_a_run(owner, is_task):
             return await bridged(method(owner, *args, **kwargs))
-        with running(owner, is_task) as run:
+        async with arunning(owner, is_task) as run:
             if not _streams(owner):
                 await in_thread(lambda: prepare(owner))
             output = await bridged(method(owner, *args, **kwargs))
@@ -100,10 +102,28 @@ def _running_copies(crew: Crew) -> Iterator[Kickoff | None]:
 @contextmanager
 def running(owner: object, is_task: bool = False) -> Iterator[Kickoff | None]:
     """Yield None for a stream, whose run starts when it is read."""
-    with in_own_tenant(owner), ExitStack() as stack:
+    with in_own_tenant(owner):
         if _streams(owner):
             yield None
             return
+        with taking_turn(owner), _started(owner, is_task) as run:
+            yield run
+
+
+@asynccontextmanager
+async def arunning(owner: object, is_task: bool = False) -> AsyncIterator[Kickoff | None]:
+    with in_own_tenant(owner):
+        if _streams(owner):
+            yield None
+            return
+        async with awaiting_turn(owner):
+            with _started(owner, is_task) as run:
+                yield run
+
+
+@contextmanager
+def _started(owner: object, is_task: bool) -> Iterator[Kickoff]:
+    with ExitStack() as stack:
         outer = hiding_run()
         if not (outer and outer.owner is owner):
             stack.enter_context(agents.reserving_agents(owner))
@@ -140,7 +160,7 @@ _BLOCKS = "an async kickoff calls this on the event loop, and it waits for the s
 _waiting = around(lambda _: yielding_to_loop())
 PATCHES = [
     Patch(Crew, "kickoff", _blocking, REASON),
-    Patch(Crew, "replay", _blocking, REASON),
+    Patch(Crew, "replay", lambda replay: around(replaying)(_blocking(replay)), REASON),
     Patch(Crew, "akickoff", _awaitable, REASON, is_async=True),
     Patch(Crew, "kickoff_for_each", _for_each, REASON),
     Patch(Crew, "kickoff_for_each_async", _for_each_async, REASON, is_async=True),

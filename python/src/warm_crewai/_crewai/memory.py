@@ -22,6 +22,7 @@ from crewai.memory.unified_memory import Memory
 
 from warm_crewai._client.encoding import repaired, well_formed
 from warm_crewai._client.steps import in_thread, run
+from warm_crewai._client.tenant import pinned
 from warm_crewai._context import setting
 from warm_crewai._crewai import recall as hybrid
 from warm_crewai._crewai.binding import Binding, is_misconfiguration
@@ -29,10 +30,11 @@ from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.consolidation import SEARCH_STEP, Consolidating
 from warm_crewai._crewai.event_loop import is_on_a_loop, without_blocking
 from warm_crewai._crewai.patching import change_class, is_overridden, mixed, private_state
-from warm_crewai._crewai.recall import Question, hybrid_recall
-from warm_crewai._crewai.runs import Kickoff, current_run, hiding_run
+from warm_crewai._crewai.recall import Question, hybrid_recall, touch
+from warm_crewai._crewai.runs import Kickoff, current_run, hiding_run, note_saving
 from warm_crewai._crewai.saving import Saving, cause_of
 from warm_crewai._crewai.scoped import Recalling, Updating
+from warm_crewai._crewai.unsaved import Unsaved
 from warm_crewai._errors import MemoryNotSaved, WarmError, reported
 from warm_crewai._storage import layout
 
@@ -69,7 +71,7 @@ class _Override(NamedTuple):
 
 _override: ContextVar[_Override | None] = ContextVar("warm_crewai_override", default=None)
 # The run that is told of a loss. CrewAI copies the context to the thread of a save.
-_run_to_notify: ContextVar[Kickoff | None] = ContextVar("warm_crewai_run_to_notify", default=None)
+_run_to_notify: ContextVar[Kickoff | Unsaved | None] = ContextVar("warm_crewai_run_to_notify", default=None)
 
 
 class WarmMemory(Memory):
@@ -115,30 +117,33 @@ class WarmMemory(Memory):
             if not unknown and (matches := _hybrid_matches(self, [scope], question)) is not None:
                 return matches
             searched = layout.joined(self.root_scope, scope)
-            storage = Recalling(
-                binding.store_for(self, scope), searched, None if scope else binding.former_root
-            )
+            store = binding.store_for(self, scope)
+            storage = Recalling(store, searched, None if scope else binding.former_root)
             binding.mark(self)
             with _with_storage(self, storage, are_queries=True):
                 matches = crewais_recall(*repaired([query, scope, *question[1:]]), **repaired(unknown))
             if storage.failure:
                 raise storage.failure
+            touch(store, matches)
             return matches
 
         return _reading(binding, search)
 
     def remember(self, content: str, *args: Any, **kwargs: Any) -> MemoryRecord | None:
         _check_before_saving(self)
-        with setting(_run_to_notify, hiding_run()):
+        note_saving(self)
+        with _keeping_user(require_binding(self)), setting(_run_to_notify, hiding_run()):
             return super().remember(content, *args, **kwargs)
 
     def remember_many(self, contents: list[str], *args: Any, **kwargs: Any) -> list[MemoryRecord]:
-        require_binding(self).usable_store()
-        if not is_on_a_loop():
-            _check_before_saving(self)
-        run = current_run() or require_binding(self).unsaved
-        run.note_save(self)
-        with setting(_run_to_notify, run):
+        binding = require_binding(self)
+        with _keeping_user(binding), setting(_run_to_notify, (run := current_run()) or binding.unsaved):
+            if not is_on_a_loop():
+                _check_before_saving(self)
+            if run:
+                run.note_save(self)
+            else:
+                note_saving(self)
             return super().remember_many(contents, *args, **kwargs)
 
     def extract_memories(self, content: str, *args: Any, **kwargs: Any) -> list[str]:
@@ -206,12 +211,14 @@ class WarmMemory(Memory):
             run.note_error(sys.exc_info()[1])
         without_blocking(super().drain_writes)
         if (binding := binding_of(self)) and not run and not _override.get():
-            binding.unsaved.checked(None)
+            binding.unsaved.check()
 
     def close(self) -> None:
-        with _with_storage(self, self._storage):
+        # Closing reads nothing, so it needs no user.
+        store = require_binding(self).store
+        with _with_storage(self, store):
             super().close()
-        self._storage.close()
+        store.close()
         self.drain_writes()
 
     # CrewAI's async forms block the loop.
@@ -286,9 +293,16 @@ def _with_storage(memory: Memory, storage: Any, are_queries: bool = False) -> Ab
     return setting(_override, _Override(memory, storage, are_queries))
 
 
+def _keeping_user(binding: Binding) -> AbstractContextManager[None]:
+    """For work that goes on in CrewAI's threads, which may end after the user's block does."""
+    binding.usable_store()
+    return pinned(None)
+
+
 def _reading(binding: Binding, read: Callable[[], T]) -> T:
     try:
-        return without_blocking(read)
+        with _keeping_user(binding):
+            return without_blocking(read)
     except WarmError as error:
         if run := current_run():
             run.note_failed_read(binding.store.config, error)

@@ -72,9 +72,7 @@ def hybrid_recall(
         start = time.perf_counter()
         check_embedder()
         matches = _search(memory, store, scopes, question, embedder)
-        if matches and not memory.read_only:
-            with suppress(Exception):  # the recall has succeeded
-                store.touch_records([match.record.id for match in matches])
+        touch(store, matches)
         milliseconds = (time.perf_counter() - start) * 1000
         crewai_event_bus.emit(
             memory, MemoryQueryCompletedEvent(results=matches, query_time_ms=milliseconds, **about)
@@ -83,6 +81,13 @@ def hybrid_recall(
         crewai_event_bus.emit(memory, MemoryQueryFailedEvent(error=str(error), **about))
         raise
     return matches
+
+
+def touch(store: MemoryStore, matches: list[MemoryMatch]) -> None:
+    """Even for a read-only Memory, or retention would erase what it recalls as unused."""
+    if matches:
+        with suppress(Exception):  # the recall has succeeded
+            store.touch_records([match.record.id for match in matches])
 
 
 def _search(

@@ -60,9 +60,6 @@ class Recalling(Scoped):
         """Deep recall searches the first 20 of these. The parent covers the rest, and its own records."""
         return [self._limited(parent), *super().list_scopes(parent)]
 
-    def touch_records(self, record_ids: list[str]) -> None:
-        self._store.touch_records(record_ids)
-
 
 class Updating:
     """Finds only the records of one scope, and says which embedder made a new vector."""

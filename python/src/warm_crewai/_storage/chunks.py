@@ -26,6 +26,7 @@ from warm_crewai._storage.hashing import HashingEmbedder
 from warm_crewai._storage.layout import NOT_MEMORIES
 from warm_crewai._storage.ranking import Query, clamped
 from warm_crewai._storage.sources import UNNAMED, Source
+from warm_crewai._storage.views import CREWS_OWN
 
 USER_PREFIX = "k_"
 
@@ -38,7 +39,10 @@ _ROUNDING = 1e-6
 class Chunks:
     def __init__(self, config: WarmConfig, name: str | None, embedder: Any, server: Server | None) -> None:
         self._embedder = None if embedder is None else embedder_for(embedder)
-        self.documents = Collection(config, _collection(config, name), NOT_MEMORIES, self._embedder, server)
+        # Knowledge is no user's, and no revert may take back what its sources still have.
+        self.documents = Collection(
+            config, _collection(config, name), NOT_MEMORIES, self._embedder, server, CREWS_OWN, "skip"
+        )
         self._are_unmarked_ours: bool | None = None
 
     def fingerprint(self) -> Steps[str]:

@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 from warm_crewai._client.config import WarmConfig
 from warm_crewai._client.encoding import encode, strict, with_base64, with_items
+from warm_crewai._client.origin import History
 from warm_crewai._client.server import Server
 from warm_crewai._client.steps import Steps, off_the_loop, run
 from warm_crewai._client.transport import Transport, refusal
 from warm_crewai._errors import WarmError
 from warm_crewai._storage.documents import (
-    COLLECTION,
     ID,
     MASK,
     Document,
@@ -30,6 +30,7 @@ from warm_crewai._storage.embedder import SAME_MODEL_COSINE, Embedder, cosine
 from warm_crewai._storage.filters import MAX_ITEMS, Filter, all_of, among, groups, has
 from warm_crewai._storage.ranking import Hit, Query, clamped, followed_by, warn_once_of_old_server
 from warm_crewai._storage.vectors import Codec, Vector, codec_for
+from warm_crewai._storage.views import View
 
 T = TypeVar("T")
 
@@ -61,7 +62,10 @@ class Unchanged:
 
 
 class Collection:
-    """Sees only the documents that `kind` selects. Where `ids` is None, it selects among all."""
+    """Sees only the documents that `kind` selects. Where `ids` is None, it selects among all.
+
+    With no `view`, each request has that of the current user. `history` is the default of its writes.
+    """
 
     def __init__(
         self,
@@ -70,6 +74,8 @@ class Collection:
         kind: Filter,
         embedder: Embedder | None,
         server: Server | None = None,
+        view: View | None = None,
+        history: History | None = None,
     ) -> None:
         self._transport = Transport(config)
         self._config = config
@@ -77,20 +83,33 @@ class Collection:
         self._kind = kind
         self._embedder = embedder
         self._server = server
+        self._view = view
+        self._history = history
         self._codec: Codec | None = None
         self._known_masks: Masks | None = None
 
     def __deepcopy__(self, memo: dict[int, object]) -> Collection:
-        copy = Collection(self._config, self._name, self._kind, self._embedder, self._server)
-        copy._transport = deepcopy(self._transport)
-        return copy
+        return self.through(self._view)
 
     def __reduce__(self) -> tuple[type[Collection], tuple[object, ...]]:
         config = self._config
         # The pickle has no key, so it must name the tenant that the key stood for.
         if config.api_key and not config.tenant_id:
             config = replace(config, tenant_id=run(self.server()).tenant)
-        return Collection, (config, self._name, self._kind, self._embedder)
+        return Collection, (config, self._name, self._kind, self._embedder, None, self._view, self._history)
+
+    def through(self, view: View | None) -> Collection:
+        copy = Collection(
+            self._config, self._name, self._kind, self._embedder, self._server, view, self._history
+        )
+        copy._transport = deepcopy(self._transport)
+        return copy
+
+    def view(self) -> View:
+        return self._view or View.current()
+
+    def writable(self) -> Filter:
+        return self.view().writable(self._name)
 
     def close(self) -> None:
         self._transport.close()
@@ -243,7 +262,11 @@ class Collection:
         return hits[:limit]
 
     def write(
-        self, puts: Sequence[Document], deletes: Sequence[str] = (), unchanged: Unchanged | None = None
+        self,
+        puts: Sequence[Document],
+        deletes: Sequence[str] = (),
+        unchanged: Unchanged | None = None,
+        history: History | None = None,
     ) -> Steps[None]:
         """Put and delete in one write, which fails with `document_missing` unless `unchanged` holds.
 
@@ -252,23 +275,22 @@ class Collection:
         """
         if not puts and not deletes:
             return
-        codec = yield from self.codec()
+        codec, view = (yield from self.codec()), self.view()
         # Encoding all first means that a bad vector or value stops the call with nothing written.
-        items = [encoded(document, self._name, codec) for document in puts]
+        items = [encoded(document, self._name, codec, view.digest) for document in puts]
         masks = yield from self.check_mask()
 
         conditions: dict[str, Any] = {}
         if unchanged and unchanged.ids:
             conditions = {
-                "require_ids": [wire_id(self._name, each) for each in unchanged.ids],
+                "require_ids": [wire_id(self._name, each, view.digest) for each in unchanged.ids],
                 "require_filter": unchanged.where,
             }
 
         def send(batch: Sequence[bytes], is_last: bool) -> Steps[None]:
-            deletion = {"delete": {"filter": self._within(among(ID, deletes))}} if deletes and is_last else {}
-            yield from self._transport.write(
-                "documents/write", with_items(conditions | deletion, "put", batch)
-            )
+            deletion = {"delete": {"filter": self._own(among(ID, deletes))}} if deletes and is_last else {}
+            body = with_items(conditions | deletion, "put", batch)
+            yield from self._transport.write("documents/write", body, history or self._history, view.name)
             conditions.clear()  # the first batch has changed those documents itself
 
         yield from _halving(in_batches(items, (yield from self.server()).max_batch), send)
@@ -295,10 +317,10 @@ class Collection:
         server = yield from self.server(_TOUCH_SECONDS)
         if server.is_read_only:
             return
+        wire_ids = [each for record_id in ids for each in self.view().wire_ids(self._name, record_id)]
 
         def send(group: Sequence[str], _: bool) -> Steps[None]:
-            wire_ids = [wire_id(self._name, each) for each in group]
-            body = encode({"document_ids": wire_ids, "filter": self._within({}), "set": {key: timestamp}})
+            body = encode({"document_ids": group, "filter": self._within({}), "set": {key: timestamp}})
             if "touch" in server.capabilities:
                 try:
                     return (yield from self._transport.attempt("documents/touch", body, _TOUCH_SECONDS))
@@ -308,7 +330,7 @@ class Collection:
                         raise
             return (yield from self._transport.attempt("documents/patch", body, _TOUCH_SECONDS))
 
-        yield from _halving(groups(ids), send)
+        yield from _halving(groups(wire_ids), send)
 
     def was_embedded_by(
         self, embedder: Embedder, where: Filter, least: float = SAME_MODEL_COSINE
@@ -386,10 +408,14 @@ class Collection:
 
     def _change(self, route: str, where: Filter, **body: object) -> Steps[Any]:
         yield from self.server()
-        return (yield from self._transport.write(route, encode({"filter": self._within(where), **body})))
+        request = encode({"filter": self._own(where), **body})
+        return (yield from self._transport.write(route, request, self._history, self.view().name))
 
     def _within(self, where: Filter) -> Filter:
-        return all_of({COLLECTION: self._name}, self._kind, where)
+        return all_of(self.view().readable(self._name), self._kind, where)
+
+    def _own(self, where: Filter) -> Filter:
+        return all_of(self.writable(), self._kind, where)
 
 
 def _selections(where: Filter, ids: Sequence[str] | None) -> list[Filter]:

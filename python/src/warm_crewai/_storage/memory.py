@@ -13,18 +13,21 @@ from typing import Any
 from crewai.memory.types import MemoryRecord, ScopeInfo
 
 from warm_crewai._client.config import WarmConfig
+from warm_crewai._client.origin import in_no_run
 from warm_crewai._client.server import Server
 from warm_crewai._client.steps import Steps, arun, run
-from warm_crewai._client.tenant import address
+from warm_crewai._client.tenant import User, address
 from warm_crewai._context import setting
-from warm_crewai._errors import WarmError, log
+from warm_crewai._errors import WarmError, log, reported
 from warm_crewai._storage import layout
 from warm_crewai._storage.collection import Collection, Summary
 from warm_crewai._storage.default_embedder import default_embedder
+from warm_crewai._storage.documents import USER
 from warm_crewai._storage.embedder import Embedder
 from warm_crewai._storage.filters import all_of, groups
 from warm_crewai._storage.layout import Owner
 from warm_crewai._storage.models import ModelCheck
+from warm_crewai._storage.views import EVERYONES, View
 from warm_crewai._storage.writer import Change, Writer
 
 SCALES: dict[str, Callable[[float], float]] = {
@@ -41,6 +44,8 @@ def collecting_writes(change: Change) -> AbstractContextManager[None]:
 
 class MemoryStore:
     """Keeps a crew's memory in one tenant. Filters are ANDed, and applied before ranking.
+
+    Each call works for the user of the current `use` block, who reads the crew's own memory too.
 
     It is a plain class because CrewAI turns a pydantic backend into a dict when it copies an agent.
     `install` and `use` pass the `server` that they have checked.
@@ -91,6 +96,14 @@ class MemoryStore:
         if change := _collecting.get():
             change.updates.append(record)
         elif not run(self.writer.apply(Change(updates=[record]))):
+            if self.documents.view().user and run(self.documents.list_metadata({}, [record.id])):
+                raise reported(
+                    WarmError(
+                        f"record {record.id!r} is the crew's own, which a user cannot change; "
+                        "update it inside `with warm_crewai.use()`",
+                        code="crews_own",
+                    )
+                )
             log.warning("there is no record %r to update", record.id)
 
     def commit(self, change: Change) -> dict[str, WarmError] | None:
@@ -98,14 +111,28 @@ class MemoryStore:
         return run(self.writer.apply_what_can_be(change))
 
     def reembed(self, scope_prefix: str | None = None) -> int:
-        """Give the records in or below a scope the vectors of the config's embedder, and count them."""
+        """Give the records in or below a scope the vectors of the config's embedder, and count them.
+
+        With no user, that includes the records of every user.
+        """
         if self.config.embedder is None and not self.config.embedder_model:
             raise WarmError("reembed needs the new model in WarmConfig(embedder=...), or named in the Secret")
         embedder = Embedder(default_embedder(replace(self.config, input_dim=self.input_dim)))
-        ids = [each.id for each in run(self.documents.list_metadata(layout.selecting(scope_prefix)))]
+        user = self.documents.view().user
+        listed = self.documents.through(View(user) if user else EVERYONES)
+        ids: dict[str | None, list[str]] = {}
+        for each in run(listed.list_metadata(layout.selecting(scope_prefix))):
+            ids.setdefault(each.metadata.get(USER), []).append(each.id)
         if not ids:
             log.warning("there is no memory in %r to embed again", scope_prefix or "/")
-        return sum(run(self.writer.reembed(embedder, group)) for group in groups(ids, 256))
+        count = 0
+        # A run would be labelled with the user's name, which a digest does not give.
+        with in_no_run():
+            for digest, theirs in ids.items():
+                documents = self.documents.through(View(User("", digest) if digest else None))
+                writer = Writer(documents, self.models, None, self.owner)
+                count += sum(run(writer.reembed(embedder, group)) for group in groups(theirs, 256))
+        return count
 
     def touch_records(self, record_ids: list[str]) -> None:
         """Set `last_accessed` to now, if the server can at once. A failure is only logged."""
@@ -172,7 +199,9 @@ class MemoryStore:
             run(self.documents.delete(self.owner.marks))
 
     def get_record(self, record_id: str) -> MemoryRecord | None:
-        return next(map(layout.to_record, run(self.documents.fetch({}, [record_id]))), None)
+        """If a user and the crew both have the id, it is the user's record."""
+        found = run(self.documents.fetch({}, [record_id]))
+        return layout.to_record(max(found, key=lambda each: USER in each.metadata)) if found else None
 
     def list_records(
         self, scope_prefix: str | None = None, limit: int = 200, offset: int = 0

@@ -21,6 +21,14 @@ _RELATED_COSINE = 0.5
 # The fingerprint that unmarked records were found to have, by their place, their number and the cosine asked.
 # A service builds a crew for each request, and must not embed the samples each time.
 _sampled: dict[tuple[str, int, float], str] = {}
+_forgotten_at = 0.0
+
+
+def forget_checks() -> None:
+    """For when this process has changed the records in another way, as by a revert."""
+    global _forgotten_at
+    _forgotten_at = time.time()
+    _sampled.clear()
 
 
 class ModelCheck:
@@ -34,17 +42,18 @@ class ModelCheck:
         self._documents = documents
         self._address = address
         self._is_strict = is_strict
-        self._checked: dict[tuple[str, str], tuple[str, float]] = {}
+        self._checked: dict[tuple[str, str, str | None], tuple[str, float]] = {}
         self.has_seen_own_vectors = False
 
     def mark_for(self, embedder: Embedder, scope: str | None, again: bool = False) -> Steps[str | None]:
         """Raise if another model made the vectors in a scope, and return the mark for this one's."""
         try:
             fingerprint = yield from embedder.fingerprint((yield from self._documents.server()).dimension)
-            key = layout.joined(scope, None), fingerprint
+            scope = layout.joined(scope, None)
+            key = scope, fingerprint, self._documents.view().digest
             mark, until = self._checked.get(key, ("", 0.0))
-            if again or until <= time.time():
-                mark, count = yield from self._check(embedder, *key)
+            if again or until <= max(time.time(), _forgotten_at + _CHECK_SECONDS):
+                mark, count = yield from self._check(embedder, scope, fingerprint)
                 if len(self._checked) >= _MAX_REMEMBERED:
                     self._checked.clear()
                 # While the scope is empty, a client with another model may yet write first.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from crewai.memory.types import MemoryRecord
 
 from warm_crewai._client.encoding import well_formed
+from warm_crewai._client.origin import History
 from warm_crewai._client.steps import Steps
 from warm_crewai._errors import WarmError
 from warm_crewai._storage import layout
@@ -28,6 +29,7 @@ class Change:
     saves: list[MemoryRecord] = field(default_factory=list)
     shown: dict[str, str] = field(default_factory=dict)
     """The contents that the LLM planned this from, by id."""
+    history: History | None = None
 
     @property
     def records(self) -> list[MemoryRecord]:
@@ -44,8 +46,8 @@ class Change:
         """Without the deletes, which are safe only together with all that replaces them."""
         middle = len(self.records) // 2
         saves = max(0, middle - len(self.updates))
-        first = Change([], self.updates[:middle], self.saves[:saves], self.shown)
-        return first, Change([], self.updates[middle:], self.saves[saves:], self.shown)
+        first = Change([], self.updates[:middle], self.saves[:saves], self.shown, self.history)
+        return first, Change([], self.updates[middle:], self.saves[saves:], self.shown, self.history)
 
 
 class Writer:
@@ -61,7 +63,7 @@ class Writer:
         """Return False, with nothing done, if the change is stale."""
         for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             ids = [*(each.id for each in change.updates), *change.deletes]
-            documents = yield from self._documents.fetch({}, ids)
+            documents = yield from self._documents.fetch(self._documents.writable(), ids)
             stored = {each.id: layout.to_record(each) for each in documents}
             if change.is_stale(stored):
                 return False
@@ -71,8 +73,9 @@ class Writer:
             puts = [layout.to_document(each, owners.get(each.id, self._owner)) for each in records]
             # Every update of CrewAI's sets last_accessed. So does a recall, which is why this tries again.
             stamps = among(layout.LAST_ACCESSED, [each.metadata[layout.LAST_ACCESSED] for each in documents])
+            unchanged = Unchanged(list(stored), stamps)
             try:
-                yield from self._documents.write(puts, change.deletes, Unchanged(list(stored), stamps))
+                yield from self._documents.write(puts, change.deletes, unchanged, change.history)
                 break
             except WarmError as error:
                 if error.code != "document_missing" or not attempts_left:
