@@ -86,9 +86,9 @@ def test_a_short_recall_is_one_search_and_one_touch_with_no_llm(build, proxy, wa
     assert (proxy.routes, memory.llm.prompts) == (["recall", "documents/touch"], [])
 
 
-def test_a_read_only_memory_touches_nothing(build, proxy):
+def test_a_read_only_memory_touches_what_it_recalls_so_that_it_does_not_expire(build, proxy):
     assert texts(build([aged(FACT)], read_only=True).recall(QUESTION)) == [FACT]
-    assert proxy.routes == ["recall"]
+    assert proxy.routes == ["recall", "documents/touch"]
 
 
 def test_a_slice_ranks_its_scopes_together_and_no_others(build):

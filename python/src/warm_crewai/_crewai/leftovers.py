@@ -55,9 +55,7 @@ def tie_to_user(owner: object) -> None:
 
 def require_same_user(parts: list[Any]) -> None:
     if any(private_state(each).get(_ONLY_USER) not in (None, current_digest()) for each in parts):
-        message = (
-            "this was restored from a user's checkpoint, and works only inside use(user=...) of that user"
-        )
+        message = "this is from a user's checkpoint, and works only inside use(user=...) of that user"
         raise reported(WarmError(message, code="wrong_user"))
 
 
@@ -123,9 +121,7 @@ def _conversing(agent: Agent) -> Iterator[None]:
     if private_state(agent).get("_conversation_flow") is None:
         private_state(agent)[_CONVERSATIONS_USER] = current_digest()
     elif private_state(agent).get(_CONVERSATIONS_USER) != current_digest():
-        message = (
-            "this agent holds another user's conversation; give each user their own, as agent.copy() does"
-        )
+        message = "this agent holds another user's conversation; give each user a copy of it"
         raise reported(WarmError(message, code="wrong_user"))
     yield
 

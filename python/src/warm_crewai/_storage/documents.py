@@ -1,7 +1,8 @@
 """Documents as they are sent and received.
 
 The server has no collections. As in WARM's clients, a document's id begins with its collection,
-and its metadata holds the collection and the record's own id. A user's document has the user's digest in both.
+and its metadata holds the collection and the record's own id.
+A user's document has the user's digest in both.
 """
 
 from __future__ import annotations
