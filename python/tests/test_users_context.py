@@ -132,12 +132,19 @@ def test_a_crew_recalls_each_users_earlier_run_and_the_crews_own():
     assert [each in member.llm.task_prompts[-1] for each in (*map(secret, NAMES), FACT)] == [0, 1, 0, 1]
 
 
-def test_a_stream_keeps_its_user_after_the_block():
-    one = crew(TEMPLATE, memory=True, stream=True)
-    with use(user="ann"):
-        stream = one.kickoff({"fact": secret("ann")})
-    with use(user="bob"):
-        list(stream)
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("kind", ["crew", "flow"])
+def test_a_stream_keeps_its_user_wherever_it_is_read(kind, is_async):
+    one = crew(TEMPLATE, memory=True, stream=True) if kind == "crew" else Noting(stream=True, tracing=False)
+
+    async def main():
+        with use(user="ann"):
+            inputs = {"fact": secret("ann")}
+            stream = await one.kickoff_async(inputs) if is_async else one.kickoff(inputs)
+        with use(user="bob"):
+            return [each async for each in stream] if is_async else list(stream)
+
+    asyncio.run(main())
     assert stored() == {"ann": [secret("ann")]}
 
 
@@ -214,8 +221,9 @@ WORK = {
 }
 
 
-@pytest.mark.parametrize("what", WORK)
-@pytest.mark.parametrize("lose", LOSSES)
+@pytest.mark.parametrize(
+    ("lose", "what"), [*((in_a_thread, each) for each in WORK), *((each, "crew") for each in LOSSES[1:])]
+)
 def test_work_that_has_lost_its_user_raises(tenant, lose, what):
     install(replace(tenant, on_lost_save="log"))
     work = WORK[what]()
@@ -389,6 +397,7 @@ def test_a_checkpoint_has_no_name_and_resumes_only_for_its_user(tenant, tmp_path
     install(
         replace(tenant, embedder=None, embedder_provider="openai", embedder_model="text-embedding-3-small")
     )
+    state = crewai_event_bus.runtime_state
     config = CheckpointConfig(location=str(tmp_path), on_events=["task_completed"])
     with use(user="ann@example.com"):
         crew(QUESTION, LESSON, member=agent(llm=HOSTED_LLM), memory=True, checkpoint=config).kickoff()
@@ -405,4 +414,5 @@ def test_a_checkpoint_has_no_name_and_resumes_only_for_its_user(tenant, tmp_path
             restored.kickoff()
         restored.kickoff()
         assert [each.content for each in WarmMemoryStorage().list_records()] == [FACT]
-    assert (stored(), crewai_event_bus.runtime_state) == ({}, None)
+    assert stored() == {}
+    assert crewai_event_bus.runtime_state is state

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 from warm_crewai._client.config import SECRET_FIELDS, WarmConfig, Withheld
 from warm_crewai._client.origin import user_digest
 from warm_crewai._client.server import Server
+from warm_crewai._context import setting
 from warm_crewai._errors import WarmError, reported
 
 _HOW_TO_CARRY = (
@@ -89,15 +90,12 @@ _block: ContextVar[_Block | None] = ContextVar("warm_crewai_block", default=None
 
 
 def current() -> Tenant | None:
-    if block := _open_block():
-        return block.tenant
-    return None if _process.used else _process.installed
+    return _here().tenant
 
 
 def current_user() -> User | None:
     """The user of the nearest block. Use `require_user` where None would mean the crew's own memory."""
-    block = _open_block()
-    return block.user if block else None
+    return _here().user
 
 
 def current_digest() -> str | None:
@@ -111,24 +109,24 @@ def has_users() -> bool:
 
 def require_user(tenant: Tenant | None = None) -> User | None:
     """Return the current user, or None for the crew's own work. `tenant` is that of the object in use."""
-    if not _is_user_known(tenant):
+    if not (here := _here(tenant)).is_user_known:
         raise reported(
             WarmError(
                 f"this process serves end users, and there is no telling whose work this is; {_HOW_TO_NAME}",
                 code="no_user",
             )
         )
-    return current_user()
+    return here.user
 
 
-def _open_block() -> _Block | None:
-    block = _block.get()
-    return block if block and block.is_open else None
+def _here(tenant: Tenant | None = None) -> _Block:
+    """The open block, or what holds outside any. Ask once, since another thread may end it at any time."""
+    if (block := _block.get()) and block.is_open:
+        return block
+    return _Block(None if _process.used else _process.installed, None, _is_crews_own_work(tenant))
 
 
-def _is_user_known(tenant: Tenant | None) -> bool:
-    if block := _open_block():
-        return block.is_user_known
+def _is_crews_own_work(tenant: Tenant | None) -> bool:
     if tenant and tenant.is_for_user:
         return False
     if not _process.has_users:
@@ -204,21 +202,23 @@ def serving(tenant: Tenant, user: User | None = None) -> Iterator[None]:
             _block.reset(token)
 
 
-@contextmanager
-def pinned(tenant: Tenant | None) -> Iterator[None]:
-    """Serve a tenant, or else the current one, here and in all that starts here, such as a stream.
+def pinned(tenant: Tenant | None) -> AbstractContextManager[None]:
+    """Serve a tenant, or else the current one, here and in all that starts here.
 
     The user stays the current one, even after the block that named it has ended.
     """
+    return pinning(tenant)()
+
+
+def pinning(tenant: Tenant | None = None) -> Callable[[], AbstractContextManager[None]]:
+    """Return a way to do later, in any context, what `pinned` would do now."""
     if tenant:
         require_usable(tenant)
         if (config := with_keys(tenant.config)) is not tenant.config:
             tenant = replace(tenant, config=config)
-    token = _block.set(_Block(tenant or current(), current_user(), _is_user_known(tenant)))
-    try:
-        yield
-    finally:
-        _block.reset(token)
+    here = _here(tenant)
+    block: _Block | None = _Block(tenant or here.tenant, here.user, here.is_user_known)
+    return lambda: setting(_block, block)
 
 
 def address(config: WarmConfig) -> str:
