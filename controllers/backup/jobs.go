@@ -39,12 +39,12 @@ type job struct {
 // listJobs finds Jobs by their labels, which one that is made by hand from the CronJob has too.
 // It leaves out those of an earlier CrewMemory of the name.
 func listJobs(
-	ctx context.Context, cache client.Reader, crew *v1alpha1.CrewMemory, cronJob *batchv1.CronJob,
+	ctx context.Context, objects kube.Objects, crew *v1alpha1.CrewMemory, cronJob *batchv1.CronJob,
 ) (jobHistory, error) {
 	var jobs batchv1.JobList
 	var pods corev1.PodList
 	for _, list := range []client.ObjectList{&jobs, &pods} {
-		err := cache.List(ctx, list,
+		err := objects.Client.List(ctx, list,
 			client.InNamespace(crew.Namespace), client.MatchingLabels(resources.BackupID(crew).Labels))
 		if err != nil {
 			return jobHistory{}, fmt.Errorf("list the backups' Jobs and pods: %w", err)
@@ -61,6 +61,14 @@ func listJobs(
 		found := job{
 			Job:            podstatus.NewJob(&item, pods.Items, resources.BackupContainerName),
 			blocksSchedule: slices.ContainsFunc(cronJob.Status.Active, isThisJob),
+		}
+		// The cache may show a Job's failure before its pod's, and the Event for a failure should give the cause.
+		if found.End() != nil && !found.isComplete() && found.FailureCause() == "" {
+			var err error
+			found.Job, err = podstatus.ReadJob(ctx, objects.Client, objects.Live, &item, found.Container)
+			if err != nil {
+				return jobHistory{}, err
+			}
 		}
 		if item.Annotations[resources.AnnotationErasures] != "" {
 			history.erasureJobs = append(history.erasureJobs, found)

@@ -84,7 +84,7 @@ func (r *Reconciler) reconcile(
 		// The copy of credentials that may no longer be used could otherwise be given to another image or endpoint.
 		applyErr = kube.MostSevere(applyErr, r.deleteObjects(ctx, crew))
 	}
-	history, err := listJobs(ctx, r.Objects.Client, crew, cronJob)
+	history, err := listJobs(ctx, r.Objects, crew, cronJob)
 	if err != nil {
 		return ctrl.Result{}, err
 	}

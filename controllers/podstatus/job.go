@@ -35,6 +35,22 @@ func NewJob(job *batchv1.Job, pods []corev1.Pod, container string) Job {
 	return found
 }
 
+// ReadJob lists a Job's pods. Once the Job has ended it asks the API server, because the cache may show the Job's end
+// before its pod's, and the outcome would then be recorded without what the pod has said.
+func ReadJob(ctx context.Context, cache, live client.Reader, job *batchv1.Job, container string) (Job, error) {
+	from := cache
+	if (Job{Job: job}).End() != nil {
+		from = live
+	}
+	var pods corev1.PodList
+	err := from.List(ctx, &pods,
+		client.InNamespace(job.Namespace), client.MatchingLabels{batchv1.JobNameLabel: job.Name})
+	if err != nil {
+		return Job{}, fmt.Errorf("list the pods of Job %s: %w", job.Name, err)
+	}
+	return NewJob(job, pods.Items, container), nil
+}
+
 // ByAge orders objects from the oldest.
 func ByAge(a, b metav1.Object) int {
 	return cmp.Or(

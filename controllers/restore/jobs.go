@@ -13,7 +13,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers/bucket"
@@ -115,13 +114,10 @@ func (r *report) isComplete() bool {
 
 // read returns the report of a Job's last pod, which covers what any earlier one has done.
 func (j Jobs) read(ctx context.Context, object *batchv1.Job) (report, error) {
-	var pods corev1.PodList
-	err := j.Objects.Client.List(ctx, &pods,
-		client.InNamespace(object.Namespace), client.MatchingLabels{batchv1.JobNameLabel: object.Name})
+	job, err := podstatus.ReadJob(ctx, j.Objects.Client, j.Objects.Live, object, resources.RestoreContainerName)
 	if err != nil {
-		return report{}, fmt.Errorf("list the pods of Job %s: %w", object.Name, err)
+		return report{}, err
 	}
-	job := podstatus.NewJob(object, pods.Items, resources.RestoreContainerName)
 	found := report{results: map[string]restore.Result{}}
 	var cause string
 	if len(job.Pods) > 0 {

@@ -95,8 +95,6 @@ func (s search) advance(ctx context.Context) (report, error) {
 		return found, nil
 	case found.failure == "" && found.logErr != nil:
 		found.failure = found.logErr.Error()
-	case found.failure == "" && time.Since(found.endedAt) < podstatus.StartupGrace:
-		return report{}, searching(job.Annotations[annotationLastFailure]) // the cache may lack its pod's end
 	case found.failure == "":
 		found.failure = fmt.Sprintf("the result of Job %s is gone with its pod", job.Name)
 	}
