@@ -16,7 +16,11 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/reload"
+	"crewmemory.dev/warm-operator/engine/retention"
 )
+
+// The sweeper's memory is outside the budget, so it is only this small a part of the tenants'.
+const sweeperShare = 64
 
 // serve runs the server until the context ends. It listens, waits for the storage, serves, and then drains.
 func serve(ctx context.Context, o options) (err error) {
@@ -41,6 +45,9 @@ func serve(ctx context.Context, o options) (err error) {
 	if err != nil {
 		return err
 	}
+	config.Sweeper = retention.NewSweeper(retention.Config{
+		Keys: config.Keys, Memory: config.Memory.Tenants / sweeperShare, Log: o.log,
+	})
 	api := httpapi.New(config)
 	// Serving starts before the storage can be used, so that liveness probes pass during the wait.
 	server, listener := api.Listen(sockets, secure, seconds(o.headerSeconds))
@@ -68,6 +75,9 @@ func serve(ctx context.Context, o options) (err error) {
 	o.log.Info("ready", o.storageAttribute(), "storage_id", stores.StorageID(),
 		"input_dim", o.space.Dimension, "memory_limit_bytes", o.memoryLimit)
 
+	sweeping, stopSweeping := context.WithCancel(ctx)
+	var sweeper sync.WaitGroup
+	sweeper.Go(func() { config.Sweeper.Run(sweeping, tenants) })
 	err = watchStorage(ctx, stores, serveErr, func(outage error) {
 		// A replica that is cut off from the database should leave the work to those that are not.
 		if outage == nil {
@@ -76,11 +86,13 @@ func serve(ctx context.Context, o options) (err error) {
 			api.SetNotReady(outage)
 		}
 	})
+	stopSweeping()
 	if err == nil {
 		api.Stop()
 		drain(server, o)
 	}
 	_ = server.Close() // it ends the requests that are left, which the registry waits for
+	sweeper.Wait()
 	tenants.Close()
 	return errors.Join(err, stores.close())
 }

@@ -17,7 +17,7 @@ type File struct {
 	Keys []Key `json:"keys"`
 	// Quotas is by tenant, so that all of a tenant's keys share one.
 	Quotas map[string]Quota `json:"quotas,omitempty"`
-	// Retention is by tenant too.
+	// Retention is by tenant too. It may have an entry for AllTenants.
 	Retention map[string]Retention `json:"retention,omitempty"`
 	// Storage says what the server should find on its storage.
 	Storage Storage `json:"storage,omitzero"`
@@ -118,10 +118,10 @@ func (f File) Validate() error {
 		}
 	}
 	for tenant, retention := range f.Retention {
-		if !ValidTenant(tenant) {
-			return errors.New("retention must be named by tenant ids of 1 to 64 letters, digits, _ or -")
+		if !ValidTenant(tenant) && tenant != AllTenants {
+			return errors.New("retention must be named by * or by tenant ids of 1 to 64 letters, digits, _ or -")
 		}
-		if err := retention.Validate(); err != nil {
+		if err := retention.validate(f.Retention[AllTenants]); err != nil {
 			return fmt.Errorf("retention.%s: %w", tenant, err)
 		}
 	}

@@ -2,6 +2,8 @@ package auth
 
 import (
 	"crypto/subtle"
+	"iter"
+	"maps"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -70,7 +72,13 @@ func (r *Keyring) Len() int { return len(r.loaded.Load().byHash) }
 func (r *Keyring) Quota(tenant string) Quota { return r.loaded.Load().quotas[tenant] }
 
 // Retention returns what the loaded file gives a tenant.
-func (r *Keyring) Retention(tenant string) Retention { return r.loaded.Load().retention[tenant] }
+func (r *Keyring) Retention(tenant string) Retention {
+	retention := r.loaded.Load().retention
+	return retention[tenant].Or(retention[AllTenants])
+}
+
+// Retentions yields the loaded file's entries, as they are written.
+func (r *Keyring) Retentions() iter.Seq[Retention] { return maps.Values(r.loaded.Load().retention) }
 
 // ExpectedStorage returns the id that the loaded file gives the storage, or "" if any will do.
 func (r *Keyring) ExpectedStorage() string { return r.loaded.Load().storageID }

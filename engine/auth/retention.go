@@ -1,6 +1,8 @@
 package auth
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,18 +14,30 @@ import (
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
-// MinUnusedFor is the shortest that Retention.UnusedFor can be, other than 0.
-const MinUnusedFor = Duration(time.Second)
+// minUnusedFor is the shortest that Retention.UnusedFor can be, other than 0.
+const minUnusedFor = time.Second
 
-// Retention says how long a tenant keeps history and unused documents.
+// Retention says how long a tenant keeps history and unused documents. The keys file's entry for AllTenants gives
+// the fields that a tenant's own leaves out.
 type Retention struct {
 	// History is store.DefaultHistory if it is nil. Zero keeps none.
 	History *Duration `json:"history,omitzero"`
-	// UnusedFor, unless it is zero, erases the documents that Filter selects once the timestamp under their
+	// UnusedFor, unless it is nil or zero, erases the documents that Filter selects once the timestamp under their
 	// metadata key TimeKey is this old. A document with no timestamp there is kept.
-	UnusedFor Duration       `json:"unused_for,omitzero"`
+	UnusedFor *Duration      `json:"unused_for,omitzero"`
 	TimeKey   string         `json:"time_key,omitzero"`
 	Filter    jsontext.Value `json:"filter,omitzero"`
+}
+
+// Or fills in the fields that r leaves out.
+func (r Retention) Or(fallback Retention) Retention {
+	r.History = cmp.Or(r.History, fallback.History)
+	r.UnusedFor = cmp.Or(r.UnusedFor, fallback.UnusedFor)
+	r.TimeKey = cmp.Or(r.TimeKey, fallback.TimeKey)
+	if r.Filter == nil {
+		r.Filter = fallback.Filter
+	}
+	return r
 }
 
 // KeepHistory is how long the tenant keeps history.
@@ -34,12 +48,25 @@ func (r Retention) KeepHistory() time.Duration {
 	return time.Duration(*r.History)
 }
 
-// Validate checks the entry.
-func (r Retention) Validate() error {
-	if r.UnusedFor != 0 && r.UnusedFor < MinUnusedFor {
-		return fmt.Errorf("unused_for must be at least %s, or 0 to keep unused documents", MinUnusedFor)
+// KeepUnused is how long the tenant keeps unused documents. It is 0 if they do not expire.
+func (r Retention) KeepUnused() time.Duration {
+	if r.UnusedFor == nil {
+		return 0
 	}
-	if r.UnusedFor != 0 && r.TimeKey == "" {
+	return time.Duration(*r.UnusedFor)
+}
+
+// HasRuleOf reports whether both have the same rule for unused documents.
+func (r Retention) HasRuleOf(other Retention) bool {
+	return r.KeepUnused() == other.KeepUnused() && r.TimeKey == other.TimeKey && bytes.Equal(r.Filter, other.Filter)
+}
+
+// validate checks an entry that takes what it leaves out from fallback.
+func (r Retention) validate(fallback Retention) error {
+	switch unusedFor := r.Or(fallback).KeepUnused(); {
+	case unusedFor > 0 && unusedFor < minUnusedFor:
+		return fmt.Errorf("unused_for must be at least %s, or 0 to keep unused documents", minUnusedFor)
+	case unusedFor > 0 && r.Or(fallback).TimeKey == "":
 		return errors.New("unused_for needs a time_key: the metadata key that says when a document was last used")
 	}
 	if _, err := filter.Parse(context.Background(), r.Filter); err != nil {

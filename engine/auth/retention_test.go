@@ -1,6 +1,7 @@
 package auth_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -49,6 +50,26 @@ func TestHistoryIsKeptForAWeekUnlessTheFileSaysOtherwise(t *testing.T) {
 	}
 }
 
+func TestATenantTakesWhatItLeavesOutFromTheEntryForAll(t *testing.T) {
+	ring := auth.NewKeyring("")
+	err := ring.Load([]byte(`{"keys": [], "retention": {
+		"*": {"history": "1d", "unused_for": "90d", "time_key": "used", "filter": {"k":1}},
+		"brief": {"unused_for": "1d"}, "exempt": {"unused_for": 0, "history": 0},
+		"own": {"time_key": "seen", "filter": {}}}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for tenant, want := range map[string]string{
+		"absent": `24h0m0s 2160h0m0s used {"k":1}`, "brief": `24h0m0s 24h0m0s used {"k":1}`,
+		"exempt": `0s 0s used {"k":1}`, "own": `24h0m0s 2160h0m0s seen {}`,
+	} {
+		r := ring.Retention(tenant)
+		if got := fmt.Sprintf("%v %v %s %s", r.KeepHistory(), r.KeepUnused(), r.TimeKey, r.Filter); got != want {
+			t.Errorf("%s has %s, want %s", tenant, got, want)
+		}
+	}
+}
+
 func TestABadRetentionIsRefusedWithItsCause(t *testing.T) {
 	for retention, want := range map[string]string{
 		`{"a": {"history": 7}}`:                          `such as "90d" or "1h30m", at "history"`,
@@ -57,7 +78,7 @@ func TestABadRetentionIsRefusedWithItsCause(t *testing.T) {
 		`{"a": {"unused_for": "90d"}}`:                   `retention.a: unused_for needs a time_key`,
 		`{"a": {"unused_for": "0.1s", "time_key": "t"}}`: `at least 1s`,
 		`{"a": {"filter": {"k": {"$near": 1}}}}`:         `retention.a: filter:`,
-		`{"*": {"history": "1d"}}`:                       `retention must be named by tenant ids`,
+		`{"a b": {"history": "1d"}}`:                     `retention must be named by * or by tenant ids`,
 	} {
 		_, err := auth.Parse([]byte(`{"keys": [], "retention": ` + retention + `}`))
 		if err == nil || !strings.Contains(err.Error(), want) {

@@ -14,6 +14,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/reload"
+	"crewmemory.dev/warm-operator/engine/retention"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
@@ -52,7 +53,7 @@ func listTenants(ctx context.Context, tenants *registry.Registry, _ caller, _ in
 
 // listUsage returns a handler that reports a store that cannot be read in that tenant's entry.
 // It fails only if the storage is unavailable.
-func listUsage(refusals *writeRefusals) registryHandler {
+func listUsage(refusals *writeRefusals, sweeper *retention.Sweeper) registryHandler {
 	return func(ctx context.Context, tenants *registry.Registry, _ caller, _ input.Params) (any, error) {
 		inventory, err := tenants.Inventory(ctx)
 		if err != nil {
@@ -65,9 +66,11 @@ func listUsage(refusals *writeRefusals) registryHandler {
 			IsThrashing: tenants.IsThrashing(),
 		}
 		for _, stored := range inventory.Stores {
+			expired := sweeper.Expired(stored)
 			entry := wire.TenantUsage{
 				Records: stored.Records, Bytes: stored.Bytes, Store: stored.ID,
 				WritesRefused: refusals.standing(tenants, stored.Tenant, stored.Usage),
+				Expired:       expired.Documents, LastExpiry: expired.Last.UTC(),
 			}
 			if stored.Refusal != nil {
 				entry.Refusal = stored.Refusal.Error()

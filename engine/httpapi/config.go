@@ -7,9 +7,10 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/reload"
+	"crewmemory.dev/warm-operator/engine/retention"
 )
 
-// Config is a server's settings. Only the watchers may be nil.
+// Config is a server's settings. Only the watchers and the sweeper may be nil.
 type Config struct {
 	Dimension       int
 	Model, Revision string
@@ -33,6 +34,7 @@ type Config struct {
 	Quota     auth.Quota
 	RateBurst int
 
+	Sweeper               *retention.Sweeper
 	KeysFile, Certificate *reload.Watcher
 	Log                   *slog.Logger
 }

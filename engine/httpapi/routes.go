@@ -27,6 +27,7 @@ func newRoutes(config Config, readiness *readiness, metrics *metrics) []route {
 	metrics.watchReservations(throttles.ReservedBytes)
 	gate := newTenantGate(config, readiness, throttles, metrics)
 	info := newInfoHandler(config, throttles.LargestRequest(), readiness.check)
+	usage := listUsage(gate.refusals, config.Sweeper)
 	scraper := newScraper(config, readiness, metrics)
 	reloader := reloader{keys: config.Keys, keysFile: config.KeysFile, certificate: config.Certificate}
 
@@ -79,7 +80,7 @@ func newRoutes(config Config, readiness *readiness, metrics *metrics) []route {
 		{post, "/api/v1/admin/keys/reload", auth.Admin, plain(allTenants, reloader.reloadKeys)},
 		{post, "/api/v1/admin/tls/reload", auth.Admin, plain(allTenants, reloader.reloadCertificate)},
 		{get, "/api/v1/admin/tenants", auth.Admin, withRegistry(readiness, allTenants, listTenants)},
-		{get, "/api/v1/admin/usage", auth.Admin, withRegistry(readiness, allTenants, listUsage(gate.refusals))},
+		{get, "/api/v1/admin/usage", auth.Admin, withRegistry(readiness, allTenants, usage)},
 		{del, "/api/v1/admin/tenants/{tenant}", auth.Admin, eraseEndpoint(readiness, config.Log)},
 	}, unimplementedRoutes...)
 }

@@ -13,6 +13,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/registry"
+	"crewmemory.dev/warm-operator/engine/retention"
 	"crewmemory.dev/warm-operator/engine/store"
 )
 
@@ -21,12 +22,13 @@ type scraper struct {
 	readiness *readiness
 	metrics   *metrics
 	quotas    quotas
+	sweeper   *retention.Sweeper
 	log       *slog.Logger
 }
 
 func newScraper(config Config, readiness *readiness, metrics *metrics) scraper {
 	quotas := quotas{keys: config.Keys, defaults: config.Quota}
-	return scraper{readiness: readiness, metrics: metrics, quotas: quotas, log: config.Log}
+	return scraper{readiness: readiness, metrics: metrics, quotas: quotas, sweeper: config.Sweeper, log: config.Log}
 }
 
 func (s scraper) serve(x exchange) reply.Outcome {
@@ -37,6 +39,7 @@ func (s scraper) serve(x exchange) reply.Outcome {
 			key:            x.caller.key,
 			tenants:        tenants,
 			quotas:         s.quotas,
+			sweeper:        s.sweeper,
 			expiringKeyUse: &s.metrics.expiringKeyUse,
 			log:            s.log.With("request_id", x.reply.RequestID()),
 		})
@@ -74,6 +77,8 @@ var (
 	tenantMemory    = newDesc("tenant_index_bytes", "Memory that an open tenant is charged.", "tenant")
 	keywordsDropped = newDesc("tenant_keywords_dropped",
 		"1 for an open tenant whose keywords do not fit in memory, so that its recalls find less.", "tenant")
+	tenantExpired = newDesc("tenant_expired_total",
+		"Documents that this server has erased for being unused, where the tenant has such a rule.", "tenant")
 	quotaLimit = newDesc("tenant_quota", "The tenant's quota, where it has one.", "tenant", "resource")
 	quotaUse   = newDesc("tenant_quota_used_ratio",
 		"The share of its quota that the tenant holds.", "tenant", "resource")
@@ -87,6 +92,7 @@ type tenantCollector struct {
 	key            auth.Key
 	tenants        *registry.Registry
 	quotas         quotas
+	sweeper        *retention.Sweeper
 	expiringKeyUse *sync.Map
 	log            *slog.Logger
 }
@@ -137,6 +143,9 @@ func (c tenantCollector) collectUsage(out chan<- prometheus.Metric, stored store
 	out <- gauge(tenantReadable, 1, id)
 	out <- gauge(tenantRecords, usage.Records, id)
 	out <- gauge(tenantBytes, usage.Bytes, id)
+	if expired := c.sweeper.Expired(stored).Here; expired > 0 || c.quotas.keys.Retention(id).KeepUnused() > 0 {
+		out <- counter(tenantExpired, expired, id)
+	}
 
 	collectQuota := func(resource string, used, limit int64) {
 		if limit > 0 {
@@ -156,6 +165,6 @@ func gauge[N int | int64 | float64](desc *prometheus.Desc, value N, labels ...st
 	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 }
 
-func counter(desc *prometheus.Desc, value int64) prometheus.Metric {
-	return prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value))
+func counter(desc *prometheus.Desc, value int64, labels ...string) prometheus.Metric {
+	return prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
 }

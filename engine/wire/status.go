@@ -1,5 +1,7 @@
 package wire
 
+import "time"
+
 // VectorIndex describes the search index in WARM's terms. This server has no graph, so it is always current.
 type VectorIndex struct {
 	Rows               int  `json:"rows"`
@@ -119,6 +121,10 @@ type TenantUsage struct {
 	// WritesRefused is the code with which this server last refused a write for lack of room, such as quota_exceeded.
 	// It is empty again once the tenant's records or its quota have changed.
 	WritesRefused string `json:"writes_refused,omitzero"`
+	// Expired counts the documents that have been erased from the store for being unused, and LastExpiry is when the
+	// last were. Both are absent if there are none, and until a server that has just started has looked.
+	Expired    int64     `json:"expired,omitzero"`
+	LastExpiry time.Time `json:"last_expiry,omitzero"`
 }
 
 // KeysReloaded counts the keys in the file.
