@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 // MemoryTenantSpec describes one tenant.
@@ -37,6 +38,10 @@ type MemoryTenantSpec struct {
 	// Quota limits what the tenant may store and how often it may call. Changing it restarts no pod.
 	// +optional
 	Quota Quota `json:"quota,omitzero"`
+
+	// Retention says how long unused memories and history are kept. Changing it restarts no pod.
+	// +optional
+	Retention Retention `json:"retention,omitzero"`
 
 	// DeletionPolicy says what happens to the records when the MemoryTenant is deleted. Retain keeps them for a
 	// later tenant of the same name. Delete erases them. The keys stop working either way.
@@ -93,6 +98,21 @@ type Quota struct {
 	RequestsPerSecond int32 `json:"requestsPerSecond,omitempty"`
 }
 
+// Retention says how long a tenant keeps things. A day is 24 hours.
+type Retention struct {
+	// UnusedFor erases the memories that have been neither written nor recalled for this long, such as 90d, together
+	// with their history. It never erases knowledge or notes. It defaults to 0, which keeps memories for ever.
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self == 0 : self != '' && self.matches('^(0|([0-9]{1,4}([.][0-9]{1,2})?d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,7}m)?([0-9]{1,8}s)?)$')",message="unusedFor must be 0, or a duration in d, h, m and s with at most 9999 days, such as 90d or 1d12h"
+	// +optional
+	UnusedFor *intstr.IntOrString `json:"unusedFor,omitempty"`
+
+	// History is how long the memories that a run has replaced or removed are kept, so that the run can be reverted.
+	// It defaults to 7d, and 0 keeps none. Lowering it also erases what is already kept.
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self == 0 : self != '' && self.matches('^(0|([0-9]{1,4}([.][0-9]{1,2})?d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,7}m)?([0-9]{1,8}s)?)$')",message="history must be 0, or a duration in d, h, m and s with at most 9999 days, such as 30d or 12h"
+	// +optional
+	History *intstr.IntOrString `json:"history,omitempty"`
+}
+
 // CrewMemoryRef names a CrewMemory.
 type CrewMemoryRef struct {
 	// Name is the CrewMemory's name.
@@ -131,6 +151,30 @@ type MemoryTenantStatus struct {
 	// +kubebuilder:default=0
 	// +optional
 	Bytes int64 `json:"bytes"`
+
+	// Expired says what retention.unusedFor has erased. It is absent until a memory expires, and is refreshed
+	// together with records.
+	// +optional
+	Expired *Expired `json:"expired,omitempty"`
+}
+
+// Expired describes the memories that have been erased for being unused.
+type Expired struct {
+	// Memories counts all that have expired from the tenant's store.
+	Memories int64 `json:"memories"`
+
+	// LastAt is when the last of them were erased.
+	LastAt metav1.Time `json:"lastAt"`
+}
+
+// IsBehind reports whether an engine's count and time are news. A nil Expired has seen none. An engine that has just
+// started reports none, and one replica may not yet know of another's, so the status must not simply copy them.
+func (e *Expired) IsBehind(memories int64, lastAt time.Time) bool {
+	if e == nil {
+		return memories > 0
+	}
+	// A status has only whole seconds.
+	return cmp.Or(cmp.Compare(e.LastAt.Unix(), lastAt.Unix()), cmp.Compare(e.Memories, memories)) < 0
 }
 
 // MemoryTenant is an isolated store in a CrewMemory, with its own API key. Its name is the

@@ -17,6 +17,7 @@ type Requirement struct {
 // The spec fields that depend on the engine. Add a row for a new one, and call Set.Check where the field is used.
 var (
 	Quota       = Requirement{"quota", wire.CapabilityQuotas}
+	Retention   = Requirement{"retention", wire.CapabilityRetention}
 	OwnKey      = Requirement{"key.secretRef", wire.CapabilityOwnKeys}
 	Erasure     = Requirement{"deletionPolicy: Delete", wire.CapabilityErasure}
 	Monitoring  = Requirement{"monitoring", wire.CapabilityMetricsKeys}
@@ -32,6 +33,8 @@ type Set struct {
 	crew    string
 	isKnown bool
 	listed  []wire.Capability
+	// doubted is listed, but the next image may lack it.
+	doubted wire.Capability
 }
 
 // Listed returns the Set of an engine whose /info lists these capabilities. Version 0.2.0 lists nil.
@@ -39,9 +42,17 @@ func Listed(crew string, listed []wire.Capability) Set {
 	return Set{crew: crew, isKnown: true, listed: listed}
 }
 
+// Doubting returns the Set of an engine that is changing to an image which may lack a capability.
+func (s Set) Doubting(capability wire.Capability) Set {
+	if s.Has(capability) {
+		s.doubted = capability
+	}
+	return s
+}
+
 // Has reports whether the engine is known to have a capability.
 func (s Set) Has(capability wire.Capability) bool {
-	return wire.Info{Capabilities: s.listed}.Has(capability)
+	return capability != s.doubted && wire.Info{Capabilities: s.listed}.Has(capability)
 }
 
 // Check returns nil if the engine supports the field. It returns a wait if that is not known yet,
@@ -50,7 +61,7 @@ func (s Set) Check(requirement Requirement) error {
 	if s.Has(requirement.Needs) {
 		return nil
 	}
-	if !s.isKnown {
+	if !s.isKnown || requirement.Needs == s.doubted {
 		return kube.Waiting(v1alpha1.ReasonEngineStarting,
 			"waiting for the engine to say whether it supports %s", requirement.Field)
 	}

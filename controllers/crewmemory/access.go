@@ -71,12 +71,16 @@ func (g gatekeeper) writeKeys(ctx context.Context, crew *v1alpha1.CrewMemory, me
 	}
 	found.loss.Describe(&crew.Status)
 
-	// An older image may be unable to read what the file says of the storage.
+	// An older image may be unable to read what the file says of the storage and of retention.
 	plan := g.images.Plan(crew, saved.Engine)
 	canGuard := !plan.MayBeOlder && plan.Capabilities.Has(wire.CapabilityStorageGuard)
+	readable := plan.Capabilities
+	if plan.MayBeOlder {
+		readable = readable.Doubting(wire.CapabilityRetention)
+	}
 	write := func(isGuarded bool) (keys.File, error) {
 		served, expected := found.loss.Guard(subject.Tenants, isGuarded)
-		return g.keys.Write(ctx, crew, served, expected, plan.Capabilities, &memo.history)
+		return g.keys.Write(ctx, crew, served, expected, readable, &memo.history)
 	}
 	file, writeErr := write(canGuard)
 	if errors.Is(writeErr, keys.ErrTooLarge) {

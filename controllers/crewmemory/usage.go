@@ -38,6 +38,7 @@ func (s *usageSchedule) refresh(
 	for _, tenant := range tenants {
 		used := usage[tenant.Name]
 		hasChanged := used.Records != tenant.Status.Records || used.Bytes != tenant.Status.Bytes ||
+			tenant.Status.Expired.IsBehind(used.Expired, used.LastExpiry) ||
 			(used.WritesRefused != "") != room.ShowsRefusal(&tenant.Status.Status)
 		if hasChanged && statuses[tenant.Name].IsLoaded {
 			outdated = append(outdated, tenant.Name)

@@ -1,5 +1,5 @@
 // Package keys builds and writes the keys file, from which an engine learns the hash of every key and each tenant's
-// quota. It also tracks which version of the file each pod has loaded.
+// quota and retention. It also tracks which version of the file each pod has loaded.
 package keys
 
 import (
@@ -12,8 +12,9 @@ import (
 
 // FileEntry is what the keys file says about one tenant.
 type FileEntry struct {
-	Keys  []auth.Key
-	Quota auth.Quota
+	Keys      []auth.Key
+	Quota     auth.Quota
+	Retention auth.Retention
 }
 
 // Has reports whether the entry has the key with this hash.
@@ -26,7 +27,11 @@ func entriesIn(file auth.File) map[string]FileEntry {
 	entries := map[string]FileEntry{}
 	for _, key := range file.Keys {
 		tenant := key.Tenants[0]
-		entries[tenant] = FileEntry{Keys: append(entries[tenant].Keys, key), Quota: file.Quotas[tenant]}
+		entry := FileEntry{Keys: append(entries[tenant].Keys, key), Quota: file.Quotas[tenant]}
+		if tenant != auth.AllTenants {
+			entry.Retention = file.Retention[tenant]
+		}
+		entries[tenant] = entry
 	}
 	return entries
 }
@@ -44,7 +49,7 @@ func (t Tenant) IsRotating() bool { return t.ReadWrite.IsRotating() || t.ReadOnl
 // WantedEntry is the tenant's entry if nothing has to be left out.
 func (t Tenant) WantedEntry() FileEntry {
 	working, next := t.fileKeys()
-	return FileEntry{Keys: append(working, next...), Quota: t.quota()}
+	return FileEntry{Keys: append(working, next...), Quota: t.quota(), Retention: t.retention()}
 }
 
 // fileKeys returns the keys that must work now, and the next keys of rotations.

@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -12,7 +13,7 @@ import (
 )
 
 // The keys file must fit in a Secret's 1 MiB. It does with this many tenants, each with two Secrets,
-// and this many keys beyond the one that each Secret has.
+// and this many keys beyond the one that each Secret has. A tenant's retention takes the room of one such key.
 const (
 	maxTenants   = 1000
 	maxExtraKeys = 2000
@@ -55,11 +56,12 @@ func buildKeysFile(
 		b.addQuota(tenant.Name, tenant.quota())
 	}
 
+	extraKeys += b.addRetentions(admitted, current, maxExtraKeys-extraKeys)
 	for i, next := range newRotations {
 		if len(next) > 0 && extraKeys+len(next) > maxExtraKeys {
 			b.problems[admitted[i].Name] = kube.Waiting(v1alpha1.ReasonTooManyOldKeys,
-				"the rotation waits until some of the CrewMemory's %d replaced keys expire; "+
-					"lowering key.overlap ends them sooner", maxExtraKeys)
+				"the rotation waits until some of the CrewMemory's replaced keys expire, as the keys file is full; "+
+					"lowering key.overlap ends them sooner")
 			continue
 		}
 		extraKeys += len(next)
@@ -149,13 +151,48 @@ func (b *fileBuilder) addQuota(tenant string, quota auth.Quota) {
 	b.entries[tenant] = FileEntry{Keys: b.entries[tenant].Keys, Quota: quota}
 }
 
+// addRetentions returns how many it has added, which is at most room. Those in the current file keep their place.
+func (b *fileBuilder) addRetentions(tenants []Tenant, current map[string]FileEntry, room int) (added int) {
+	for _, isInFile := range []bool{true, false} {
+		for _, tenant := range tenants {
+			wanted := tenant.retention()
+			if !isSet(wanted) || isSet(current[tenant.Name].Retention) != isInFile {
+				continue
+			}
+			err := b.engine.Check(capability.Retention)
+			if err == nil && added >= room {
+				err = kube.Waiting(v1alpha1.ReasonTooManyOldKeys,
+					"retention waits until some of the CrewMemory's replaced keys expire, as the keys file is full; "+
+						"lowering key.overlap ends them sooner")
+			}
+			if err != nil {
+				b.problems[tenant.Name] = cmp.Or(b.problems[tenant.Name], err)
+				continue
+			}
+			entry := b.entries[tenant.Name]
+			entry.Retention = wanted
+			b.entries[tenant.Name] = entry
+			added++
+		}
+	}
+	return added
+}
+
 func (b *fileBuilder) file(shared []auth.Key) auth.File {
-	file := auth.File{Keys: slices.Clone(shared), Quotas: map[string]auth.Quota{}}
+	file := auth.File{
+		Keys: slices.Clone(shared), Quotas: map[string]auth.Quota{}, Retention: map[string]auth.Retention{},
+	}
 	for _, tenant := range slices.Sorted(maps.Keys(b.entries)) {
 		entry := b.entries[tenant]
 		file.Keys = append(file.Keys, entry.Keys...)
 		if entry.Quota != (auth.Quota{}) {
 			file.Quotas[tenant] = entry.Quota
+		}
+		if isSet(entry.Retention) {
+			file.Retention[tenant] = entry.Retention
+		}
+		if entry.Retention.KeepUnused() > 0 {
+			file.Retention[auth.AllTenants] = crewMemories
 		}
 	}
 	return file

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/controllers/capability"
@@ -174,7 +175,10 @@ func TestTheTenantBeyondTheLimitDisplacesNone(t *testing.T) {
 	expect(build(t, operatorEntry, tenants, current, anyEngine), "TooManyTenants", "k1000")
 }
 
-func TestTheLargestKeysFileFitsInASecret(t *testing.T) {
+// largestFile has every tenant, each with the longest settings and with this many replaced keys.
+func largestFile(t *testing.T, oldKeys int) built {
+	// This is the longest form of a duration that the API server admits.
+	longest := new(intstr.FromString("9999.99d99999.99h9999999m99999999s"))
 	issued := 0
 	// Users' keys have the longest ids that are issued.
 	own := func() rotation.Key {
@@ -187,10 +191,11 @@ func TestTheLargestKeysFileFitsInASecret(t *testing.T) {
 		each.Spec.Quota = v1alpha1.Quota{
 			Records: math.MaxInt64, Bytes: new(resource.MustParse("1Pi")), RequestsPerSecond: math.MaxInt32,
 		}
+		each.Spec.Retention = v1alpha1.Retention{UnusedFor: longest, History: longest}
 		// The longest id that a stored key can have is 24 hex digits.
 		each.ReadWrite = rotation.Restore("", auth.NewToken(fmt.Sprintf("%024x", i)), "")
 		each.ReadOnly = rotation.Keys{Token: "token", Current: own()}
-		for range maxExtraKeys / maxTenants {
+		for range oldKeys {
 			each.ReadWrite.Old = append(each.ReadWrite.Old,
 				rotation.OldKey{Key: own(), ExpiresAt: time.Now().AddDate(100, 0, 0).Unix()})
 		}
@@ -200,11 +205,21 @@ func TestTheLargestKeysFileFitsInASecret(t *testing.T) {
 		fileKey(own(), auth.AllTenants, auth.Metrics), fileKey(own(), auth.AllTenants, auth.Read),
 		fileKey(own(), auth.AllTenants, auth.Read, auth.Write),
 	}, operatorEntry...)
-	largest := build(t, shared, tenants, auth.File{}, anyEngine)
-	file, size := largest.file, largest.size
-	t.Logf("%d bytes of %d", size, corev1.MaxSecretSize)
-	if len(file.Keys) != len(shared)+2*maxTenants+maxExtraKeys || len(file.Quotas) != maxTenants ||
-		size > corev1.MaxSecretSize {
-		t.Errorf("%d keys and %d quotas take %d bytes", len(file.Keys), len(file.Quotas), size)
+	return build(t, shared, tenants, auth.File{}, capability.Listed("", wire.Capabilities()))
+}
+
+func TestTheLargestKeysFileFitsInASecret(t *testing.T) {
+	const sharedKeys = 4
+	// A retention takes the room of a replaced key, and gives way to it. The entry for all tenants is one more.
+	for oldKeys, retentions := range map[int]int{maxExtraKeys / maxTenants: 0, 1: maxTenants + 1} {
+		largest := largestFile(t, oldKeys)
+		file, size := largest.file, largest.size
+		t.Logf("%d bytes of %d", size, corev1.MaxSecretSize)
+		if len(file.Keys) != sharedKeys+(2+oldKeys)*maxTenants || len(file.Quotas) != maxTenants ||
+			len(file.Retention) != retentions || (len(largest.problems) > 0) != (retentions == 0) ||
+			size > corev1.MaxSecretSize {
+			t.Errorf("%d keys, %d quotas and %d retentions take %d bytes, with %d problems",
+				len(file.Keys), len(file.Quotas), len(file.Retention), size, len(largest.problems))
+		}
 	}
 }

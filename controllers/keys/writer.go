@@ -33,7 +33,7 @@ type File struct {
 	OperatorToken string
 	// HasBackupKey is true if the file has the key of the backups.
 	HasBackupKey bool
-	// Problems says, by tenant, why some of its keys or its quota were left out.
+	// Problems says, by tenant, why some of its keys or its settings were left out.
 	Problems map[string]error
 	// Storage is what the file expects of the engine's storage.
 	Storage auth.Storage

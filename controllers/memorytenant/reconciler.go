@@ -191,22 +191,29 @@ func findCrew(ctx context.Context, cache client.Reader, tenant *v1alpha1.MemoryT
 	return crew, nil
 }
 
-// checkLoaded returns nil once every serving pod has exactly the tenant's keys and quota. So Ready also says that a
-// revoked key is refused, and that the engine knows when a replaced one expires.
+// checkLoaded returns nil once every serving pod has exactly the tenant's keys and settings. So Ready also says that
+// a revoked key is refused, and that the engine knows when a replaced one expires.
 func checkLoaded(tenant keys.Tenant, engine engineView) error {
 	if err := cmp.Or(engine.tenant.Problem, engine.status.Outage); err != nil {
 		return err
 	}
 	if tenant.IsRotating() || !engine.tenant.IsLoaded || !reflect.DeepEqual(engine.tenant.Entry, tenant.WantedEntry()) {
-		return kube.Waiting(v1alpha1.ReasonLoadingKeys, "waiting for the engine to load the tenant's keys and quota")
+		return kube.Waiting(v1alpha1.ReasonLoadingKeys, "waiting for the engine to load the tenant's keys and settings")
 	}
 	return nil
 }
 
 func setUsage(tenant *v1alpha1.MemoryTenant, status statuscache.TenantStatus) {
-	if status.Usage != nil && status.Usage.Refusal == "" && tenant.Status.SecretName != "" {
-		tenant.Status.Records = status.Usage.Records
-		tenant.Status.Bytes = status.Usage.Bytes
+	usage := status.Usage
+	if usage == nil || usage.Refusal != "" || tenant.Status.SecretName == "" {
+		return
+	}
+	tenant.Status.Records = usage.Records
+	tenant.Status.Bytes = usage.Bytes
+	if tenant.Status.Expired.IsBehind(usage.Expired, usage.LastExpiry) {
+		tenant.Status.Expired = &v1alpha1.Expired{
+			Memories: usage.Expired, LastAt: metav1.Unix(usage.LastExpiry.Unix(), 0),
+		}
 	}
 }
 

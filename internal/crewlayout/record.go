@@ -24,14 +24,14 @@ const (
 	UserCollectionKey = "warm_user_collection"
 	ScopeKey          = "crew_scope"
 	CreatedAtKey      = "crew_created_at"
+	LastAccessedKey   = "crew_last_accessed"
 )
 
 const (
-	categoriesKey   = "crew_categories"
-	importanceKey   = "crew_importance"
-	lastAccessedKey = "crew_last_accessed"
-	sourceKey       = "crew_source"
-	privateKey      = "crew_private"
+	categoriesKey = "crew_categories"
+	importanceKey = "crew_importance"
+	sourceKey     = "crew_source"
+	privateKey    = "crew_private"
 
 	// The user's own metadata is stored with a prefix on each key.
 	memoryMetadataPrefix    = "crew_m_"
@@ -115,7 +115,7 @@ func Decode(document wire.Listed) (Record, error) {
 		r.Source = field[string](stored, sourceKey)
 		r.Private = field[bool](stored, privateKey)
 		r.CreatedAt = timeField(stored, CreatedAtKey)
-		r.LastAccessed = timeField(stored, lastAccessedKey)
+		r.LastAccessed = timeField(stored, LastAccessedKey)
 	}
 	return r, nil
 }

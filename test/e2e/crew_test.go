@@ -4,6 +4,7 @@ package e2e
 
 import (
 	_ "embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 	"crewmemory.dev/warm-operator/api/v1alpha1"
 	"crewmemory.dev/warm-operator/engine/wire"
+	"crewmemory.dev/warm-operator/internal/crewlayout"
 	"crewmemory.dev/warm-operator/test/enginetest"
 	"crewmemory.dev/warm-operator/test/kubetest"
 )
@@ -82,7 +84,7 @@ func finish(n kubetest.Namespace, name string) string {
 
 func TestTheExampleJobRunsWithAReadOnlyRoot(t *testing.T) {
 	n := newNamespace(t)
-	applyQuickstart(n)
+	tenant := applyQuickstart(n)
 
 	startJob(n, "learn", func(pod *corev1.PodSpec) {
 		pod.InitContainers = slices.Clone(pod.Containers)
@@ -104,6 +106,26 @@ func TestTheExampleJobRunsWithAReadOnlyRoot(t *testing.T) {
 	if !hasMemory || !hasKnowledge {
 		t.Errorf("the prompt lacks the memory or the knowledge:\n%s", prompt)
 	}
+
+	// What the crew has remembered expires, and its knowledge stays.
+	pod := enginePod(n)
+	n.Must(n.Patch(tenant, `{"spec": {"retention": {"unusedFor": "1s"}}}`))
+	n.AwaitReady(tenant)
+	engine := connect(n, n.Binding(tenant))
+	count := func(kind crewlayout.Kind) int {
+		selected, err := json.Marshal(crewlayout.OfKind(kind))
+		n.Must(err)
+		found, err := engine.Count(t.Context(), wire.Selection{Filter: selected})
+		n.Must(err)
+		return found
+	}
+	enginetest.Eventually(t, func() error {
+		if memories, knowledge := count(crewlayout.Memory), count(crewlayout.Knowledge); memories > 0 || knowledge == 0 {
+			return fmt.Errorf("there are %d memories, and %d pieces of knowledge", memories, knowledge)
+		}
+		return nil
+	})
+	expectNoRestart(n, pod)
 }
 
 func TestACrewThatIsSavingWhileTheEngineIsDeletedLosesNothing(t *testing.T) {

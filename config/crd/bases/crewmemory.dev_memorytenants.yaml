@@ -172,6 +172,35 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              retention:
+                description: Retention says how long unused memories and history are
+                  kept. Changing it restarts no pod.
+                properties:
+                  history:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      History is how long the memories that a run has replaced or removed are kept, so that the run can be reverted.
+                      It defaults to 7d, and 0 keeps none. Lowering it also erases what is already kept.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: history must be 0, or a duration in d, h, m and s with
+                        at most 9999 days, such as 30d or 12h
+                      rule: 'type(self) == int ? self == 0 : self != '''' && self.matches(''^(0|([0-9]{1,4}([.][0-9]{1,2})?d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,7}m)?([0-9]{1,8}s)?)$'')'
+                  unusedFor:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      UnusedFor erases the memories that have been neither written nor recalled for this long, such as 90d, together
+                      with their history. It never erases knowledge or notes. It defaults to 0, which keeps memories for ever.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: unusedFor must be 0, or a duration in d, h, m and s
+                        with at most 9999 days, such as 90d or 1d12h
+                      rule: 'type(self) == int ? self == 0 : self != '''' && self.matches(''^(0|([0-9]{1,4}([.][0-9]{1,2})?d)?([0-9]{1,5}([.][0-9]{1,2})?h)?([0-9]{1,7}m)?([0-9]{1,8}s)?)$'')'
+                type: object
               secretName:
                 description: |-
                   SecretName is the name of the Secret that the operator makes for the tenant's crews. It defaults to
@@ -259,6 +288,24 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              expired:
+                description: |-
+                  Expired says what retention.unusedFor has erased. It is absent until a memory expires, and is refreshed
+                  together with records.
+                properties:
+                  lastAt:
+                    description: LastAt is when the last of them were erased.
+                    format: date-time
+                    type: string
+                  memories:
+                    description: Memories counts all that have expired from the tenant's
+                      store.
+                    format: int64
+                    type: integer
+                required:
+                - lastAt
+                - memories
+                type: object
               keyGeneration:
                 description: KeyGeneration is the last key.generation whose rotation
                   has finished.
