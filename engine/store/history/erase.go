@@ -161,10 +161,10 @@ func (x *erasure) follow(ctx context.Context, from *trace, to role, since int64,
 		}
 		x.followed[link{l.merge, to}] = true
 		return scanPages(ctx, x.journal, partiesTo(l.merge, to).all(), func(page []store.Entry) error {
-			parties, err := getEach[trace](ctx, x.journal, page, func(e store.Entry) key {
+			found, err := getEach[trace](ctx, x.journal, page, func(e store.Entry) key {
 				return append(traces(), e.Value...)
 			})
-			for _, t := range present(parties) {
+			for _, t := range present(found) {
 				if x.traces[t.key] == nil {
 					x.traces[t.key] = t
 				}

@@ -50,7 +50,8 @@ func (k key) all() store.KeyRange {
 
 // The prefixes of keys.
 func writes() key                       { return table('w') }
-func runData(run hash) key              { return table('r').hash(run) }
+func runsData() key                     { return table('r') }
+func runData(run hash) key              { return runsData().hash(run) }
 func membersOf(run hash) key            { return runData(run).letter('w') }
 func runList() key                      { return table('l') }
 func runsOf(user string) key            { return table('u').hash(hashOf(user)) }
@@ -59,7 +60,8 @@ func states() key                       { return table('s') }
 func statesOf(lineage int64) key        { return states().number(lineage) }
 func bodies() key                       { return table('b') }
 func linksOf(lineage int64) key         { return table('e').number(lineage) }
-func partiesTo(merge int64, r role) key { return table('g').number(merge).letter(byte(r)) }
+func parties() key                      { return table('g') }
+func partiesTo(merge int64, r role) key { return parties().number(merge).letter(byte(r)) }
 
 // The whole keys.
 func headKey() key                               { return table('x') }
