@@ -98,7 +98,7 @@ func (c diskCase) run(t *testing.T) {
 	big.expectContents(t, kept.put(more...))
 
 	big.ok(t, deleteMany, object{"all": true})
-	fallsTo(0.25)
+	fallsTo(0.35) // a few bytes of history stay for each record, which for tiny ones is a large part
 }
 
 // A delete takes space for each record before it frees any. The tenant that fills the disk need not be the one that

@@ -95,7 +95,6 @@ func failsWith(t *testing.T, want, got error) {
 
 func TestContract(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Backend { return newDatabase(t) })
-	storetest.RunHistory(t, func(t *testing.T) store.Backend { return newDatabase(t) })
 }
 
 func TestScansCrossPagesOfAnySize(t *testing.T) {

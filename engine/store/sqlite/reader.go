@@ -22,9 +22,8 @@ func (r *reader) Fetch(ctx context.Context, keys []record.Key, withVectors bool)
 	return found, err
 }
 
-// ReadJournal takes none of the shared turns, because read may wait for memory.
 func (r *reader) ReadJournal(ctx context.Context, read func(store.JournalReader) error) error {
-	return r.pool.scan(ctx, func(c *connection) error { return withJournal(c, read) })
+	return r.pool.read(ctx, func(c *connection) error { return withJournal(c, read) })
 }
 
 func (r *reader) Vectors(ctx context.Context, numbers []int64, at store.Version) ([][]float32, error) {

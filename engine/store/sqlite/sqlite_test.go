@@ -34,7 +34,6 @@ func filesOf(d *Directory) storeFiles { return filesIn(d.catalog.root.pathOf("a"
 func TestContract(t *testing.T) {
 	newBackend := func(t *testing.T) store.Backend { return newDirectory(t) }
 	storetest.Run(t, newBackend)
-	storetest.RunHistory(t, newBackend)
 	storetest.RunCache(t, newBackend)
 }
 

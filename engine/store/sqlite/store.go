@@ -74,7 +74,8 @@ func (s *tenantStore) Commit(ctx context.Context, batch store.Batch) (result sto
 		return err
 	}
 	if keepsStates(batch) {
-		if err := s.trimmer.withOwn(ctx, s.tenant, commit); !errors.Is(err, record.ErrDiskFull) {
+		err = s.trimmer.withOwn(ctx, s.tenant, commit)
+		if !errors.Is(err, record.ErrDiskFull) || ctx.Err() != nil {
 			return result, err
 		}
 		batch.KeepHistory, batch.TrimAt = 0, time.Time{}

@@ -102,6 +102,9 @@ func (t *transaction) applyRecords(
 		if err == nil {
 			err = t.claimForPlan(plan, len(batch.Deletes) > smallDelete)
 		}
+		if err == nil && keepsStates(batch) {
+			err = t.claimForKeptStates(plan)
+		}
 		if err == nil && recorder != nil {
 			err = recorder.Record(context.Background(), part, plan)
 		}
@@ -171,12 +174,28 @@ func (t *transaction) claimForPlan(plan store.Plan, isLargeDelete bool) error {
 	return t.claimForWrite(bytes)
 }
 
-func (t *transaction) claimForJournal(bytes int64) error {
-	if bytes > t.claimedForJournal {
-		return t.claimForWrite(bytes)
+// claimForKeptStates claims for all that the plan deletes or replaces at once. A refusal then says how much is lacking,
+// so no history is dropped for states that could not fit anyway.
+func (t *transaction) claimForKeptStates(plan store.Plan) error {
+	superseded := t.totals.Bytes - plan.Totals.Bytes
+	for _, put := range plan.Puts {
+		superseded += put.Size()
 	}
-	t.claimedForJournal -= bytes
-	return nil
+	if superseded <= 0 {
+		return nil
+	}
+	bytes := bytesToWrite(0, superseded)
+	t.claimedForJournal += bytes
+	return t.claimForWrite(bytes)
+}
+
+func (t *transaction) claimForJournal(bytes int64) error {
+	covered := min(bytes, t.claimedForJournal)
+	t.claimedForJournal -= covered
+	if covered == bytes {
+		return nil
+	}
+	return t.claimForWrite(bytes - covered)
 }
 
 func (t *transaction) claimForWrite(bytes int64) error { return t.claim(bytes, floorForWrites) }

@@ -36,13 +36,13 @@ func (t trimmer) withAny(ctx context.Context, tenant string, write func() error)
 }
 
 func (t trimmer) retry(ctx context.Context, write func() error, candidates func() []*tenantDir) error {
-	for {
+	for attempt := int64(1); ; attempt++ {
 		err := write()
 		if !errors.Is(err, record.ErrDiskFull) || errors.Is(err, errLogInUse) {
 			return err
 		}
 		lacking, _ := errors.AsType[shortage](err)
-		if !t.free(ctx, candidates(), int64(lacking)) {
+		if !t.free(ctx, candidates(), int64(lacking), attempt) {
 			return err
 		}
 	}
@@ -60,7 +60,7 @@ func (t trimmer) largestFirst() []*tenantDir {
 }
 
 // free drops history from the first of the stores that can give any, and reports whether one could.
-func (t trimmer) free(ctx context.Context, dirs []*tenantDir, lacking int64) bool {
+func (t trimmer) free(ctx context.Context, dirs []*tenantDir, lacking, attempt int64) bool {
 	var droppable int64
 	for _, dir := range dirs {
 		droppable += dir.state.droppable()
@@ -70,8 +70,10 @@ func (t trimmer) free(ctx context.Context, dirs []*tenantDir, lacking int64) boo
 		return false
 	}
 	return slices.ContainsFunc(dirs, func(dir *tenantDir) bool {
-		// Some more goes, so that the next writes need not wait for this too.
-		return t.drop(ctx, dir, lacking+dir.state.disk.overdraftLimit()/4)
+		// Some more goes, so that the next writes need not wait for this too. It grows with each attempt, because
+		// a write that claims as it goes knows only what its next claim lacks.
+		spare := dir.state.disk.overdraftLimit() / 4
+		return t.drop(ctx, dir, lacking+attempt*attempt*spare)
 	})
 }
 

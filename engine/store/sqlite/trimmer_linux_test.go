@@ -93,9 +93,10 @@ func TestAnImportDisplacesHistory(t *testing.T) {
 	})
 }
 
-func TestAWriteWhoseOldStatesDoNotFitKeepsNoneAndCostsOthersNothing(t *testing.T) {
+func TestAWriteWhoseOldStatesDoNotFitKeepsNoneAndDropsNoOthers(t *testing.T) {
 	onSmallVolume(t, func(v *smallVolume) {
 		v.rewrite("other", 20)
+		v.rewrite("a", 5)
 		merge := keeping("merge")
 		for i := range 80 {
 			r := document(fmt.Sprint(i), strings.Repeat("x", stateBytes), 2)
@@ -104,7 +105,7 @@ func TestAWriteWhoseOldStatesDoNotFitKeepsNoneAndCostsOthersNothing(t *testing.T
 		}
 		merge.Puts = []record.Record{document("merged", "short", 2)}
 		v.expect("the merge succeeds", v.commit("a", merge))
-		v.expect("it keeps nothing", v.store("a").keptStates() == 0 && v.store("other").keptStates() == 19)
+		v.expect("history is as it was", v.store("a").keptStates() == 4 && v.store("other").keptStates() == 19)
 		must(t, v.store("a").ReadJournal(t.Context(), func(journal store.JournalReader) error {
 			view := history.View{Journal: journal, Now: merge.Origin.Time, Keep: store.DefaultHistory}
 			_, err := view.Changes(t.Context(), "merge", history.Page{Limit: 1})

@@ -15,8 +15,8 @@ import (
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
-// RunHistory checks the contract for the journal, and for the history that commits keep in it.
-func RunHistory(t *testing.T, newBackend func(*testing.T) store.Backend) {
+// runHistory checks the journal, and the history that commits keep in it.
+func runHistory(t *testing.T, newBackend func(*testing.T) store.Backend) {
 	run(t, newBackend, map[string]func(fixture){
 		"a journal is an ordered table":                   aJournalIsAnOrderedTable,
 		"a scan of long values ends early":                aScanOfLongValuesEndsEarly,

@@ -53,6 +53,7 @@ func Run(t *testing.T, newBackend func(*testing.T) store.Backend) {
 		"a patch is told from a put":                   patchesAreToldFromPuts,
 		"numbers skip ahead after a swap":              numbersSkipAheadAfterASwap,
 	})
+	runHistory(t, newBackend)
 }
 
 // RunCache checks the contract of a backend whose stores have a Cache.
