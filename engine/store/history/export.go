@@ -95,12 +95,12 @@ func (v View) Export(ctx context.Context, visit func(item []byte) error) error {
 	if err := scan(ctx, v.Journal, runsData().all(), x.emitRunData); err != nil {
 		return err
 	}
-	if err := scanValues(ctx, v.Journal, traces().all(), func(t *trace) error { return x.emit(traceLetter, t) }); err != nil {
+	err = scanValues(ctx, v.Journal, traces().all(), func(t *trace) error { return x.emit(traceLetter, t) })
+	if err != nil {
 		return err
 	}
-	if err := scanPages(ctx, v.Journal, states().all(), func(page []store.Entry) error {
-		return x.emitStates(ctx, page)
-	}); err != nil {
+	err = scanPages(ctx, v.Journal, states().all(), func(page []store.Entry) error { return x.emitStates(ctx, page) })
+	if err != nil {
 		return err
 	}
 	return scan(ctx, v.Journal, parties().all(), x.emitLink)

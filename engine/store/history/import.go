@@ -40,8 +40,9 @@ func letterOf(item []byte) byte {
 	return item[0]
 }
 
-// importer checks what erasure, trimming and the count of bytes depend on. The rest of the package takes a reference
-// to something that is not there as one to something that has been erased.
+// importer checks what erasure and trimming depend on. The rest of the package takes a reference to something that
+// is not there as one to something that has been erased. Items that contradict each other can make the count of bytes
+// inexact, until the last write has gone.
 type importer struct {
 	*editor
 	check         func(record.Record) error

@@ -27,6 +27,8 @@ type memoryJournal struct {
 	// maxPage stands for a back end's bound on the bytes of a page.
 	maxPage int
 	traffic traffic
+	// asked has the keys of each Get.
+	asked [][]byte
 }
 
 // traffic counts calls, and the keys and records that they carry.
@@ -38,6 +40,7 @@ func (j *memoryJournal) find(key []byte) (int, bool) {
 
 func (j *memoryJournal) Get(_ context.Context, keys [][]byte) ([][]byte, error) {
 	j.traffic.gets++
+	j.asked = append(j.asked, keys...)
 	j.traffic.read += len(keys)
 	values := make([][]byte, len(keys))
 	for i, key := range keys {
@@ -116,6 +119,8 @@ type testStore struct {
 	keep     time.Duration
 	quota    store.Quota
 	partSize int
+	// mayMiscount is for a damaged import, whose bytes may be miscounted until its writes have gone.
+	mayMiscount bool
 }
 
 func newStore(t testing.TB) *testStore {
@@ -170,7 +175,9 @@ func (s *testStore) commit(batch store.Batch) Outcome {
 	s.t.Helper()
 	outcome, err := s.tryCommit(batch)
 	enginetest.Must(s.t, err)
-	s.checkCounters()
+	if !s.mayMiscount {
+		s.checkCounters()
+	}
 	return outcome
 }
 
