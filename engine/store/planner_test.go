@@ -85,7 +85,9 @@ func TestPlanner(t *testing.T) {
 		"a put keeps the number of the record that it replaces": {
 			Batch{Puts: []record.Record{document("b", "123"), document("b", "1")}},
 			Plan{
-				Puts:         []PlannedPut{replacing(plannedPut(2, "b", "123", 20)), replacing(plannedPut(2, "b", "1", 10))},
+				Puts: []PlannedPut{
+					replacing(plannedPut(2, "b", "123", 20)), replacing(plannedPut(2, "b", "1", 10)),
+				},
 				ErasesVector: true,
 				Totals:       totals(3, 48, 6, 9), Result: Result{Version: 6},
 			},

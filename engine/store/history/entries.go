@@ -230,6 +230,11 @@ func (t *trace) entries() []store.Entry {
 	return entries
 }
 
+// stateRef names one state of one record.
+type stateRef struct{ lineage, state int64 }
+
+func (ref stateRef) key() key { return stateKey(ref.lineage, ref.state) }
+
 // kept is an earlier state of a record, but for its body. Deletes by filter read all of these.
 type kept struct {
 	lineage, state int64

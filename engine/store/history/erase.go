@@ -223,10 +223,13 @@ func eraseRuns(ctx context.Context, e *editor, user string) error {
 }
 
 // visitMembers visits the writes that these entries list under a run.
-func visitMembers(ctx context.Context, journal store.JournalReader, members []store.Entry, visit func(*write) error) error {
+func visitMembers(
+	ctx context.Context, journal store.JournalReader, members []store.Entry, visit func(*write) error,
+) error {
 	const atOnce = 64
+	writeOf := func(member store.Entry) key { return writeKey(lastNumberIn(member.Key)) }
 	for part := range slices.Chunk(members, atOnce) {
-		found, err := getEach[write](ctx, journal, part, func(m store.Entry) key { return writeKey(lastNumberIn(m.Key)) })
+		found, err := getEach[write](ctx, journal, part, writeOf)
 		if err != nil {
 			return err
 		}

@@ -145,7 +145,8 @@ func (x exporter) emitStates(ctx context.Context, page []store.Entry) error {
 		}
 	}
 	return visitBodies(ctx, x.Journal, current, func(k *kept, whole record.Record) error {
-		return x.emit(stateLetter, &stateItem{k.lineage, k.state, k.superseded, whole, record.EncodeVector(whole.Vector)})
+		vector := record.EncodeVector(whole.Vector)
+		return x.emit(stateLetter, &stateItem{k.lineage, k.state, k.superseded, whole, vector})
 	})
 }
 
@@ -155,7 +156,8 @@ func (x exporter) emitLink(entry store.Entry) error {
 	if len(entry.Key) != len(partiesTo(0, source).number(0)) {
 		return errUnreadable
 	}
-	item := linkItem{link: link{merge: numberAt(entry.Key, 8+roleFromEnd), role: role(entry.Key[len(entry.Key)-roleFromEnd])}}
+	var item linkItem
+	item.merge, item.role = numberAt(entry.Key, 8+roleFromEnd), role(entry.Key[len(entry.Key)-roleFromEnd])
 	copy(item.key[:], entry.Value)
 	return x.emit(linkLetter, &item)
 }

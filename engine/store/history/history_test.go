@@ -36,7 +36,8 @@ func TestABadRunIsRevertedWhileALaterOneStays(t *testing.T) {
 		Added: 1, Changed: 2, Removed: 1,
 	}, s.runs(10)[1])
 	same(t, "changes", []string{
-		"removed city: Oslo > -", "changed limit: 50 dollars > 5000 dollars", "changed pet: cat > dog", "added spam: - > buy",
+		"removed city: Oslo > -", "changed limit: 50 dollars > 5000 dollars",
+		"changed pet: cat > dog", "added spam: - > buy",
 	}, s.changes("ann/bad", Page{Limit: 10}))
 
 	same(t, "reply", wire.Reverted{
@@ -131,7 +132,8 @@ func TestWithNoHistoryARunsAddsCanStillBeRemoved(t *testing.T) {
 	s.now = s.now.Add(6 * day)
 	s.sweep()
 	same(t, "reply", wire.Reverted{
-		Removed: 1, Skipped: 1, SkippedRecords: []wire.SkippedRecord{{Kind: "document", ID: "a", Reason: wire.SkippedNotKept}},
+		Removed: 1, Skipped: 1,
+		SkippedRecords: []wire.SkippedRecord{{Kind: "document", ID: "a", Reason: wire.SkippedNotKept}},
 	}, s.revert("undo", RevertOptions{Run: "run"}))
 }
 
@@ -224,7 +226,8 @@ func TestAPageOfChangesEndsAtItsBytes(t *testing.T) {
 	enginetest.Must(t, err)
 	same(t, "numbers", []int64{1, 2, 3}, page.Numbers)
 	for _, cursor := range []string{"?", "AAAA", page.Next + "AA", page.Next[:4]} {
-		if _, err := s.view().Changes(t.Context(), "run", Page{Limit: 1, Cursor: cursor}); !errors.Is(err, record.ErrInvalid) {
+		_, err := s.view().Changes(t.Context(), "run", Page{Limit: 1, Cursor: cursor})
+		if !errors.Is(err, record.ErrInvalid) {
 			t.Errorf("cursor %q: got %v", cursor, err)
 		}
 	}
@@ -266,7 +269,10 @@ func TestFirstKeysAreAllThatAPlainAddReads(t *testing.T) {
 	s := newStore(t)
 	s.write("run", store.EraseOld, "a=1")
 	s.write("run", store.KeepOld, "a=2")
-	batch := store.Batch{Origin: s.origin("run", store.KeepOld), Puts: []record.Record{document("b", ""), document("c", "")}}
+	batch := store.Batch{
+		Origin: s.origin("run", store.KeepOld),
+		Puts:   []record.Record{document("b", ""), document("c", "")},
+	}
 	s.asked, s.traffic = nil, traffic{}
 	same(t, "effect", Effect{Changed: true}, s.commit(batch).Effect)
 	same(t, "keys", FirstKeys(batch), s.asked)
@@ -295,7 +301,12 @@ func TestAUsersRunsAndHistoryAreErasedFromAReplacedStore(t *testing.T) {
 	}
 	s.checkCounters()
 	s.wantHeld(false, "annabel", user, "private", "hers")
-	same(t, "the other user's run", []string{"added his: - > old", "changed his: old > new"}, s.changes("bob/1", Page{Limit: 9}))
+	same(
+		t,
+		"the other user's run",
+		[]string{"added his: - > old", "changed his: old > new"},
+		s.changes("bob/1", Page{Limit: 9}),
+	)
 }
 
 func TestMissedCommitsEraseHistoryAndCountAsChanges(t *testing.T) {
@@ -318,7 +329,12 @@ func TestMissedCommitsEraseHistoryAndCountAsChanges(t *testing.T) {
 	same(t, "keys and effect", []any{[]record.Key{b.Key}, Effect{Changed: true, Erased: true}}, []any{deleted, effect})
 	s.wantHeld(false, "merged away", "old")
 	same(t, "keys that a revert of the run changes", 0, s.plan(RevertOptions{Run: "run"}).Batch.KeyCount())
-	same(t, "keys that a revert of the commit deletes", []record.Key{e.Key}, s.plan(RevertOptions{Since: s.now}).Batch.Deletes)
+	same(
+		t,
+		"keys that a revert of the commit deletes",
+		[]record.Key{e.Key},
+		s.plan(RevertOptions{Since: s.now}).Batch.Deletes,
+	)
 }
 
 func TestATraceThatIsNotOfTheStoredRecordIsErased(t *testing.T) {
@@ -343,7 +359,8 @@ func TestClearingKeepsOnlyTheCountOfExpiredRecords(t *testing.T) {
 	stats, err := ReadStats(t.Context(), s.memoryJournal)
 	enginetest.Must(t, err)
 	same(t, "stats and entries", []any{Stats{Expired: 2, LastExpiry: s.now}, 1}, []any{stats, len(s.entries)})
-	if _, err := s.view().PlanRevert(t.Context(), RevertOptions{Since: s.now.Add(time.Second)}); !errors.Is(err, record.ErrInvalid) {
+	_, err = s.view().PlanRevert(t.Context(), RevertOptions{Since: s.now.Add(time.Second)})
+	if !errors.Is(err, record.ErrInvalid) {
 		t.Errorf("a revert across the unknown commits: got %v", err)
 	}
 }
@@ -389,7 +406,8 @@ func TestAnImportRefusesBadItems(t *testing.T) {
 	}
 	cases := map[string][][]byte{
 		"no head": without(headLetter), "no writes": without(writeLetter), "no traces": without(traceLetter),
-		"an empty item": append(slices.Clone(items), nil), "an unknown letter": append(slices.Clone(items), []byte("?")),
+		"an empty item":     append(slices.Clone(items), nil),
+		"an unknown letter": append(slices.Clone(items), []byte("?")),
 	}
 	for i, item := range items {
 		cases[fmt.Sprint("item ", i, " twice")] = slices.Insert(slices.Clone(items), i, item)
@@ -401,7 +419,12 @@ func TestAnImportRefusesBadItems(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
-	err := Import(t.Context(), s.withoutHistory().memoryJournal, items, func(r record.Record) error { return r.Validate(3) })
+	err := Import(
+		t.Context(),
+		s.withoutHistory().memoryJournal,
+		items,
+		func(r record.Record) error { return r.Validate(3) },
+	)
 	if !errors.Is(err, record.ErrInvalid) {
 		t.Errorf("a state with another dimension: got %v", err)
 	}
@@ -416,7 +439,8 @@ func TestWhateverAnImportAcceptsCanBeReadErasedAndTrimmed(t *testing.T) {
 			damaged := slices.Clone(item)
 			damaged[at] ^= 1 << (at % 3)
 			s := original.withoutHistory()
-			if err := s.load(slices.Replace(slices.Clone(items), i, i+1, damaged), 100); errors.Is(err, record.ErrInvalid) {
+			err := s.load(slices.Replace(slices.Clone(items), i, i+1, damaged), 100)
+			if errors.Is(err, record.ErrInvalid) {
 				continue
 			}
 			accepted++

@@ -144,7 +144,8 @@ func (im *importer) isState(n int64) bool  { return n >= absent && n <= im.head.
 func isKind(kind record.Kind) bool { return kind == record.Document || kind == record.Note }
 
 func areLabels(labels ...string) bool {
-	return !slices.ContainsFunc(labels, func(s string) bool { return len(s) > wire.MaxLabelBytes || !utf8.ValidString(s) })
+	isBad := func(label string) bool { return len(label) > wire.MaxLabelBytes || !utf8.ValidString(label) }
+	return !slices.ContainsFunc(labels, isBad)
 }
 
 func (im *importer) loadHead(i *headItem) error {
@@ -171,8 +172,9 @@ func (im *importer) loadWrite(i *writeItem) error {
 }
 
 func (im *importer) loadRun(r *run) error {
-	if r.label.ID == "" || !areLabels(r.label.ID, r.label.Name, r.label.User, r.label.UserDigest, r.keyID, r.revertsRun) ||
-		!im.isSeq(r.started) || !im.isSeq(r.last) || min(r.added, r.changed, r.removed, r.lost, r.lowest, r.highest) < 0 {
+	label, least := r.label, min(r.added, r.changed, r.removed, r.lost, r.lowest, r.highest)
+	if label.ID == "" || !areLabels(label.ID, label.Name, label.User, label.UserDigest, r.keyID, r.revertsRun) ||
+		!im.isSeq(r.started) || !im.isSeq(r.last) || least < 0 {
 		return badItem("a bad run")
 	}
 	im.entries = append(append(im.entries, r.entry()), r.listings()...)

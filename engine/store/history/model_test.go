@@ -61,18 +61,7 @@ type merge struct {
 
 // erase drops the kept versions of a life and of all that was merged into it, and those that its text went into.
 func (m *model) erase(root *life) {
-	whole, since := map[*life]bool{root: true}, map[*life]int{}
-	for _, g := range m.merges {
-		for l := range g.sources {
-			if l == root || since[l] > 0 {
-				for t := range g.targets {
-					if since[t] == 0 {
-						since[t] = g.step
-					}
-				}
-			}
-		}
-	}
+	whole, since := map[*life]bool{root: true}, m.mergedInto(root)
 	for range m.merges {
 		for _, g := range m.merges {
 			for t := range g.targets {
@@ -89,6 +78,23 @@ func (m *model) erase(root *life) {
 			}
 		}
 	}
+}
+
+// mergedInto returns the step at which a life's text first reached each other life.
+func (m *model) mergedInto(root *life) map[*life]int {
+	since := map[*life]int{}
+	for _, g := range m.merges {
+		hasText := false
+		for l := range g.sources {
+			hasText = hasText || l == root || since[l] > 0
+		}
+		for t := range g.targets {
+			if hasText && since[t] == 0 {
+				since[t] = g.step
+			}
+		}
+	}
+	return since
 }
 
 func (m *model) unlink(l *life) {
@@ -291,7 +297,10 @@ func (m *model) listChanges(run string) (lines []string) {
 			action = wire.ActionRemoved
 		}
 		if e.run == run {
-			lines = append(lines, fmt.Sprintf("%s %s: %s > %s", action, e.life.visibleID(), textOf(e.before), textOf(e.after)))
+			lines = append(
+				lines,
+				fmt.Sprintf("%s %s: %s > %s", action, e.life.visibleID(), textOf(e.before), textOf(e.after)),
+			)
 		}
 	}
 	return lines
@@ -355,7 +364,10 @@ func (tr *trial) someBatch() (batch store.Batch) {
 }
 
 func (tr *trial) someRevert(runs []wire.Run) RevertOptions {
-	options := RevertOptions{Force: tr.random.IntN(4) == 0, Since: tr.now.Add(-time.Duration(tr.random.IntN(12)) * time.Second)}
+	options := RevertOptions{
+		Force: tr.random.IntN(4) == 0,
+		Since: tr.now.Add(-time.Duration(tr.random.IntN(12)) * time.Second),
+	}
 	if len(runs) > 0 && tr.random.IntN(3) > 0 {
 		options.Run, options.Since = runs[tr.random.IntN(min(len(runs), 5))].ID, time.Time{}
 	}
@@ -395,9 +407,16 @@ func (tr *trial) stepBoth(m *model, step int) {
 		options, id := tr.someRevert(tr.runs(100)), fmt.Sprint("revert", step)
 		got := tr.revert(id, options)
 		want := m.revert(options, &store.Origin{Time: tr.now, Run: store.RunLabel{ID: id}, History: store.KeepOld})
-		same(tr.t, fmt.Sprintf("step %d: revert %+v", step, options), want, got,
+		same(
+			tr.t,
+			fmt.Sprintf("step %d: revert %+v", step, options),
+			want,
+			got,
 			cmpopts.IgnoreFields(wire.SkippedRecord{}, "Run"),
-			cmpopts.SortSlices(func(a, b wire.SkippedRecord) bool { return a.Kind+a.ID+a.Reason < b.Kind+b.ID+b.Reason }))
+			cmpopts.SortSlices(
+				func(a, b wire.SkippedRecord) bool { return a.Kind+a.ID+a.Reason < b.Kind+b.ID+b.Reason },
+			),
+		)
 		if again := tr.plan(options).Batch; again.KeyCount() > 0 {
 			tr.t.Fatalf("step %d: a second revert %+v would change %d records", step, options, again.KeyCount())
 		}
@@ -508,7 +527,8 @@ func (tr *trial) stepWithTrimming(step int) {
 		tr.checkSweep()
 	case n < 12:
 		options := tr.someRevert(tr.runs(100))
-		if _, err := tr.view().PlanRevert(tr.t.Context(), options); options.Run != "" || !errors.Is(err, record.ErrInvalid) {
+		_, err := tr.view().PlanRevert(tr.t.Context(), options)
+		if options.Run != "" || !errors.Is(err, record.ErrInvalid) {
 			tr.revert(fmt.Sprint("revert", step), options)
 		}
 	default:

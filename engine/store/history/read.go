@@ -153,7 +153,8 @@ func present[T any](values []*T) []*T {
 // fetchEach visits the live records with these numbers. It cannot know their sizes beforehand, so it begins with a
 // few, and takes more at once while they are small.
 func fetchEach(
-	ctx context.Context, journal store.JournalReader, numbers []int64, withVectors bool, visit func(record.Record) error,
+	ctx context.Context, journal store.JournalReader, numbers []int64, withVectors bool,
+	visit func(record.Record) error,
 ) error {
 	const fewest, most = 8, 128
 	largest := int64(1)

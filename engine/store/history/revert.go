@@ -45,7 +45,8 @@ type RevertPlan struct {
 // Each change by those of a run's writes that are no longer known counts as skipped, and is not listed.
 func (v View) PlanRevert(ctx context.Context, options RevertOptions) (RevertPlan, error) {
 	p := revertPlanner{view: v, options: options, places: map[int64]int{}}
-	p.plan.Batch.Revert = &store.Revert{Run: options.Run, Since: options.Since, Steps: map[record.Key]store.RevertStep{}}
+	steps := map[record.Key]store.RevertStep{}
+	p.plan.Batch.Revert = &store.Revert{Run: options.Run, Since: options.Since, Steps: steps}
 	p.plan.Reply = wire.Reverted{SkippedRecords: []wire.SkippedRecord{}, Revertible: v.Keep > 0}
 	gather := p.gatherSince
 	if options.Run != "" {

@@ -35,7 +35,11 @@ type memoryJournal struct {
 type traffic struct{ gets, scans, writes, read, written int }
 
 func (j *memoryJournal) find(key []byte) (int, bool) {
-	return slices.BinarySearchFunc(j.entries, key, func(e store.Entry, key []byte) int { return bytes.Compare(e.Key, key) })
+	return slices.BinarySearchFunc(
+		j.entries,
+		key,
+		func(e store.Entry, key []byte) int { return bytes.Compare(e.Key, key) },
+	)
 }
 
 func (j *memoryJournal) Get(_ context.Context, keys [][]byte) ([][]byte, error) {
@@ -125,8 +129,15 @@ type testStore struct {
 
 func newStore(t testing.TB) *testStore {
 	return &testStore{
-		memoryJournal: &memoryJournal{records: map[record.Key]record.Record{}, keyOf: map[int64]record.Key{}, maxPage: 1000},
-		t:             t, now: time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC), keep: store.DefaultHistory, partSize: 1000,
+		memoryJournal: &memoryJournal{
+			records: map[record.Key]record.Record{},
+			keyOf:   map[int64]record.Key{},
+			maxPage: 1000,
+		},
+		t:        t,
+		now:      time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC),
+		keep:     store.DefaultHistory,
+		partSize: 1000,
 	}
 }
 
@@ -139,7 +150,12 @@ func (s *testStore) tryCommit(batch store.Batch) (Outcome, error) {
 		rows := map[record.Key]store.Row{}
 		for key := range part.Keys() {
 			if r, ok := s.records[key]; ok {
-				rows[key] = store.Row{Number: r.Number, Size: r.Size(), MetadataBytes: int64(len(r.Metadata)), Live: true}
+				rows[key] = store.Row{
+					Number:        r.Number,
+					Size:          r.Size(),
+					MetadataBytes: int64(len(r.Metadata)),
+					Live:          true,
+				}
 			}
 		}
 		var err error
@@ -225,7 +241,8 @@ func (s *testStore) revert(id string, options RevertOptions) wire.Reverted {
 
 func (s *testStore) sweep() (commits int) {
 	s.t.Helper()
-	for commits = 1; s.commit(store.Batch{TrimAt: s.now}).Result.MoreToTrim; commits++ {
+	for more := true; more; commits++ {
+		more = s.commit(store.Batch{TrimAt: s.now}).Result.MoreToTrim
 	}
 	return commits
 }
@@ -323,7 +340,8 @@ func (s *testStore) withoutHistory() *testStore {
 
 func (s *testStore) load(items [][]byte, atOnce int) error {
 	for part := range slices.Chunk(items, atOnce) {
-		if err := Import(s.t.Context(), s.memoryJournal, part, func(r record.Record) error { return r.Validate(2) }); err != nil {
+		err := Import(s.t.Context(), s.memoryJournal, part, func(r record.Record) error { return r.Validate(2) })
+		if err != nil {
 			return err
 		}
 	}

@@ -3,7 +3,6 @@ package history
 import (
 	"context"
 	"math"
-	"time"
 
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -24,15 +23,6 @@ func Free(ctx context.Context, journal store.Journal, bytes int64) (freed int64,
 		return err
 	})
 	return freed, effect, err
-}
-
-// Clear drops all history, for when missed commits are no longer known. Any kept state may be of a deleted record,
-// and any record may have been changed.
-func Clear(ctx context.Context, journal store.Journal, now time.Time) (Effect, error) {
-	return edit(ctx, journal, func(e *editor) error {
-		e.head.last = max(e.head.last, seqAt(now))
-		return removeAll(ctx, e)
-	})
 }
 
 func removeAll(ctx context.Context, e *editor) error {
@@ -90,15 +80,15 @@ func (t *trimmer) dropStates(ctx context.Context, upTo int64) error {
 		return nil
 	}
 	return scanPages(ctx, t, oldest(bodies, upTo), func(page []store.Entry) error {
-		keys := make([]key, len(page))
+		refs := make([]stateRef, len(page))
 		for i, entry := range page {
 			var b body
 			if err := decode(entry.Value, &b); err != nil {
 				return err
 			}
-			keys[i] = stateKey(lastNumberIn(entry.Key), b.state)
+			refs[i] = stateRef{lastNumberIn(entry.Key), b.state}
 		}
-		found, err := getEach[kept](ctx, t, keys, func(k key) key { return k })
+		found, err := getEach[kept](ctx, t, refs, stateRef.key)
 		if err != nil {
 			return err
 		}

@@ -218,7 +218,8 @@ func (v View) listChanges(ctx context.Context, id string, from cursor, limit int
 		}
 		for _, s := range w.spans {
 			for i := max(0, skip-start); i < s.count; i++ {
-				c := listedChange{span: s, at: cursor{seq: w.seq, highest: w.highest, offset: start + i}, keyID: w.keyID}
+				at := cursor{seq: w.seq, highest: w.highest, offset: start + i}
+				c := listedChange{span: s, at: at, keyID: w.keyID}
 				c.lineage += i
 				if listed = append(listed, c); len(listed) == limit {
 					return errStop
@@ -283,9 +284,6 @@ func actionName(s span) string {
 	return wire.ActionChanged
 }
 
-// stateRef names one state of one record.
-type stateRef struct{ lineage, state int64 }
-
 // lineageNow is what has become of a lineage. It is zero if the lineage has been erased.
 type lineageNow struct {
 	trace         *trace
@@ -337,7 +335,7 @@ func (v View) readPresent(
 // readKept visits those of the states that are kept, and within their time.
 func (v View) readKept(ctx context.Context, refs []stateRef, visit func(stateRef, record.Record) error) error {
 	refs = slices.DeleteFunc(slices.Clone(refs), func(ref stateRef) bool { return ref.state == absent })
-	found, err := getEach[kept](ctx, v.Journal, refs, func(ref stateRef) key { return stateKey(ref.lineage, ref.state) })
+	found, err := getEach[kept](ctx, v.Journal, refs, stateRef.key)
 	if err != nil {
 		return err
 	}
