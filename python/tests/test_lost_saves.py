@@ -22,6 +22,7 @@ from crews import (
     POLICY,
     QUESTION,
     agent,
+    calling_once,
     crew,
     in_new_process,
     lite_agent,
@@ -137,11 +138,6 @@ def test_deep_recall_does_not_take_an_outage_for_no_memories(own_server):
     own_server.kill()
     with pytest.raises(WarmError, match="cannot reach"):
         memory.recall(QUESTION)
-
-
-def calling_once(name, arguments, before=lambda: None):
-    steps = iter([f"Thought: I act.\nAction: {name}\nAction Input: {json.dumps(arguments)}"])
-    return llm(**{"You are Assistant": lambda _: before() or next(steps, "Final Answer: Done.")})
 
 
 def test_a_save_by_the_agents_tool_is_not_hidden(fill):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from crewai import Crew, Flow, Knowledge, Memory
-from crewai.flow import HumanFeedbackPending, human_feedback, listen, start
+from crewai.flow import start
 from crewai.flow.persistence import SQLiteFlowPersistence
 
 import offline
@@ -19,6 +19,7 @@ from crews import (
     POLICY,
     QUESTION,
     Learning,
+    Waiting,
     agent,
     chunks,
     crew,
@@ -228,22 +229,6 @@ def test_a_crew_that_a_flow_builds_is_in_the_flows_tenant(tenants, run):
     with use(away):
         run(flow)
     assert (memories(home), documents(away)) == ([FACT], [])
-
-
-class Absent:
-    def request_feedback(self, context, flow):
-        raise HumanFeedbackPending(context=context)
-
-
-class Waiting(Flow):
-    @start()
-    @human_feedback(message="Go on?", provider=Absent())
-    def ask(self):
-        return "draft"
-
-    @listen(ask)
-    def delegate(self):
-        crew(memory=True).kickoff()
 
 
 def test_a_paused_flow_resumes_in_its_tenant(tenants, tmp_path):

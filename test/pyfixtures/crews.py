@@ -11,7 +11,7 @@ from functools import cache
 import httpx
 import pytest
 from crewai import Agent, Crew, Flow, Task
-from crewai.flow import start
+from crewai.flow import HumanFeedbackPending, human_feedback, listen, start
 from crewai.knowledge.source.string_knowledge_source import StringKnowledgeSource
 from crewai.lite_agent import LiteAgent
 from pydantic import Field
@@ -56,6 +56,22 @@ class Learning(Flow):
         return [match.record.content for match in self.recall(QUESTION)]
 
 
+class Absent:
+    def request_feedback(self, context, flow):
+        raise HumanFeedbackPending(context=context)
+
+
+class Waiting(Flow):
+    @start()
+    @human_feedback(message="Go on?", provider=Absent())
+    def ask(self):
+        return "draft"
+
+    @listen(ask)
+    def delegate(self):
+        crew(memory=True).kickoff()
+
+
 def llm(**replies):
     return LLM(model="scripted", replies=replies)
 
@@ -63,6 +79,11 @@ def llm(**replies):
 def analysing(**analysis):
     """An LLM that reads every long query in this way."""
     return llm(**{"You analyze a query": lambda _: json.dumps(analysis)})
+
+
+def calling_once(name, arguments, before=lambda: None):
+    steps = iter([f"Thought: I act.\nAction: {name}\nAction Input: {json.dumps(arguments)}"])
+    return llm(**{"You are Assistant": lambda _: before() or next(steps, "Final Answer: Done.")})
 
 
 def agent(**options):

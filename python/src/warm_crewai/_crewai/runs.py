@@ -6,7 +6,7 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -135,21 +135,20 @@ def note_saving(memory: Memory) -> None:
     _saving[id(memory)] = memory
 
 
-def finish_saves(is_selected: Callable[[Memory], bool] = lambda _: True) -> None:
-    """Wait for the saves that this process has begun. Their failures are still told to whoever made them."""
+def saving_memories() -> list[Memory]:
+    """Those that have begun a save in this process."""
     # Unlike `values`, this is safe while other threads add to it.
-    for reference in _saving.valuerefs():
-        if (memory := reference()) is not None and is_selected(memory):
+    return [memory for reference in _saving.valuerefs() if (memory := reference()) is not None]
+
+
+def _finish_saves() -> None:
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        for memory in saving_memories():
             Memory.drain_writes(memory)
 
 
-def _finish_saves_at_exit() -> None:
-    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-        finish_saves()
-
-
 # A save needs thread pools, which `atexit` finds shut down. CrewAI then drops the save without a word.
-threading._register_atexit(_finish_saves_at_exit)  # type: ignore[attr-defined]
+threading._register_atexit(_finish_saves)  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     # A child has none of its parent's threads, and would wait for their saves forever.
     os.register_at_fork(after_in_child=_saving.clear)

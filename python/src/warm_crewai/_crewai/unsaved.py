@@ -27,6 +27,11 @@ class Unsaved:
             with _lock:
                 self._by_user.setdefault(current_digest(), (cause, []))[1].extend(records)
 
+    def forget(self, digest: str) -> None:
+        """A caller who got a forgotten user's records would save them again."""
+        with _lock:
+            self._by_user.pop(digest, None)
+
     def check(self) -> None:
         """Raise for the current user's losses. With no user, raise for anyone's, without users' records."""
         digest = current_digest()

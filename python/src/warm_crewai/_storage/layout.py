@@ -24,7 +24,7 @@ LAST_ACCESSED = "crew_last_accessed"
 IMPORTANCE = "crew_importance"
 _SOURCE = "crew_source"
 _PRIVATE = "crew_private"
-_USER_PREFIX = "crew_m_"
+METADATA_PREFIX = "crew_m_"
 
 # One config may serve both memory and knowledge, which then share its collection.
 MEMORIES = has(SCOPE)
@@ -142,7 +142,7 @@ def selecting(
     return all_of(
         {_scope_key(parts): True} if parts else {},
         {} if categories is None else among(CATEGORIES, categories),
-        equal_to(_USER_PREFIX, metadata),
+        equal_to(METADATA_PREFIX, metadata),
         {} if older_than is None else {CREATED_AT: {"$lt": to_timestamp(older_than)}},
     )
 
@@ -180,7 +180,7 @@ def to_document(record: MemoryRecord, owner: Owner | None = None) -> Document:
         _PRIVATE: record.private,
         **scope_marks,
         **{f"crew_c_{_warm_hash(category)}": True for category in record.categories},
-        **{f"{_USER_PREFIX}{key}": value for key, value in record.metadata.items()},
+        **{f"{METADATA_PREFIX}{key}": value for key, value in record.metadata.items()},
     }
     if not record.embedding:
         metadata[_NO_VECTOR] = True
@@ -198,7 +198,7 @@ def to_record(document: Document) -> MemoryRecord:
         "content": document.text,
         "scope": stored[SCOPE],
         "categories": stored[CATEGORIES],
-        "metadata": document.under(_USER_PREFIX),
+        "metadata": document.under(METADATA_PREFIX),
         "importance": stored.get(IMPORTANCE, 0.5),
         "created_at": to_datetime(stored[CREATED_AT]),
         "last_accessed": to_datetime(stored[LAST_ACCESSED]),
