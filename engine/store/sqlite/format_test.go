@@ -65,10 +65,11 @@ func saveFixture(t *testing.T) {
 	s, err := d.Open(t.Context(), "a", fixtureSpace, true)
 	must(t, err)
 	records, gone := fixtureRecords(), document("gone", "x", 3)
+	deletion := store.Batch{Deletes: []record.Key{gone.Key}, Idempotency: &fixtureIdempotency}
 	for _, batch := range []store.Batch{
 		keeping("first", records[0], gone, document("b", fixtureOldText, 3), records[2]),
 		keeping("second", records[1]),
-		storetest.InRun("", store.EraseOld, store.Batch{Deletes: []record.Key{gone.Key}, Idempotency: &fixtureIdempotency}),
+		storetest.InRun("", store.EraseOld, deletion),
 	} {
 		batch.Origin.Time = fixtureTime
 		_, err := s.Commit(t.Context(), batch)

@@ -88,7 +88,8 @@ func TestAnImportDisplacesHistory(t *testing.T) {
 		must(t, err)
 		defer draft.Close()
 		for i := range 80 {
-			must(t, draft.Add(t.Context(), []record.Record{document(fmt.Sprint(i), strings.Repeat("x", stateBytes), 2)}))
+			r := document(fmt.Sprint(i), strings.Repeat("x", stateBytes), 2)
+			must(t, draft.Add(t.Context(), []record.Record{r}))
 		}
 	})
 }

@@ -136,8 +136,8 @@ func holds(entries []store.Entry, text string) bool {
 }
 
 func (f fixture) eachReplacedJournal(tenant string, read func(store.JournalReader)) {
-	unreadable, err := f.backend.ReadReplacedJournals(f.Context(), tenant, func(journal store.JournalReader) error {
-		read(journal)
+	unreadable, err := f.backend.ReadReplacedJournals(f.Context(), tenant, func(j store.JournalReader) error {
+		read(j)
 		return nil
 	})
 	f.must(err)

@@ -58,8 +58,8 @@ func entry(key string, valueBytes int) store.Entry {
 }
 
 func aJournalIsAnOrderedTable(f fixture) {
-	empty, zero, short, long, high := entry("a", 0), entry("a\x00", 1), entry("b", 900), entry("c", 70_000), entry("\xff", 3)
-	gone := entry("bb", 5000)
+	empty, zero, short := entry("a", 0), entry("a\x00", 1), entry("b", 900)
+	gone, long, high := entry("bb", 5000), entry("c", 70_000), entry("\xff", 3)
 	draft := f.draft(numbered(3, "a", "three"), numbered(7, "b", "seven"))
 	f.writeJournal(draft, nil, high, entry("c", 2), gone, entry("b", 5000), zero, empty)
 	f.writeJournal(draft, [][]byte{gone.Key, []byte("\xfeabsent")}, short, long)
