@@ -416,7 +416,7 @@ func TestARestoredDocumentCountsAsUsedIfUnusedOnesExpire(t *testing.T) {
 	}
 	a.expect("with no rule", restore("first")["plain"], "2020-01-01T00:00:00.500000")
 
-	a.setRetention(auth.Retention{UnusedFor: auth.Duration(time.Hour), TimeKey: "used"})
+	a.setRetention(auth.Retention{UnusedFor: new(auth.Duration(time.Hour)), TimeKey: "used"})
 	start, used := time.Now(), restore("second")
 	for id, layout := range map[string]string{"plain": "2006-01-02T15:04:05", "zoned": time.RFC3339} {
 		if at, err := time.Parse(layout, used[id]); err != nil || at.Before(start) || time.Until(at) > time.Second {

@@ -83,7 +83,7 @@ func Revert(ctx context.Context, r *Request, w *Writer) (any, error) {
 	} else if err := input.CheckRunID("run", request.Run); err != nil {
 		return nil, err
 	}
-	if r.Retention.UnusedFor != 0 {
+	if r.Retention.KeepUnused() != 0 {
 		revert.TimeKey = r.Retention.TimeKey
 	}
 	reply, isReplayed, err := r.Tenant.Revert(ctx, revert, w.currentOptions())
