@@ -152,6 +152,30 @@ func TestPythonHashesExactlyTheIDsThatTheEngineRefuses(t *testing.T) {
 	}
 }
 
+func TestAUserIsSelectedByTheDigestThatPythonWrites(t *testing.T) {
+	type testCase struct {
+		Name       string `json:"name"`
+		User       string `json:"user"`
+		Digest     string `json:"digest"`
+		Collection string `json:"collection"`
+		DocumentID string `json:"document_id"`
+	}
+	for _, test := range readFixture[testCase](t, "users") {
+		metadata := map[string]any{record.UserKey: test.Digest, UserCollectionKey: test.Collection, ScopeKey: "/"}
+		if !selects(t, AllOf(OfUser(test.User), InCollection(test.Collection), OfKind(Memory)), metadata) {
+			t.Errorf("%s: the user's memory is not selected", test.Name)
+		}
+		for _, other := range []Filter{OfUser("bob"), InCollection("other"), OfKind(Knowledge), OfKind(Document)} {
+			if selects(t, other, metadata) {
+				t.Errorf("%s: %v selects the user's memory", test.Name, other)
+			}
+		}
+		if err := record.ValidateID(test.DocumentID); err != nil {
+			t.Errorf("%s: %v", test.Name, err)
+		}
+	}
+}
+
 func TestFiltersAreThoseThatPythonSends(t *testing.T) {
 	type testCase struct {
 		Name       string         `json:"name"`

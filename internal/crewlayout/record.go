@@ -55,7 +55,7 @@ const (
 
 // Record is a stored document, as a crew would see it.
 type Record struct {
-	// ID is the document's id in the engine, which begins with the collection if that has a name.
+	// ID is the document's id in the engine, which begins with its user and its collection, if it has them.
 	ID   string `json:"id"`
 	Kind Kind   `json:"kind"`
 	// Score is set by a search.

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from crewai.memory.types import MemoryRecord
 
+from warm_crewai._client.origin import user_digest
 from warm_crewai._storage import chunks, layout
-from warm_crewai._storage.documents import COLLECTION, ID, encoded, received, wire_id
+from warm_crewai._storage.documents import COLLECTION, ID, USER_COLLECTION, encoded, received, wire_id
 from warm_crewai._storage.filters import all_of, has
 from warm_crewai._storage.vectors import codec_for
 
@@ -50,7 +51,8 @@ def test_a_memory_is_read_as_go_reads_it(case):
 @each_case("records", where=lambda case: case.get("written_by_python"))
 def test_a_memory_is_written_as_go_expects(case):
     document = layout.to_document(MemoryRecord(**memory_fields(case), embedding=[1.0, 0.0]))
-    sent = json.loads(encoded(document, case["record"].get("collection", ""), codec_for(2, None)))
+    collection, user = case["record"].get("collection", ""), case["record"].get("userDigest")
+    sent = json.loads(encoded(document, collection, codec_for(2, None), user))
     del sent["vector"]
     assert sent == case["document"]
 
@@ -86,6 +88,12 @@ def test_a_record_gets_an_id_that_the_engine_accepts(case):
     assert wire_id(case["collection"], case["record_id"]) == case["document_id"]
 
 
+@each_case("users")
+def test_a_user_has_the_digest_that_go_selects_and_an_id_that_the_engine_accepts(case):
+    assert user_digest(case["user"]) == case["digest"]
+    assert wire_id(case["collection"], case["record_id"], case["digest"]) == case["document_id"]
+
+
 @each_case("filters")
 def test_a_filter_is_the_one_that_go_sends(case):
     older_than = parse_time(case["older_than"]) if "older_than" in case else None
@@ -96,7 +104,7 @@ def test_a_filter_is_the_one_that_go_sends(case):
 @each_case("kinds")
 def test_a_kind_is_selected_as_go_selects_it(case):
     # The package always names one collection, where Go asks for any.
-    keys = [COLLECTION, "warm_user_collection"]
+    keys = [COLLECTION, USER_COLLECTION]
     in_a_collection = {"$or": [has(key) for key in keys]}
     filters = {
         "memory": all_of(in_a_collection, layout.MEMORIES),
