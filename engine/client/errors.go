@@ -25,7 +25,7 @@ func IsRateLimited(err error) bool { return hasCode(err, "rate_limited") }
 func IsDataLost(err error) bool { return hasCode(err, wire.CodeDataLost) }
 
 // IsRunNotFound reports whether a call was refused because the tenant knows no run of that id.
-func IsRunNotFound(err error) bool { return hasCode(err, "run_not_found") }
+func IsRunNotFound(err error) bool { return hasCode(err, wire.CodeRunNotFound) }
 
 // IsRouteNotFound reports whether one of the calls in history.go reached a server that is too old to have it.
 func IsRouteNotFound(err error) bool { return hasCode(err, "not_found") }

@@ -28,8 +28,18 @@ type forgetResult struct {
 	Matched int `json:"matched"`
 	Deleted int `json:"deleted"`
 	// InReplaced counts the selected records that replaced stores held.
-	InReplaced int  `json:"inReplaced,omitzero"`
-	DryRun     bool `json:"dryRun"`
+	InReplaced int `json:"inReplaced,omitzero"`
+	// InHistory counts the earlier versions that the selection matches.
+	InHistory int64 `json:"inHistory,omitzero"`
+	DryRun    bool  `json:"dryRun"`
+}
+
+// andCopies ends a sentence about the deleted records with what else goes.
+func (r forgetResult) andCopies() string {
+	if r.InHistory == 0 {
+		return andFromReplaced(r.InReplaced)
+	}
+	return andFromReplaced(r.InReplaced) + ", and " + formatVersions(r.InHistory) + " from its history"
 }
 
 func newForgetCommand(streams *terminal.Streams, kube *kubeFlags) *cobra.Command {
@@ -56,8 +66,7 @@ func (c *forgetCommand) run(ctx context.Context, tenant string) error {
 		return err
 	}
 	access := commands.ReadWrite
-	// The server wants a key that may write even to count what a user has.
-	if c.dryRun && c.selection.user == nil {
+	if c.dryRun {
 		access = commands.PreferReadOnly
 	}
 	conn, err := c.kube.connect(ctx, tenant, access)
@@ -77,16 +86,17 @@ func (c *forgetCommand) forgetSelection(ctx context.Context, conn *connection) e
 		return err
 	}
 	copies := &replacedCopies{conn: conn, target: wire.Target{Selection: where, All: c.selection.isEverything()}}
-	result := forgetResult{DryRun: c.dryRun}
-	if result.InReplaced, err = copies.count(ctx); err != nil {
+	found, err := copies.count(ctx)
+	if err != nil {
 		return err
 	}
+	result := forgetResult{InReplaced: found.Count, InHistory: found.History, DryRun: c.dryRun}
 	var agreed []string
 	if c.yes {
 		// The output is likely a log, which must not keep the text that is being deleted.
 		result.Matched, err = conn.Count(ctx, where)
 	} else {
-		agreed, err = c.previewAndConfirm(ctx, conn, where, result.InReplaced)
+		agreed, err = c.previewAndConfirm(ctx, conn, where, result)
 		result.Matched = len(agreed)
 	}
 	if err != nil {
@@ -96,7 +106,7 @@ func (c *forgetCommand) forgetSelection(ctx context.Context, conn *connection) e
 		result.Deleted, err = c.delete(ctx, conn, agreed, copies)
 		if err == nil || result.Deleted > 0 {
 			conn.RecordEvent(ctx, commands.EventDeleted, "deleted %s%s",
-				terminal.FormatRecords(result.Deleted), andFromReplaced(result.InReplaced))
+				terminal.FormatRecords(result.Deleted), result.andCopies())
 		}
 		if err != nil {
 			return fmt.Errorf("stopped with at least %d of %s deleted; run it again for the rest: %w",
@@ -149,7 +159,7 @@ func (c *forgetCommand) checkFlags() error {
 
 // previewAndConfirm shows the first few of the selected records, and returns the ids of all. A dry run asks nothing.
 func (c *forgetCommand) previewAndConfirm(
-	ctx context.Context, conn *connection, where wire.Selection, inReplaced int,
+	ctx context.Context, conn *connection, where wire.Selection, copies forgetResult,
 ) ([]string, error) {
 	ids, err := listIDs(ctx, conn.Client, where)
 	if err != nil {
@@ -160,17 +170,12 @@ func (c *forgetCommand) previewAndConfirm(
 			return nil, err
 		}
 	}
-	// History may match even if no record does.
-	hasHistory := conn.ServerInfo.Has(wire.CapabilityHistory)
-	if c.dryRun || (len(ids)+inReplaced == 0 && !hasHistory) {
+	if c.dryRun || (len(ids)+copies.InReplaced == 0 && copies.InHistory == 0) {
 		return ids, nil
 	}
-	question := fmt.Sprintf("Delete %s from %s%s?",
-		terminal.FormatRecords(len(ids)), conn.Name, andFromReplaced(inReplaced))
-	if hasHistory {
-		question += " The history that matches is erased too."
-	}
-	if !c.streams.Confirm(ctx, question+" This cannot be undone.") {
+	question := fmt.Sprintf("Delete %s from %s%s? This cannot be undone.",
+		terminal.FormatRecords(len(ids)), conn.Name, copies.andCopies())
+	if !c.streams.Confirm(ctx, question) {
 		return nil, errors.New("not confirmed; nothing was deleted")
 	}
 	return ids, nil
@@ -201,7 +206,7 @@ func (c *forgetCommand) mentionWhatRemains(ctx context.Context, copies *replaced
 }
 
 func (c *forgetCommand) print(result forgetResult, tenant string) error {
-	from := tenant + andFromReplaced(result.InReplaced)
+	from := tenant + result.andCopies()
 	switch {
 	case c.streams.IsJSON():
 		return c.streams.PrintJSON(result)
@@ -212,6 +217,10 @@ func (c *forgetCommand) print(result forgetResult, tenant string) error {
 		defer c.streams.Logf("%s had gone or changed in the meantime.", missed)
 	}
 	return c.streams.Printf("%s deleted from %s", terminal.FormatRecords(result.Deleted), from)
+}
+
+func formatVersions(count int64) string {
+	return terminal.FormatPlural(count, "earlier version", "earlier versions")
 }
 
 func andFromReplaced(count int) string {

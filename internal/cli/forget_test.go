@@ -3,9 +3,6 @@ package cli
 import (
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strings"
 	"testing"
 
@@ -48,19 +45,43 @@ func TestWhatIsForgottenDoesNotComeBackWithAnUndo(t *testing.T) {
 
 func TestForgetSaysWhatAnOlderEngineKeeps(t *testing.T) {
 	f, store := newFixtureAfterARestore(t)
-	engine := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: f.address})
-	older := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	f.proxyEngine(func(w http.ResponseWriter, r *http.Request) bool {
 		switch {
 		case r.URL.Path == "/api/v1/info":
 			_, _ = io.WriteString(w, `{"input_dim": 1}`)
 		case strings.HasPrefix(r.URL.Path, "/api/v1/replaced/"):
 			http.NotFound(w, r)
 		default:
-			engine.ServeHTTP(w, r)
+			return false
 		}
-	}))
-	defer older.Close()
-	f.address = older.Listener.Addr().String()
+		return true
+	})
 	f.expect(f.succeed("forget", "acme", "--id=a", "--yes").err,
 		"too old", "store "+store, "undo would bring them back", "acme "+store+" --discard")
+}
+
+func TestForgetErasesTheHistoryThatItSelectsThoughNoRecordMatches(t *testing.T) {
+	f := newFixture(t, nil)
+	for _, scope := range []string{"/a", "/b", "/c", "/kept"} {
+		f.consolidate("first", nil, nil, document(scope, "text of "+scope, memoryIn(scope)))
+		f.consolidate("second", nil, nil, document(scope, "moved", memoryIn("/moved")))
+	}
+	f.expect(f.succeed("runs", "acme", "second").out, "text of /a", "text of /b", "text of /c")
+	f.succeed("forget", "acme", "--scope=/a", "--yes")
+	f.terminal = strings.NewReader("y\n")
+	f.expect(f.succeed("forget", "acme", "--scope=/b").err,
+		"Delete 0 records from "+f.Name+"/acme, and 1 earlier version from its history?")
+	if lines := f.auditLines(); len(lines) != 2 {
+		t.Errorf("want one audit line for each command: %q", lines)
+	}
+	f.terminal = lazyAnswer(func() string {
+		f.put("late", "", memoryIn("/c"))
+		return "y\n"
+	})
+	f.succeed("forget", "acme", "--scope=/c")
+
+	shown := f.succeed("runs", "acme", "second").out
+	f.expect(shown, "text of /kept")
+	f.expectNone(shown, "text of /a", "text of /b", "text of /c")
+	f.expectIDs("/a /b /c /kept late", "list", "acme")
 }

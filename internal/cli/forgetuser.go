@@ -34,8 +34,7 @@ func (r forgetUserResult) isEmpty() bool {
 func (r forgetUserResult) counts() string {
 	return fmt.Sprintf("%s, %s, %s and %s",
 		terminal.FormatPlural(r.Documents, "memory", "memories"), terminal.FormatPlural(r.Notes, "note", "notes"),
-		terminal.FormatPlural(r.History, "earlier version", "earlier versions"),
-		terminal.FormatPlural(r.Runs, "run", "runs"))
+		formatVersions(r.History), terminal.FormatPlural(r.Runs, "run", "runs"))
 }
 
 func (r forgetUserResult) describe(tenant string) string {

@@ -8,7 +8,7 @@ import (
 	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
-// replacedCopies is the selected records in the stores that a tenant keeps for undo.
+// replacedCopies is the selected records in the stores that a tenant keeps for undo, and in its history.
 type replacedCopies struct {
 	conn   *connection
 	target wire.Target
@@ -20,11 +20,10 @@ func (r *replacedCopies) isReachable() bool {
 	return r.conn.ServerInfo.Has(wire.CapabilityReplacedDelete)
 }
 
-func (r *replacedCopies) count(ctx context.Context) (int, error) {
+func (r *replacedCopies) count(ctx context.Context) (wire.ReplacedCount, error) {
 	return r.apply(ctx, r.conn.CountReplaced)
 }
 
-// delete also erases the history that the target selects.
 func (r *replacedCopies) delete(ctx context.Context) error {
 	_, err := r.apply(ctx, r.conn.DeleteFromReplaced)
 	return err
@@ -32,13 +31,13 @@ func (r *replacedCopies) delete(ctx context.Context) error {
 
 func (r *replacedCopies) apply(
 	ctx context.Context, call func(context.Context, wire.Target) (wire.ReplacedCount, error),
-) (int, error) {
+) (wire.ReplacedCount, error) {
 	if !r.isReachable() {
-		return 0, nil
+		return wire.ReplacedCount{}, nil
 	}
 	found, err := call(ctx, r.target)
 	r.unreadable = found.Unreadable
-	return found.Count, err
+	return found, err
 }
 
 // mentionUnreached names each store that may still hold the records, and the command that erases it.

@@ -8,6 +8,10 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -75,6 +79,7 @@ type fixture struct {
 	crew       *v1alpha1.CrewMemory
 	tenant     *v1alpha1.MemoryTenant
 	kubeconfig string
+	server     *enginetest.Engine
 	address    string
 	engine     *engineclient.Client
 	// terminal, if set, is an interactive standard input.
@@ -128,7 +133,8 @@ func newFixture(t *testing.T, hosts []string, flags ...string) *fixture {
 		settings["WARM_URL"] = "https://" + serviceHost + ":8443"
 		settings["WARM_CA_CERT"] = string(authority.Cert)
 	}
-	f.address = enginetest.Start(t, nil, flags...).Address
+	f.server = enginetest.Start(t, nil, flags...)
+	f.address = f.server.Address
 	for name, key := range map[string]string{"acme-memory": writeKey, "acme-reader": readKey} {
 		settings["WARM_API_KEY"] = key
 		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: settings}
@@ -292,4 +298,25 @@ func (f *fixture) expect(got string, wanted ...string) {
 			f.T.Errorf("want %s in:\n%s", want, got)
 		}
 	}
+}
+
+func (f *fixture) expectNone(got string, unwanted ...string) {
+	f.T.Helper()
+	for _, text := range unwanted {
+		if strings.Contains(got, text) {
+			f.T.Errorf("want no %q in:\n%s", text, got)
+		}
+	}
+}
+
+// proxyEngine puts a server before the engine. It passes on each request for which answer returns false.
+func (f *fixture) proxyEngine(answer func(w http.ResponseWriter, r *http.Request) bool) {
+	engine := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: f.address})
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !answer(w, r) {
+			engine.ServeHTTP(w, r)
+		}
+	}))
+	f.T.Cleanup(proxy.Close)
+	f.address = proxy.Listener.Addr().String()
 }

@@ -55,8 +55,11 @@ func Revert(p Program) *cobra.Command {
 			if err := c.parseArgs(args); err != nil {
 				return err
 			}
-			// The server wants a key that may write for a dry run too.
-			tenant, err := p.Connect(cmd, name, ReadWrite)
+			access := ReadWrite
+			if c.request.DryRun {
+				access = PreferReadOnly
+			}
+			tenant, err := p.Connect(cmd, name, access)
 			if err != nil {
 				return err
 			}
@@ -65,7 +68,8 @@ func Revert(p Program) *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.Func("since", "Take back every write since this `age` or time, such as 2h or 2026-03-01T09:30:00Z", c.setSince)
+	flags.Func("since", "Take back every write since this `age` or time, such as 2h or 2026-03-01T09:30:00Z",
+		c.setSince)
 	flags.BoolVar(&c.request.Force, "force", false, "Also take back the records that later writes have changed")
 	flags.BoolVar(&c.request.DryRun, "dry-run", false, "Only show what would change")
 	terminal.AddYesFlag(flags, &c.yes)
@@ -150,9 +154,10 @@ func (c *revertCommand) summary(tenant *Tenant, result RevertResult) string {
 	target := describeTarget(c.request.RevertTarget) + " in " + tenant.Name
 	switch {
 	case result.changesNothing():
-		return "Nothing can be taken back of " + target
+		return "Nothing to revert for " + target
 	case result.DryRun:
-		return fmt.Sprintf("A revert of %s would have %s", target, result.counts())
+		return fmt.Sprintf("Reverting %s would bring back %s, change back %d and remove %d",
+			target, terminal.FormatRecords(result.Added), result.Changed, result.Removed)
 	}
 	return fmt.Sprintf("Reverted %s: %s", target, result.counts())
 }
