@@ -42,7 +42,7 @@ PYTEST_NEWEST = $(call pytest,.venv-newest) -p no:cacheprovider $(PYTHON_TESTS) 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
 
-demo: ## Show a crew's memory and a handoff outliving their pod, in a throwaway cluster (KEEP=1 keeps it)
+demo: ## Show memory outliving its pod, and a bad run reverted, in a throwaway cluster (KEEP=1 keeps it)
 	@hack/demo
 
 test-unit: ## Run the tests that need only Go and Python, in under a minute

@@ -16,6 +16,7 @@ from warm_crewai import HashingEmbedder
 
 DIMENSION = 384
 FACT_MARK = "Remember this: "
+CORRECTION_MARK = "Correction: "
 
 
 class WordEmbedder(CustomEmbeddingFunction):
@@ -26,6 +27,15 @@ class WordEmbedder(CustomEmbeddingFunction):
 
 
 EMBEDDER: Any = {"provider": "custom", "config": {"embedding_callable": WordEmbedder}}
+
+
+def consolidation_plan(prompt: str) -> dict[str, Any]:
+    """Believes any correction, and rewrites the most similar memory with it. Anything else is added."""
+    found = re.search(rf"storing:\n{CORRECTION_MARK}(.+)\n\nExisting similar memories:\n- id=(\S+)", prompt)
+    if not found:
+        return {"actions": [], "insert_new": True}
+    update = {"action": "update", "record_id": found[2], "new_content": found[1]}
+    return {"actions": [update], "insert_new": False}
 
 
 class ScriptedLLM(BaseLLM):
@@ -41,7 +51,7 @@ class ScriptedLLM(BaseLLM):
         if prompt.startswith("You analyze content"):
             return json.dumps({"suggested_scope": "/facts", "categories": ["fact"], "importance": 0.8})
         if prompt.startswith("You are comparing"):
-            return json.dumps({"actions": [], "insert_new": True})
+            return json.dumps(consolidation_plan(prompt))
         if prompt.startswith("You analyze a query"):
             return json.dumps({"keywords": [], "suggested_scopes": [], "complexity": "simple"})
         if prompt.startswith("Your goal is to rewrite"):
