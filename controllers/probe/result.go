@@ -116,7 +116,7 @@ func summarize(t Target, all answers) (Result, error) {
 		podErr = cmp.Or(podErr, pod.err)
 		if pod.state != unreachable && result.Address == "" {
 			result.Address = pod.address
-			result.Info = pod.info
+			result.Info = heedDraining(pod.info, all.unready)
 		}
 	}
 	pending := pendingLoad(all)
@@ -137,6 +137,20 @@ func summarize(t Target, all answers) (Result, error) {
 		result.Outage = cmp.Or(podErr, all.service.err)
 	}
 	return result, cmp.Or(result.Outage, pending)
+}
+
+// heedDraining leaves out the capability retention until the last replica that lacks it has stopped. A Deployment is
+// rolled out before then, and that replica would refuse a keys file with retention, and so miss every revocation.
+func heedDraining(info *wire.Info, unready []answer) *wire.Info {
+	lacksIt := func(pod answer) bool { return pod.info != nil && !pod.info.Has(wire.CapabilityRetention) }
+	if info == nil || !slices.ContainsFunc(unready, lacksIt) {
+		return info
+	}
+	shared := *info
+	shared.Capabilities = slices.DeleteFunc(slices.Clone(info.Capabilities), func(each wire.Capability) bool {
+		return each == wire.CapabilityRetention
+	})
+	return &shared
 }
 
 // pendingLoad names an endpoint that has yet to load the keys, or returns nil.

@@ -93,3 +93,18 @@ func TestAnUnreachablePodIsRefreshedOnlyUntilTheKubeletHasDoneSo(t *testing.T) {
 		}
 	}
 }
+
+func TestRetentionWaitsForTheLastOlderReplicaToStop(t *testing.T) {
+	target := Target{Crew: &v1alpha1.CrewMemory{}, History: &keys.History{}, IsReplicated: true}
+	newer := answer{address: "newer", info: &wire.Info{Capabilities: wire.Capabilities()}}
+	for name, c := range map[string]struct {
+		stopping *wire.Info
+		want     bool
+	}{"an older one": {&wire.Info{}, false}, "a newer one": {newer.info, true}, "one that is silent": {nil, true}} {
+		all := answers{serving: []answer{newer}, service: newer, unready: []answer{{isStopping: true, info: c.stopping}}}
+		result, _ := summarize(target, all)
+		if got := result.Info.Has(wire.CapabilityRetention); got != c.want || !result.Info.Has(wire.CapabilityTouch) {
+			t.Errorf("while %s stops, the capabilities are %v", name, result.Info.Capabilities)
+		}
+	}
+}
