@@ -331,7 +331,7 @@ func TestBadRequestsForHistoryAreNamed(t *testing.T) {
 	} {
 		a.refuses(c.route, c.body, 422, "invalid_request", c.message)
 	}
-	a.refuses(revert, `{"since": "yesterday"}`, 400, "invalid_json", "since")
+	a.refuses(revert, `{"since": "yesterday"}`, 400, "invalid_json", "since takes a time in RFC 3339")
 	a.refuses(revert, `{"run": "good", "dryrun": true}`, 400, "invalid_json", "unknown field")
 	a.holds("limit=5000 new=lie shared=three")
 }

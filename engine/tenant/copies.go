@@ -3,7 +3,6 @@ package tenant
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"crewmemory.dev/warm-operator/engine/filter"
@@ -27,15 +26,26 @@ type target struct {
 // A scan visits some records. It may leave out those that have none of the keys, unless keys is nil.
 type scan func(keys []record.Key, visit func(record.Record)) error
 
-// A keySet holds each key once, however many stores and states have it.
-type keySet map[record.Key]bool
+// A keySet holds each key once, however many stores and states have it. It keeps them in the order in which they
+// were found, which is the order in which a journal erases them fastest.
+type keySet struct {
+	keys []record.Key
+	has  map[record.Key]bool
+}
 
-func (s keySet) list() []record.Key { return slices.Collect(maps.Keys(s)) }
+func newKeySet() *keySet { return &keySet{has: map[record.Key]bool{}} }
+
+func (s *keySet) add(key record.Key) {
+	if !s.has[key] {
+		s.has[key] = true
+		s.keys = append(s.keys, key)
+	}
+}
 
 // find adds to found the keys of the selected records among those of a scan, and counts the records.
-func (t target) find(ctx context.Context, o *Open, found keySet, from scan) (count int64, err error) {
+func (t target) find(ctx context.Context, o *Open, found *keySet, from scan) (count int64, err error) {
 	keep := func(key record.Key) {
-		found[key] = true
+		found.add(key)
 		count++
 	}
 	var keys []record.Key
@@ -54,7 +64,7 @@ func (t target) find(ctx context.Context, o *Open, found keySet, from scan) (cou
 	return count, cmp.Or(err, ctx.Err())
 }
 
-func (t target) findInJournal(ctx context.Context, o *Open, found keySet, journal store.JournalReader) (int64, error) {
+func (t target) findInJournal(ctx context.Context, o *Open, found *keySet, journal store.JournalReader) (int64, error) {
 	return t.find(ctx, o, found, func(keys []record.Key, visit func(record.Record)) error {
 		return history.VisitKept(ctx, journal, keys, visit)
 	})
@@ -63,12 +73,12 @@ func (t target) findInJournal(ctx context.Context, o *Open, found keySet, journa
 // findKept returns the keys of the selected states in the tenant's history, and counts those states. A delete calls it
 // with other writes locked out. One of them could otherwise move a selected record to history, where it would stay.
 func (t target) findKept(ctx context.Context, o *Open) (keys []record.Key, states int64, err error) {
-	found := keySet{}
+	found := newKeySet()
 	err = o.readJournal(ctx, func(journal store.JournalReader) (err error) {
 		states, err = t.findInJournal(ctx, o, found, journal)
 		return err
 	})
-	return found.list(), states, err
+	return found.keys, states, err
 }
 
 // Copies is what a selection finds outside the tenant's present records.
@@ -84,7 +94,7 @@ type Copies struct {
 
 // findReplaced finds the target in the replaced stores, and in their history.
 func (r request) findReplaced(ctx context.Context, o *Open, t target) (copies Copies, err error) {
-	backend, found := r.resources.Backend, keySet{}
+	backend, found := r.resources.Backend, newKeySet()
 	if stores, err := backend.Replaced(ctx, r.id); err != nil || len(stores) == 0 {
 		return Copies{}, err
 	}
@@ -101,7 +111,7 @@ func (r request) findReplaced(ctx context.Context, o *Open, t target) (copies Co
 		if err != nil {
 			return err
 		}
-		copies.Count = len(found)
+		copies.Count = len(found.keys)
 		unreadable, err := backend.ReadReplacedJournals(ctx, r.id, func(journal store.JournalReader) error {
 			states, err := t.findInJournal(ctx, o, found, journal)
 			copies.History += states
@@ -110,7 +120,7 @@ func (r request) findReplaced(ctx context.Context, o *Open, t target) (copies Co
 		copies.Unreadable = slices.Compact(slices.Sorted(slices.Values(append(copies.Unreadable, unreadable...))))
 		return err
 	})
-	copies.keys = found.list()
+	copies.keys = found.keys
 	return copies, err
 }
 

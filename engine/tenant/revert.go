@@ -170,7 +170,8 @@ func (r *reverter) take(bytes int64) error {
 
 // commitBytes is what committing a batch takes, beside the batch itself.
 func commitBytes(batch store.Batch) int64 {
-	bytes := mostPerDeleted * int64(batch.KeyCount())
+	const perKey = 96
+	bytes := perKey * int64(batch.KeyCount())
 	for _, put := range batch.Puts {
 		bytes += put.Size()
 	}

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -219,6 +221,8 @@ func decodingProblem(err error) error {
 		return problem.Invalid("%s: %v", field, semantic.Err)
 	case errors.Is(err, json.ErrUnknownName):
 		return problem.InvalidJSON("unknown field %q", field)
+	case semantic.GoType == reflect.TypeFor[time.Time]():
+		return problem.InvalidJSON("%s takes a time in RFC 3339, such as 2027-01-02T03:04:05Z", field)
 	case semantic.JSONKind == '0' && semantic.Err != nil:
 		return problem.InvalidJSON("%s takes a whole number of at most 18 digits", field)
 	case semantic.Err != nil:

@@ -177,6 +177,7 @@ func (x *erasure) follow(ctx context.Context, from *trace, to role, since int64,
 
 // visitStates visits each kept state that must go.
 func (x *erasure) visitStates(ctx context.Context, visit func(*kept)) error {
+	var ranges []store.KeyRange
 	for h, t := range x.traces {
 		if !t.mayHaveStates {
 			continue
@@ -185,15 +186,9 @@ func (x *erasure) visitStates(ctx context.Context, visit func(*kept)) error {
 		if !x.whole[h] {
 			keys.From = stateKey(t.lineage, x.mergedInto[h])
 		}
-		err := scanValues(ctx, x.journal, keys, func(k *kept) error {
-			visit(k)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+		ranges = append(ranges, keys)
 	}
-	return nil
+	return scanKept(ctx, x.journal, ranges, visit)
 }
 
 // eraseRuns erases a user's runs. Their writes stay, in no run, so that a revert since a time still has every write.

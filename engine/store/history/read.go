@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -108,6 +109,41 @@ func scanValues[T any, P pointer[T]](
 	})
 }
 
+// scanKept visits the kept states in some ranges, which are disjoint or equal. It reads neighbouring ranges
+// together, since a round trip for each would make a large delete outlast a database's limit on a transaction.
+func scanKept(ctx context.Context, journal store.JournalReader, ranges []store.KeyRange, visit func(*kept)) error {
+	const fewest = 8
+	slices.SortFunc(ranges, func(a, b store.KeyRange) int { return bytes.Compare(a.From, b.From) })
+	for limit := fewest; len(ranges) > 0; {
+		page, err := journal.Scan(ctx, store.KeyRange{From: ranges[0].From, To: ranges[len(ranges)-1].To, Limit: limit})
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		wanted := 0
+		for _, entry := range page {
+			// No entry is past the last range.
+			for bytes.Compare(entry.Key, ranges[0].To) >= 0 {
+				ranges = ranges[1:]
+			}
+			if bytes.Compare(entry.Key, ranges[0].From) < 0 {
+				continue
+			}
+			k := new(kept)
+			if err := decode(entry.Value, k); err != nil {
+				return err
+			}
+			visit(k)
+			wanted++
+			ranges[0].From = append(slices.Clip(entry.Key), 0)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		limit = min(max(fewest, fewest*wanted), pageEntries)
+	}
+	return nil
+}
+
 // firstIn returns an entry with no Key if the range is empty.
 func firstIn(ctx context.Context, journal store.JournalReader, keys store.KeyRange) (store.Entry, error) {
 	keys.Limit = 1
@@ -201,14 +237,9 @@ func VisitKept(ctx context.Context, journal store.JournalReader, keys []record.K
 	if h, err := readHead(ctx, journal); err != nil || h.states == 0 {
 		return err
 	}
-	visitAll := func(prefix key) error {
-		return scanValues(ctx, journal, prefix.all(), func(k *kept) error {
-			visit(k.record())
-			return nil
-		})
-	}
+	var ranges []store.KeyRange
 	if keys == nil {
-		return visitAll(states())
+		ranges = append(ranges, states().all())
 	}
 	found, err := tracesOfKeys(ctx, journal, keys)
 	if err != nil {
@@ -216,12 +247,10 @@ func VisitKept(ctx context.Context, journal store.JournalReader, keys []record.K
 	}
 	for _, t := range found {
 		if t != nil && t.mayHaveStates {
-			if err := visitAll(statesOf(t.lineage)); err != nil {
-				return err
-			}
+			ranges = append(ranges, statesOf(t.lineage).all())
 		}
 	}
-	return nil
+	return scanKept(ctx, journal, ranges, func(k *kept) { visit(k.record()) })
 }
 
 // CountRuns returns how many runs a batch would erase if its ForgetUser were this digest.
