@@ -263,6 +263,16 @@ func TestCostDoesNotGrowWithTheBatchOrTheStore(t *testing.T) {
 		})
 	}
 	same(t, "listing and reverting", listAndRevert(10), listAndRevert(300))
+
+	s.maxPage = pageEntries
+	s.write("", store.EraseOld, numbered("%d=old", 2000)...)
+	s.write("", store.KeepOld, numbered("%d=new", 2000)...)
+	if few := cost(s, func() { s.write("", store.EraseOld, "-0", "-1999") }); few.read > 50 {
+		t.Errorf("erasing two records with history took %+v", few)
+	}
+	if many := cost(s, func() { s.write("", store.EraseOld, numbered("-%d", 2000)...) }); many.scans > 100 {
+		t.Errorf("erasing many records with history took %+v", many)
+	}
 }
 
 func TestFirstKeysAreAllThatAPlainAddReads(t *testing.T) {
