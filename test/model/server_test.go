@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -135,8 +136,8 @@ func (s step) setQuota() {
 	must(s.T, s.keys.Load([]byte(encode(file))))
 }
 
-// send takes a method and a path below /api/v1, such as "POST query".
-func (s step) send(route, body, idempotencyKey string) *httptest.ResponseRecorder {
+// send takes a method and a path below /api/v1, such as "POST query". Headers are names and values in turn.
+func (s step) send(route, body, idempotencyKey string, headers ...string) *httptest.ResponseRecorder {
 	method, path, _ := strings.Cut(route, " ")
 	request, reply := httptest.NewRequest(method, "/api/v1/"+path, strings.NewReader(body)), httptest.NewRecorder()
 	request.Header.Set("Authorization", "Bearer "+token)
@@ -144,15 +145,18 @@ func (s step) send(route, body, idempotencyKey string) *httptest.ResponseRecorde
 	if idempotencyKey != "" {
 		request.Header.Set("Idempotency-Key", idempotencyKey)
 	}
+	for header := range slices.Chunk(headers, 2) {
+		request.Header.Set(header[0], header[1])
+	}
 	s.next().handler.ServeHTTP(reply, request)
 	s.requests++
-	s.Logf("%s: %s %s %.2000s\n\t%d %.500s", s.name, route, idempotencyKey, body, reply.Code, reply.Body.String())
+	s.Logf("%s: %s %s %s %.2000s\n\t%d %.500s", s.name, route, idempotencyKey, headers, body, reply.Code, reply.Body)
 	return reply
 }
 
 // call sends a request that must succeed.
-func (s step) call(route string, body, into any) {
-	reply := s.send(route, encode(body), "")
+func (s step) call(route string, body, into any, headers ...string) {
+	reply := s.send(route, encode(body), "", headers...)
 	s.assertEqual("status", reply.Code, http.StatusOK)
 	must(s.T, json.Unmarshal(reply.Body.Bytes(), into))
 }
