@@ -14,14 +14,16 @@ import (
 )
 
 const (
-	// FormatVersion is the layout that a Writer writes, and the newest that a Reader reads.
-	FormatVersion = 1
+	// FormatVersion is the newest layout. A file with no history is written in format 1, which lacks only that.
+	FormatVersion = 2
 	// Extension is the usual file name extension.
 	Extension = ".warm"
 	// MediaType is the Content-Type of a file in a request or a reply.
 	MediaType = "application/octet-stream"
 	// MaxNumber leaves room for later numbers below 2^53, where JSON's readers begin to round.
 	MaxNumber = 1 << 52
+	// MaxPayloadBytes holds the largest record, in a frame of its own or in an item of history.
+	MaxPayloadBytes = record.MaxIDBytes + record.MaxTextBytes + record.MaxMetadataBytes + 4*record.MaxDimension + 128
 )
 
 // magic begins as PNG's does, so that a file that was mangled as text can be told from one of another kind.
@@ -31,6 +33,7 @@ const magic = "\x89WARM\r\n\x1a\n"
 const (
 	headerFrame  = 'H'
 	recordFrame  = 'R'
+	historyFrame = 'J'
 	endFrame     = 'E'
 	failureFrame = 'X'
 )
@@ -39,9 +42,7 @@ const (
 	frameStartBytes = 1 + 4
 	// recordStartBytes covers the kind, the number and three lengths.
 	recordStartBytes = 1 + 8 + 3*4
-	maxPayloadBytes  = recordStartBytes + record.MaxIDBytes + record.MaxTextBytes + record.MaxMetadataBytes +
-		4*record.MaxDimension
-	bufferBytes = 64 << 10
+	bufferBytes      = 64 << 10
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -62,6 +63,14 @@ type Header struct {
 	// Records and Bytes were counted just before the snapshot, so they are only estimates.
 	Records int64 `json:"records"`
 	Bytes   int64 `json:"bytes"`
+	// HasHistory means that history may follow the records. The file's version says so.
+	HasHistory bool `json:"-"`
+}
+
+// Item is a record, or if History is not nil, an item for history.Import.
+type Item struct {
+	record.Record
+	History []byte
 }
 
 // Size estimates the size of the file.

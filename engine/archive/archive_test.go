@@ -49,7 +49,7 @@ func read(file io.Reader) (found Header, records []record.Record, err error) {
 	r, err := NewReader(file)
 	for err == nil {
 		var next record.Record
-		next, err = r.Next()
+		next, err = r.NextRecord()
 		if err == nil {
 			records = append(records, next)
 		} else if errors.Is(err, io.EOF) {
@@ -76,6 +76,38 @@ func TestFormat1IsReadAndWrittenAsItWas(t *testing.T) {
 	if diff := cmp.Diff([]any{header, records, file}, []any{gotHeader, got, written}); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
+}
+
+func TestFormat2HasHistoryAfterItsRecords(t *testing.T) {
+	withHistory := header
+	withHistory.HasHistory = true
+	writeItems := func(header Header, items ...Item) []byte {
+		var file bytes.Buffer
+		w, err := NewWriter(&file, header)
+		enginetest.Must(t, err)
+		for _, item := range items {
+			if item.History != nil {
+				enginetest.Must(t, w.WriteHistory(item.History))
+			} else {
+				enginetest.Must(t, w.Write(item.Record))
+			}
+		}
+		enginetest.Must(t, w.Finish())
+		return file.Bytes()
+	}
+	items := []Item{{Record: records[0]}, {History: []byte("one")}, {History: []byte{}}}
+	r, err := NewReader(bytes.NewReader(writeItems(withHistory, items...)))
+	enginetest.Must(t, err)
+	for _, want := range items {
+		if got, err := r.Next(); err != nil || !cmp.Equal(got, want) {
+			t.Errorf("got %v and %v, want %v", got, err, want)
+		}
+	}
+	if _, err := r.Next(); !errors.Is(err, io.EOF) || r.Header != withHistory {
+		t.Errorf("got %v after %+v", err, r.Header)
+	}
+	refuses(t, writeItems(header, items...), "unknown type")
+	refuses(t, writeItems(withHistory, items[1], items[0]), "follows the history")
 }
 
 func TestTheLargestRecordFits(t *testing.T) {
@@ -107,7 +139,7 @@ func TestARefusalNamesItsCause(t *testing.T) {
 	file, first := write(t, header, records...), write(t, header, records[0])
 	const endBytes = frameStartBytes + 8 + 32 + 4
 	newer := slices.Clone(file)
-	newer[len(magic)]++
+	newer[len(magic)] = FormatVersion + 1
 	failed := bytes.NewBuffer(slices.Clone(first[:len(first)-endBytes]))
 	enginetest.Must(t, WriteFailure(failed, "no\x1b[2Jdisk"))
 	beyond := records[1]
@@ -116,7 +148,7 @@ func TestARefusalNamesItsCause(t *testing.T) {
 		"not a warm-server export":             []byte(`{"documents": []}`),
 		"gzip":                                 []byte("\x1f\x8b\x08"),
 		"took it for text":                     bytes.ReplaceAll(file, []byte("\r\n"), []byte("\n")),
-		"version 2":                            newer,
+		"version 3":                            newer,
 		"more follows":                         slices.Concat(file, file),
 		"it fails its checksum":                slices.Concat(first[:len(first)-endBytes], file[len(file)-endBytes:]),
 		"out of order":                         write(t, header, records[1], records[0]),

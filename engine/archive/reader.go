@@ -29,6 +29,7 @@ type Reader struct {
 	offset int64
 
 	records, lastNumber int64
+	isInHistory         bool
 	// err is io.EOF or a failure, once there is no more to read.
 	err error
 }
@@ -78,30 +79,46 @@ func (r *Reader) readPreamble() error {
 		return record.Invalidf("the file has format version %d, but this program reads up to version %d; "+
 			"run a newer one", version, FormatVersion)
 	}
+	r.Header.HasHistory = version > 1
 	return nil
 }
 
-// Next returns the next record. It returns io.EOF only once the whole file has been verified.
-func (r *Reader) Next() (found record.Record, err error) {
+// Next returns the next item. It returns io.EOF only once the whole file has been verified.
+func (r *Reader) Next() (found Item, err error) {
 	if r.err == nil {
 		found, r.err = r.next()
 	}
 	return found, r.err
 }
 
-func (r *Reader) next() (record.Record, error) {
+func (r *Reader) next() (Item, error) {
 	frameType, payload, err := r.readFrame()
 	switch {
 	case err != nil:
-		return record.Record{}, err
+		return Item{}, err
+	case frameType == recordFrame && r.isInHistory:
+		return Item{}, r.damaged("a record follows the history")
 	case frameType == recordFrame:
-		return r.decodeRecord(payload)
+		found, err := r.decodeRecord(payload)
+		return Item{Record: found}, err
+	case frameType == historyFrame && r.Header.HasHistory:
+		r.isInHistory = true
+		return Item{History: bytes.Clone(payload)}, nil
 	case frameType == endFrame:
-		return record.Record{}, r.checkEnd(payload)
+		return Item{}, r.checkEnd(payload)
 	case frameType == failureFrame:
-		return record.Record{}, record.Invalidf("the export failed after %d records: %.500q", r.records, payload)
+		return Item{}, record.Invalidf("the export failed after %d records: %.500q", r.records, payload)
 	}
-	return record.Record{}, r.damaged("a frame is of an unknown type")
+	return Item{}, r.damaged("a frame is of an unknown type")
+}
+
+// NextRecord is Next for a caller that has no use for history, which it only verifies.
+func (r *Reader) NextRecord() (record.Record, error) {
+	for {
+		if item, err := r.Next(); item.History == nil {
+			return item.Record, err
+		}
+	}
 }
 
 func (r *Reader) decodeRecord(payload []byte) (found record.Record, err error) {
@@ -155,7 +172,7 @@ func (r *Reader) readFrame() (frameType byte, payload []byte, err error) {
 		return 0, nil, err
 	}
 	length := int(binary.LittleEndian.Uint32(r.frame[1:]))
-	if length > maxPayloadBytes {
+	if length > MaxPayloadBytes {
 		return 0, nil, r.damaged("a frame is too long")
 	}
 	if err := r.extend(length + crc32.Size); err != nil {

@@ -31,7 +31,11 @@ func NewWriter(to io.Writer, header Header) (*Writer, error) {
 		return nil, err
 	}
 	w := &Writer{out: bufio.NewWriterSize(to, WriteBytes), digest: sha256.New()}
-	if err := w.writeBytes(binary.LittleEndian.AppendUint32([]byte(magic), FormatVersion)); err != nil {
+	version := uint32(1)
+	if header.HasHistory {
+		version = FormatVersion
+	}
+	if err := w.writeBytes(binary.LittleEndian.AppendUint32([]byte(magic), version)); err != nil {
 		return nil, err
 	}
 	return w, w.writeAndFlush(headerFrame, content)
@@ -44,6 +48,11 @@ func (w *Writer) Write(r record.Record) error {
 	frame = appendSized(appendSized(appendSized(frame, r.ID), r.Text), r.Metadata)
 	w.records++
 	return w.writeFrame(record.AppendVector(frame, r.Vector))
+}
+
+// WriteHistory adds an item of history, after all the records. The header must have HasHistory.
+func (w *Writer) WriteHistory(item []byte) error {
+	return w.writeFrame(append(w.newFrame(historyFrame), item...))
 }
 
 // Finish ends the file with its count and checksum.

@@ -36,8 +36,9 @@ func newExport(body io.ReadCloser) (*Export, error) {
 
 func (e *Export) Read(into []byte) (int, error) {
 	for e.pending.Len() == 0 && e.err == nil {
-		_, e.err = e.verifier.Next()
-		if e.err == nil {
+		var item archive.Item
+		item, e.err = e.verifier.Next()
+		if e.err == nil && item.History == nil {
 			e.records++
 		}
 	}

@@ -137,7 +137,7 @@ func (a api) everyDocument() string {
 func checkExport(t *testing.T, file io.Reader) {
 	reader, err := archive.NewReader(file)
 	for err == nil {
-		_, err = reader.Next()
+		_, err = reader.NextRecord()
 	}
 	if !errors.Is(err, io.EOF) {
 		t.Fatal(err)

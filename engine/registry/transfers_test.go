@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"crewmemory.dev/warm-operator/engine/archive"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/registry"
 	"crewmemory.dev/warm-operator/engine/registry/registrytest"
@@ -62,21 +63,21 @@ func TestMoreExportsThanSlotsMayStallAndAllFinish(t *testing.T) {
 // stallImport sends some records, and stalls. Its finish sends the end of the file, and returns the import's error.
 func stallImport(t *testing.T, to tenant.Tenant, records int) (finish func() error) {
 	stalled, resumed, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-	upload := func(ctx context.Context) (func() (record.Record, error), error) {
+	upload := func(ctx context.Context) (func() (archive.Item, error), error) {
 		sent := 0
-		return func() (record.Record, error) {
+		return func() (archive.Item, error) {
 			if sent < records {
 				sent++
 				r := heavy(sent)
 				r.Number = int64(sent)
-				return r, nil
+				return archive.Item{Record: r}, nil
 			}
 			close(stalled)
 			select {
 			case <-resumed:
-				return record.Record{}, io.EOF
+				return archive.Item{}, io.EOF
 			case <-ctx.Done():
-				return record.Record{}, ctx.Err()
+				return archive.Item{}, ctx.Err()
 			}
 		}, ctx.Err()
 	}

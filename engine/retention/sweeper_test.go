@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/archive"
 	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/registry"
@@ -278,15 +279,15 @@ func TestAWriteOrATouchThatMeetsAnExpiryComesAfterIt(t *testing.T) {
 func TestAnExpiryErasesTheHistoryAndCopiesOfItsOwnDocumentsAlone(t *testing.T) {
 	r := newReplica(t, monthly)
 	must(t, r.Put("acme", r.memory("gone", 90*day), r.memory("used", 90*day)))
-	upload := func(context.Context) (func() (record.Record, error), error) {
+	upload := func(context.Context) (func() (archive.Item, error), error) {
 		ids := []string{"gone", "used"}
-		return func() (record.Record, error) {
+		return func() (archive.Item, error) {
 			if len(ids) == 0 {
-				return record.Record{}, io.EOF
+				return archive.Item{}, io.EOF
 			}
 			next := r.memory(ids[0], 90*day)
 			next.Number, ids = int64(3-len(ids)), ids[1:]
-			return next, nil
+			return archive.Item{Record: next}, nil
 		}, nil
 	}
 	swap, err := r.Tenant("acme").Import(t.Context(), upload, tenant.Quota{}, true)

@@ -85,9 +85,8 @@ type Store interface {
 	Snapshot(ctx context.Context, skipVector func(record.Record) bool, visit func(record.Record) error) (Version, error)
 	// Export is a Snapshot with every vector, whose records show their touches. It holds touches in about
 	// overlayBytes of memory. The more it has, the fewer times it reads them.
-	Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error
-	// ExportWithJournal is an Export that then calls read with the journal of the same version.
-	ExportWithJournal(
+	// It then calls read with the journal of the same version.
+	Export(
 		ctx context.Context, overlayBytes int64, visit func(record.Record) error, read func(JournalReader) error,
 	) error
 	// ReadJournal calls read with the journal of one version. Read must not call the Store or its Backend.

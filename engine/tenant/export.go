@@ -11,6 +11,7 @@ import (
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/spool"
 	"crewmemory.dev/warm-operator/engine/store"
+	"crewmemory.dev/warm-operator/engine/store/history"
 )
 
 // Download is where an export goes.
@@ -19,6 +20,10 @@ type Download struct {
 	To io.Writer
 	// Space is for the file's header.
 	Space Space
+	// WithoutHistory gives a file that version 0.2.0 can read.
+	WithoutHistory bool
+	// KeepHistory is the tenant's. Older history is left out, even if it has yet to be trimmed.
+	KeepHistory time.Duration
 	// Explain says what the client may be told of an error, at the end of a file that cannot be finished.
 	Explain func(error) string
 	// OnRecord, if it is set, is called for each record that goes in the file.
@@ -107,12 +112,12 @@ func (e *exporter) writeFile(ctx context.Context, from store.Store, to io.Writer
 	file, err := archive.NewWriter(to, archive.Header{
 		Tenant: e.request.id, StoreID: from.ID(), Created: time.Now().UTC(),
 		Dimension: space.Dimension, Model: space.Model, Revision: space.Revision,
-		Records: held.Records, Bytes: held.Bytes,
+		Records: held.Records, Bytes: held.Bytes, HasHistory: !e.download.WithoutHistory,
 	})
 	if err != nil {
 		return err
 	}
-	err = from.Export(ctx, overlayBytes, func(r record.Record) error {
+	writeRecord := func(r record.Record) error {
 		if err := fair.Yield(ctx); err != nil {
 			return err
 		}
@@ -120,11 +125,25 @@ func (e *exporter) writeFile(ctx context.Context, from store.Store, to io.Writer
 			e.download.OnRecord()
 		}
 		return file.Write(r)
-	})
-	if err != nil {
+	}
+	writeHistory := func(journal store.JournalReader) error { return e.writeHistory(ctx, journal, file) }
+	if err := from.Export(ctx, overlayBytes, writeRecord, writeHistory); err != nil {
 		return err
 	}
 	return file.Finish()
+}
+
+func (e *exporter) writeHistory(ctx context.Context, journal store.JournalReader, file *archive.Writer) error {
+	if e.download.WithoutHistory {
+		return nil
+	}
+	view := history.View{Journal: journal, Now: time.Now(), Keep: e.download.KeepHistory}
+	return view.Export(ctx, func(item []byte) error {
+		if err := fair.Yield(ctx); err != nil {
+			return err
+		}
+		return file.WriteHistory(item)
+	})
 }
 
 // send copies the pipe to the client, for as long as the request stays authorised.

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"crewmemory.dev/warm-operator/engine/archive"
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
 	"crewmemory.dev/warm-operator/engine/record"
@@ -54,40 +55,58 @@ func (im *importer) addTo(
 	im.choose = choose
 }
 
-// fill adds the records that next returns before io.EOF.
-func (im *importer) fill(ctx context.Context, draft store.Draft, next func() (record.Record, error)) error {
-	const bytesPerAdd, perRecord = 512 << 10, 256
-	var batch []record.Record
-	var bytes int64
+// fill adds the records that next returns before io.EOF, and then passes the history on, a batch at a time.
+func (im *importer) fill(
+	ctx context.Context, draft store.Draft, next func() (archive.Item, error),
+	addHistory func(context.Context, [][]byte) error,
+) error {
 	for {
-		if err := fair.Yield(ctx); err != nil {
+		records, items, err := im.readBatch(ctx, next)
+		isLast := errors.Is(err, io.EOF)
+		if err != nil && !isLast {
 			return err
 		}
-		incoming, err := next()
-		if errors.Is(err, io.EOF) {
-			return im.add(ctx, draft, batch)
-		}
-		if err != nil {
+		if err := im.add(ctx, draft, records); err != nil {
 			return err
 		}
-		if incoming.Number > im.highestNumber {
-			return record.Invalidf("record %d: its number is beyond any that a store can have given", incoming.Number)
-		}
-		im.offered++
-		im.lastNumber = incoming.Number
-		batch = append(batch, incoming)
-		bytes += incoming.Size() + perRecord
-		if bytes >= bytesPerAdd {
-			if err := im.add(ctx, draft, batch); err != nil {
-				return err
-			}
-			batch = nil // so that a client that stalls keeps none of its records in memory
-			bytes = 0
+		if err := addHistory(ctx, items); err != nil || isLast {
+			return err
 		}
 	}
 }
 
+// readBatch returns io.EOF with the last batch.
+func (im *importer) readBatch(
+	ctx context.Context, next func() (archive.Item, error),
+) (records []record.Record, items [][]byte, _ error) {
+	const batchBytes, perItem = 512 << 10, 256
+	for bytes := int64(0); bytes < batchBytes; {
+		if err := fair.Yield(ctx); err != nil {
+			return nil, nil, err
+		}
+		incoming, err := next()
+		switch {
+		case err != nil:
+			return records, items, err
+		case incoming.History != nil:
+			items = append(items, incoming.History)
+		case incoming.Number > im.highestNumber:
+			const detail = "record %d: its number is beyond any that a store can have given"
+			return nil, nil, record.Invalidf(detail, incoming.Number)
+		default:
+			im.offered++
+			im.lastNumber = incoming.Number
+			records = append(records, incoming.Record)
+		}
+		bytes += incoming.Size() + int64(len(incoming.History)) + perItem
+	}
+	return records, items, nil
+}
+
 func (im *importer) add(ctx context.Context, draft store.Draft, batch []record.Record) (err error) {
+	if len(batch) == 0 {
+		return nil
+	}
 	if im.choose != nil {
 		batch, err = im.choose(ctx, batch)
 		if err != nil {
@@ -105,17 +124,26 @@ func (im *importer) add(ctx context.Context, draft store.Draft, batch []record.R
 	return draft.Add(ctx, batch)
 }
 
-// accept checks a record, and counts it against the memory limit and the quota.
-func (im *importer) accept(incoming record.Record) error {
+// parse refuses a record that no write could have stored.
+func (im *importer) parse(incoming record.Record) (index.Parsed, error) {
 	if err := errors.Join(incoming.Validate(im.dimension), record.ValidateFinite(incoming.Vector)); err != nil {
-		return fmt.Errorf("record %d: %w", incoming.Number, err)
+		return index.Parsed{}, err
 	}
 	if !utf8.ValidString(incoming.Text) || !utf8.Valid(incoming.Metadata) {
-		return record.Invalidf("record %d: its text and metadata must be UTF-8", incoming.Number)
+		return index.Parsed{}, record.Invalidf("its text and metadata must be UTF-8")
 	}
 	parsed, err := index.Parse(incoming)
 	if err != nil {
-		return record.Invalidf("record %d: its metadata is not a JSON object of the right form", incoming.Number)
+		return parsed, record.Invalidf("its metadata is not a JSON object of the right form")
+	}
+	return parsed, nil
+}
+
+// accept checks a record, and counts it against the memory limit and the quota.
+func (im *importer) accept(incoming record.Record) error {
+	parsed, err := im.parse(incoming)
+	if err != nil {
+		return fmt.Errorf("record %d: %w", incoming.Number, err)
 	}
 	im.estimate.Add(parsed)
 	if im.estimate.Footprint() > im.room {

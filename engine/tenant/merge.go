@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/archive"
 	"crewmemory.dev/warm-operator/engine/budget"
 	"crewmemory.dev/warm-operator/engine/fair"
 	"crewmemory.dev/warm-operator/engine/index"
@@ -28,6 +29,7 @@ type Merged struct {
 // them by ordinary writes. So the tenant serves throughout, keeps its store, and loses no write that is made meanwhile.
 type merger struct {
 	request  request
+	options  WriteOptions
 	importer *importer
 
 	// storeID is the tenant's, from when the merge began.
@@ -40,7 +42,7 @@ type merger struct {
 	reservedOn    *Open
 }
 
-func (m *merger) run(ctx context.Context, draft store.Draft, next func() (record.Record, error)) (Merged, error) {
+func (m *merger) run(ctx context.Context, draft store.Draft, next func() (archive.Item, error)) (Merged, error) {
 	held, err := m.request.usage(ctx)
 	if err != nil {
 		return Merged{}, err
@@ -53,7 +55,7 @@ func (m *merger) run(ctx context.Context, draft store.Draft, next func() (record
 		return Merged{}, err
 	}
 	m.importer.addTo(held, footprint, m.dropHeld)
-	if err := m.importer.fill(ctx, draft, next); err != nil {
+	if err := m.importer.fill(ctx, draft, next, skipHistory); err != nil {
 		return Merged{}, err
 	}
 	return m.insertAll(ctx, draft)
@@ -61,9 +63,9 @@ func (m *merger) run(ctx context.Context, draft store.Draft, next func() (record
 
 // runOnEmpty is an import, which keeps every note's id, unless records arrive while the file does.
 func (m *merger) runOnEmpty(
-	ctx context.Context, draft store.Draft, next func() (record.Record, error),
+	ctx context.Context, draft store.Draft, next func() (archive.Item, error),
 ) (Merged, error) {
-	if err := m.importer.fill(ctx, draft, next); err != nil {
+	if err := m.importer.fill(ctx, draft, next, skipHistory); err != nil {
 		return Merged{}, err
 	}
 	swap, err := Transfers{m.request}.swap(func() (Swap, error) { return draft.Publish(ctx, false) })
@@ -75,6 +77,9 @@ func (m *merger) runOnEmpty(
 	}
 	return m.insertAll(ctx, draft)
 }
+
+// skipHistory is because a file's history names records by numbers that a merge may change.
+func skipHistory(context.Context, [][]byte) error { return nil }
 
 // readTenant sets storeID, and returns the memory that the tenant takes.
 func (m *merger) readTenant(ctx context.Context) (footprint int64, err error) {
@@ -194,5 +199,5 @@ func (m *merger) write(ctx context.Context, makeBatch func(*Open) store.Batch) (
 		}
 		return makeBatch(o), nil
 	}}
-	return m.request.write(ctx, WriteOptions{Quota: m.importer.quota}, plan)
+	return m.request.write(ctx, m.options, plan)
 }

@@ -69,7 +69,7 @@ func exportedMetadata(s server) map[string]string {
 	must(s.T, err)
 	metadata := map[string]string{}
 	for {
-		r, err := reader.Next()
+		r, err := reader.NextRecord()
 		if errors.Is(err, io.EOF) {
 			return metadata
 		}
@@ -414,8 +414,8 @@ func TestADeleteByTimeSeesTheTouchesOfAReplacedStore(t *testing.T) {
 		w, _, _ := usedTenant(t, 3)
 		s := newServer(t, w, registry.Config{})
 		touch(s, 2010, "0")
-		nothing := func(context.Context) (func() (record.Record, error), error) {
-			return func() (record.Record, error) { return record.Record{}, io.EOF }, nil
+		nothing := func(context.Context) (func() (archive.Item, error), error) {
+			return func() (archive.Item, error) { return archive.Item{}, io.EOF }, nil
 		}
 		swap, err := s.Tenant("acme").Import(t.Context(), nothing, tenant.Quota{}, true)
 		must(t, err)

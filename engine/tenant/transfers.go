@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"crewmemory.dev/warm-operator/engine/archive"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 )
@@ -34,19 +35,20 @@ func (t Transfers) Export(ctx context.Context, download Download) error {
 	return err
 }
 
-// Upload begins to read a file. Its next returns the records, whose numbers must rise, and then io.EOF.
+// Upload begins to read a file. Its next returns the records, whose numbers must rise, any history, and then io.EOF.
 // Both must stop waiting for the client when ctx ends.
-type Upload func(ctx context.Context) (next func() (record.Record, error), err error)
+type Upload func(ctx context.Context) (next func() (archive.Item, error), err error)
 
-// Import gives the tenant a new store, with all of a file's records, or leaves it as it is.
+// Import gives the tenant a new store, with all of a file's records and its history, or leaves it as it is.
 // The present store serves until then.
 func (t Transfers) Import(ctx context.Context, upload Upload, quota Quota, replace bool) (swap Swap, err error) {
-	err = t.withUpload(ctx, upload, func(ctx context.Context, next func() (record.Record, error)) error {
+	err = t.withUpload(ctx, upload, func(ctx context.Context, next func() (archive.Item, error)) error {
 		if err := t.checkMayImport(ctx, replace); err != nil {
 			return err
 		}
 		return t.withDraft(ctx, func(draft store.Draft) (err error) {
-			if err := newImporter(t.request.resources, quota).fill(ctx, draft, next); err != nil {
+			im := newImporter(t.request.resources, quota)
+			if err := im.fill(ctx, draft, next, newHistoryImporter(im, draft).add); err != nil {
 				return err
 			}
 			swap, err = t.swap(func() (Swap, error) { return draft.Publish(ctx, replace) })
@@ -56,12 +58,13 @@ func (t Transfers) Import(ctx context.Context, upload Upload, quota Quota, repla
 	return swap, err
 }
 
-// Merge adds a file's records, except those whose key the tenant has. It adds none unless the file is whole and
-// there is room for all. If it fails after that, it counts what it has added. Calling it again adds the rest.
-func (t Transfers) Merge(ctx context.Context, upload Upload, quota Quota) (merged Merged, err error) {
-	err = t.withUpload(ctx, upload, func(ctx context.Context, next func() (record.Record, error)) error {
+// Merge adds a file's records, except those whose key the tenant has, and none of its history. It adds none unless
+// the file is whole and there is room for all. If it fails after that, it counts what it has added. Calling it again
+// adds the rest.
+func (t Transfers) Merge(ctx context.Context, upload Upload, options WriteOptions) (merged Merged, err error) {
+	err = t.withUpload(ctx, upload, func(ctx context.Context, next func() (archive.Item, error)) error {
 		return t.withDraft(ctx, func(draft store.Draft) (err error) {
-			m := &merger{request: t.request, importer: newImporter(t.request.resources, quota)}
+			m := &merger{request: t.request, options: options, importer: newImporter(t.request.resources, options.Quota)}
 			if merged, err = m.run(ctx, draft, next); err != nil {
 				merged.Added = m.added
 			}
@@ -73,10 +76,10 @@ func (t Transfers) Merge(ctx context.Context, upload Upload, quota Quota) (merge
 
 // withUpload runs work in a transfer, which it tells how long the client keeps it waiting.
 func (t Transfers) withUpload(
-	ctx context.Context, upload Upload, work func(ctx context.Context, next func() (record.Record, error)) error,
+	ctx context.Context, upload Upload, work func(ctx context.Context, next func() (archive.Item, error)) error,
 ) error {
 	return t.withTransfer(ctx, func(ctx context.Context, transfer Transfer) (err error) {
-		var next func() (record.Record, error)
+		var next func() (archive.Item, error)
 		transfer.AwaitClient(func() int64 {
 			next, err = upload(ctx)
 			return 0
@@ -84,10 +87,10 @@ func (t Transfers) withUpload(
 		if err != nil {
 			return err
 		}
-		return work(ctx, func() (incoming record.Record, err error) {
+		return work(ctx, func() (incoming archive.Item, err error) {
 			transfer.AwaitClient(func() int64 {
 				incoming, err = next()
-				return incoming.Size()
+				return incoming.Size() + int64(len(incoming.History))
 			})
 			return incoming, err
 		})

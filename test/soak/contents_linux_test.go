@@ -54,7 +54,7 @@ func readExport(ctx context.Context, c client, over time.Duration) (sum fingerpr
 	step := over / time.Duration(max(1, file.Header.Records))
 	for due := time.Now(); ; due = due.Add(step) {
 		time.Sleep(time.Until(due))
-		switch next, err := file.Next(); {
+		switch next, err := file.NextRecord(); {
 		case errors.Is(err, io.EOF):
 			return sum, nil
 		case err != nil:

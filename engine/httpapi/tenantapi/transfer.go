@@ -11,20 +11,26 @@ import (
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/record"
+	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
 
 // Export streams one version of the tenant as a file. It stops if the request's key is revoked meanwhile.
 func Export(ctx context.Context, r *Request, to *reply.Download) error {
+	withHistory, err := parseSwitch(r.Params, "history", true)
+	if err != nil {
+		return err
+	}
 	to.SetContentType(archive.MediaType)
 	explain := func(err error) string {
 		p, _ := problem.From(err)
 		return p.Error()
 	}
 	var records int64
-	err := r.Tenant.Export(ctx, tenant.Download{
+	err = r.Tenant.Export(ctx, tenant.Download{
 		To: to, Space: r.Settings.Space, Explain: explain, OnRecord: func() { records++ },
+		WithoutHistory: !withHistory, KeepHistory: r.Retention.KeepHistory(),
 	})
 	if to.IsStarted() {
 		r.auditTransfer(ctx, audit.Export, records, err)
@@ -37,11 +43,11 @@ func Export(ctx context.Context, r *Request, to *reply.Download) error {
 
 // Import gives the tenant all of an exported file, or none of it. With merge=true it adds what the tenant lacks.
 func Import(ctx context.Context, r *Request) (any, error) {
-	replace, err := parseSwitch(r.Params, "replace")
+	replace, err := parseSwitch(r.Params, "replace", false)
 	if err != nil {
 		return nil, err
 	}
-	merge, err := parseSwitch(r.Params, "merge")
+	merge, err := parseSwitch(r.Params, "merge", false)
 	if err != nil {
 		return nil, err
 	}
@@ -49,12 +55,7 @@ func Import(ctx context.Context, r *Request) (any, error) {
 		return nil, problem.Invalid("replace=true does not go with merge=true")
 	}
 	if merge {
-		merged, err := r.Tenant.Merge(ctx, r.upload, r.storageQuota())
-		r.auditTransfer(ctx, audit.Merge, merged.Added, err)
-		return wire.Merged{
-			Store: merged.StoreID, Records: merged.Records, Bytes: merged.Bytes,
-			Added: merged.Added, Skipped: merged.Skipped,
-		}, err
+		return r.merge(ctx)
 	}
 	swap, err := r.Tenant.Import(ctx, r.upload, r.storageQuota(), replace)
 	r.auditTransfer(ctx, audit.Import, swap.Records, err)
@@ -65,8 +66,23 @@ func Import(ctx context.Context, r *Request) (any, error) {
 	return importedOf(swap), err
 }
 
+func (r *Request) merge(ctx context.Context) (any, error) {
+	options, err := r.WriteOptions()
+	if err != nil {
+		return nil, err
+	}
+	// History needs a run's records to be numbered in order, and merged notes keep their own numbers.
+	options.Origin.Run = store.RunLabel{}
+	merged, err := r.Tenant.Merge(ctx, r.upload, options)
+	r.auditTransfer(ctx, audit.Merge, merged.Added, err)
+	return wire.Merged{
+		Store: merged.StoreID, Records: merged.Records, Bytes: merged.Bytes,
+		Added: merged.Added, Skipped: merged.Skipped,
+	}, err
+}
+
 // upload is the request's body as a tenant.Upload.
-func (r *Request) upload(ctx context.Context) (func() (record.Record, error), error) {
+func (r *Request) upload(ctx context.Context) (func() (archive.Item, error), error) {
 	file, err := archive.NewReader(r.Body.Upload(ctx, r.Reauthorize))
 	if err != nil {
 		return nil, err
@@ -79,10 +95,10 @@ func (r *Request) upload(ctx context.Context) (func() (record.Record, error), er
 	return file.Next, nil
 }
 
-func parseSwitch(params input.Params, name string) (bool, error) {
+func parseSwitch(params input.Params, name string, byDefault bool) (bool, error) {
 	query, err := params.Query()
 	if err != nil || !query.Has(name) {
-		return false, err
+		return byDefault, err
 	}
 	value, err := parseChoice(name, new(query.Get(name)), "false", "true")
 	return value == "true", err

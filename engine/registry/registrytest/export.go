@@ -64,7 +64,7 @@ func (e *StalledExport) Write(data []byte) (int, error) {
 func countRecords(file io.Reader) (records int, err error) {
 	reader, err := archive.NewReader(file)
 	for err == nil {
-		if _, err = reader.Next(); err == nil {
+		if _, err = reader.NextRecord(); err == nil {
 			records++
 		}
 	}

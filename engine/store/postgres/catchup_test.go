@@ -88,7 +88,7 @@ func TestEveryUseOfAJournalFirstErasesWhatAnOlderReplicaHas(t *testing.T) {
 	for name, use := range map[string]func(*Database, store.Store) error{
 		"a read": func(_ *Database, s store.Store) error { return s.ReadJournal(ctx, ignore) },
 		"an export": func(_ *Database, s store.Store) error {
-			return s.ExportWithJournal(ctx, store.OverlayBytes(0), ignore, ignore)
+			return s.Export(ctx, store.OverlayBytes(0), ignore, ignore)
 		},
 		"a save": func(_ *Database, s store.Store) error {
 			_, err := s.Commit(ctx, plainSave(0))

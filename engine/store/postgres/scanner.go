@@ -131,13 +131,7 @@ func (s *scanner) Snapshot(
 	return version, err
 }
 
-func (s *scanner) Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
-	return s.scan(ctx, scanLane, func(t *transaction, latest *head) error {
-		return s.visitAll(ctx, t, latest, nil, s.withTouches(ctx, t, overlayBytes, visit))
-	})
-}
-
-func (s *scanner) ExportWithJournal(
+func (s *scanner) Export(
 	ctx context.Context, overlayBytes int64, visit func(record.Record) error, read func(store.JournalReader) error,
 ) error {
 	return s.scanWithJournal(ctx, scanLane, func(j *journal, latest *head) error {

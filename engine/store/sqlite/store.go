@@ -32,12 +32,8 @@ func (s *tenantStore) Close() error       { return s.release() }
 
 func (s *tenantStore) Touches() store.TouchLog { return s.file.touches }
 
-func (s *tenantStore) Export(ctx context.Context, overlayBytes int64, visit func(record.Record) error) error {
-	return s.ExportWithJournal(ctx, overlayBytes, visit, func(store.JournalReader) error { return nil })
-}
-
-// ExportWithJournal first empties the log, as Snapshot does.
-func (s *tenantStore) ExportWithJournal(
+// Export first empties the log, as Snapshot does.
+func (s *tenantStore) Export(
 	ctx context.Context, overlayBytes int64, visit func(record.Record) error, read func(store.JournalReader) error,
 ) error {
 	s.file.writer.checkpointIfDue()

@@ -170,7 +170,7 @@ func TestAStoreWithoutAJournalIsUsedOnAVolumeWithNothingFree(t *testing.T) {
 		must(t, err)
 		defer s.Close()
 		var keys []record.Key
-		must(t, s.(*tenantStore).ExportWithJournal(t.Context(), store.OverlayBytes(3), func(r record.Record) error {
+		must(t, s.(*tenantStore).Export(t.Context(), store.OverlayBytes(3), func(r record.Record) error {
 			keys = append(keys, r.Key)
 			return nil
 		}, func(journal store.JournalReader) error {

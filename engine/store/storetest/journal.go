@@ -135,7 +135,7 @@ func anExportCarriesHistoryIntoADraft(f fixture) {
 	f.write("good", store.KeepOld, puts("a=50 dollars"))
 	f.write("bad", store.KeepOld, puts("a=5000 dollars"))
 	runs, draft := f.runs(), f.draft()
-	f.must(f.store.ExportWithJournal(f.Context(), store.OverlayBytes(1), func(r record.Record) error {
+	f.must(f.store.Export(f.Context(), store.OverlayBytes(1), func(r record.Record) error {
 		f.write("during", store.KeepOld, puts("a=too late"))
 		return draft.Add(f.Context(), []record.Record{r})
 	}, func(journal store.JournalReader) error {

@@ -156,7 +156,7 @@ func scansShowTouchesInAnyMemory(f fixture) {
 		f.must(f.store.Export(f.Context(), bytes, func(r record.Record) error {
 			got = append(got, string(r.Metadata))
 			return nil
-		}))
+		}, func(store.JournalReader) error { return nil }))
 		f.equal(want, got)
 	}
 
