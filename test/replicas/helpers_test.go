@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -33,6 +34,9 @@ const (
 	export     = "GET /api/v1/export"
 	importFile = "POST /api/v1/import"
 	erase      = "DELETE /api/v1/admin/tenants/default"
+	listRuns   = "GET /api/v1/runs"
+	revert     = "POST /api/v1/revert"
+	forget     = "POST /api/v1/users/forget"
 	readiness  = "GET /readyz"
 
 	masterKey = "the-master-key"
@@ -57,9 +61,18 @@ type replica struct {
 // launch returns once the replica is ready, or has found that it must wait.
 func launch(t *testing.T, url, schema string, flags ...string) replica {
 	t.Helper()
+	return launchCommand(t, command(t, url, schema, flags...))
+}
+
+func command(t *testing.T, url, schema string, flags ...string) *exec.Cmd {
 	env := []string{"WARM_API_KEY=" + masterKey, "WARM_POSTGRES_URL=" + url}
 	args := []string{"--input-dim=2", "--log-level=debug", "--postgres-schema=" + schema}
-	r := replica{enginetest.Start(t, env, append(args, flags...)...), t}
+	return enginetest.Command(t, env, append(args, flags...)...)
+}
+
+func launchCommand(t *testing.T, cmd *exec.Cmd) replica {
+	t.Helper()
+	r := replica{enginetest.StartCommand(t, cmd), t}
 	t.Cleanup(func() {
 		for line := range strings.Lines(r.Log(t)) {
 			isRoutine := strings.Contains(line, `"msg":"request"`) && !strings.Contains(line, `"status":500`)

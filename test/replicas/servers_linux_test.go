@@ -25,6 +25,9 @@ func TestReplicasWorkOnEachServerAndPooler(t *testing.T) {
 			b.ok(erase, "")
 			a.ok(importFile, file)
 			b.expectWords("ant", "bee")
+			a.consolidate("bad", "cat=5000")
+			b.revertRun("bad")
+			a.expectWords("ant", "bee")
 		})
 	}
 }
