@@ -25,9 +25,6 @@ func commitWithoutJournal(ctx context.Context, to store.Store, batch store.Batch
 	}
 	defer t.end()
 	s := queueLockStore(t, w.ref)
-	if batch.Idempotency != nil {
-		queueFindResult(t.client, t.pending, s.storeKey, batch.Idempotency.Key)
-	}
 	rows, err := s.readRows(ctx, batch)
 	if err != nil {
 		return err
@@ -41,11 +38,6 @@ func commitWithoutJournal(ctx context.Context, to store.Store, batch store.Batch
 	}
 	s.row.totals = plan.Totals
 	s.queueCommitRow(plan, notNull(plan.Deletes))
-	if batch.Idempotency != nil {
-		if err := queueSaveResult(t, s.storeKey, *batch.Idempotency, plan.Result, true); err != nil {
-			return err
-		}
-	}
 	return t.commit(ctx)
 }
 

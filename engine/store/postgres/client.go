@@ -32,7 +32,7 @@ const forceIndexScans = `SELECT set_config('enable_seqscan', 'off', true), set_c
 
 // writeSettings has a commit wait until it is durable, and frees the locks of a replica that has frozen or lost its
 // node. A replica that freezes while it sends a statement is caught only by transaction_timeout, from PostgreSQL 17.
-const writeSettings = `SELECT set_config('idle_in_transaction_session_timeout', '15s', true),
+const writeSettings = `set_config('idle_in_transaction_session_timeout', '15s', true),
 	set_config('tcp_keepalives_idle', '5', true), set_config('tcp_keepalives_interval', '2', true),
 	set_config('tcp_keepalives_count', '5', true),
 	CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL
@@ -41,7 +41,7 @@ const writeSettings = `SELECT set_config('idle_in_transaction_session_timeout', 
 		THEN set_config('synchronous_commit', 'on', true) END`
 
 // writeOpening asks for READ COMMITTED, so that what follows a lock sees what the lock's last holder wrote.
-var writeOpening = []string{`BEGIN ISOLATION LEVEL READ COMMITTED`, forceIndexScans, writeSettings}
+var writeOpening = []string{`BEGIN ISOLATION LEVEL READ COMMITTED`, forceIndexScans + `, ` + writeSettings}
 
 // client sends statements to one schema. It limits their time, and turns their errors into the engine's.
 // Every wait for the database is in acquire or in exchange.

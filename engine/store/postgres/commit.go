@@ -17,6 +17,8 @@ const (
 	bytesAtOnce = 512 << 10
 	// deleteBytes is what a deleted record counts for, so that rowsAtOnce deletes fill a part.
 	deleteBytes = bytesAtOnce/rowsAtOnce + 1
+	// wholeRowsAtOnce is enough for one consolidation.
+	wholeRowsAtOnce = 8
 )
 
 // lockedStore is a transaction that has locked a store's row, or will with its first flush. It commits one batch.
@@ -149,6 +151,9 @@ func replay(batch store.Batch, saved *store.SavedResult) (store.Result, error) {
 // readRows returns the row of each of the batch's keys. It flushes even if there are none.
 func (s *lockedStore) readRows(ctx context.Context, batch store.Batch) (map[record.Key]store.Row, error) {
 	keys := slices.AppendSeq(make([]record.Key, 0, batch.KeyCount()), batch.Keys())
+	if keepsOld(batch) && len(keys) <= wholeRowsAtOnce {
+		return s.readWholeRows(ctx, keys)
+	}
 	rows := make(map[record.Key]store.Row, len(keys))
 	for part := range slices.Chunk(keys, fair.StepSize(ctx, rowsAtOnce)) {
 		var place int
@@ -162,7 +167,27 @@ func (s *lockedStore) readRows(ctx context.Context, batch store.Batch) (map[reco
 	return rows, s.flushAndCheck(ctx)
 }
 
+func keepsOld(batch store.Batch) bool {
+	return batch.Origin != nil && batch.Origin.History == store.KeepOld && batch.KeepHistory > 0
+}
+
+// readWholeRows also gives the journal the records that history is about to ask for, which saves it round trips.
+func (s *lockedStore) readWholeRows(ctx context.Context, keys []record.Key) (map[record.Key]store.Row, error) {
+	var found decodedRecords
+	s.tx.queue(selectInOrder(fromNames, true), namesOf(s.storeKey, keys)).Query(found.decode(s.storeKey))
+	if err := s.flushAndCheck(ctx); err != nil {
+		return nil, err
+	}
+	rows := make(map[record.Key]store.Row, len(keys))
+	for _, r := range found.records {
+		rows[r.Key] = store.Row{Number: r.Number, Size: r.Size(), MetadataBytes: int64(len(r.Metadata)), Live: true}
+	}
+	s.journal.records = found.records
+	return rows, found.damage
+}
+
 func (s *lockedStore) writePlan(ctx context.Context, plan store.Plan) error {
+	s.journal.records = nil
 	for numbers := range slices.Chunk(plan.Deletes, fair.StepSize(ctx, rowsAtOnce)) {
 		if err := s.delete(ctx, numbers); err != nil {
 			return err
@@ -191,25 +216,25 @@ func (s *lockedStore) queueCommitRow(last store.Plan, deleted []int64) {
 		written = append(written, patch.Number)
 	}
 	totals := s.row.totals
-	s.tx.queue(`UPDATE warm.stores SET version = $2, last_number = $3, records = $4, bytes = $5 WHERE key = $1`,
-		s.storeKey, totals.Version, totals.LastNumber, totals.Records, totals.Bytes)
-	s.tx.queue(`INSERT INTO warm.commits (store, version, token, written, deleted) VALUES ($1, $2, $3, $4, $5)`,
-		s.storeKey, totals.Version, newToken(), written, deleted)
+	s.tx.queue(`WITH totals AS (
+			UPDATE warm.stores SET version = $2, last_number = $3, records = $4, bytes = $5 WHERE key = $1)
+		INSERT INTO warm.commits (store, version, token, written, deleted) VALUES ($1, $2, $6, $7, $8)`,
+		s.storeKey, totals.Version, totals.LastNumber, totals.Records, totals.Bytes, newToken(), written, deleted)
 }
 
 func (s *lockedStore) delete(ctx context.Context, numbers []int64) error {
-	s.tx.queue(`DELETE FROM warm.records WHERE store = $1 AND number = ANY ($2)`, s.storeKey, numbers)
-	s.tx.queue(`DELETE FROM warm.vectors WHERE store = $1 AND number = ANY ($2)`, s.storeKey, numbers)
+	s.tx.queue(`WITH records AS (DELETE FROM warm.records WHERE store = $1 AND number = ANY ($2))
+		DELETE FROM warm.vectors WHERE store = $1 AND number = ANY ($2)`, s.storeKey, numbers)
 	return s.flushIfLarge(ctx, deleteBytes*int64(len(numbers)))
 }
 
 func (s *lockedStore) put(ctx context.Context, version store.Version, r record.Record) error {
-	s.tx.queue(`INSERT INTO warm.records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (store, number)
-		DO UPDATE SET version = $3, size = $4, checksum = $5, metadata_checksum = $6, metadata = $8, text = $9`,
-		recordRow(s.storeKey, version, r)...)
-	s.tx.queue(`INSERT INTO warm.vectors VALUES ($1, $2, $3, $4, $5) ON CONFLICT (store, number)
-		DO UPDATE SET version = $3, checksum = $4, vector = $5`,
-		vectorRow(s.storeKey, version, r)...)
+	s.tx.queue(`WITH record AS (
+			INSERT INTO warm.records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (store, number)
+			DO UPDATE SET version = $3, size = $4, checksum = $5, metadata_checksum = $6, metadata = $8, text = $9)
+		INSERT INTO warm.vectors VALUES ($10, $11, $12, $13, $14) ON CONFLICT (store, number)
+		DO UPDATE SET version = $12, checksum = $13, vector = $14`,
+		append(recordRow(s.storeKey, version, r), vectorRow(s.storeKey, version, r)...)...)
 	return s.flushIfLarge(ctx, r.Size())
 }
 

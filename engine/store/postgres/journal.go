@@ -40,6 +40,8 @@ type journal struct {
 	// fetched holds what queuePrefetch has read, and unsent what Write was given. In both, nil is an absent key.
 	fetched, unsent map[string][]byte
 	unsentBytes     int64
+	// records have been read with their vectors, and have not changed since.
+	records []record.Record
 }
 
 func newJournal(t *transaction, storeKey int64) *journal {
@@ -160,8 +162,15 @@ func (j *journal) Fetch(ctx context.Context, keys []record.Key, withVectors bool
 }
 
 func (j *journal) FetchNumbers(ctx context.Context, numbers []int64, withVectors bool) ([]record.Record, error) {
-	if len(numbers) == 0 {
-		return nil, nil
+	var known []record.Record
+	for _, number := range numbers {
+		i := slices.IndexFunc(j.records, func(r record.Record) bool { return r.Number == number })
+		if i >= 0 && withVectors {
+			known = append(known, j.records[i])
+		}
+	}
+	if len(known) == len(numbers) {
+		return known, nil
 	}
 	return j.tx.readRecords(ctx, j.storeKey, selectInOrder(fromNumbers, withVectors), j.storeKey, numbers)
 }

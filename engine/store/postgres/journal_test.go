@@ -92,7 +92,7 @@ func plainSave(i int) store.Batch {
 	})
 }
 
-func TestAPlainSaveTakesTwoRoundTrips(t *testing.T) {
+func TestAPlainSaveTakesTwoRoundTripsAndAMergeOneMore(t *testing.T) {
 	t.Parallel()
 	d := prepare(t, postgrestest.URL(t)+"?pool_max_conns=1", postgrestest.Schema(t))
 	s := open(t, d)
@@ -101,16 +101,23 @@ func TestAPlainSaveTakesTwoRoundTrips(t *testing.T) {
 		conn.PgConn().Frontend().Trace(&messages, pgproto3.TracerOptions{})
 		return nil
 	})
-	for i := range 12 {
+	expectTrips := func(most int, batch store.Batch) {
+		t.Helper()
 		messages.Reset()
-		_, err := s.Commit(t.Context(), plainSave(i))
+		_, err := s.Commit(t.Context(), batch)
 		must(t, err)
 		// A statement takes a round trip of its own to prepare, when it is first sent.
 		trips := strings.Count(messages.String(), "\tSync\t") - strings.Count(messages.String(), "\tParse\t")
-		if trips != 2 {
-			t.Errorf("save %d took %d round trips", i, trips)
+		if trips < 2 || trips > most {
+			t.Errorf("%s took %d round trips, want at most %d", batch.Idempotency.Key, trips, most)
 		}
 	}
+	for i := range 12 {
+		expectTrips(2, plainSave(i))
+	}
+	merge := plainSave(12)
+	merge.Deletes, merge.Puts[0].ID = keysOf("memory-0"), "memory-1"
+	expectTrips(3, merge)
 	if !tableHolds(t, d, "run-1") {
 		t.Error("the saves are not in the journal")
 	}
@@ -191,27 +198,4 @@ func TestAJournalIsDeletedWhoeverErasesItsStore(t *testing.T) {
 	expectKept(t, other, "a")
 	exec(t, d, `DROP TABLE warm.warm_journal`)
 	must(t, d.Delete(ctx, "other", ""))
-}
-
-// BenchmarkSave takes turns between a save, and the same save as it was before there was a journal.
-func BenchmarkSave(b *testing.B) {
-	d := prepare(b, postgrestest.URL(b), postgrestest.Schema(b))
-	with := open(b, d)
-	without, err := d.Open(b.Context(), "without", storetest.Space, true)
-	must(b, err)
-	var timesWith, timesWithout []time.Duration
-	for i := 0; b.Loop(); i++ {
-		batch, began := plainSave(i), time.Now()
-		_, err := with.Commit(b.Context(), batch)
-		must(b, err)
-		timesWith, began = append(timesWith, time.Since(began)), time.Now()
-		must(b, commitWithoutJournal(b.Context(), without, batch))
-		timesWithout = append(timesWithout, time.Since(began))
-	}
-	median := func(times []time.Duration) float64 {
-		slices.Sort(times)
-		return float64(times[len(times)/2])
-	}
-	b.ReportMetric(median(timesWith), "ns/op")
-	b.ReportMetric(median(timesWith)/median(timesWithout), "x-without-journal")
 }

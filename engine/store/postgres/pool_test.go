@@ -20,7 +20,7 @@ import (
 	"crewmemory.dev/warm-operator/test/postgrestest"
 )
 
-func prepare(t testing.TB, url, schema string) *Database {
+func prepare(t *testing.T, url, schema string) *Database {
 	t.Helper()
 	d := connect(t, url, schema)
 	must(t, d.Prepare(t.Context()))

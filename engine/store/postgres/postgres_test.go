@@ -25,7 +25,7 @@ var must = enginetest.Must
 
 func TestMain(m *testing.M) { os.Exit(postgrestest.Main(m.Run)) }
 
-func connect(t testing.TB, url, schema string) *Database {
+func connect(t *testing.T, url, schema string) *Database {
 	d, err := Connect(Config{URL: url, Schema: schema, Log: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
@@ -63,7 +63,7 @@ func countRows(t *testing.T, d *Database, table string) (count int) {
 	return count
 }
 
-func open(t testing.TB, d *Database) store.Store {
+func open(t *testing.T, d *Database) store.Store {
 	s, err := d.Open(t.Context(), "a", storetest.Space, true)
 	must(t, err)
 	return s
