@@ -110,7 +110,7 @@ func (d *Database) Check(ctx context.Context) error {
 }
 
 // Cleanup deletes old commits, expired idempotency records, and the stores that are erased, abandoned or no longer
-// kept. It runs by itself every minute.
+// kept. It also has journals catch up. It runs by itself every minute.
 func (d *Database) Cleanup(ctx context.Context) error { return d.cleaner.clean(ctx) }
 
 // Close stops the background work and closes the connections. Close the stores first.

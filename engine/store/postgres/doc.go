@@ -10,6 +10,9 @@
 // Every read and every transaction also checks the schema's format, id and owner. So a server stops at once when its
 // schema is upgraded, dropped, made anew or taken over.
 //
+// A commit also writes the store's journal. Version 0.2.0 does not, so a journal has a mark of the last commit that it
+// knows of, and catches up before it is used.
+//
 // No session keeps any setting or lock between transactions, so a pooler may share them out. Statements are prepared
 // under a name only where the name will last.
 //
@@ -19,13 +22,14 @@
 //
 //	Database     the store.Backend
 //	draft        the store.Draft
-//	cleaner      deletes the rows of erased stores, old commits and expired idempotency records
+//	cleaner      deletes erased stores, old commits and expired idempotency records, and has journals catch up
 //	tenantStore  the store.Store: a reader, a scanner, a writer and a touchLog
 //	reader       reads that take one round trip
-//	scanner      Changes and Snapshot, which read one version page by page
+//	scanner      Changes, Snapshot and ReadJournal, which read one version page by page
 //	writer       begins commits, one at a time
 //	touchLog     the store.TouchLog
 //	lockedStore  one commit: reads the rows that store.Planner needs, and writes its plan
+//	journal      the store.Journal of one transaction
 //	cursor       the last commit that an open store has read
 //	transaction  gathers statements, and sends them together
 //	client       time limits and errors, and the check of readiness
@@ -48,6 +52,7 @@
 //  6. cursor.lock, while a scan finds the version that it sees. A scan takes no lock in the database.
 //
 // The database's locks, 3 to 5, last until their transaction ends. A commit takes 1, 2 and 4, and 5 if it deletes.
+// A journal that catches up takes 2, 4 and 5, so a read ends its own transaction first.
 // Whatever changes which store is a tenant's takes 2 to 5, through withTenantLock. A wait for a tenant's 3 or 4 is
 // made in short attempts, between which the connection serves other tenants.
 package postgres

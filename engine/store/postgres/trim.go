@@ -16,7 +16,7 @@ const (
 	keptCommitBytes = 8 << 20
 )
 
-// queueTrimSometimes keeps a flood of writes from growing a store's history and idempotency records without bound.
+// queueTrimSometimes keeps a flood of writes from growing a store's commits and idempotency records without bound.
 // The cleaner deletes them only by age.
 func queueTrimSometimes(t *transaction, storeKey int64, version store.Version) {
 	if rand.IntN(commitsPerTrim) > 0 { //nolint:gosec // nothing depends on its being unpredictable
