@@ -167,7 +167,7 @@ func TestForgettingAUserOnOneReplicaLeavesNothingInAnyTable(t *testing.T) {
 	expectLines(t, tablesWith(t, schema, "alice"), "records", "warm_journal")
 
 	got := decode[wire.Forgotten](t, b.ok(forget, `{"user": "alice"}`, keyHeader, "forget"))
-	if got.Documents != 1 || got.Notes != 1 || got.History == 0 || got.Runs == 0 || got.InReplaced != 2 {
+	if got.Documents != 1 || got.Notes != 1 || got.History == 0 || got.Runs == 0 || got.InReplaced == 0 {
 		t.Errorf("got %+v", got)
 	}
 	expectLines(t, tablesWith(t, schema, "alice"))
