@@ -16,7 +16,6 @@ from warm_crewai import HashingEmbedder
 
 DIMENSION = 384
 FACT_MARK = "Remember this: "
-CORRECTION_MARK = "Correction: "
 
 
 class WordEmbedder(CustomEmbeddingFunction):
@@ -30,12 +29,13 @@ EMBEDDER: Any = {"provider": "custom", "config": {"embedding_callable": WordEmbe
 
 
 def consolidation_plan(prompt: str) -> dict[str, Any]:
-    """Believes any correction, and rewrites the most similar memory with it. Anything else is added."""
-    found = re.search(rf"storing:\n{CORRECTION_MARK}(.+)\n\nExisting similar memories:\n- id=(\S+)", prompt)
-    if not found:
-        return {"actions": [], "insert_new": True}
-    update = {"action": "update", "record_id": found[2], "new_content": found[1]}
-    return {"actions": [update], "insert_new": False}
+    """Believes any new figure: it rewrites a memory that differs only in numbers. Anything else is added."""
+    new = prompt.partition("New content to consider storing:\n")[2].partition("\n")[0]
+    for record_id, old in re.findall(r"- id=(\S+).*\n  content: (.*)", prompt):
+        if old != new and re.sub(r"\d+", "0", old) == re.sub(r"\d+", "0", new):
+            update = {"action": "update", "record_id": record_id, "new_content": new}
+            return {"actions": [update], "insert_new": False}
+    return {"actions": [], "insert_new": True}
 
 
 class ScriptedLLM(BaseLLM):
