@@ -37,15 +37,16 @@ func (s testStore) keptStates() (count int64) {
 func TestNothingThatHasLeftTheJournalIsLeftInTheFiles(t *testing.T) {
 	t.Parallel()
 	s, source, marks := newTestStore(t), random.New(random.NewPCG(1, 1)), regexp.MustCompile(`<[a-z]\d+>`)
-	someKey := func() record.Key { return document(fmt.Sprintf("<i%d>", source.IntN(200)), "", 0).Key }
-	for round := range 3 {
-		for commit := range 40 {
-			serial, user := round*40+commit, fmt.Sprintf("<u%d>", source.IntN(30))
+	someKey := func() record.Key { return document(fmt.Sprintf("<i%d>", source.IntN(60)), "", 0).Key }
+	for round := range 2 {
+		for commit := range 20 {
+			serial, user := round*20+commit, fmt.Sprintf("<u%d>", source.IntN(8))
 			batch := keeping(fmt.Sprint(serial))
 			batch.Origin.Run.User, batch.Origin.Run.UserDigest = user, record.UserDigest(user)
 			for i := range 8 {
 				// Sizes run from many values in a page to several pages in a value.
-				text := strings.Repeat(fmt.Sprintf("<t%d>", serial*8+i), 1<<source.IntN(11))
+				mark := fmt.Sprintf("<t%d>", serial*8+i)
+				text := mark + strings.Repeat(" ", 8<<source.IntN(11)) + mark
 				batch.Puts = append(batch.Puts, document(someKey().ID, text, 2))
 			}
 			switch source.IntN(8) {

@@ -3,6 +3,7 @@
 package sqlite
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strings"
@@ -79,6 +80,26 @@ func TestOtherTenantsHistoryGivesWayToRecords(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAStoreThatIsRefusedKeepsItsHistoryUntouched(t *testing.T) {
+	onSmallVolume(t, func(v *smallVolume) {
+		v.rewrite("a", 100)
+		v.awaitClean()
+		path := filesOf(v.d).database
+		v.stop()
+		before, err := os.ReadFile(path)
+		must(t, err)
+		before = bytes.ReplaceAll(before, []byte("<a 50>"), []byte("damage"))
+		must(t, os.WriteFile(path, before, fileMode))
+		v.start()
+		v.d.cleaner.resume(storetest.Space)
+		v.saveUntilRefused("other")
+		after, err := os.ReadFile(path)
+		must(t, err)
+		v.expect("the damaged store is as it was", bytes.Equal(before, after))
+		v.expect("its history does not count as room", v.d.Room("other") < 100<<10)
+	})
 }
 
 func TestAnImportDisplacesHistory(t *testing.T) {

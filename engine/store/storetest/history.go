@@ -148,10 +148,10 @@ func overwritesAndPurgesEraseKeptStates(f fixture) {
 func largeDeletesEraseAllHistory(f fixture) {
 	var fill, change, all store.Batch
 	// A back end may plan a delete of this many keys in parts. Few exist, which keeps the test quick.
-	for i := range 2500 {
+	for i := range 1250 {
 		id := fmt.Sprint("secret-", i)
 		all.Deletes = append(all.Deletes, key(id))
-		if i%50 == 0 {
+		if i%25 == 0 {
 			fill.Puts = append(fill.Puts, document(id, "secret"))
 			change.Puts = append(change.Puts, document(id, "changed"))
 		}

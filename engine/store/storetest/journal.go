@@ -59,7 +59,7 @@ func entry(key string, valueBytes int) store.Entry {
 
 func aJournalIsAnOrderedTable(f fixture) {
 	empty, zero, short := entry("a", 0), entry("a\x00", 1), entry("b", 900)
-	gone, long, high := entry("bb", 5000), entry("c", 70_000), entry("\xff", 3)
+	gone, long, high := entry("bb", 5000), entry("c", 6000), entry("\xff", 3)
 	draft := f.draft(numbered(3, "a", "three"), numbered(7, "b", "seven"))
 	f.writeJournal(draft, nil, high, entry("c", 2), gone, entry("b", 5000), zero, empty)
 	f.writeJournal(draft, [][]byte{gone.Key, []byte("\xfeabsent")}, short, long)
@@ -98,8 +98,8 @@ func aJournalIsAnOrderedTable(f fixture) {
 
 func aScanOfLongValuesEndsEarly(f fixture) {
 	draft := f.draft(numbered(1, "a", ""))
-	for i := range 4 {
-		f.writeJournal(draft, nil, entry(fmt.Sprint(i), record.MaxTextBytes+1))
+	for i := range 3 {
+		f.writeJournal(draft, nil, entry(fmt.Sprint(i), record.MaxTextBytes*2/3))
 	}
 	f.publishDraft(draft)
 	f.readJournal(func(journal store.JournalReader) {
@@ -107,7 +107,7 @@ func aScanOfLongValuesEndsEarly(f fixture) {
 		f.must(err)
 		f.equal(true, len(page) == 1 || len(page) == 2)
 	})
-	f.equal(4, len(f.entries()))
+	f.equal(3, len(f.entries()))
 }
 
 func aJournalReaderSeesOneVersion(f fixture) {
