@@ -38,7 +38,7 @@ func TestNothingThatHasLeftTheJournalIsLeftInTheFiles(t *testing.T) {
 	t.Parallel()
 	s, source, marks := newTestStore(t), random.New(random.NewPCG(1, 1)), regexp.MustCompile(`<[a-z]\d+>`)
 	someKey := func() record.Key { return document(fmt.Sprintf("<i%d>", source.IntN(60)), "", 0).Key }
-	for round := range 2 {
+	for round := range 3 {
 		for commit := range 20 {
 			serial, user := round*20+commit, fmt.Sprintf("<u%d>", source.IntN(8))
 			batch := keeping(fmt.Sprint(serial))
@@ -46,7 +46,7 @@ func TestNothingThatHasLeftTheJournalIsLeftInTheFiles(t *testing.T) {
 			for i := range 8 {
 				// Sizes run from many values in a page to several pages in a value.
 				mark := fmt.Sprintf("<t%d>", serial*8+i)
-				text := mark + strings.Repeat(" ", 8<<source.IntN(11)) + mark
+				text := strings.Repeat(mark+"     ", 1<<source.IntN(10))
 				batch.Puts = append(batch.Puts, document(someKey().ID, text, 2))
 			}
 			switch source.IntN(8) {
