@@ -12,7 +12,8 @@ import (
 
 func TestAUserWhoseNameDoesNotFitAHeaderIsSentAsADigestToo(t *testing.T) {
 	long := strings.Repeat("é", wire.MaxLabelBytes/2-1) + "a"
-	for name, want := range map[string]string{"": "", "a+b c\r\n%": "a+b c\r\n%", "a\xff": "a\ufffd", long + "é": long} {
+	shown := map[string]string{"": "", "a+b c\r\n%": "a+b c\r\n%", "a\xff": "a\ufffd", long + "é": long}
+	for name, want := range shown {
 		header := http.Header{}
 		WriteOptions{User: &name}.addTo(header)
 		values := header.Values(wire.RunUserHeader)

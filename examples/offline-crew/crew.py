@@ -29,7 +29,7 @@ HANDBOOK = "Every release needs the approval of the on-call engineer."
 def main(description: str) -> None:
     warm_crewai.install()  # the only line that a crew needs
 
-    llm = ScriptedLLM(model="scripted")
+    llm = ScriptedLLM(model="scripted", believes_new_figures=True)
     agent = Agent(role="Assistant", goal="Keep track of facts", backstory="You take notes.", llm=llm)
     task = Task(description=description, expected_output="One sentence.", agent=agent)
     Crew(

@@ -28,20 +28,21 @@ class WordEmbedder(CustomEmbeddingFunction):
 EMBEDDER: Any = {"provider": "custom", "config": {"embedding_callable": WordEmbedder}}
 
 
-def consolidation_plan(prompt: str) -> dict[str, Any]:
-    """Believes any new figure: it rewrites a memory that differs only in numbers. Anything else is added."""
+def updates_to_figures(prompt: str) -> list[dict[str, str]]:
+    """Rewrites each memory in a consolidation's prompt that differs from the new content only in numbers."""
     new = prompt.partition("New content to consider storing:\n")[2].partition("\n")[0]
-    for record_id, old in re.findall(r"- id=(\S+).*\n  content: (.*)", prompt):
-        if old != new and re.sub(r"\d+", "0", old) == re.sub(r"\d+", "0", new):
-            update = {"action": "update", "record_id": record_id, "new_content": new}
-            return {"actions": [update], "insert_new": False}
-    return {"actions": [], "insert_new": True}
+    return [
+        {"action": "update", "record_id": record_id, "new_content": new}
+        for record_id, old in re.findall(r"- id=(\S+).*\n  content: (.*)", prompt)
+        if old != new and re.sub(r"\d+", "0", old) == re.sub(r"\d+", "0", new)
+    ]
 
 
 class ScriptedLLM(BaseLLM):
     """Answers by the kind of prompt, and knows nothing that the prompt does not say."""
 
     model: str = "scripted"
+    believes_new_figures: bool = False
     task_prompts: list[str] = Field(default_factory=list)
 
     def call(self, messages: Any, *args: Any, **kwargs: Any) -> str:
@@ -51,7 +52,8 @@ class ScriptedLLM(BaseLLM):
         if prompt.startswith("You analyze content"):
             return json.dumps({"suggested_scope": "/facts", "categories": ["fact"], "importance": 0.8})
         if prompt.startswith("You are comparing"):
-            return json.dumps(consolidation_plan(prompt))
+            updates = updates_to_figures(prompt) if self.believes_new_figures else []
+            return json.dumps({"actions": updates, "insert_new": not updates})
         if prompt.startswith("You analyze a query"):
             return json.dumps({"keywords": [], "suggested_scopes": [], "complexity": "simple"})
         if prompt.startswith("Your goal is to rewrite"):

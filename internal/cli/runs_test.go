@@ -94,7 +94,8 @@ func TestAnyRunIsShownSafelyAndOnlyPlainIDsAreCompleted(t *testing.T) {
 	for _, args := range [][]string{{"runs", "acme"}, {"runs", "acme", ".."}} {
 		for _, output := range [][]string{nil, {"-o=wide"}, {"-o=json"}} {
 			shown := f.succeed(append(output, args...)...).out
-			if strings.ContainsAny(shown, codes) || strings.Contains(shown, "\nafter") || !strings.Contains(shown, "1b") {
+			isEscaped := !strings.ContainsAny(shown, codes) && !strings.Contains(shown, "\nafter")
+			if !isEscaped || !strings.Contains(shown, "1b") {
 				t.Errorf("%q %q showed %q", args, output, shown)
 			}
 		}

@@ -45,17 +45,21 @@ func (p Program) use(command, args string) string {
 	return command + " " + args
 }
 
-// expectArgs checks the number of arguments, not counting the tenant.
-func (p Program) expectArgs(least, most int) cobra.PositionalArgs {
+// expectOneArg checks that there is one argument besides the tenant, or none if it is optional.
+func (p Program) expectOneArg(isOptional bool) cobra.PositionalArgs {
+	most := 1
 	if p.TakesTenant {
-		return ExpectArgs(cobra.RangeArgs(least+1, most+1))
+		most++
 	}
-	return ExpectArgs(cobra.RangeArgs(least, most))
+	if isOptional {
+		return ExpectArgs(cobra.RangeArgs(most-1, most))
+	}
+	return ExpectArgs(cobra.ExactArgs(most))
 }
 
 // expectFile checks that the one argument besides the tenant is a file.
 func (p Program) expectFile(cmd *cobra.Command, args []string) error {
-	err := p.expectArgs(1, 1)(cmd, args)
+	err := p.expectOneArg(false)(cmd, args)
 	if err != nil && !p.TakesTenant {
 		return errors.New("name one file, or - for a pipe; the tenant is WARM_TENANT_ID")
 	}

@@ -49,7 +49,7 @@ func Revert(p Program) *cobra.Command {
 		Long: summary + ". It shows the counts and asks first.\n\n" +
 			"A record that a later write has changed is left, unless you pass --force. " +
 			"The revert is a run too, so it can be reverted.",
-		Args: p.expectArgs(0, 1),
+		Args: p.expectOneArg(true),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name, args := p.splitArgs(args)
 			if err := c.parseArgs(args); err != nil {

@@ -58,7 +58,7 @@ func Runs(p Program) *cobra.Command {
 		Short: "List the runs that have written to a tenant, or show what one changed",
 		Long: "List the runs that have written to a tenant, newest first. A run is one kickoff of a crew, " +
 			"an agent or a Flow.\n\nWith RUN, show each record that it changed, before and after.",
-		Args: p.expectArgs(0, 1),
+		Args: p.expectOneArg(true),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name, args := p.splitArgs(args)
 			return c.run(cmd, p, name, args)

@@ -25,7 +25,7 @@ func Undo(p Program) *cobra.Command {
 		Short: summary,
 		Long: summary + ": by default, what was replaced last.\n\n" +
 			"What the tenant holds now is kept in the same way, so an undo can be undone.",
-		Args: p.expectArgs(0, 1),
+		Args: p.expectOneArg(true),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name, args := p.splitArgs(args)
 			storeID, err := c.parseArgs(args)
