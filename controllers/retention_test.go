@@ -69,7 +69,8 @@ func TestRetentionIsInTheKeysFileOnlyWhileEveryPodCanReadIt(t *testing.T) {
 	s.edit(s.acme, "retention: {unusedFor: 0}")
 	s.settle(s.acme)
 	s.edit(s.acme, "retention: {unusedFor: 90d}")
-	expectMessage(t, s.Await(s.acme, v1alpha1.ConditionStalled, v1alpha1.ReasonEngineOutdated), "too old for retention")
+	expectMessage(t, s.Await(s.acme, v1alpha1.ConditionStalled, v1alpha1.ReasonEngineOutdated),
+		"too old for retention")
 	expectAbsent("for an old engine")
 
 	// The pull Secret holds the rollout back, so the pod that runs stays the same.
@@ -86,6 +87,7 @@ func TestRetentionIsInTheKeysFileOnlyWhileEveryPodCanReadIt(t *testing.T) {
 	s.Must(holds(s.keysFile().Retention["acme"].KeepUnused() == 80*24*time.Hour, "a newer engine gets no retention"))
 
 	s.edit(s.crew, "image: 'warm-server:0.1.0'"+heldBack)
-	expectMessage(t, s.Await(s.acme, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting), "supports retention")
+	expectMessage(t, s.Await(s.acme, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting),
+		"supports retention")
 	expectAbsent("before an older image starts")
 }

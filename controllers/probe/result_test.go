@@ -101,7 +101,8 @@ func TestRetentionWaitsForTheLastOlderReplicaToStop(t *testing.T) {
 		stopping *wire.Info
 		want     bool
 	}{"an older one": {&wire.Info{}, false}, "a newer one": {newer.info, true}, "one that is silent": {nil, true}} {
-		all := answers{serving: []answer{newer}, service: newer, unready: []answer{{isStopping: true, info: c.stopping}}}
+		stopping := answer{isStopping: true, info: c.stopping}
+		all := answers{serving: []answer{newer}, service: newer, unready: []answer{stopping}}
 		result, _ := summarize(target, all)
 		if got := result.Info.Has(wire.CapabilityRetention); got != c.want || !result.Info.Has(wire.CapabilityTouch) {
 			t.Errorf("while %s stops, the capabilities are %v", name, result.Info.Capabilities)

@@ -117,13 +117,8 @@ func (f File) Validate() error {
 			return fmt.Errorf("quotas.%s must not be negative", tenant)
 		}
 	}
-	for tenant, retention := range f.Retention {
-		if !ValidTenant(tenant) && tenant != AllTenants {
-			return errors.New("retention must be named by * or by tenant ids of 1 to 64 letters, digits, _ or -")
-		}
-		if err := retention.validate(f.Retention[AllTenants]); err != nil {
-			return fmt.Errorf("retention.%s: %w", tenant, err)
-		}
+	if err := validateRetentions(f.Retention); err != nil {
+		return err
 	}
 	for field, tenants := range map[string][]string{"stores": f.Storage.Stores, "lost": f.Storage.Lost} {
 		for i, tenant := range tenants {

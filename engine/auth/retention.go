@@ -74,3 +74,15 @@ func (r Retention) validate(fallback Retention) error {
 	}
 	return nil
 }
+
+func validateRetentions(byTenant map[string]Retention) error {
+	for tenant, retention := range byTenant {
+		if !ValidTenant(tenant) && tenant != AllTenants {
+			return errors.New("retention must be named by * or by tenant ids of 1 to 64 letters, digits, _ or -")
+		}
+		if err := retention.validate(byTenant[AllTenants]); err != nil {
+			return fmt.Errorf("retention.%s: %w", tenant, err)
+		}
+	}
+	return nil
+}

@@ -26,7 +26,8 @@ func TestDurationsAreReadAsPeopleWriteThem(t *testing.T) {
 			t.Errorf("%q is written as %q, which is read as %v, %v", text, got, again, err)
 		}
 	}
-	for _, text := range []string{"", "90", "-1h", "d", "1w", "5ms", "12h1d", "36500d1s", "9999999999h", "1 d", "1d\n"} {
+	invalid := []string{"", "90", "-1h", "d", "1w", "5ms", "12h1d", "36500d1s", "9999999999h", "1 d", "1d\n"}
+	for _, text := range invalid {
 		if got, err := auth.ParseDuration(text); err == nil {
 			t.Errorf("%q is read as %v", text, got)
 		}
@@ -89,7 +90,8 @@ func TestABadRetentionIsRefusedWithItsCause(t *testing.T) {
 
 func TestAddingAKeyKeepsTheRetention(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "keys.json")
-	content := `{"keys": [], "retention": {"a": {"history": 0, "unused_for": "90d", "time_key": "t", "filter": {"k": 1}}}}`
+	content := `{"keys": [],
+		"retention": {"a": {"history": 0, "unused_for": "90d", "time_key": "t", "filter": {"k": 1}}}}`
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -238,7 +238,7 @@ func TestWhatIsWrittenOrTouchedDuringASweepSurvives(t *testing.T) {
 	for _, id := range []string{"idle", "patched", "put-again", "recreated", "touched", "touched-there"} {
 		must(t, r.Put("acme", r.memory(id, 90*day)))
 	}
-	r.backend.afterScan = func(ctx context.Context) {
+	r.backend.afterScan = func(context.Context) {
 		r.touch("touched", 0)
 		other.touch("touched-there", 0)
 		r.Delete("acme", tenant.Selection{IDs: []string{"recreated"}})
