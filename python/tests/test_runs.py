@@ -19,6 +19,7 @@ from crews import (
     FILED,
     HOSTED_LLM,
     LESSON,
+    LLM,
     QUESTION,
     Learning,
     Waiting,
@@ -124,11 +125,19 @@ def test_one_crew_is_a_new_run_each_time(tenant, again):
     assert [saved_by(run) for run in runs()] == [["Bees make honey."], ["Ants dig tunnels."]]
 
 
+class Trainable(LLM):
+    def supports_function_calling(self):
+        return False
+
+
 def test_each_iteration_of_a_test_or_of_training_is_a_run(tenant, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("builtins.input", lambda *_: "Be brief.")
     verdict = json.dumps({"quality": 9, "suggestions": [], "final_summary": "Good."})
-    model = llm(**{"I'm gonna convert": lambda _: verdict, "You are Task Execution": lambda _: verdict})
+    model = Trainable(
+        model="scripted",
+        replies=dict.fromkeys(["I'm gonna convert", "You are Task Execution"], lambda _: verdict),
+    )
     install(tenant)
     support(member=agent(llm=model)).test(2, model)
     assert [run.crew for run in runs()] == ["support"] * 2
