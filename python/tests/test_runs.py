@@ -149,7 +149,8 @@ def test_each_iteration_of_a_test_or_of_training_is_a_run(tenant, tmp_path, monk
 def test_a_crew_that_goes_on_from_a_checkpoint_is_one_run(server, tmp_path, how):
     install(naming(server.new_tenant()))
     team = support(member=agent(llm=HOSTED_LLM))
-    saved = CheckpointConfig(restore_from=RuntimeState(root=[team]).checkpoint(str(tmp_path)))
+    path = RuntimeState(root=[team]).checkpoint(str(tmp_path))
+    saved = CheckpointConfig(restore_from=path, location=str(tmp_path))
     if how == "kickoff":
         contextvars.copy_context().run(team.kickoff, from_checkpoint=saved)
     else:
