@@ -16,7 +16,7 @@ import (
 	"crewmemory.dev/warm-operator/test/postgrestest"
 )
 
-var kills = flag.Int("replicas.kills", 8, "times that a server is killed during a save or a revert, on each store")
+var kills = flag.Int("replicas.kills", 12, "times that a server is killed during a save or a revert, on each store")
 
 // A runWrite is a write that is a run of its own, with the documents that it leaves.
 type runWrite struct {
@@ -75,34 +75,32 @@ func killDuringWrites(t *testing.T, startServer func() replica) {
 	r := startServer()
 	r.consolidate("good", goodTexts...)
 	texts, runs := goodTexts, r.runs()
-	// took is how long the last save and the last revert were, so that kills fall all over the next ones.
-	var took [2]time.Duration
+	// The delay before a kill grows while writes fail to commit, and otherwise shrinks. So kills gather around commits.
+	delays := [2]float64{0.02, 0.02}
 	outcomes := map[string]int{}
-	for n := range len(took) + *kills {
+	for n := range *kills {
 		w := nthWrite(n)
 		runsAfter := slices.Insert(slices.Clone(runs), 0, fmt.Sprintf("%s +%d ~%[2]d -%[2]d", w.run, thirds))
-		began := time.Now()
 		answer := r.begin(w.route, w.body, w.headers()...)
-		if n >= len(took) {
-			time.Sleep(time.Duration(1.2 * random.Float64() * float64(took[n%2])))
-			_ = r.Stop(syscall.SIGKILL)
-			r = startServer()
-		}
+		time.Sleep(time.Duration(delays[n%2] * (0.5 + random.Float64()) * float64(time.Second)))
+		_ = r.Stop(syscall.SIGKILL)
 		first := <-answer
-		if n < len(took) {
-			took[n] = time.Since(began)
-		}
+		r = startServer()
 		isAnswered, hasCommitted := first.Status == http.StatusOK, !slices.Equal(r.texts(), texts)
 		if isAnswered || hasCommitted {
 			texts, runs = w.leaves, runsAfter
+			delays[n%2] /= 2
+		} else {
+			delays[n%2] *= 2
 		}
 		expectLines(t, r.texts(), texts...)
 		expectLines(t, r.runs(), runs...)
 
 		retry := r.send(w.route, w.body, w.headers()...)
 		isReplay := retry.Header.Get(wire.ReplayedHeader) != ""
-		if retry.Status != http.StatusOK || isReplay != hasCommitted || (isAnswered && !bytes.Equal(first.Body, retry.Body)) {
-			t.Fatalf("%s got %s; its retry got %d %s, replayed: %t", w.run, first.Body, retry.Status, retry.Body, isReplay)
+		isSameAnswer := !isAnswered || bytes.Equal(first.Body, retry.Body)
+		if retry.Status != http.StatusOK || isReplay != hasCommitted || !isSameAnswer {
+			t.Fatalf("%s got %s, then %d %s, replayed: %t", w.run, first.Body, retry.Status, retry.Body, isReplay)
 		}
 		texts, runs = w.leaves, runsAfter
 		expectLines(t, r.texts(), texts...)

@@ -39,7 +39,8 @@ func TestAReleasedReplicaServesAndErasesBesideANewOne(t *testing.T) {
 	cmd.Path = enginetest.BuildCommit(t, enginetest.Released)
 	old := launchCommand(t, cmd)
 	old.awaitReady()
-	old.ok(write, change(`{}`, "deleted=secret 1", "merged=secret 2", "overwritten=secret 3", "touched=50", "busy=busy"))
+	old.ok(write, change(`{}`, "deleted=secret 1", "merged=secret 2", "overwritten=secret 3", "touched=50"))
+	old.ok(putOne, wordDocument("busy"))
 
 	// The new replica starts, writes, and reads its journal, while the old one keeps leaving that behind.
 	stop := keepWriting(old)
@@ -58,7 +59,8 @@ func TestAReleasedReplicaServesAndErasesBesideANewOne(t *testing.T) {
 	old.ok(write, change(`{}`, "overwritten=by hand"))
 	old.ok(patch, `{"document_ids": ["touched"], "set": {"last_accessed": "2026-01-02T03:04:05"}}`)
 	skipped := decode[wire.Reverted](t, current.ok(revert, `{"run": "bad", "dry_run": true}`)).SkippedRecords
-	if !slices.Contains(skipped, wire.SkippedRecord{Kind: wire.KindDocument, ID: "overwritten", Reason: wire.SkippedChanged}) {
+	changed := wire.SkippedRecord{Kind: wire.KindDocument, ID: "overwritten", Reason: wire.SkippedChanged}
+	if !slices.Contains(skipped, changed) {
 		t.Errorf("a revert would leave %+v", skipped)
 	}
 	expectLines(t, tablesWith(t, schema, "secret"))

@@ -17,10 +17,11 @@ import (
 
 // change returns the body of a write. A step is "id=text" for a put, or an id for a delete.
 func change(metadata string, steps ...string) string {
+	const put = `{"id": %q, "text": %q, "metadata": %s, "vector": [1, 0]}`
 	var puts, deletes []string
 	for _, step := range steps {
 		if id, text, isPut := strings.Cut(step, "="); isPut {
-			puts = append(puts, fmt.Sprintf(`{"id": %q, "text": %q, "metadata": %s, "vector": [1, 0]}`, id, text, metadata))
+			puts = append(puts, fmt.Sprintf(put, id, text, metadata))
 		} else {
 			deletes = append(deletes, fmt.Sprintf("%q", id))
 		}
@@ -82,13 +83,14 @@ func tablesWith(t *testing.T, schema, text string) (found []string) {
 	connection, err := pgx.Connect(t.Context(), postgrestest.URL(t))
 	must(t, err)
 	defer connection.Close(t.Context())
-	rows, err := connection.Query(t.Context(), `SELECT tablename FROM pg_tables WHERE schemaname = $1 ORDER BY 1`, schema)
+	const selectTables = `SELECT tablename FROM pg_tables WHERE schemaname = $1 ORDER BY 1`
+	rows, err := connection.Query(t.Context(), selectTables, schema)
 	must(t, err)
 	tables, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	must(t, err)
 	for _, table := range tables {
 		// In a row's text, bytes are in hexadecimal.
-		query := fmt.Sprintf(`SELECT FROM %s.%s r WHERE strpos(r::text, $1) > 0 OR strpos(r::text, $2) > 0`, schema, table)
+		query := `SELECT FROM ` + schema + `.` + table + ` r WHERE strpos(r::text, $1) + strpos(r::text, $2) > 0`
 		result, err := connection.Exec(t.Context(), query, text, fmt.Sprintf("%x", text))
 		must(t, err)
 		if result.RowsAffected() > 0 {
@@ -130,7 +132,8 @@ func TestOfRevertsOfOneRunOnBothAtOnceOneTakesEffect(t *testing.T) {
 		run := fmt.Sprint("bad-", round)
 		a.consolidate(run, "limit=5000", "rule", "payee=a stranger")
 		var effects []string
-		for _, reply := range sendAtOnce(a, b, 6, func(int) (string, string) { return revert, `{"run": "` + run + `"}` }) {
+		request := func(int) (route, body string) { return revert, `{"run": "` + run + `"}` }
+		for _, reply := range sendAtOnce(a, b, 6, request) {
 			if reply.Status != http.StatusOK {
 				t.Fatalf("got %d %s", reply.Status, reply.Body)
 			}

@@ -95,12 +95,16 @@ func TestUsageReadsTheStoresOfAThousandTenantsInOneQuery(t *testing.T) {
 	database.Exec(t, `INSERT INTO warm.stores (id, tenant, state, dimension, model, revision)
 		SELECT n, n, 'current', 2, 'client-supplied', 'unversioned' FROM generate_series(1, 1000) n`)
 	for _, route := range []string{"GET /api/v1/admin/usage", "GET /api/v1/tenants", "GET /metrics"} {
-		before := len(database.Log())
-		reply := string(r.ok(route, ""))
-		queries := strings.Count(database.Log()[before:], `FROM "warm".stores`)
-		if queries != 1 || !strings.Contains(reply, `"1000"`) {
-			t.Errorf("%s made %d queries, and gave %.200s", route, queries, reply)
-		}
+		// The sweeper reads stores too, and may do so during one attempt.
+		eventually(t, func() error {
+			before := len(database.Log())
+			reply := string(r.ok(route, ""))
+			queries := strings.Count(database.Log()[before:], `FROM "warm".stores`)
+			if queries != 1 || !strings.Contains(reply, `"1000"`) {
+				return fmt.Errorf("%s made %d queries, and gave %.200s", route, queries, reply)
+			}
+			return nil
+		})
 	}
 }
 

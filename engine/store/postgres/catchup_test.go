@@ -86,7 +86,12 @@ func TestEveryUseOfAJournalFirstErasesWhatAnOlderReplicaHas(t *testing.T) {
 			_, err := s.Commit(ctx, plainSave(0))
 			return err
 		},
-		"an import":   func(d *Database, _ store.Store) error { replace(t, d); return nil },
+		"an import": func(d *Database, _ store.Store) error {
+			draft, err := d.Draft(ctx, "a", storetest.Space)
+			must(t, err)
+			_, err = draft.Publish(ctx, true)
+			return err
+		},
 		"the cleaner": func(d *Database, _ store.Store) error { return d.Cleanup(ctx) },
 		"the cleaner, once the store is replaced": func(d *Database, _ store.Store) error {
 			exec(t, d, `UPDATE warm.stores SET state = 'replaced'`)
