@@ -13,6 +13,7 @@ const (
 	kept fate = iota
 	erased
 	// either is for a state that a merge connects with an erased record. The engine may err on the side of erasing.
+	// Once such a state is not live, an export settles its fate.
 	either
 )
 
@@ -104,7 +105,7 @@ func (m *historyModel) record(w *pastWrite, user string) {
 	}
 }
 
-func (m *historyModel) change(w *pastWrite, l *lineage, after *state) {
+func (m *historyModel) revise(w *pastWrite, l *lineage, after *state) {
 	w.revisions = append(w.revisions, revision{l, l.current, after})
 	if l.current != nil && !m.keepsHistory {
 		l.current.fate = erased
@@ -126,10 +127,10 @@ func (m *historyModel) merge(w *pastWrite, removed []*lineage, puts map[string]*
 			after.from = append(after.from, source.current)
 			l.merges, source.merges = append(l.merges, source), append(source.merges, l)
 		}
-		m.change(w, l, after)
+		m.revise(w, l, after)
 	}
 	for _, l := range removed {
-		m.change(w, l, nil)
+		m.revise(w, l, nil)
 	}
 }
 
@@ -145,7 +146,8 @@ func (m *historyModel) eraseHistory(l *lineage) {
 	for other := range l.connected(map[*lineage]bool{}) {
 		for _, s := range other.states {
 			ancestors := s.ancestors(map[*state]bool{})
-			holdsItsText := slices.ContainsFunc(l.states, func(own *state) bool { return ancestors[own] && own.fate == kept })
+			isSource := func(own *state) bool { return ancestors[own] && own.fate == kept }
+			holdsItsText := slices.ContainsFunc(l.states, isSource)
 			switch {
 			case other == l:
 			case s != other.current && (sources[s] || holdsItsText):
@@ -162,8 +164,10 @@ func (m *historyModel) eraseHistory(l *lineage) {
 
 func (m *historyModel) overwrite(w *pastWrite, id string, after *state) {
 	l := m.lineageOf(id)
-	m.eraseHistory(l)
-	m.change(w, l, after)
+	if l.current != nil {
+		m.eraseHistory(l)
+	}
+	m.revise(w, l, after)
 }
 
 func (m *historyModel) delete(id string) {
@@ -174,24 +178,18 @@ func (m *historyModel) delete(id string) {
 	}
 }
 
-// deleteUser also erases the user's states of documents that have gone, or are now someone else's.
+// deleteUser also erases the history of a document that was the user's, but has gone or is now someone else's.
 func (m *historyModel) deleteUser(user string) {
-	for _, l := range m.live() {
-		if l.current.user == user {
+	isUsers := func(s *state) bool { return s.user == user && s.fate == kept }
+	selected := slices.DeleteFunc(slices.Clone(m.lineages), func(l *lineage) bool {
+		return (l.current == nil || l.current.user != user) && !slices.ContainsFunc(l.states, isUsers)
+	})
+	for _, l := range selected {
+		if l.current == nil || l.current.user == user {
 			m.delete(l.id)
-		}
-	}
-	for _, l := range m.lineages {
-		if slices.ContainsFunc(l.states, func(s *state) bool { return s.user == user && s.fate != erased }) {
-			for other := range l.connected(map[*lineage]bool{}) {
-				for _, s := range other.states {
-					if s.user == user {
-						s.fate = erased
-					} else if s.fate == kept {
-						s.fate = either
-					}
-				}
-			}
+		} else {
+			m.eraseHistory(l)
+			l.current.fate = either
 		}
 	}
 }
@@ -246,17 +244,15 @@ func (c *counts) add(before, after *state) {
 	}
 }
 
-// planRevert returns what a revert does, and why it leaves the rest. isLost decides where the fate is either.
-func planRevert(
-	writes []*pastWrite, force bool, isLost func(id string) bool,
-) (steps []revision, skipped map[string]string) {
+// planRevert returns what a revert does, and why it leaves the rest.
+func planRevert(writes []*pastWrite, force bool) (steps []revision, skipped map[string]string) {
 	skipped = map[string]string{}
 	for _, c := range netChanges(writes) {
 		switch wanted := c.before; {
-		case c.hasEnded || c.current == wanted || c.after == wanted && !c.isInterrupted:
+		case c.hasEnded || c.current == wanted:
 		case (c.current != c.after || c.isInterrupted) && !force:
 			skipped[c.id] = "changed_later"
-		case wanted != nil && (wanted.fate == erased || wanted.fate == either && isLost(c.id)):
+		case wanted != nil && wanted.fate == erased:
 			skipped[c.id] = "not_kept"
 		default:
 			steps = append(steps, revision{c.lineage, c.current, wanted})

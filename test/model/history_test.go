@@ -54,6 +54,7 @@ func checkHistory(t *testing.T, newStorage func(*rapid.T) []opener) {
 				s := historyStep{step{t, r, &tenantModel{name: "acme"}}, m}
 				actionsOfKind[s.intN(len(actionsOfKind))](s)
 				s.checkDocuments()
+				s.checkKept()
 			}
 		}
 		t.Repeat(actions)
@@ -246,7 +247,7 @@ func (s historyStep) revert() {
 	for _, each := range reply.Skipped {
 		skipped[each.ID] = each.Reason
 	}
-	steps, wantSkipped := planRevert(writes, force, func(id string) bool { return skipped[id] == "not_kept" || skipped[""] != "" && s.isAsBefore(id) })
+	steps, wantSkipped := planRevert(writes, force)
 	s.checkSkipped(skipped, wantSkipped)
 	var want counts
 	for _, step := range steps {
@@ -259,7 +260,7 @@ func (s historyStep) revert() {
 	}
 	w := &pastWrite{run: reply.Run, sent: sent}
 	for _, step := range steps {
-		s.change(w, step.lineage, step.after)
+		s.revise(w, step.lineage, step.after)
 		if step.after != nil {
 			s.setUnused(step.lineage, false)
 		}
@@ -272,9 +273,6 @@ func (s historyStep) revert() {
 		s.reached["forced"]++
 	}
 }
-
-// isAsBefore reports whether the engine lacks a document that the model lacks too.
-func (s historyStep) isAsBefore(id string) bool { return s.byID[id].current == nil && s.texts()[id] == "" }
 
 // checkSkipped allows for a skipped document that has no id, because nothing of it is kept.
 func (s historyStep) checkSkipped(got, want map[string]string) {
@@ -329,29 +327,40 @@ func (s historyStep) showRun() {
 					continue
 				}
 				delete(others, shown{side.text})
-				if isLive := side == r.current; isLive || side.fate != either {
-					s.assertEqual("is shown: "+side.text, texts[shown{side.text}], isLive || side.fate == kept)
-				}
+				s.assertEqual("is shown: "+side.text, texts[shown{side.text}], side == r.current || side.fate == kept)
 			}
 		}
 	}
 	s.assertEqual("texts of other runs", others, map[shown]bool{})
 }
 
-func (s historyStep) texts() map[string]string {
+func (s historyStep) checkDocuments() {
 	var page struct{ Documents []struct{ ID, Text string } }
 	s.call("POST documents/list", object{"include": []string{"text"}}, &page)
-	texts := map[string]string{}
+	got, want := map[string]string{}, map[string]string{}
 	for _, d := range page.Documents {
-		texts[d.ID] = d.Text
+		got[d.ID] = d.Text
 	}
-	return texts
-}
-
-func (s historyStep) checkDocuments() {
-	want := map[string]string{}
 	for _, l := range s.live() {
 		want[l.id] = l.current.text
 	}
-	s.assertEqual("documents", s.texts(), want)
+	s.assertEqual("documents", got, want)
+}
+
+// checkKept looks for each earlier state in an export, which has all the history.
+func (s historyStep) checkKept() {
+	file := s.send("GET export", "", "").Body.String()
+	for _, l := range s.lineages {
+		for _, earlier := range l.states {
+			switch isThere := strings.Contains(file, earlier.text); {
+			case earlier == l.current:
+			case earlier.fate != either:
+				s.assertEqual("is kept: "+earlier.text, isThere, earlier.fate == kept)
+			case isThere:
+				earlier.fate = kept
+			default:
+				earlier.fate = erased
+			}
+		}
+	}
 }

@@ -150,7 +150,7 @@ func (s step) send(route, body, idempotencyKey string, headers ...string) *httpt
 	}
 	s.next().handler.ServeHTTP(reply, request)
 	s.requests++
-	s.Logf("%s: %s %s %s %.2000s\n\t%d %.500s", s.name, route, idempotencyKey, headers, body, reply.Code, reply.Body)
+	s.Logf("%s: %s %s %s %.2000s\n\t%d %.500q", s.name, route, idempotencyKey, headers, body, reply.Code, reply.Body)
 	return reply
 }
 
