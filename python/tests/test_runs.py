@@ -141,7 +141,7 @@ def test_each_iteration_of_a_test_or_of_training_is_a_run(tenant, tmp_path, monk
     install(tenant)
     support(member=agent(llm=model)).test(2, model)
     assert [run.crew for run in runs()] == ["support"] * 2
-    support(member=agent(llm=model)).train(2, str(tmp_path / "trained.pkl"))
+    support(member=agent(llm=model)).train(2, str(tmp_path / "trained.json"))
     assert [run.crew for run in runs()] == ["support"] * 4
 
 
