@@ -101,13 +101,18 @@ func (f *forgetter) reserve(ctx context.Context, o *Open) error {
 	if err != nil {
 		return err
 	}
+	// Counting what will be erased takes as much for each earlier state as a delete does for each record.
+	kept, err := o.historyStats(ctx)
+	if err != nil {
+		return err
+	}
 	var notes int
 	var stepBytes int64
 	o.view.peek(func(x *index.Index) { notes = x.Notes().Len() })
 	if notes > 0 {
 		stepBytes = textCopies * noteStepBytes
 	}
-	return f.request.reserveForKeys(ctx, o, documents+notes, bytes+stepBytes)
+	return f.request.reserveForKeys(ctx, o, documents+notes+int(kept.KeptStates), bytes+stepBytes)
 }
 
 // noteStepBytes is how much of the notes is read at once.
