@@ -98,11 +98,7 @@ func FuzzRequest(f *testing.F) {
 		r := choices[int(choice)%len(choices)]
 		path := wildcard.ReplaceAllLiteralString(r.path, url.PathEscape(name))
 		if r.method == http.MethodGet && path == r.path {
-			parameter := "?after="
-			if path == "/api/v1/runs" {
-				parameter = "?cursor="
-			}
-			path += parameter + url.QueryEscape(name)
+			path += "?" + cursorParameter(path) + "=" + url.QueryEscape(name)
 		}
 		reply := a.send(r.method+" "+path, body)
 		after := a.everyDocument()
@@ -128,6 +124,13 @@ func FuzzRequest(f *testing.F) {
 			checkStored(t, documentsSent(t, r.path, body), after)
 		}
 	})
+}
+
+func cursorParameter(path string) string {
+	if path == "/api/v1/runs" {
+		return "cursor"
+	}
+	return "after"
 }
 
 func (a api) everyDocument() string {

@@ -143,17 +143,21 @@ func (g *tenantGate) admit(x exchange) (*admission, error) {
 	reauthorize := g.reauthorizer(x.request)
 	// On the routes that take any scope, only a save over MCP has a large body.
 	isWrite := x.scope == auth.Write || (x.scope == anyScope && key.Grants(auth.Write))
+	retention := g.quotas.keys.Retention(id)
 	request := tenantapi.Request{
 		TenantID:    id,
 		Tenant:      tenants.Tenant(id, replyMemory, reauthorize),
 		Quota:       wire.Quota(g.quotas.of(id)),
-		Retention:   g.quotas.keys.Retention(id),
+		KeepHistory: retention.KeepHistory(),
 		Settings:    g.settings,
 		IsReadOnly:  !key.Grants(auth.Write),
 		Audit:       trail,
 		Reauthorize: reauthorize,
 		Params:      input.NewParams(x.request),
 		Body:        input.NewBody(x.body, g.bodyLimits, limits, isWrite),
+	}
+	if retention.KeepUnused() != 0 {
+		request.ExpiryKey = retention.TimeKey
 	}
 	noteWrite := func(result error) { g.refusals.note(x.request.Context(), tenants, id, result) }
 	return &admission{request: request, limits: limits, replyMemory: replyMemory, noteWrite: noteWrite}, nil

@@ -94,11 +94,11 @@ func (a api) shows(run, want string) {
 func (a api) reverts(body, want string) wire.Reverted {
 	a.t.Helper()
 	reply := replyOf[wire.Reverted](a, revert, body)
-	got := fmt.Sprintf("+%d~%d-%d", reply.Added, reply.Changed, reply.Removed)
+	got := []string{fmt.Sprintf("+%d~%d-%d", reply.Added, reply.Changed, reply.Removed)}
 	for _, skipped := range reply.SkippedRecords {
-		got += fmt.Sprintf(" %s:%s:%s", skipped.ID, skipped.Reason, skipped.Run)
+		got = append(got, skipped.ID+":"+skipped.Reason+":"+skipped.Run)
 	}
-	a.expect("the revert "+body, got, want)
+	a.expect("the revert "+body, strings.Join(got, " "), want)
 	return reply
 }
 

@@ -83,7 +83,8 @@ func (f *forgetter) findSlowParts(ctx context.Context, o *Open) (keys []record.K
 		return nil, err
 	}
 	f.replacedRuns = 0
-	_, err = f.request.resources.Backend.ReadReplacedJournals(ctx, f.request.id, func(journal store.JournalReader) error {
+	backend := f.request.resources.Backend
+	_, err = backend.ReadReplacedJournals(ctx, f.request.id, func(journal store.JournalReader) error {
 		runs, err := history.CountRuns(ctx, journal, f.digest)
 		f.replacedRuns = max(f.replacedRuns, runs)
 		return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/registry"
@@ -26,9 +27,9 @@ func TestForgettingFindsWhatIsWrittenWhileItReadsTheNotes(t *testing.T) {
 	must(t, errors.Join(s.Put("acme", hers), save("reused", "ann"), save("his", "bob"), save("early", "ann")))
 
 	backend.onNth(1, "fetch", func() error {
-		merging := tenant.WriteOptions{Origin: &tenant.Origin{History: store.KeepOld}, KeepHistory: store.DefaultHistory}
+		merging := tenant.WriteOptions{Origin: &tenant.Origin{History: store.KeepOld}, KeepHistory: time.Hour}
 		acme := s.Tenant("acme")
-		_, mergeErr := acme.Write(t.Context(), tenant.Change{Delete: &tenant.Selection{IDs: []string{hers.ID}}}, merging)
+		_, mergeErr := acme.Write(t.Context(), tenant.Change{Delete: &tenant.Selection{}}, merging)
 		_, deleteErr := acme.DeleteNotes(t.Context(), tenant.NoteSelection{Numbers: []int64{2}}, tenant.WriteOptions{})
 		return errors.Join(mergeErr, deleteErr, save("late", "ann"), save("reused", "bob"))
 	})

@@ -38,6 +38,8 @@ type (
 	IdempotencyRecord = store.IdempotencyRecord
 	// Origin says who makes a write.
 	Origin = store.Origin
+	// RunLabel is what a client says of a run.
+	RunLabel = store.RunLabel
 	// Result describes a write.
 	Result = store.Result
 	// Space says which vectors a tenant holds.

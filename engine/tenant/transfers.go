@@ -64,7 +64,8 @@ func (t Transfers) Import(ctx context.Context, upload Upload, quota Quota, repla
 func (t Transfers) Merge(ctx context.Context, upload Upload, options WriteOptions) (merged Merged, err error) {
 	err = t.withUpload(ctx, upload, func(ctx context.Context, next func() (archive.Item, error)) error {
 		return t.withDraft(ctx, func(draft store.Draft) (err error) {
-			m := &merger{request: t.request, options: options, importer: newImporter(t.request.resources, options.Quota)}
+			importer := newImporter(t.request.resources, options.Quota)
+			m := &merger{request: t.request, options: options, importer: importer}
 			if merged, err = m.run(ctx, draft, next); err != nil {
 				merged.Added = m.added
 			}

@@ -50,7 +50,7 @@ func parseRunPage(r *Request) (tenant.RunPage, error) {
 		}
 	}
 	limit, err := parseIntParam(query, "limit", defaultPageSize, 1, wire.MaxPage)
-	return tenant.RunPage{Cursor: query.Get("cursor"), Limit: int(limit), KeepHistory: r.Retention.KeepHistory()}, err
+	return tenant.RunPage{Cursor: query.Get("cursor"), Limit: int(limit), KeepHistory: r.KeepHistory}, err
 }
 
 // explainMissingRun gives a code of its own, because a server that lacks the route answers not_found.
@@ -74,7 +74,7 @@ func Revert(ctx context.Context, r *Request, w *Writer) (any, error) {
 	if err := r.checkMayWrite(request.DryRun); err != nil {
 		return nil, err
 	}
-	revert := tenant.Revert{Run: request.Run, Force: request.Force, DryRun: request.DryRun}
+	revert := tenant.Revert{Run: request.Run, Force: request.Force, DryRun: request.DryRun, TimeKey: r.ExpiryKey}
 	if (request.Run == "") == (request.Since == nil) {
 		return nil, problem.Invalid("say what to revert, either with run or with since")
 	}
@@ -82,9 +82,6 @@ func Revert(ctx context.Context, r *Request, w *Writer) (any, error) {
 		revert.Since = *request.Since
 	} else if err := input.CheckRunID("run", request.Run); err != nil {
 		return nil, err
-	}
-	if r.Retention.KeepUnused() != 0 {
-		revert.TimeKey = r.Retention.TimeKey
 	}
 	reply, isReplayed, err := r.Tenant.Revert(ctx, revert, w.currentOptions())
 	w.Replayed = isReplayed

@@ -6,9 +6,9 @@ package tenantapi
 
 import (
 	"context"
+	"time"
 
 	"crewmemory.dev/warm-operator/engine/audit"
-	"crewmemory.dev/warm-operator/engine/auth"
 	"crewmemory.dev/warm-operator/engine/httpapi/input"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/notes"
@@ -27,10 +27,13 @@ type DownloadHandler func(ctx context.Context, r *Request, to *reply.Download) e
 
 // Request is an authorised tenant, and what its client has sent.
 type Request struct {
-	TenantID  string
-	Tenant    tenant.Tenant
-	Quota     wire.Quota
-	Retention auth.Retention
+	TenantID string
+	Tenant   tenant.Tenant
+	Quota    wire.Quota
+	// KeepHistory is how long the tenant keeps history.
+	KeepHistory time.Duration
+	// ExpiryKey is the metadata key by which its unused documents expire. It is empty if they do not.
+	ExpiryKey string
 	Settings  *Settings
 	// IsReadOnly means that the key cannot write. Only a route that takes any scope needs to ask.
 	IsReadOnly bool
@@ -59,7 +62,7 @@ func (r *Request) Notes() notes.Service { return notes.Service{Tenant: r.Tenant}
 func (r *Request) WriteOptions() (tenant.WriteOptions, error) {
 	origin, err := r.Params.Origin()
 	origin.KeyID = r.Audit.KeyID
-	return tenant.WriteOptions{Quota: r.storageQuota(), Origin: &origin, KeepHistory: r.Retention.KeepHistory()}, err
+	return tenant.WriteOptions{Quota: r.storageQuota(), Origin: &origin, KeepHistory: r.KeepHistory}, err
 }
 
 // storageQuota is the part of the quota that the store enforces.

@@ -11,7 +11,6 @@ import (
 	"crewmemory.dev/warm-operator/engine/httpapi/problem"
 	"crewmemory.dev/warm-operator/engine/httpapi/reply"
 	"crewmemory.dev/warm-operator/engine/record"
-	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/tenant"
 	"crewmemory.dev/warm-operator/engine/wire"
 )
@@ -30,7 +29,7 @@ func Export(ctx context.Context, r *Request, to *reply.Download) error {
 	var records int64
 	err = r.Tenant.Export(ctx, tenant.Download{
 		To: to, Space: r.Settings.Space, Explain: explain, OnRecord: func() { records++ },
-		WithoutHistory: !withHistory, KeepHistory: r.Retention.KeepHistory(),
+		WithoutHistory: !withHistory, KeepHistory: r.KeepHistory,
 	})
 	if to.IsStarted() {
 		r.auditTransfer(ctx, audit.Export, records, err)
@@ -72,7 +71,7 @@ func (r *Request) merge(ctx context.Context) (any, error) {
 		return nil, err
 	}
 	// History needs a run's records to be numbered in order, and merged notes keep their own numbers.
-	options.Origin.Run = store.RunLabel{}
+	options.Origin.Run = tenant.RunLabel{}
 	merged, err := r.Tenant.Merge(ctx, r.upload, options)
 	r.auditTransfer(ctx, audit.Merge, merged.Added, err)
 	return wire.Merged{
@@ -122,7 +121,7 @@ func CountReplaced(ctx context.Context, r *Request) (any, error) {
 // DeleteFromReplaced deletes the selected documents from those stores and from history, and leaves the tenant's own.
 func DeleteFromReplaced(ctx context.Context, r *Request) (any, error) {
 	return applyToReplaced(ctx, r, func(ctx context.Context, selection tenant.Selection) (tenant.Copies, error) {
-		options := tenant.WriteOptions{KeepHistory: r.Retention.KeepHistory()}
+		options := tenant.WriteOptions{KeepHistory: r.KeepHistory}
 		copies, err := r.Tenant.DeleteCopies(ctx, selection, options)
 		r.auditAtomic(ctx, audit.DeleteReplaced, int64(copies.Count), err)
 		return copies, err
