@@ -54,7 +54,8 @@ func runExport(cmd *cobra.Command, p Program, name, path string) error {
 	if err != nil {
 		return err
 	}
-	tenant.RecordEvent(cmd.Context(), EventExported, "exported %s", terminal.FormatRecords(result.Records))
+	// The result goes to standard error too, and comes before any warning about the event.
+	defer tenant.RecordEvent(cmd.Context(), EventExported, "exported %s", terminal.FormatRecords(result.Records))
 	if p.Streams.IsJSON() {
 		return p.Streams.PrintJSON(result)
 	}
