@@ -42,6 +42,10 @@ var dataRequests = map[string]string{
 	"GET /api/v1/notes/{note}":      "",
 	"DELETE /api/v1/notes/{note}":   "",
 	removeNotes:                     `{"all": true}`,
+	allRuns:                         "",
+	"GET /api/v1/runs/{run}":        "",
+	revert:                          sinceEver,
+	forget:                          `{"user": "ann"}`,
 	export:                          "",
 }
 
@@ -62,7 +66,7 @@ func (a api) isHeld() {
 		isForTenant := r.scope == auth.Read || r.scope == auth.Write
 		isExempt := slices.Contains([]string{ownTenants, importNew}, route) || strings.Contains(route, "/replaced")
 		if isListed {
-			route = strings.NewReplacer("{id}", "a", "{note}", "1").Replace(route)
+			route = strings.NewReplacer("{id}", "a", "{note}", "1", "{run}", "r").Replace(route)
 			a.with("Idempotency-Key", "key").refuses(route, body, 409, "data_lost", "restore a backup")
 		} else if isForTenant && !isExempt {
 			a.t.Errorf("dataRequests lacks %s", route)

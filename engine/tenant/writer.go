@@ -112,7 +112,8 @@ func (w Writer) Patch(ctx context.Context, patch Patch, options WriteOptions) (R
 		return Result{}, fmt.Errorf("set: %w", err)
 	}
 	f := w.request.fetcher(Include{})
-	f.extraBytes = int64(len(patch.Set))
+	const perJournalled = 512 // what the commit takes to record a change
+	f.extraBytes = int64(len(patch.Set)) + perJournalled
 	choose := func(o *Open) (choice, error) {
 		if err := w.request.reserve(ctx, o, patch.Selection, noMore); err != nil {
 			return choice{}, err
