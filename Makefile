@@ -3,7 +3,7 @@ SHELL := /usr/bin/env bash -euo pipefail
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help demo test-unit test test-go test-python test-python-locked test-python-newest test-privileged soak e2e \
-	bench bench-peers bench-recall bench-operator fuzz lint generate lock build images needs-test newest-crewai
+	bench bench-peers bench-saves bench-recall bench-operator fuzz lint generate lock build images needs-test newest-crewai
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/warm-operator/Chart.yaml)
 # A prefix for the images' names, with its final slash.
@@ -53,14 +53,17 @@ test: needs-test test-go test-python ## Run the Go and Python tests, against rea
 needs-test:
 	@hack/needs go python race servers git
 
-# These start first, so that neither is left running alone at the end.
-SLOWEST_PACKAGES := ./controllers ./test/engine
+# These test a program that is built without the race detector, so that would only slow their clients down.
+BLACK_BOX_TESTS := go test -count=1 -p 1 ./test/engine ./test/replicas
+RACE_TESTS := CGO_ENABLED=1 go test -race -count=1
+with_api_server = assets=$$(hack/tool envtest-assets); export KUBEBUILDER_ASSETS=$$assets
 
 test-go:
 	@hack/needs go race servers
 	for name in postgres seaweedfs helm kubectl promtool; do hack/tool $$name >/dev/null; done
 	[ "$$(uname)" != Linux ] || for name in postgres-15 pgbouncer-1.18 pgbouncer-1.24; do hack/tool $$name >/dev/null; done
-	assets=$$(hack/tool envtest-assets); KUBEBUILDER_ASSETS=$$assets CGO_ENABLED=1 go test -race -count=1 $(SLOWEST_PACKAGES) ./...
+	$(with_api_server); hack/side-by-side '$(BLACK_BOX_TESTS)' '$(RACE_TESTS) -timeout 20m ./controllers'
+	$(with_api_server); $(RACE_TESTS) $$(go list ./... | grep -Ev '/(controllers|test/engine|test/replicas)$$')
 	go test -count=1 -tags purego ./engine/vector ./engine/nearest ./engine/tenant ./engine/registry
 
 # PostgreSQL is fetched first, or both suites would try to at once.
@@ -97,6 +100,9 @@ bench: bench-peers ## Measure the engine, on a quiet Linux machine
 
 bench-peers: test/peers/.venv/ready ## Compare with other stores, for docs/reference/performance.md (BENCH_FLAGS=--help)
 	PYTHONPATH=test test/peers/.venv/bin/python -m peers $(BENCH_FLAGS)
+
+bench-saves: .venv/ready ## Time a crew's saves beside those of an earlier commit (BENCH_FLAGS=--help)
+	PYTHONPATH=test .venv/bin/python -m peers.saves $(BENCH_FLAGS)
 
 bench-recall: test/recall/.venv/ready$(if $(filter e5-%,$(EMBEDDER)),-e5) ## Measure recall on LoCoMo and SciFact (DATA=path, BENCH_FLAGS=--help)
 	PYTHONPATH=test test/recall/.venv/bin/python -m recall --embedder $(EMBEDDER) \
