@@ -58,7 +58,7 @@ func TestUnusedMemoriesExpireAndTheStatusSaysSo(t *testing.T) {
 	s.Must(holds(after.Memories == 2 && after.LastAt.Equal(&expired.LastAt), "it was %+v, and is %+v", expired, after))
 }
 
-func TestRetentionIsInTheKeysFileOnlyWhileEveryPodCanReadIt(t *testing.T) {
+func TestRetentionEntersTheKeysFileOnceTheEngineCanReadItAndThenStays(t *testing.T) {
 	var isUpgraded atomic.Bool
 	n := newNamespace(t, withoutCapabilities(t, &isUpgraded, wire.CapabilityRetention))
 	s := tenancyIn(n, crewSpec(n, "{inputDim: 3, tls: {disabled: true}}"))
@@ -86,8 +86,7 @@ func TestRetentionIsInTheKeysFileOnlyWhileEveryPodCanReadIt(t *testing.T) {
 	s.settle(s.acme)
 	s.Must(holds(s.keysFile().Retention["acme"].KeepUnused() == 80*24*time.Hour, "a newer engine gets no retention"))
 
-	s.edit(s.crew, "image: 'warm-server:0.1.0'"+heldBack)
-	expectMessage(t, s.Await(s.acme, v1alpha1.ConditionReconciling, v1alpha1.ReasonEngineStarting),
-		"supports retention")
-	expectAbsent("before an older image starts")
+	s.edit(s.crew, "image: 'warm-server:mistyped'"+heldBack)
+	s.Await(s.crew, v1alpha1.ConditionStalled, v1alpha1.ReasonSecretNotUsable)
+	s.Must(holds(s.keysFile().Retention["acme"].KeepUnused() > 0, "an image that has not served has ended retention"))
 }

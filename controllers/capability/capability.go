@@ -33,8 +33,6 @@ type Set struct {
 	crew    string
 	isKnown bool
 	listed  []wire.Capability
-	// doubted is listed, but the next image may lack it.
-	doubted wire.Capability
 }
 
 // Listed returns the Set of an engine whose /info lists these capabilities. Version 0.2.0 lists nil.
@@ -42,17 +40,9 @@ func Listed(crew string, listed []wire.Capability) Set {
 	return Set{crew: crew, isKnown: true, listed: listed}
 }
 
-// Doubting returns the Set of an engine that is changing to an image which may lack a capability.
-func (s Set) Doubting(capability wire.Capability) Set {
-	if s.Has(capability) {
-		s.doubted = capability
-	}
-	return s
-}
-
 // Has reports whether the engine is known to have a capability.
 func (s Set) Has(capability wire.Capability) bool {
-	return capability != s.doubted && wire.Info{Capabilities: s.listed}.Has(capability)
+	return wire.Info{Capabilities: s.listed}.Has(capability)
 }
 
 // Check returns nil if the engine supports the field. It returns a wait if that is not known yet,
@@ -61,7 +51,7 @@ func (s Set) Check(requirement Requirement) error {
 	if s.Has(requirement.Needs) {
 		return nil
 	}
-	if !s.isKnown || requirement.Needs == s.doubted {
+	if !s.isKnown {
 		return kube.Waiting(v1alpha1.ReasonEngineStarting,
 			"waiting for the engine to say whether it supports %s", requirement.Field)
 	}

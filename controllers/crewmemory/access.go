@@ -71,16 +71,13 @@ func (g gatekeeper) writeKeys(ctx context.Context, crew *v1alpha1.CrewMemory, me
 	}
 	found.loss.Describe(&crew.Status)
 
-	// An older image may be unable to read what the file says of the storage and of retention.
+	// An older image may be unable to read what the file says of the storage. Retention stays even so, because
+	// a pod that goes on serving without it would erase the history that is older than the default.
 	plan := g.images.Plan(crew, saved.Engine)
 	canGuard := !plan.MayBeOlder && plan.Capabilities.Has(wire.CapabilityStorageGuard)
-	readable := plan.Capabilities
-	if plan.MayBeOlder {
-		readable = readable.Doubting(wire.CapabilityRetention)
-	}
 	write := func(isGuarded bool) (keys.File, error) {
 		served, expected := found.loss.Guard(subject.Tenants, isGuarded)
-		return g.keys.Write(ctx, crew, served, expected, readable, &memo.history)
+		return g.keys.Write(ctx, crew, served, expected, plan.Capabilities, &memo.history)
 	}
 	file, writeErr := write(canGuard)
 	if errors.Is(writeErr, keys.ErrTooLarge) {

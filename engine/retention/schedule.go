@@ -9,7 +9,7 @@ import (
 
 const (
 	// defaultHistoryDelay is how long a tenant must have had no setting before its history is trimmed to the default.
-	// The operator leaves the settings out of the file while it starts an image that may be unable to read them.
+	// The operator leaves the settings out of a recreated CrewMemory's file until it has heard from the engine.
 	defaultHistoryDelay = 10 * time.Minute
 	// longestWait bounds the effect of a change that has no version, such as a touch that sets an earlier time.
 	longestWait = 24 * time.Hour
