@@ -276,7 +276,7 @@ func TestAWriteOrATouchThatMeetsAnExpiryComesAfterIt(t *testing.T) {
 	}
 }
 
-func TestAnExpiryErasesTheHistoryAndCopiesOfItsOwnDocumentsAlone(t *testing.T) {
+func TestAnExpiryErasesItsDocumentsHistoryAndJudgesAReplacedStoreOnceItIsBack(t *testing.T) {
 	r := newReplica(t, monthly)
 	must(t, r.Put("acme", r.memory("gone", 90*day), r.memory("used", 90*day)))
 	upload := func(context.Context) (func() (archive.Item, error), error) {
@@ -300,7 +300,9 @@ func TestAnExpiryErasesTheHistoryAndCopiesOfItsOwnDocumentsAlone(t *testing.T) {
 	r.expectKept("acme", "used")
 	_, err = r.Tenant("acme").Restore(t.Context(), swap.Replaced.ID)
 	must(t, err)
-	r.expectIDs("acme", "used")
+	r.expectIDs("acme", "gone", "used")
+	r.sweepAfter(0)
+	r.expectIDs("acme")
 }
 
 func TestClosedTenantsAreSweptWithNoLoadAndOnlyWhenSomethingIsDue(t *testing.T) {

@@ -104,7 +104,7 @@ func (t *turn) expire(ctx context.Context) error {
 	return nil
 }
 
-// eraseBatch deletes by key alone. So history and replaced stores lose just what they hold of those documents.
+// eraseBatch deletes by key alone, so history loses just what it holds of those documents.
 func (t *turn) eraseBatch(ctx context.Context, unused *unusedSet) error {
 	lock, err := t.store.Lock(ctx)
 	if err != nil {

@@ -13,8 +13,9 @@ import (
 
 // Batch is one atomic change, applied in the order of its fields. A key may occur in it any number of times.
 type Batch struct {
-	// Deletes go from the tenant's replaced stores too, so that no Restore brings them back. A crash may leave them
-	// gone from those alone. A replaced store that cannot be read, and so cannot be restored, is left out.
+	// Deletes go from the tenant's replaced stores too, as ReplacedDeletes says, so that no Restore brings them back.
+	// A crash may leave them gone from those alone. A replaced store that cannot be read, and so cannot be restored,
+	// is left out.
 	Deletes []record.Key
 	// Purges go from the replaced stores and from history, but leave the store's own records.
 	Purges []record.Key
@@ -64,8 +65,6 @@ type Result struct {
 	SkippedFrom int64 `json:"-"`
 	// Revertible means that the batch is a Revert, and that history has all that it superseded.
 	Revertible bool `json:"revertible,omitzero"`
-	// MoreToTrim means that another batch with the same TrimAt would drop more.
-	MoreToTrim bool `json:"-"`
 	// Replayed means that this is the result of an earlier batch with the same IdempotencyRecord.
 	Replayed bool `json:"-"`
 	// Reply is that of the earlier batch's IdempotencyRecord.
@@ -73,11 +72,22 @@ type Result struct {
 }
 
 // ReplacedDeletes returns the keys that the batch deletes from replaced stores, with any repeats.
+//
+// An expiry and a revert judge only this store's records. A replaced store's copy may have been used since, or may
+// be all that is left of a merge, so it stays.
 func (b Batch) ReplacedDeletes() []record.Key {
-	if len(b.Purges) == 0 {
+	switch {
+	case b.Revert != nil || !b.ExpiredAt.IsZero():
+		return b.Purges
+	case len(b.Purges) == 0:
 		return b.Deletes
 	}
 	return slices.Concat(b.Deletes, b.Purges)
+}
+
+// KeepsStates reports whether history is to keep what the batch replaces or deletes.
+func (b Batch) KeepsStates() bool {
+	return b.Origin != nil && b.Origin.History == KeepOld && b.KeepHistory > 0
 }
 
 // KeyCount is how many keys Keys yields.

@@ -46,6 +46,8 @@ type lineage struct {
 	merges   []*lineage
 	hasEnded bool
 	isUnused bool
+	// isMergedAway means that the latest write to it has merged it into others.
+	isMergedAway bool
 }
 
 func (l *lineage) connected(found map[*lineage]bool) map[*lineage]bool {
@@ -110,7 +112,7 @@ func (m *historyModel) revise(w *pastWrite, l *lineage, after *state) {
 	if l.current != nil && !m.keepsHistory {
 		l.current.fate = erased
 	}
-	l.current = after
+	l.current, l.isMergedAway = after, false
 	if after != nil && !slices.Contains(l.states, after) {
 		l.states = append(l.states, after)
 	}
@@ -131,6 +133,7 @@ func (m *historyModel) merge(w *pastWrite, removed []*lineage, puts map[string]*
 	}
 	for _, l := range removed {
 		m.revise(w, l, nil)
+		l.isMergedAway = len(puts) > 0
 	}
 }
 
@@ -249,7 +252,10 @@ func planRevert(writes []*pastWrite, force bool) (steps []revision, skipped map[
 	skipped = map[string]string{}
 	for _, c := range netChanges(writes) {
 		switch wanted := c.before; {
-		case c.hasEnded || c.current == wanted:
+		case c.hasEnded:
+		case wanted == nil && c.after != nil && c.isMergedAway && !force:
+			skipped[c.id] = "changed_later"
+		case c.current == wanted:
 		case (c.current != c.after || c.isInterrupted) && !force:
 			skipped[c.id] = "changed_later"
 		case wanted != nil && wanted.fate == erased:

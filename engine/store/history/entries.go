@@ -314,7 +314,7 @@ func (l *link) fields(c *codec) {
 func (l *link) entries(t *trace) []store.Entry {
 	h := t.key
 	return []store.Entry{
-		{Key: linksOf(t.lineage).number(l.merge).letter(byte(l.role)), Value: encode(l)},
+		{Key: linkKey(t.lineage, l.merge, l.role), Value: encode(l)},
 		{Key: partiesTo(l.merge, l.role).number(t.lineage), Value: h[:]},
 	}
 }

@@ -73,6 +73,9 @@ func traceKey(h hash) key                        { return traces().hash(h) }
 func numberKey(number int64) key                 { return table('n').number(number) }
 func stateKey(lineage, state int64) key          { return statesOf(lineage).number(state) }
 func bodyKey(superseded, lineage int64) key      { return bodies().number(superseded).number(lineage) }
+func linkKey(lineage, merge int64, r role) key {
+	return linksOf(lineage).number(merge).letter(byte(r))
+}
 
 // allButHead is every other key of this package. A back end may use the empty key for itself.
 func allButHead() store.KeyRange {

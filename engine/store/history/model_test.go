@@ -37,6 +37,8 @@ type life struct {
 	now      *version
 	versions []*version
 	hasEnded bool
+	// isMergedAway means that the latest write to it has merged it into others.
+	isMergedAway bool
 }
 
 // version is nil for a record that is absent.
@@ -125,6 +127,7 @@ func (m *model) move(l *life, to *version, origin *store.Origin) {
 		to.isKept = false
 	}
 	l.now, m.log = to, append(m.log, e)
+	l.isMergedAway = false
 }
 
 // commit takes the records as they are after the batch.
@@ -166,6 +169,9 @@ func (m *model) commit(batch store.Batch, after map[record.Key]record.Record) {
 	}
 	if keeps {
 		m.merges = append(m.merges, g)
+		for l := range g.sources {
+			l.isMergedAway = l.now == nil && batch.KeyCount() > len(batch.Deletes)
+		}
 	}
 }
 
@@ -228,10 +234,11 @@ func (m *model) revert(options RevertOptions, origin *store.Origin) wire.Reverte
 		for i := range events[1:] {
 			isChanged = isChanged || events[i].after != events[i+1].before
 		}
+		isMergedLater := want == nil && events[len(events)-1].after != nil && l.isMergedAway && !l.hasEnded
 		skipped := wire.SkippedRecord{Kind: kindName(l.key.Kind), ID: l.visibleID(), Reason: wire.SkippedNotKept}
 		switch {
-		case l.now == want:
-		case isChanged && !options.Force && skipped.ID != "":
+		case l.now == want && (!isMergedLater || options.Force):
+		case isChanged && !options.Force && (skipped.ID != "" || isMergedLater):
 			skipped.Reason = wire.SkippedChanged
 			fallthrough
 		case want != nil && !want.isKept:

@@ -297,8 +297,7 @@ func (r *Recorder) eraseOld(ctx context.Context, changes []change) error {
 
 // keeps reports whether the state before a change is kept.
 func (r *Recorder) keeps(c change) bool {
-	return r.mode == store.KeepOld && r.batch.KeepHistory > 0 && c.oldNumber != 0 &&
-		(c.trace == nil || !c.trace.holdsErased)
+	return r.batch.KeepsStates() && c.oldNumber != 0 && (c.trace == nil || !c.trace.holdsErased)
 }
 
 func (r *Recorder) keepOld(ctx context.Context, changes []change) error {
@@ -418,7 +417,7 @@ func (r *Recorder) Finish(ctx context.Context, last store.Plan, version store.Ve
 	}
 	err := eraseRuns(ctx, e, batch.ForgetUser)
 	if err == nil && !batch.TrimAt.IsZero() {
-		outcome.Result.MoreToTrim, err = trimByAge(ctx, e, cutoffsAt(batch.TrimAt, batch.KeepHistory))
+		err = trimByAge(ctx, e, cutoffsAt(batch.TrimAt, batch.KeepHistory))
 	}
 	if err == nil {
 		err = r.fitQuota(ctx, last.Totals.Bytes)

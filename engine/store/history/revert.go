@@ -180,6 +180,10 @@ func (p *revertPlanner) decide(ctx context.Context, undos []undo) error {
 			wanted = append(wanted, stateRef{u.lineage, u.before})
 		}
 	}
+	isMergedAway, err := p.findMergedAway(ctx, undos, present)
+	if err != nil {
+		return err
+	}
 	isRestored := map[int64]bool{}
 	err = p.view.readKept(ctx, wanted, func(ref stateRef, old record.Record) error {
 		isRestored[ref.lineage] = true
@@ -190,6 +194,8 @@ func (p *revertPlanner) decide(ctx context.Context, undos []undo) error {
 			return err
 		}
 		switch now := present[u.lineage]; {
+		case isMergedAway[u.lineage]:
+			err = p.leave(ctx, u, now, wire.SkippedChanged)
 		case now.state == u.before || isRestored[u.lineage]:
 		case p.isBlocked(u, now):
 			err = p.leave(ctx, u, now, wire.SkippedChanged)
@@ -203,6 +209,27 @@ func (p *revertPlanner) decide(ctx context.Context, undos []undo) error {
 		return err
 	}
 	return fair.Yield(ctx)
+}
+
+// findMergedAway finds the records that the writes added, and that another write has since merged into others.
+// They are absent, as the revert would leave them. But their text lives on, so the revert must report them.
+func (p *revertPlanner) findMergedAway(
+	ctx context.Context, undos []undo, present map[int64]*lineageNow,
+) (map[int64]bool, error) {
+	var gone []*trace
+	for _, u := range undos {
+		now := present[u.lineage]
+		if u.before == absent && u.after != absent && now.state == absent && p.isBlocked(u, now) {
+			gone = append(gone, now.trace)
+		}
+	}
+	asLastSource := func(t *trace) key { return linkKey(t.lineage, t.last, source) }
+	links, err := getEach[link](ctx, p.view.Journal, gone, asLastSource)
+	isMergedAway := map[int64]bool{}
+	for i, l := range links {
+		isMergedAway[gone[i].lineage] = l != nil
+	}
+	return isMergedAway, err
 }
 
 // isBlocked reports whether another write has changed the record, and the revert must leave it for that.
@@ -245,7 +272,7 @@ func (p *revertPlanner) leave(ctx context.Context, u undo, now *lineageNow, reas
 			return err
 		}
 		switch {
-		case skipped.ID == "":
+		case skipped.ID == "" && u.before != absent:
 			skipped.Reason = wire.SkippedNotKept // nothing is left of it, so force would not help
 		case reason == wire.SkippedChanged:
 			skipped.Run, err = p.otherRun(ctx, now.trace.last)

@@ -242,7 +242,10 @@ func (s *testStore) revert(id string, options RevertOptions) wire.Reverted {
 func (s *testStore) sweep() (commits int) {
 	s.t.Helper()
 	for more := true; more; commits++ {
-		more = s.commit(store.Batch{TrimAt: s.now}).Result.MoreToTrim
+		s.commit(store.Batch{TrimAt: s.now})
+		next, err := s.view().NextTrim(s.t.Context())
+		enginetest.Must(s.t, err)
+		more = !next.IsZero() && !next.After(s.now)
 	}
 	return commits
 }

@@ -40,25 +40,22 @@ func trimToSize(ctx context.Context, e *editor, size int64) error {
 	return t.dropWrites(ctx, math.MaxInt64)
 }
 
-// trimByAge reports whether it has left something that is past its time.
-func trimByAge(ctx context.Context, e *editor, cutoffs cutoffs) (more bool, _ error) {
+// trimByAge may leave some of what is past its time. View.NextTrim shows whether it has.
+func trimByAge(ctx context.Context, e *editor, cutoffs cutoffs) error {
 	removals, bytes := e.removals, e.head.bytes
 	t := trimmer{editor: e, isEnough: func() bool {
 		return e.removals-removals >= maxTrimRemovals || bytes-e.head.bytes >= maxTrimBytes
 	}}
-	if err := t.dropStates(ctx, cutoffs.states); err != nil || t.hasStopped {
-		return t.hasStopped, err
+	if err := t.dropStates(ctx, cutoffs.states); err != nil || t.isEnough() {
+		return err
 	}
-	err := t.dropWrites(ctx, cutoffs.writes)
-	return t.hasStopped, err
+	return t.dropWrites(ctx, cutoffs.writes)
 }
 
 // trimmer drops history, oldest first, until it has dropped enough.
 type trimmer struct {
 	*editor
 	isEnough func() bool
-	// hasStopped means that it has come to something that it would have dropped, if it had not dropped enough.
-	hasStopped bool
 	// run is that of the last write that it dropped. The next is likely to have the same.
 	run *run
 }
@@ -67,11 +64,6 @@ type trimmer struct {
 func oldest(prefix func() key, upTo int64) store.KeyRange {
 	const atOnce = 32
 	return store.KeyRange{From: prefix(), To: prefix().number(upTo).all().To, Limit: atOnce}
-}
-
-func (t *trimmer) mustStop() bool {
-	t.hasStopped = t.isEnough()
-	return t.hasStopped
 }
 
 // dropStates drops the kept states that writes up to a seq have superseded.
@@ -93,7 +85,7 @@ func (t *trimmer) dropStates(ctx context.Context, upTo int64) error {
 			return err
 		}
 		for _, k := range present(found) {
-			if t.mustStop() {
+			if t.isEnough() {
 				return errStop
 			}
 			t.removeState(k)
@@ -132,7 +124,7 @@ func (t *trimmer) dropWrite(ctx context.Context, w *write) error {
 			return err
 		}
 	}
-	if t.mustStop() {
+	if t.isEnough() {
 		return errStop
 	}
 	if err := t.dropTraces(ctx, w, traced); err != nil {

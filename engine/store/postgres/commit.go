@@ -151,7 +151,7 @@ func replay(batch store.Batch, saved *store.SavedResult) (store.Result, error) {
 // readRows returns the row of each of the batch's keys. It flushes even if there are none.
 func (s *lockedStore) readRows(ctx context.Context, batch store.Batch) (map[record.Key]store.Row, error) {
 	keys := slices.AppendSeq(make([]record.Key, 0, batch.KeyCount()), batch.Keys())
-	if keepsOld(batch) && len(keys) <= wholeRowsAtOnce {
+	if batch.KeepsStates() && len(keys) <= wholeRowsAtOnce {
 		return s.readWholeRows(ctx, keys)
 	}
 	rows := make(map[record.Key]store.Row, len(keys))
@@ -165,10 +165,6 @@ func (s *lockedStore) readRows(ctx context.Context, batch store.Batch) (map[reco
 		}
 	}
 	return rows, s.flushAndCheck(ctx)
-}
-
-func keepsOld(batch store.Batch) bool {
-	return batch.Origin != nil && batch.Origin.History == store.KeepOld && batch.KeepHistory > 0
 }
 
 // readWholeRows also gives the journal the records that history is about to ask for, which saves it round trips.

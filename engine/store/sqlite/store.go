@@ -69,7 +69,7 @@ func (s *tenantStore) Commit(ctx context.Context, batch store.Batch) (result sto
 		result, err = s.commitWithRoom(ctx, batch)
 		return err
 	}
-	if keepsStates(batch) {
+	if batch.KeepsStates() {
 		err = s.trimmer.withOwn(ctx, s.tenant, commit)
 		if !errors.Is(err, record.ErrDiskFull) || ctx.Err() != nil {
 			return result, err

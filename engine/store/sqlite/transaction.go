@@ -102,7 +102,7 @@ func (t *transaction) applyRecords(
 		if err == nil {
 			err = t.claimForPlan(plan, len(batch.Deletes) > smallDelete)
 		}
-		if err == nil && keepsStates(batch) {
+		if err == nil && batch.KeepsStates() {
 			err = t.claimForKeptStates(plan)
 		}
 		if err == nil && recorder != nil {
@@ -145,14 +145,9 @@ func (t *transaction) note(effect history.Effect) {
 	}
 }
 
-// keepsStates reports whether history is to keep what the batch replaces or deletes.
-func keepsStates(batch store.Batch) bool {
-	return batch.Origin != nil && batch.Origin.History == store.KeepOld && batch.KeepHistory > 0
-}
-
 // onlyErases reports whether the batch is a way out of a full disk.
 func onlyErases(batch store.Batch) bool {
-	return batch.KeyCount() == len(batch.Deletes) && !keepsStates(batch)
+	return batch.KeyCount() == len(batch.Deletes) && !batch.KeepsStates()
 }
 
 // claimForPlan comes before any of the plan is written, so that a refusal costs little. Patches claim as they go.

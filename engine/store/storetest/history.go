@@ -31,12 +31,14 @@ func runHistory(t *testing.T, newBackend func(*testing.T) store.Backend) {
 		"a large delete erases all of its history":        largeDeletesEraseAllHistory,
 		"forgetting a user erases their runs":             forgettingErasesRuns,
 		"erasing reaches the history of replaced stores":  erasingReachesReplacedHistory,
+		"an expiry or a revert leaves replaced stores":    expiriesAndRevertsLeaveReplacedStores,
 		"history goes with its store":                     historyGoesWithItsStore,
 		"the oldest history gives way to the quota":       historyGivesWayToTheQuota,
 		"history is trimmed once it is old":               oldHistoryIsTrimmed,
 		"with no history, a run's adds can be taken back": addsAreRevertedWithoutHistory,
 		"a revert restores records, and can be reverted":  revertsRestoreAndCanBeReverted,
 		"a revert leaves what has changed since":          revertsLeaveLaterChanges,
+		"a revert reports what a later run has merged":    revertsReportLaterMerges,
 		"a revert that a write overtakes does nothing":    overtakenRevertsDoNothing,
 		"a revert takes back everything since a time":     revertsTakeBackEverythingSince,
 	})
@@ -212,6 +214,21 @@ func erasingReachesReplacedHistory(f fixture) {
 	f.equal([]string{"kept=old"}, f.texts())
 }
 
+func expiriesAndRevertsLeaveReplacedStores(f fixture) {
+	f.write("first", store.KeepOld, puts("expired=in use", "source=fact"))
+	f.write("second", store.KeepOld, merge("reverted=merged fact", "source"))
+	old := f.publishDraft(f.draft(numbered(1, "expired", "from a backup"))).Replaced.ID
+	f.write("again", store.KeepOld, puts("reverted=added"))
+	f.revert("again")
+	f.commit(store.Batch{Deletes: deletes("expired").Deletes, ExpiredAt: time.Now()})
+	f.equal([]string(nil), f.texts())
+
+	_, err := f.restore(old)
+	f.must(err)
+	f.equal([]string{"expired=in use", "reverted=merged fact"}, f.texts())
+	f.equal([]string{"source"}, f.kept())
+}
+
 func historyGoesWithItsStore(f fixture) {
 	f.write("first", store.KeepOld, puts("a=old"))
 	f.write("second", store.KeepOld, puts("a=new"))
@@ -254,9 +271,7 @@ func oldHistoryIsTrimmed(f fixture) {
 	}
 	f.commit(puts("b=one"))
 	f.write("recent", store.KeepOld, puts("b=two"))
-	for more := true; more; {
-		more = f.commit(store.Batch{TrimAt: time.Now(), KeepHistory: store.DefaultHistory}).MoreToTrim
-	}
+	f.commit(store.Batch{TrimAt: time.Now(), KeepHistory: store.DefaultHistory})
 	f.equal([]string{"b"}, f.kept())
 	f.equal([]bool{false, false}, []bool{holds(f.entries(), "secret"), holds(f.entries(), "older")})
 	f.equal([]string{"recent +0 ~1 -0"}, f.runs())
@@ -316,6 +331,17 @@ func revertsLeaveLaterChanges(f fixture) {
 	f.equal([]string{"a=first", "b=later"}, f.texts())
 	f.commit(f.planRevert(history.RevertOptions{Run: "bad", Force: true}).Batch)
 	f.equal([]string{"a=first", "b=first"}, f.texts())
+}
+
+func revertsReportLaterMerges(f fixture) {
+	f.write("bad", store.KeepOld, puts("a=lie", "dropped=lie"))
+	f.write("later", store.KeepOld, merge("b=lie and fact", "a"))
+	f.write("later", store.KeepOld, deletes("dropped"))
+	want := []wire.SkippedRecord{{Kind: wire.KindDocument, ID: "a", Reason: wire.SkippedChanged, Run: "later"}}
+	f.equal(want, f.planRevert(history.RevertOptions{Run: "bad"}).Reply.SkippedRecords)
+	f.revert("later")
+	f.equal(int64(2), f.revert("bad").Removed)
+	f.equal(int64(0), f.planRevert(history.RevertOptions{Run: "bad"}).Reply.Skipped)
 }
 
 func overtakenRevertsDoNothing(f fixture) {
