@@ -14,7 +14,7 @@ import (
 
 // This file finds what a delete selects outside the index: in the tenant's history, and in its replaced stores and
 // their history. A store erases from those the keys that it deletes, but they may hold selected records under other
-// keys. They have no index, so they are read whole.
+// keys. They are read whole, except that history lists its states by end user.
 
 // A target is what a delete selects.
 type target struct {
@@ -66,6 +66,9 @@ func (t target) find(ctx context.Context, o *Open, found *keySet, from scan) (co
 
 func (t target) findInJournal(ctx context.Context, o *Open, found *keySet, journal store.JournalReader) (int64, error) {
 	return t.find(ctx, o, found, func(keys []record.Key, visit func(record.Record)) error {
+		if keys == nil && t.documents != nil {
+			return history.VisitSelectable(ctx, journal, t.documents.Filter, visit)
+		}
 		return history.VisitKept(ctx, journal, keys, visit)
 	})
 }

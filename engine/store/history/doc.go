@@ -30,6 +30,7 @@
 //	k key                     a trace
 //	n number                  the key of the trace with that lineage, or with that present number
 //	s lineage state           a kept state: its id and metadata
+//	o owner lineage state     the same state, found from its end user
 //	b superseded lineage      its text and vector, in order of age
 //	e lineage merge role      a link: the lineage was a source or a target of the merge that began with that write
 //	g merge role lineage      the same link, found from the merge

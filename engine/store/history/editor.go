@@ -137,6 +137,7 @@ func (e *editor) removeLinks(ctx context.Context, t *trace) error {
 
 func (e *editor) removeState(k *kept) {
 	e.remove(k.entry())
+	e.remove(k.listings()...)
 	e.removeKey(bodyKey(k.superseded, k.lineage), k.bodySize)
 	e.head.states--
 	e.effect.Erased = true

@@ -235,7 +235,7 @@ type stateRef struct{ lineage, state int64 }
 
 func (ref stateRef) key() key { return stateKey(ref.lineage, ref.state) }
 
-// kept is an earlier state of a record, but for its body. Deletes by filter read all of these.
+// kept is an earlier state of a record, but for its body. A delete by filter may read all of these.
 type kept struct {
 	lineage, state int64
 	// superseded is the seq of the write that kept it.
@@ -284,7 +284,7 @@ func stateEntries(r record.Record, lineage, state, superseded int64) []store.Ent
 		lineage: lineage, state: state, superseded: superseded,
 		key: r.Key, number: r.Number, metadata: r.Metadata, bodySize: bodyEntry.Size(),
 	}
-	return []store.Entry{k.entry(), bodyEntry}
+	return append(k.listings(), k.entry(), bodyEntry)
 }
 
 // role is the part that a record has in a merge.

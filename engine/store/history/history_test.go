@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"crewmemory.dev/warm-operator/engine/filter"
 	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/store"
 	"crewmemory.dev/warm-operator/engine/wire"
@@ -287,6 +288,40 @@ func TestFirstKeysAreAllThatAPlainAddReads(t *testing.T) {
 	same(t, "effect", Effect{Changed: true}, s.commit(batch).Effect)
 	same(t, "keys", FirstKeys(batch), s.asked)
 	same(t, "scans and writes", []int{0, 1}, []int{s.traffic.scans, s.traffic.writes})
+}
+
+func TestAFilterForOneUserReadsNoOtherUsersHistory(t *testing.T) {
+	s := newStore(t)
+	owners := map[string]string{"hers": `"ann"`, "escaped": `"\u0061nn"`, "shared": `["bob","ann"]`}
+	for _, id := range numbered("other-%d", 200) {
+		owners[id] = `"` + id + `"`
+	}
+	note := record.Record{Key: record.Key{Kind: record.Note, ID: "note"}}
+	batch := store.Batch{Puts: []record.Record{document("crew", "text"), note}}
+	for id, owner := range owners {
+		owned := document(id, "text")
+		owned.Metadata = fmt.Appendf(nil, `{%q:%s}`, record.UserKey, owner)
+		batch.Puts = append(batch.Puts, owned)
+	}
+	for range 2 {
+		batch.Origin = s.origin("run", store.KeepOld)
+		s.commit(batch)
+	}
+	visited := func(where string) (ids []string) {
+		selected, err := filter.Parse(t.Context(), []byte(where))
+		enginetest.Must(t, err)
+		s.traffic = traffic{}
+		enginetest.Must(t, VisitSelectable(t.Context(), s.memoryJournal, selected,
+			func(r record.Record) { ids = append(ids, r.ID) }))
+		return slices.Sorted(slices.Values(ids))
+	}
+	for _, where := range []string{`{"warm_user":"ann"}`, `{"$and":[{"a":1},{"b":2,"warm_user":{"$eq":"ann"}}]}`} {
+		same(t, where, []string{"escaped", "hers", "note", "shared"}, visited(where))
+		same(t, "entries read", 8, s.traffic.read)
+	}
+	for _, where := range []string{`{"$or":[{"warm_user":"ann"},{"a":1}]}`, `{"warm_user":{"$ne":"ann"}}`} {
+		same(t, where, len(batch.Puts), len(visited(where)))
+	}
 }
 
 func TestAUsersRunsAndHistoryAreErasedFromAReplacedStore(t *testing.T) {

@@ -58,6 +58,7 @@ func runsOf(user string) key            { return table('u').hash(hashOf(user)) }
 func traces() key                       { return table('k') }
 func states() key                       { return table('s') }
 func statesOf(lineage int64) key        { return states().number(lineage) }
+func ownedBy(owner hash) key            { return table('o').hash(owner) }
 func bodies() key                       { return table('b') }
 func linksOf(lineage int64) key         { return table('e').number(lineage) }
 func parties() key                      { return table('g') }
