@@ -31,10 +31,7 @@ def numbered(count):
 
 
 def by_id(records):
-    return {
-        each.id: each.model_dump(exclude={"last_accessed"}) | {"embedding": each.embedding}
-        for each in records
-    }
+    return {each.id: each.model_dump() | {"embedding": each.embedding} for each in records}
 
 
 def stored(config):
@@ -90,15 +87,8 @@ def test_every_field_arrives(local, tenant, command):
     plain, zoned = record("plain"), record("zoned", created_at=noon, last_accessed=noon)
     local.save([full, plain, zoned])
     assert command().out == summary(3)
-    zoned.created_at = datetime(2020, 1, 1, 6, 30)
+    zoned.created_at = zoned.last_accessed = datetime(2020, 1, 1, 6, 30)
     assert stored(tenant) == by_id([full, plain, zoned])
-
-
-def test_an_import_counts_as_a_use_so_that_retention_does_not_erase_it(local, tenant, command):
-    local.save([record("old", last_accessed=datetime(2020, 1, 1))])
-    before = datetime.now(timezone.utc).replace(tzinfo=None)
-    command()
-    assert WarmMemoryStorage(tenant).get_record("old").last_accessed >= before
 
 
 def test_many_batches_arrive_with_a_progress_bar_and_no_local_change(local, tenant, command, tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import crewai
 import pytest
-from crewai import Agent, Crew, Flow, Knowledge, Memory, RuntimeState
+from crewai import Agent, Crew, Flow, Knowledge, Memory, RuntimeState, Task
 from crewai.agents.cache.cache_handler import CacheHandler
 from crewai.knowledge.storage import factory as knowledge_factory
 from crewai.knowledge.storage.knowledge_storage import KnowledgeStorage
@@ -26,7 +26,7 @@ from crews import FACT, FILED, POLICY, chunks, crew, documents, in_new_process, 
 from warm_crewai import WarmError, WarmKnowledgeStorage, WarmMemoryStorage, install, uninstall, use
 from warm_crewai._crewai.hooks import patches
 
-CLASSES = Agent, CacheHandler, Crew, Flow, Knowledge, LiteAgent, Memory, MemorySlice, RuntimeState
+CLASSES = Agent, CacheHandler, Crew, Flow, Knowledge, LiteAgent, Memory, MemorySlice, RuntimeState, Task
 
 
 @pytest.fixture(autouse=True)

@@ -321,7 +321,7 @@ def test_a_run_is_reached_only_from_its_tenant(tenants):
     ("call", "message"),
     [
         (lambda: revert(), "either a run's id or since"),
-        (lambda: revert("a", since=datetime.now(timezone.utc)), "not both"),
+        (lambda: revert("a", since=datetime.now(timezone.utc)), "either a run's id or since"),
         (lambda: revert(since=datetime(2026, 1, 1)), "with a time zone"),
         (lambda: revert(since="2026-01-01"), "with a time zone"),
         (lambda: revert(datetime.now(timezone.utc)), "a run's id is a string"),

@@ -59,6 +59,10 @@ def stamps(config):
     }
 
 
+def changed(before, after):
+    return {key for key in after if after[key] != before[key]}
+
+
 RECALLS = {
     "shallow": lambda memory: memory.recall(QUESTION, depth="shallow"),
     "deep": lambda memory: memory.recall(QUESTION),
@@ -74,9 +78,10 @@ RECALLS = {
 def test_a_recall_finds_and_touches_the_users_and_the_crews_own(tenant, way, ranking):
     fill(replace(tenant, ranking=ranking))
     memory = Memory(llm=llm(), read_only=way == "deep")
+    before = stamps(tenant)
     with use(user="ann"):
         assert words_in([RECALLS[way](memory), memory.llm.prompts]) == {"apples", "corn"}
-    assert {word for word, at in stamps(tenant).items() if at > "2021"} == {"apples", "corn"}
+    assert changed(before, stamps(tenant)) == {"apples", "corn"}
     assert words_in(RECALLS[way](memory)) == {"corn"}
 
 
@@ -122,7 +127,7 @@ def test_an_erasure_reaches_only_its_own(tenant, way, name, left):
 
 def test_a_user_updates_their_own_and_is_refused_the_crews(tenant):
     fill(tenant)
-    memory = Memory(llm=llm())
+    memory, before = Memory(llm=llm()), stamps(tenant)
     with use(user="ann"):
         memory.update("apples", "Pears.")
         with pytest.raises(WarmError, match="is the crew's own"):
@@ -130,7 +135,28 @@ def test_a_user_updates_their_own_and_is_refused_the_crews(tenant):
         with pytest.raises(ValueError, match="not found"):
             memory.update("beans", "Peas.")
     assert memories(tenant) == [note("beans").content, note("corn").content, "Pears."]
-    assert stamps(tenant)["apples"] > "2021"
+    assert changed(before, stamps(tenant)) == {"apples"}
+
+
+@pytest.mark.parametrize("write", ["save", "update"])
+def test_writing_an_old_record_is_a_use_though_it_reads_back_as_given(tenant, write):
+    fill(tenant)
+    storage, before = WarmMemoryStorage(), stamps(tenant)
+    old = storage.get_record("corn")
+    storage.save([old]) if write == "save" else storage.update(old)
+    assert stamps(tenant)["corn"] > before["corn"] > "2021"
+    assert storage.get_record("corn").last_accessed == LONG_AGO
+    storage.touch_records(["corn"])
+    assert storage.get_record("corn").last_accessed.isoformat() == stamps(tenant)["corn"]
+
+
+def test_remembering_what_is_already_stored_is_a_use(tenant):
+    fill(tenant)
+    before = stamps(tenant)
+    model = llm(**{"You are comparing": lambda _: json.dumps({"actions": [], "insert_new": False})})
+    with use(user="ann"):
+        Memory(llm=model).remember(note("apples").content, **FILED)
+    assert changed(before, stamps(tenant)) == {"apples"}
 
 
 @pytest.mark.parametrize("collection", [None, "c" * 150])
@@ -162,7 +188,7 @@ def test_consolidation_merges_only_the_users_own_and_keeps_history(server_2d, pr
     memory = Memory(llm=model, embedder=lambda some: [EAST for _ in some])
     with use(user="ann"):
         memory.remember("new", **FILED)
-        assert (memories(config), stamps(config)["apples"] > "2021") == (["beans", "corn", "merged"], True)
+        assert memories(config) == ["beans", "corn", "merged"]
         memory.update("apples", importance=1)
         memory.forget()
     assert re.findall(r"- id=(\S+)", "".join(model.prompts)) == ["apples"]

@@ -10,7 +10,9 @@ import pytest
 from crewai import CheckpointConfig, Crew, Flow, Memory, Process
 from crewai.events import crewai_event_bus
 from crewai.flow import start
+from crewai.flow.persistence import SQLiteFlowPersistence
 from crewai.tools import tool
+from pydantic import BaseModel
 
 from crews import (
     FACT,
@@ -18,6 +20,7 @@ from crews import (
     HOSTED_LLM,
     LESSON,
     QUESTION,
+    Waiting,
     agent,
     crew,
     documents,
@@ -291,6 +294,14 @@ def test_a_users_inputs_do_not_stay_in_the_crew(then):
     assert ["{fact}" in each and secret("ann") not in each for each in member.llm.prompts] == [True]
 
 
+def test_a_users_copy_takes_its_own_inputs_after_a_run_with_no_user():
+    one = crew(TEMPLATE, member=(member := agent(goal="Know {fact}")))
+    one.kickoff({"fact": FACT})
+    with use(user="bob"):
+        one.copy().kickoff({"fact": secret("bob")})
+    assert (member.llm.prompts[-1].count(secret("bob")), FACT in member.llm.prompts[-1]) == (2, False)
+
+
 @pytest.mark.parametrize("is_answer", [False, True])
 def test_a_tools_result_does_not_reach_the_next_user(is_answer):
     results = [secret("ann"), secret("bob")]
@@ -345,6 +356,176 @@ def test_an_agents_conversation_is_one_users():
         assert member.as_flow() is member.as_flow()
     with use(user="bob"), pytest.raises(WarmError, match="another user's conversation"):
         member.handle_turn("Hello.")
+
+
+class Notes(BaseModel):
+    fact: str = ""
+    heard: list[str] = []
+
+
+@pytest.mark.parametrize("kind", [dict, Notes])
+def test_a_flows_state_does_not_reach_the_next_user(kind):
+    class Listening(Flow[kind]):
+        @start()
+        def listen(self):
+            state = dict(self.state)
+            state["heard"].append(state["fact"])
+            return state["heard"]
+
+    one = Listening(tracing=False)
+    (one.state if kind is dict else vars(one.state)).update(heard=[], lock=threading.Lock())
+    one.kickoff({"fact": FACT})
+    with use(user="ann"):
+        one.kickoff({"fact": "a"})
+        anns, anns_id = one.kickoff({"fact": "b"}), one.flow_id
+    with use(user="bob"):
+        (one.state if kind is dict else vars(one.state)).update(fact="c")
+        assert (one.kickoff(), anns) == ([FACT, "c"], [FACT, "a", "b"])
+        assert one.flow_id != anns_id
+    assert one.kickoff() == [FACT, FACT]
+
+
+def test_a_paused_flow_does_not_go_on_for_another_user(tmp_path):
+    one = Waiting(persistence=SQLiteFlowPersistence(str(tmp_path / "flows.db")), tracing=False)
+    with use(user="ann"):
+        one.kickoff()
+    with use(user="bob"), pytest.raises(ValueError, match="No pending feedback"):
+        one.resume("Yes.")
+
+
+def test_a_flows_conversation_is_one_users():
+    with use(user="ann"):
+        (flow := agent(conversational=True).as_flow()).handle_turn(secret("ann"))
+    with use(user="bob"), pytest.raises(WarmError, match="another user's conversation"):
+        flow.handle_turn("Hello.")
+
+
+@pytest.mark.parametrize("how", ["kickoff", "akickoff", "time limit"])
+def test_a_task_that_outlives_its_failed_run_ends_before_the_next_user_begins(how, monkeypatch):
+    began, released = threading.Event(), threading.Event()
+
+    class Slow(type(llm())):
+        async def acall(self, messages, *args, **kwargs):
+            return await asyncio.to_thread(self.call, messages)
+
+    def answer(prompt):
+        if secret("ann") not in prompt:
+            return "Final Answer: Done."
+        if "Fail" in prompt:
+            began.wait(30)
+            raise ValueError("The model is away.")
+        began.set()
+        released.wait(30)
+        return f"Final Answer: {secret('ann')}"
+
+    limit = {"max_execution_time": 1} if how == "time limit" else {}
+    model = Slow(model="scripted", replies={"You are": answer})
+    members = [agent(llm=model, max_retry_limit=0, **limit) for _ in range(2)]
+    tasks = [
+        task(f"{verb} {{fact}}", agent=member, async_execution=True)
+        for verb, member in zip(["Fail", "Keep"], members, strict=True)
+    ]
+    tasks = [task("Keep {fact}", agent=members[1])] if limit else tasks
+    one = Crew(agents=members, tasks=[*tasks, task("Sum up", agent=members[0], context=tasks)], tracing=False)
+
+    async def serve(name):
+        async with use(user=name):
+            await (one.akickoff if how == "akickoff" else one.kickoff_async)({"fact": secret(name)})
+
+    async def main():
+        with pytest.raises((ValueError, TimeoutError)):
+            await serve("ann")
+        monkeypatch.setattr(turns, "_MAX_WAIT_SECONDS", 0.01)
+        with pytest.raises(WarmError, match="at work for another user"):
+            await serve("bob")
+        monkeypatch.setattr(turns, "_MAX_WAIT_SECONDS", 30)
+        released.set()
+        await serve("bob")
+
+    try:
+        asyncio.run(main())
+    finally:
+        released.set()
+    assert secret("ann") not in model.prompts[-1]
+
+
+@pytest.mark.parametrize("how", ["kickoff_async", "akickoff_for_each"])
+def test_users_wait_for_an_async_run_without_a_thread_or_an_error(how, monkeypatch):
+    class NeedsAThread(type(llm())):
+        async def acall(self, messages, *args, **kwargs):
+            return await asyncio.to_thread(self.call, messages)
+
+    async def serve(name, method):
+        async with use(user=name):
+            inputs = {"fact": secret(name)}
+            await getattr(one, method)([inputs] if "each" in method else inputs)
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        await asyncio.gather(*map(serve, NAMES, ["akickoff", how, how]))
+
+    monkeypatch.setattr(turns, "_MAX_WAIT_SECONDS", 30)
+    one = crew(TEMPLATE, member=agent(llm=(model := NeedsAThread(model="scripted"))), memory=True)
+    asyncio.run(main())
+    assert_apart(model.prompts)
+
+
+def test_a_cancelled_run_keeps_its_turn_while_its_thread_works(monkeypatch):
+    began, released = threading.Event(), threading.Event()
+    model = llm(**{"You are": lambda _: began.set() or (released.wait(30) and "Final Answer: Done.")})
+    one = crew(member=agent(llm=model))
+
+    async def serve(name):
+        async with use(user=name):
+            await one.kickoff_async()
+
+    async def main():
+        anns = asyncio.create_task(serve("ann"))
+        await asyncio.to_thread(began.wait, 30)
+        anns.cancel()
+        monkeypatch.setattr(turns, "_MAX_WAIT_SECONDS", 0.05)
+        with pytest.raises(WarmError, match="at work for another user"):
+            await serve("bob")
+        released.set()
+
+    asyncio.run(main())
+    assert not turns._turns
+
+
+@pytest.mark.filterwarnings("ignore:A function callback")
+def test_two_runs_that_would_wait_for_each_other_do_not():
+    both_began, has_asked = threading.Barrier(2, timeout=30), threading.local()
+
+    def ask_the_other(inputs):
+        if not vars(has_asked):
+            has_asked.yes = True
+            both_began.wait()
+            pair[1 - inputs["n"]].kickoff()
+        return inputs
+
+    def serve(n):
+        with use(user=NAMES[n]):
+            pair[n].kickoff({"n": n})
+
+    pair = [crew(before_kickoff_callbacks=[ask_the_other]) for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        errors = [each.exception(30) for each in [pool.submit(serve, n) for n in range(2)]]
+    assert [each.code for each in errors if each] == ["busy"]
+    assert (turns._turns, turns._waiting) == ({}, {})
+
+
+@pytest.mark.filterwarnings("ignore:A function callback")
+def test_a_second_stream_of_one_crew_says_why_it_cannot_run():
+    def read_bobs(_):
+        with ThreadPoolExecutor() as pool:
+            errors.append(pool.submit(list, bobs).exception(10))
+
+    one, errors = crew(stream=True, after_kickoff_callbacks=[lambda out: read_bobs(out) or out]), []
+    with use(user="bob"):
+        bobs = one.kickoff()
+    with use(user="ann"):
+        list(one.kickoff())
+    assert [each.code for each in errors] == ["busy"]
 
 
 def test_replay_is_refused_since_its_outputs_may_be_anyones():

@@ -48,15 +48,18 @@ class Run:
     removed: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RecordState:
     """A record at one time. One that is not a CrewAI memory, such as a note, has no scope."""
 
-    content: str = field(repr=False)
-    # An LLM chooses these from the content.
-    scope: str | None = field(repr=False)
-    categories: list[str] = field(repr=False)
-    metadata: dict[str, Any] = field(repr=False)
+    content: str
+    scope: str | None
+    categories: list[str]
+    metadata: dict[str, Any]
+
+    def __repr__(self) -> str:
+        # An LLM chooses the other fields from the content, so they are hidden too.
+        return "RecordState(content=<hidden>)"
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,7 @@ def revert(
     A record that has changed since is left as it is and reported, unless `force` is set.
     """
     if (run_id is None) == (since is None):
-        raise WarmError("revert takes either a run's id or since=, and not both")
+        raise WarmError("revert takes either a run's id or since=, as in revert(runs()[0].id)")
     target = {"run": _checked_id(run_id)} if since is None else {"since": _timestamp(since)}
     config = current_or_env()
     reply = _write(config, "revert", {**target, "force": force, "dry_run": dry_run})

@@ -60,7 +60,9 @@ def use(config: WarmConfig = _NOT_GIVEN, *, user: str = _NOT_GIVEN) -> Block:
     the block has no user, and works on the crew's own memory, which every user recalls.
     """
     if config is not _NOT_GIVEN and not isinstance(config, WarmConfig):
-        raise WarmError(f"use takes a WarmConfig, not {type(config).__name__}")
+        raise WarmError(
+            f"use takes a WarmConfig, not {type(config).__name__}; for a user, write use(user=...)"
+        )
     return Block(None if config is _NOT_GIVEN else config, None if user is _NOT_GIVEN else User.named(user))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -127,8 +127,7 @@ def _record(row: dict[str, Any]) -> MemoryRecord:
             metadata=_METADATA.validate_python(json.loads(row["metadata_str"] or "{}")),
             importance=row.get("importance", 0.5),
             created_at=layout.to_datetime(row["created_at"]),
-            # The import is a write. With the row's own time, retention could erase the record at once.
-            last_accessed=datetime.now(timezone.utc),
+            last_accessed=layout.to_datetime(row["last_accessed"]),
             embedding=_vector(row),
             source=row.get("source") or None,
             private=bool(row.get("private")),

@@ -18,6 +18,7 @@ from crewai.memory.memory_scope import MemoryScope, MemorySlice
 from warm_crewai._client.tenant import current, require_tenant
 from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.knowledge import copying, reload_changed_files, setting_knowledge
+from warm_crewai._crewai.leftovers import with_templates
 from warm_crewai._crewai.owners import (
     agents_of,
     knowledge_of,
@@ -108,7 +109,7 @@ def _keeping_views(copy: Method) -> Method:
             copied, memory = copy(agent, *args, **kwargs), memory_of(agent)
         if memory and isinstance(copied.memory, MemoryScope | MemorySlice):
             copied.memory.bind(memory)
-        return copied
+        return with_templates(agent, copied)
 
     return copy_with_view
 

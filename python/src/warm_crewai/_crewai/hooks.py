@@ -20,12 +20,13 @@ from warm_crewai._crewai import (
     leftovers,
     local,
     streams,
+    turns,
 )
 from warm_crewai._crewai.compatibility import require_compatible
 from warm_crewai._crewai.factories import MemoryFactory, knowledge_storage
 from warm_crewai._crewai.patching import Patch, apply, undo_all
 
-_MODULES = agents, caches, checkpoints, crews, flows, kickoff, knowledge, leftovers, streams
+_MODULES = agents, caches, checkpoints, crews, flows, kickoff, knowledge, leftovers, streams, turns
 _MEMORY_FACTORY = MemoryFactory()
 
 _earlier_factories: list[tuple[Any, Any]] = []

@@ -7,7 +7,7 @@ set a context for the run.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from crewai.lite_agent import LiteAgent
 
 from warm_crewai._client.origin import in_a_run
 from warm_crewai._client.steps import in_thread
+from warm_crewai._client.tenant import has_users
 from warm_crewai._crewai import agents
 from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.crews import in_own_tenant
@@ -61,6 +62,14 @@ def _awaitable(method: Method, is_task: bool = False) -> Method:
     return kickoff
 
 
+def _waiting_on_the_loop(method: Method) -> Method:
+    async def kickoff(crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
+        async with awaiting_turn(crew) if has_users() and not _streams(crew) else nullcontext():
+            return await method(crew, *args, **kwargs)
+
+    return kickoff
+
+
 def _for_each(method: Method) -> Method:
     def kickoff(crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
         with _running_copies(crew) as run:
@@ -72,6 +81,9 @@ def _for_each(method: Method) -> Method:
 
 def _for_each_async(method: Method) -> Method:
     async def kickoff(crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
+        # It begins with copies, which cannot wait for a run on this loop.
+        async with awaiting_turn(crew, only_reads=True):
+            pass
         with _running_copies(crew) as run:
             outputs = await method(crew, *args, **kwargs)
         return run.checked(outputs) if run else outputs
@@ -157,11 +169,13 @@ def _streams(owner: object) -> bool:
 
 REASON = "CrewAI hides a failed save or search"
 _BLOCKS = "an async kickoff calls this on the event loop, and it waits for the storage"
+_FILLS_POOL = "users who wait in the loop's few threads would leave none for the run that they wait for"
 _waiting = around(lambda _: yielding_to_loop())
 PATCHES = [
     Patch(Crew, "kickoff", _blocking, REASON),
     Patch(Crew, "replay", lambda replay: around(replaying)(_blocking(replay)), REASON),
     Patch(Crew, "akickoff", _awaitable, REASON, is_async=True),
+    Patch(Crew, "kickoff_async", _waiting_on_the_loop, _FILLS_POOL, is_async=True),
     Patch(Crew, "kickoff_for_each", _for_each, REASON),
     Patch(Crew, "kickoff_for_each_async", _for_each_async, REASON, is_async=True),
     Patch(Crew, "akickoff_for_each", _for_each_async, REASON, is_async=True),

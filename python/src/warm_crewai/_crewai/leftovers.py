@@ -9,16 +9,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 
-from crewai import Agent, Crew, Task
+from crewai import Agent, Crew, Flow, Task
 from crewai.agents.cache.cache_handler import CacheHandler
 
 from warm_crewai._client.tenant import current_digest, has_users
+from warm_crewai._crewai import flow_state
 from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.owners import members_of
-from warm_crewai._crewai.patching import Patch, around, private_state
+from warm_crewai._crewai.patching import Method, Patch, around, private_state
 from warm_crewai._errors import WarmError, reported
+
+T = TypeVar("T")
 
 _LAST_USER = "_warm_last_user"
 _ONLY_USER = "_warm_only_user"
@@ -66,6 +69,8 @@ def clearing(owner: object, parts: list[Any]) -> Iterator[None]:
     for part in parts:
         if last_user_of(part) not in (None, digest):
             _drop_outputs(part)
+        elif digest and isinstance(part, Flow) and last_user_of(part) is None:
+            flow_state.note_start(part)
         # Another crew's task is only read, and its output stays whose it was.
         if not isinstance(part, Task) or any(part is each for each in getattr(owner, "tasks", ())):
             private_state(part)[_LAST_USER] = digest
@@ -78,6 +83,8 @@ def clearing(owner: object, parts: list[Any]) -> Iterator[None]:
         yield
     finally:
         for part, state in before:
+            if isinstance(part, Flow):
+                flow_state.note_end(part)
             for name, value in state.items():
                 (private_state(part) if name.startswith("_") else vars(part))[name] = value
         # The run may have made a manager.
@@ -104,6 +111,8 @@ def _drop_outputs(part: Any) -> None:
         part.output = None
     elif isinstance(part, Agent):
         part.agent_executor, part._last_messages = None, []
+    elif isinstance(part, Flow):
+        flow_state.put_back(part)
 
 
 def _use_new_cache(parts: list[Any]) -> None:
@@ -116,12 +125,22 @@ def _use_new_cache(parts: list[Any]) -> None:
             part.set_cache_handler(cache)
 
 
+def with_templates(original: object, copied: T) -> T:
+    """CrewAI's copy takes the last inputs for its templates, so it would ignore a user's own."""
+    if has_users():
+        templates = {k: value for k, value in private_state(original).items() if k.startswith(_TEMPLATES)}
+        private_state(copied).update(templates)
+    return copied
+
+
+def _keeping_templates(copy_task: Method) -> Method:
+    return lambda task, /, *args, **kwargs: with_templates(task, copy_task(task, *args, **kwargs))
+
+
 @contextmanager
-def _conversing(agent: Agent) -> Iterator[None]:
-    if private_state(agent).get("_conversation_flow") is None:
-        private_state(agent)[_CONVERSATIONS_USER] = current_digest()
-    elif private_state(agent).get(_CONVERSATIONS_USER) != current_digest():
-        message = "this agent holds another user's conversation; give each user a copy of it"
+def _conversing(owner: Agent | Flow[Any]) -> Iterator[None]:
+    if private_state(owner).setdefault(_CONVERSATIONS_USER, current_digest()) != current_digest():
+        message = f"this {type(owner).__name__} holds another user's conversation; build one for each user"
         raise reported(WarmError(message, code="wrong_user"))
     yield
 
@@ -134,14 +153,18 @@ def replaying(crew: Crew) -> Iterator[None]:
     yield
 
 
-# CrewAI calls conversations experimental, so they may go.
 PATCHES = [
-    Patch(Agent, name, around(_conversing), "an agent has one conversation, whoever speaks")
-    for name in ["as_flow"]
-    if hasattr(Agent, name)
+    Patch(Task, "copy", _keeping_templates, "after a run with no user, copies would repeat its inputs")
+]
+# CrewAI calls conversations experimental, so they may go.
+PATCHES += [
+    Patch(cls, name, around(_conversing), "it has one conversation, whoever speaks")
+    for cls, name in [(Agent, "as_flow"), (Flow, "handle_turn"), (Flow, "stream_turn")]
+    if hasattr(cls, name)
 ]
 EXPECTED = [
     *(Expected(Task, name) for name in ("description", "expected_output", "output", "context")),
     *(Expected(Agent, name) for name in ("tools_results", "_last_messages", "_original_goal")),
     *(Expected(Crew, name) for name in ("_inputs", "_cache_handler")),
+    *flow_state.EXPECTED,
 ]

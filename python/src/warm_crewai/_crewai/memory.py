@@ -124,7 +124,7 @@ class WarmMemory(Memory):
                 matches = crewais_recall(*repaired([query, scope, *question[1:]]), **repaired(unknown))
             if storage.failure:
                 raise storage.failure
-            touch(store, matches)
+            touch(store, [match.record for match in matches])
             return matches
 
         return _reading(binding, search)

@@ -18,7 +18,7 @@ from crewai.events.types.memory_events import (
     MemoryQueryFailedEvent,
     MemoryQueryStartedEvent,
 )
-from crewai.memory.types import MemoryConfig, MemoryMatch
+from crewai.memory.types import MemoryConfig, MemoryMatch, MemoryRecord
 from crewai.memory.unified_memory import Memory
 
 from warm_crewai._client.steps import run
@@ -72,7 +72,7 @@ def hybrid_recall(
         start = time.perf_counter()
         check_embedder()
         matches = _search(memory, store, scopes, question, embedder)
-        touch(store, matches)
+        touch(store, [match.record for match in matches])
         milliseconds = (time.perf_counter() - start) * 1000
         crewai_event_bus.emit(
             memory, MemoryQueryCompletedEvent(results=matches, query_time_ms=milliseconds, **about)
@@ -83,11 +83,11 @@ def hybrid_recall(
     return matches
 
 
-def touch(store: MemoryStore, matches: list[MemoryMatch]) -> None:
+def touch(store: MemoryStore, records: list[MemoryRecord]) -> None:
     """Even for a read-only Memory, or retention would erase what it recalls as unused."""
-    if matches:
-        with suppress(Exception):  # the recall has succeeded
-            store.touch_records([match.record.id for match in matches])
+    if records:
+        with suppress(Exception):  # the recall or the save has succeeded
+            store.touch_records([each.id for each in records])
 
 
 def _search(

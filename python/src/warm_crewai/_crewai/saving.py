@@ -9,6 +9,7 @@ from typing import Any
 from crewai.memory.types import MemoryRecord
 
 from warm_crewai._crewai.consolidation import Consolidating
+from warm_crewai._crewai.recall import touch
 from warm_crewai._errors import EmbedderError, MemoryNotSaved, WarmError, reported
 from warm_crewai._storage import layout
 from warm_crewai._storage.memory import MemoryStore
@@ -74,6 +75,9 @@ class Saving:
                 raise MemoryNotSaved(cause, [each for each in storage.change.records if each.id in refused])
             if refused is not None:
                 break
+        # CrewAI writes nothing for a fact that it already has, and retention would take that for unused.
+        written = {each.id for each in storage.change.records}
+        touch(self.store, [each for each in records if each.id not in written])
         return records
 
 

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager, aclosing, closing
+from contextvars import ContextVar
 from typing import Any
 
 from crewai.types.streaming import StreamingOutputBase, StreamSessionBase
 
 from warm_crewai._client.tenant import has_users, pinning
+from warm_crewai._context import setting
 from warm_crewai._crewai.compatibility import Expected
 from warm_crewai._crewai.patching import Patch, after
 
 Pin = Callable[[], AbstractContextManager[None]]
 _END = object()
+_is_for_a_stream: ContextVar[bool] = ContextVar("warm_crewai_is_for_a_stream", default=False)
+
+
+def is_for_a_stream() -> bool:
+    return _is_for_a_stream.get()
 
 
 def _keep_user(stream: Any) -> None:
@@ -27,7 +34,7 @@ def _keep_user(stream: Any) -> None:
 
 def _read(chunks: Generator[Any, None, None], pin: Pin) -> Generator[Any, None, None]:
     with closing(chunks):
-        with pin():
+        with pin(), setting(_is_for_a_stream, True):
             first = next(chunks, _END)
         if first is not _END:
             yield first
@@ -36,7 +43,7 @@ def _read(chunks: Generator[Any, None, None], pin: Pin) -> Generator[Any, None, 
 
 async def _aread(chunks: AsyncGenerator[Any, None], pin: Pin) -> AsyncGenerator[Any, None]:
     async with aclosing(chunks):
-        with pin():
+        with pin(), setting(_is_for_a_stream, True):
             first = await anext(chunks, _END)
         if first is not _END:
             yield first

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -37,6 +37,10 @@ SEARCHABLE = has(_NO_VECTOR, False)
 OWNER = "warm_owner"
 SHARED = "warm_shared"
 ROOTED = "warm_rooted"
+# And one that `used_at` describes.
+_GIVEN_ACCESS = "warm_given_access"
+# A record that was made just before its write needs no second time.
+_JUST_NOW = timedelta(seconds=1)
 
 
 class Owner(NamedTuple):
@@ -191,8 +195,21 @@ def to_document(record: MemoryRecord, owner: Owner | None = None) -> Document:
     return Document(record.id, metadata, record.content, record.embedding or None)
 
 
+def used_at(document: Document, moment: datetime) -> Document:
+    """Retention goes by LAST_ACCESSED, and must not erase an old record that has just been written.
+
+    The record's own time is kept beside the new one, and is what a read gives until the next recall.
+    """
+    given = document.metadata[LAST_ACCESSED]
+    if _naive_utc(moment) - to_datetime(given) < _JUST_NOW:
+        return document
+    used = to_timestamp(moment)
+    return document._replace(metadata=document.metadata | {LAST_ACCESSED: used, _GIVEN_ACCESS: [used, given]})
+
+
 def to_record(document: Document) -> MemoryRecord:
     stored = document.metadata
+    used, given = stored.get(_GIVEN_ACCESS, (None, None))
     fields = {
         "id": document.id,
         "content": document.text,
@@ -201,7 +218,7 @@ def to_record(document: Document) -> MemoryRecord:
         "metadata": document.under(METADATA_PREFIX),
         "importance": stored.get(IMPORTANCE, 0.5),
         "created_at": to_datetime(stored[CREATED_AT]),
-        "last_accessed": to_datetime(stored[LAST_ACCESSED]),
+        "last_accessed": to_datetime(given if used == stored[LAST_ACCESSED] else stored[LAST_ACCESSED]),
         "embedding": None,
         "source": stored[_SOURCE] or None,
         "private": stored[_PRIVATE],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 
 from crewai.memory.types import MemoryRecord
 
@@ -59,8 +60,8 @@ class Writer:
         self._embedder = embedder
         self._owner = owner
 
-    def apply(self, change: Change) -> Steps[bool]:
-        """Return False, with nothing done, if the change is stale."""
+    def apply(self, change: Change, is_use: bool = True) -> Steps[bool]:
+        """Return False, with nothing done, if the change is stale. A use puts off the records' expiry."""
         for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             ids = [*(each.id for each in change.updates), *change.deletes]
             documents = yield from self._documents.fetch(self._documents.writable(), ids)
@@ -71,9 +72,11 @@ class Writer:
             records = yield from self._embedded([*updates, *change.saves])
             owners = {each.id: Owner.of(each) for each in documents}
             puts = [layout.to_document(each, owners.get(each.id, self._owner)) for each in records]
+            stamps = {each.id: each.metadata[layout.LAST_ACCESSED] for each in documents}
+            now = datetime.now(timezone.utc)
+            puts = [layout.used_at(e, now if is_use else layout.to_datetime(stamps[e.id])) for e in puts]
             # Every update of CrewAI's sets last_accessed. So does a recall, which is why this tries again.
-            stamps = among(layout.LAST_ACCESSED, [each.metadata[layout.LAST_ACCESSED] for each in documents])
-            unchanged = Unchanged(list(stored), stamps)
+            unchanged = Unchanged(list(stored), among(layout.LAST_ACCESSED, list(stamps.values())))
             try:
                 yield from self._documents.write(puts, change.deletes, unchanged, change.history)
                 break
@@ -106,7 +109,8 @@ class Writer:
             records = [each for each in stored if each.content.strip()]
             vectors = yield from embedder.embed([each.content for each in records], dimension)
             updates = [with_vector(each, vector, mark) for each, vector in zip(records, vectors, strict=True)]
-            if (yield from self.apply(Change(updates=updates, shown={e.id: e.content for e in records}))):
+            change = Change(updates=updates, shown={each.id: each.content for each in records})
+            if (yield from self.apply(change, is_use=False)):
                 return len(records)
 
     def _merged(self, stored: MemoryRecord, update: MemoryRecord) -> MemoryRecord:
