@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -55,9 +56,12 @@ func Parse(content []byte) (File, error) {
 	var file File
 	// Windows editors begin UTF-8 files with a byte order mark.
 	content = bytes.TrimPrefix(content, []byte("\ufeff"))
+	if !utf8.Valid(content) {
+		return File{}, errors.New("it is not UTF-8; if it was saved as UTF-16, save it again")
+	}
 	// A misspelt "expires_at" or "disabled" must not leave a key valid.
 	if err := json.Unmarshal(content, &file, json.RejectUnknownMembers(true)); err != nil {
-		return File{}, fmt.Errorf(`not UTF-8 JSON of the form {"keys": [...]}: %s`, describeJSONError(content, err))
+		return File{}, errors.New(describeJSONError(content, err))
 	}
 	return file, file.Validate()
 }

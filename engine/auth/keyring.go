@@ -2,6 +2,7 @@ package auth
 
 import (
 	"crypto/subtle"
+	"fmt"
 	"iter"
 	"maps"
 	"strings"
@@ -49,6 +50,11 @@ func (r *Keyring) Load(content []byte) error {
 	}
 	for _, key := range file.Keys {
 		set.byHash[strings.ToLower(key.Hash)] = key
+	}
+	// Clients take their key from the same variable, so a server easily inherits one from a shell.
+	if key, isMaster := set.byHash[r.masterHash]; isMaster {
+		return fmt.Errorf("WARM_API_KEY holds the key %s, which would then reach every tenant; "+
+			"unset that variable for the server", key.ID)
 	}
 	r.loaded.Store(set)
 	return nil

@@ -53,7 +53,8 @@ func TestABadFileNamesItsFaultAndKeepsTheOldKeys(t *testing.T) {
 	}
 	with := func(old, changed string) string { return strings.Replace(good, old, changed, 1) }
 	for content, want := range map[string]string{
-		``:                            "not UTF-8 JSON",
+		``:                            "line 1: unexpected EOF",
+		"\xff\xfe{\x00}\x00":          "UTF-16",
 		`{}`:                          "exactly one object",
 		good + good:                   "after top-level value",
 		file(entry(""), entry("")):    "used twice",
@@ -78,5 +79,12 @@ func TestABadFileNamesItsFaultAndKeepsTheOldKeys(t *testing.T) {
 		if _, ok := ring.Authenticate(token, time.Now()); !ok || ring.Digest() != auth.Hash(good) {
 			t.Fatalf("the old keys were dropped for %s", content)
 		}
+	}
+}
+
+func TestATenantsKeyCannotAlsoBeTheMasterKey(t *testing.T) {
+	err := auth.NewKeyring(token).Load([]byte(file(entry(""))))
+	if err == nil || !strings.Contains(err.Error(), "WARM_API_KEY holds the key k1") {
+		t.Errorf("got %v", err)
 	}
 }
