@@ -67,6 +67,7 @@ func newRootCommand() *cobra.Command {
 		withBinding(newMCPCommand()),
 		withBinding(withOutputFlag(commands.Runs(program), program.Streams)),
 		withBinding(withOutputFlag(commands.Revert(program), program.Streams)),
+		withBinding(withOutputFlag(commands.ForgetUser(program), program.Streams)),
 		withBinding(commands.Export(program)),
 		withBinding(commands.Import(program)),
 		withBinding(commands.Undo(program)),

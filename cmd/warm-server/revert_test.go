@@ -1,10 +1,12 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"crewmemory.dev/warm-operator/engine/client"
+	"crewmemory.dev/warm-operator/engine/record"
 	"crewmemory.dev/warm-operator/engine/wire"
 	"crewmemory.dev/warm-operator/test/enginetest"
 )
@@ -35,5 +37,21 @@ func TestARunIsFoundAndRevertedInTheLocalUsersName(t *testing.T) {
 	expect(engine.Log(t), `"claimed_caller":"`+localUser()+`"`)
 	_, revert, _ := strings.Cut(strings.TrimSpace(stderr), "To take this revert back: warm-server revert ")
 	passes(t, env, "revert", revert, "--yes")
+	expectDocuments(t, server, 1)
+}
+
+func TestAUserIsForgotten(t *testing.T) {
+	engine := enginetest.Start(t, master)
+	server := connect(t, engine, "master")
+	env := []string{"WARM_URL=http://" + engine.Address, "WARM_API_KEY=master"}
+	for _, user := range []string{"ann", ""} {
+		metadata := fmt.Appendf(nil, `{%q:%q}`, record.UserKey, record.UserDigest(user))
+		must(t, server.Put(t.Context(), wire.Document{ID: new("of " + user), Metadata: metadata, Vector: wire.Vector{1, 0}}))
+	}
+	fails(t, `"user" not set`, env, "forget", "--yes")
+	fails(t, "nobody can be asked", env, "forget", "--user=ann")
+	passes(t, env, "forget", "--user=ann", "--dry-run")
+	expectDocuments(t, server, 2)
+	passes(t, env, "forget", "--user=ann", "--yes")
 	expectDocuments(t, server, 1)
 }

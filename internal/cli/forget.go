@@ -36,10 +36,11 @@ type forgetResult struct {
 
 // andCopies ends a sentence about the deleted records with what else goes.
 func (r forgetResult) andCopies() string {
+	inReplaced := commands.AndFromReplaced(r.InReplaced)
 	if r.InHistory == 0 {
-		return andFromReplaced(r.InReplaced)
+		return inReplaced
 	}
-	return andFromReplaced(r.InReplaced) + ", and " + formatVersions(r.InHistory) + " from its history"
+	return inReplaced + ", and " + commands.FormatVersions(r.InHistory) + " from its history"
 }
 
 func newForgetCommand(streams *terminal.Streams, kube *kubeFlags) *cobra.Command {
@@ -75,7 +76,8 @@ func (c *forgetCommand) run(ctx context.Context, tenant string) error {
 	}
 	defer conn.Close()
 	if user := c.selection.user; user != nil {
-		return forgetUserCommand{streams: c.streams, user: *user, yes: c.yes, dryRun: c.dryRun}.run(ctx, conn)
+		forgetter := commands.UserForgetter{Streams: c.streams, User: *user, Yes: c.yes, DryRun: c.dryRun}
+		return forgetter.Run(ctx, conn.Tenant)
 	}
 	return c.forgetSelection(ctx, conn)
 }
@@ -217,17 +219,6 @@ func (c *forgetCommand) print(result forgetResult, tenant string) error {
 		defer c.streams.Logf("%s had gone or changed in the meantime.", missed)
 	}
 	return c.streams.Printf("%s deleted from %s", terminal.FormatRecords(result.Deleted), from)
-}
-
-func formatVersions(count int64) string {
-	return terminal.FormatPlural(count, "earlier version", "earlier versions")
-}
-
-func andFromReplaced(count int) string {
-	if count == 0 {
-		return ""
-	}
-	return ", and " + terminal.FormatCount(count) + " from the stores that it keeps for undo"
 }
 
 func listIDs(ctx context.Context, engine *engineclient.Client, where wire.Selection) ([]string, error) {

@@ -43,7 +43,7 @@ func (r *replacedCopies) apply(
 // mentionUnreached names each store that may still hold the records, and the command that erases it.
 func (r *replacedCopies) mentionUnreached(ctx context.Context, streams *terminal.Streams) {
 	if r.isReachable() {
-		mentionUnreadable(streams, r.conn, r.unreadable)
+		r.conn.MentionUnreadable(streams, r.unreadable)
 		return
 	}
 	undo := r.conn.CommandLine("undo")
@@ -57,12 +57,5 @@ func (r *replacedCopies) mentionUnreached(ctx context.Context, streams *terminal
 		streams.Logf(tooOld+". Until %s, store %s (%s) may still hold these records, and undo would bring them back. "+
 			"To erase all of that store: %s %[2]s --discard",
 			terminal.FormatTime(store.ExpiresAt), store.Store, terminal.FormatRecords(store.Records), undo)
-	}
-}
-
-func mentionUnreadable(streams *terminal.Streams, conn *connection, stores []string) {
-	for _, store := range stores {
-		streams.Logf("Replaced store %s cannot be read, and may still hold these records. "+
-			"To erase it: %s %[1]s --discard", store, conn.CommandLine("undo"))
 	}
 }

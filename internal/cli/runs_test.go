@@ -74,6 +74,14 @@ func TestRunsAreListedAndShownBeforeAndAfter(t *testing.T) {
 	f.put("limit", "overwritten", "")
 	f.expectNone(f.succeed("runs", "acme", "bad").out, "dollars")
 
+	for _, run := range []string{"older", "newer"} {
+		f.consolidate(run, new(" ann"), nil, document(run, "", ""))
+	}
+	f.expectNone(f.succeed("runs", "acme", "--user=ann").out, "first", "older")
+	newest := f.succeed("runs", "acme", "--user= ann", "--limit=1")
+	f.expect(newest.out+newest.err, `newer support " ann"`, "Showing the newest 1")
+	f.expectNone(newest.out, "older")
+
 	f.fail("has no such run", "runs", "acme", "absent")
 	f.fail("must not be empty", "runs", "acme", "")
 	f.fail("must not be negative", "runs", "acme", "--limit=-1")

@@ -64,8 +64,8 @@ func TestForgettingAUserCountsAsksAndSaysWhatRemains(t *testing.T) {
 	}
 	f.expect(f.succeed("forget", "acme", "--user", ann, "--yes").out, "Found nothing of that user")
 
-	got := decode[forgetUserResult](f, "forget", "acme", "--user=", "--yes")
-	if diff := cmp.Diff(forgetUserResult{Documents: 1}, got); diff != "" {
+	got := decode[commands.ForgetUserResult](f, "forget", "acme", "--user=", "--yes")
+	if diff := cmp.Diff(commands.ForgetUserResult{Documents: 1}, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 	f.expectIDs("crew", "list", "acme")

@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -184,7 +185,7 @@ func (c *revertCommand) listSkipped(result RevertResult) {
 	}
 	c.streams.Logf("It leaves %s:", terminal.FormatRecords(result.Skipped))
 	for _, skipped := range shown {
-		c.streams.Logf("  %s %s: %s", skipped.Kind, skipped.ID, describeSkip(skipped))
+		c.streams.Logf("  %s %s: %s", skipped.Kind, cmp.Or(skipped.ID, "(id no longer kept)"), describeSkip(skipped))
 	}
 	if more := result.Skipped - int64(len(shown)); more > 0 {
 		c.streams.Logf("  … and %d more", more)

@@ -48,6 +48,8 @@ var errEmptyRun = errors.New("the run's id must not be empty")
 type runsCommand struct {
 	streams *terminal.Streams
 	limit   int
+	// user is nil without --user. The empty string is a name too.
+	user *string
 }
 
 // Runs returns the command that lists runs, or shows what one has changed.
@@ -65,6 +67,10 @@ func Runs(p Program) *cobra.Command {
 		},
 	}
 	cmd.Flags().IntVar(&c.limit, "limit", 50, "The most runs or changes to show; 0 shows all")
+	cmd.Flags().Func("user", "List only the runs for the end user of this `name`", func(name string) error {
+		c.user = &name
+		return nil
+	})
 	return cmd
 }
 
@@ -92,12 +98,21 @@ func (c *runsCommand) run(cmd *cobra.Command, p Program, name string, args []str
 func (c *runsCommand) list(ctx context.Context, tenant *Tenant) error {
 	var runs []Run
 	more, err := c.readPages(func(size int, cursor string) (int, string, error) {
-		page, err := tenant.Runs(ctx, size, cursor)
-		for _, run := range page.Runs {
-			runs = append(runs, Run(run))
+		if c.user != nil {
+			size = wire.MaxPage // most of it may be other users'
 		}
-		return len(page.Runs), page.Next, err
+		page, err := tenant.Runs(ctx, size, cursor)
+		known := len(runs)
+		for _, run := range page.Runs {
+			if c.user == nil || (run.User != nil && *run.User == *c.user) {
+				runs = append(runs, Run(run))
+			}
+		}
+		return len(runs) - known, page.Next, err
 	})
+	if c.limit > 0 && len(runs) > c.limit {
+		runs, more = runs[:c.limit], true
+	}
 	switch {
 	case err != nil:
 		return err
@@ -187,8 +202,8 @@ func runTable(isWide bool) *terminal.Table[Run] {
 		if r.User == nil {
 			return ""
 		}
-		// The quotes show a name that is empty, or has spaces at its ends.
-		return `"` + fit(*r.User) + `"`
+		// The quotes show a name that is empty, or has spaces at its ends. It is not shortened, since forget needs it.
+		return `"` + *r.User + `"`
 	})
 	table.Add("STARTED", func(r Run) string { return terminal.FormatTime(r.Started) })
 	table.Add("ADDED", func(r Run) string { return terminal.FormatCount(r.Added) })

@@ -7,6 +7,7 @@ import (
 
 	"crewmemory.dev/warm-operator/engine/client"
 	"crewmemory.dev/warm-operator/engine/wire"
+	"crewmemory.dev/warm-operator/internal/terminal"
 )
 
 // Tenant is a connection to one tenant, which must be closed.
@@ -63,4 +64,12 @@ func (t *Tenant) ExplainHistoryError(err error) error {
 		return errNoHistory
 	}
 	return client.WithoutURL(err)
+}
+
+// MentionUnreadable names the replaced stores that a delete could not reach.
+func (t *Tenant) MentionUnreadable(streams *terminal.Streams, stores []string) {
+	for _, store := range stores {
+		streams.Logf("Replaced store %s cannot be read, and may still hold these records. "+
+			"To erase it: %s %[1]s --discard", store, t.CommandLine("undo"))
+	}
 }

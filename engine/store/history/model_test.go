@@ -343,7 +343,8 @@ func (tr *trial) someBatch() (batch store.Batch) {
 		for range max(0, tr.random.IntN(most+3)-2) {
 			tr.made++
 			r := record.Record{Key: tr.someKey(), Text: fmt.Sprintf("<text %d>", tr.made)}
-			r.Metadata = fmt.Appendf(nil, `{"n":%d,"warm_user":%s}`, tr.made, []string{`"a"`, `"b"`, `["a"]`}[tr.made%3])
+			user := []string{`"a"`, `"b"`, `["a"]`}[tr.made%3]
+			r.Metadata = fmt.Appendf(nil, `{"n":%d,"warm_user":%s}`, tr.made, user)
 			if r.Kind == record.Document {
 				r.Vector = []float32{1, float32(tr.made)}
 			}
