@@ -124,6 +124,8 @@ func TestTheReadmeLinksToEveryPage(t *testing.T) {
 }
 
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
+	// A heading's anchor leaves these out.
+	dropped := strings.NewReplacer("'", "", ".", "")
 	all := pages(t)
 	for path, page := range all {
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(page, -1) {
@@ -132,7 +134,7 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 				target = filepath.Join(filepath.Dir(path), link[1])
 			}
 			heading := regexp.MustCompile(`(?mi)^#+ ` + strings.ReplaceAll(link[2], "-", `\W+`) + `$`)
-			hasHeading := link[2] == "" || heading.MatchString(strings.ReplaceAll(all[target], "'", ""))
+			hasHeading := link[2] == "" || heading.MatchString(dropped.Replace(all[target]))
 			if _, err := os.Stat(root + target); err != nil || !hasHeading {
 				t.Errorf("%s: nothing is at %s", path, link[0])
 			}
