@@ -46,7 +46,8 @@ func TestAUserIsForgotten(t *testing.T) {
 	env := []string{"WARM_URL=http://" + engine.Address, "WARM_API_KEY=master"}
 	for _, user := range []string{"ann", ""} {
 		metadata := fmt.Appendf(nil, `{%q:%q}`, record.UserKey, record.UserDigest(user))
-		must(t, server.Put(t.Context(), wire.Document{ID: new("of " + user), Metadata: metadata, Vector: wire.Vector{1, 0}}))
+		document := wire.Document{ID: new("of " + user), Metadata: metadata, Vector: wire.Vector{1, 0}}
+		must(t, server.Put(t.Context(), document))
 	}
 	fails(t, `"user" not set`, env, "forget", "--yes")
 	fails(t, "nobody can be asked", env, "forget", "--user=ann")

@@ -35,7 +35,7 @@ func (c *cursor) seek(wanted uint32) tally {
 		if (data[0]|data[1])&0x80 != 0 {
 			gap, c.found, size = longPosting(data)
 		}
-		c.at = skip{c.at.entry + gap, c.at.offset + uint32(size)} //nolint:gosec // two varints
+		c.at = skip{c.at.entry + gap, c.at.offset + uint32(size)}
 	}
 	if c.at.entry != wanted {
 		return 0

@@ -31,7 +31,7 @@ func BenchmarkThousandTenants(b *testing.B) {
 func queryThousandTenants(s server) {
 	const tenants, passes = 1000, 2
 	for tenant := range tenants {
-		s.load(fmt.Sprint(tenant), 0, 100)
+		s.load(fmt.Sprint(tenant), 100)
 	}
 	began := time.Now()
 	for i := 0; i < passes*tenants && s.search(fmt.Sprint(i%tenants), i); {

@@ -51,7 +51,8 @@ func startOnPostgres(b *testing.B, dimension int) server {
 }
 
 func startWith(b *testing.B, dimension int, env []string, flags ...string) server {
-	return startCommand(b, dimension, enginetest.Command(b, env, append(flags, fmt.Sprint("--input-dim=", dimension))...))
+	flags = append(flags, fmt.Sprint("--input-dim=", dimension))
+	return startCommand(b, dimension, enginetest.Command(b, env, flags...))
 }
 
 func startCommand(b *testing.B, dimension int, cmd *exec.Cmd) server {
@@ -90,11 +91,12 @@ func (s server) appendDocument(body []byte, i int) []byte {
 	return fmt.Appendf(body, layout, documentID(i), text, i%50, i%20, at, s.vectors[i%len(s.vectors)])
 }
 
-// load sends documents from..to in batches of 256, as WARM's client does.
-func (s server) load(tenant string, from, to int) {
-	for body := []byte(nil); from < to && !s.b.Failed(); from += 256 {
+// load sends documents in batches of 256, as WARM's client does.
+func (s server) load(tenant string, count int) {
+	var body []byte
+	for from := 0; from < count && !s.b.Failed(); from += 256 {
 		body = append(body[:0], '[')
-		for i := from; i < min(from+256, to); i++ {
+		for i := from; i < min(from+256, count); i++ {
 			body = append(s.appendDocument(body, i), ',')
 		}
 		body[len(body)-1] = ']'

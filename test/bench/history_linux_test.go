@@ -40,7 +40,8 @@ func (s server) save(tenant, run string, deleted int, puts ...int) float64 {
 	}
 	body[len(body)-1] = ']'
 	if deleted >= 0 {
-		body = fmt.Appendf(body, `,"delete":{"document_ids":[%q],"filter":{"_warm_collection":""}}`, documentID(deleted))
+		const deletion = `,"delete":{"document_ids":[%q],"filter":{"_warm_collection":""}}`
+		body = fmt.Appendf(body, deletion, documentID(deleted))
 	}
 	return s.timed(tenant, write, append(body, '}'), fmt.Sprintf(`"added":%d`, len(puts)),
 		wire.IdempotencyKeyHeader, fmt.Sprint(run, "-", puts[0]), wire.HistoryHeader, wire.HistoryKeep,
@@ -84,8 +85,8 @@ func BenchmarkHistory(b *testing.B) {
 	program := enginetest.BuildCommit(b, *beforeHistory)
 	onBothStores(b, historyDimension, func(b *testing.B, start func(string) server) {
 		before, now := start(program), start("")
-		before.load("crew", 0, records)
-		now.load("crew", 0, records)
+		before.load("crew", records)
+		now.load("crew", records)
 		both := func(name string, call func(s server, i int) float64) {
 			compare(b, name, calls,
 				func(i int) float64 { return call(before, i) }, func(i int) float64 { return call(now, i) })

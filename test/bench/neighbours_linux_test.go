@@ -35,9 +35,9 @@ func BenchmarkNeighbours(b *testing.B) {
 		b.Run(store.name, func(b *testing.B) {
 			s := store.start(b, 384)
 			noisy := []string{"noisy-1", "noisy-2", "noisy-3", "noisy-4"}
-			s.load("quiet", 0, quietRecords)
+			s.load("quiet", quietRecords)
 			for _, tenant := range noisy {
-				s.load(tenant, 0, noisyRecords)
+				s.load(tenant, noisyRecords)
 			}
 			for _, n := range noises {
 				for _, count := range []int{1, len(noisy)} {

@@ -41,7 +41,8 @@ func BenchmarkUsers(b *testing.B) {
 	const request = `{"query":%q,"query_vector":%s,"top_k":10,"explain":true,` +
 		`"time":{"key":"crew_created_at"},"number":{"key":"crew_importance"},"filter":{"$and":[` +
 		`{"$or":[{"warm_user":%q,"warm_user_collection":""},{"_warm_collection":""}]},` +
-		`{"crew_scope":{"$exists":true}},{"crew_s_1":true},{"crew_private":false},{"crew_no_vector":{"$exists":false}}]}}`
+		`{"crew_scope":{"$exists":true}},{"crew_s_1":true},{"crew_private":false},` +
+		`{"crew_no_vector":{"$exists":false}}]}}`
 	s := start(b, 384)
 	s.loadUsers("few", few)
 	s.loadUsers("many", many)
