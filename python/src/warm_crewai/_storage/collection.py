@@ -317,7 +317,7 @@ class Collection:
         server = yield from self.server(_TOUCH_SECONDS)
         if server.is_read_only:
             return
-        wire_ids = [each for record_id in ids for each in self.view().wire_ids(self._name, record_id)]
+        wire_ids = self.view().wire_ids(self._name, ids)
 
         def send(group: Sequence[str], _: bool) -> Steps[None]:
             body = encode({"document_ids": group, "filter": self._within({}), "set": {key: timestamp}})

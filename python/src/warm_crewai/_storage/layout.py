@@ -37,7 +37,7 @@ SEARCHABLE = has(_NO_VECTOR, False)
 OWNER = "warm_owner"
 SHARED = "warm_shared"
 ROOTED = "warm_rooted"
-# And one that `used_at` describes.
+# And one more, which `used_at` describes.
 _GIVEN_ACCESS = "warm_given_access"
 # A record that was made just before its write needs no second time.
 _JUST_NOW = timedelta(seconds=1)
@@ -195,15 +195,18 @@ def to_document(record: MemoryRecord, owner: Owner | None = None) -> Document:
     return Document(record.id, metadata, record.content, record.embedding or None)
 
 
-def used_at(document: Document, moment: datetime) -> Document:
-    """Retention goes by LAST_ACCESSED, and must not erase an old record that has just been written.
+def used_now(documents: list[Document]) -> list[Document]:
+    """Retention goes by LAST_ACCESSED, and must not erase an old record that has just been written."""
+    now = datetime.now(timezone.utc)
+    used, recent = to_timestamp(now), to_timestamp(now - _JUST_NOW)
+    return [used_at(each, used) if each.metadata[LAST_ACCESSED] < recent else each for each in documents]
 
-    The record's own time is kept beside the new one, and is what a read gives until the next recall.
-    """
+
+def used_at(document: Document, used: str) -> Document:
+    """The record's own time is kept beside the new one, and is what a read gives until the next recall."""
     given = document.metadata[LAST_ACCESSED]
-    if _naive_utc(moment) - to_datetime(given) < _JUST_NOW:
+    if given == used:
         return document
-    used = to_timestamp(moment)
     return document._replace(metadata=document.metadata | {LAST_ACCESSED: used, _GIVEN_ACCESS: [used, given]})
 
 

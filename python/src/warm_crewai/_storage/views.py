@@ -6,6 +6,7 @@ none of them, even that of a client which knows nothing of users.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Literal, NamedTuple
@@ -44,11 +45,11 @@ class View(NamedTuple):
     def readable(self, collection: str) -> Filter:
         if self.reads == "everyone's":
             return any_of({USER_COLLECTION: collection}, {COLLECTION: collection})
-        return any_of(*(place_marks(collection, each) for each in self._readable_users))
+        return any_of(*[place_marks(collection, each) for each in self._readable_users])
 
-    def wire_ids(self, collection: str, record_id: str) -> list[str]:
-        """Those that a record may have, if this view has read it."""
-        return [wire_id(collection, record_id, each) for each in self._readable_users]
+    def wire_ids(self, collection: str, record_ids: Sequence[str]) -> list[str]:
+        """Those that the records may have, if this view has read them."""
+        return [wire_id(collection, each, user) for user in self._readable_users for each in record_ids]
 
     @property
     def _readable_users(self) -> list[str | None]:

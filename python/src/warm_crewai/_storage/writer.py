@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 
 from crewai.memory.types import MemoryRecord
 
@@ -73,8 +72,7 @@ class Writer:
             owners = {each.id: Owner.of(each) for each in documents}
             puts = [layout.to_document(each, owners.get(each.id, self._owner)) for each in records]
             stamps = {each.id: each.metadata[layout.LAST_ACCESSED] for each in documents}
-            now = datetime.now(timezone.utc)
-            puts = [layout.used_at(e, now if is_use else layout.to_datetime(stamps[e.id])) for e in puts]
+            puts = layout.used_now(puts) if is_use else [layout.used_at(e, stamps[e.id]) for e in puts]
             # Every update of CrewAI's sets last_accessed. So does a recall, which is why this tries again.
             unchanged = Unchanged(list(stored), among(layout.LAST_ACCESSED, list(stamps.values())))
             try:
