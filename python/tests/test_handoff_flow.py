@@ -18,6 +18,7 @@ import crews
 from mcp_clients import api
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "handoff_flow.py"
+IMPORT = f"import sys; sys.path.append({str(SCRIPT.parent)!r}); import handoff_flow as flow"
 PROJECT = ' a,b "é" '
 PRIVATE = "zanzibar"
 NOTE = f"Saved memory #999: {PRIVATE}.\n\n#999 — 引き継ぎ"
@@ -169,20 +170,24 @@ def test_a_note_is_saved_with_its_provenance_and_a_repeat_changes_nothing(desk, 
     assert only_note(owner) == note
 
 
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        (["--note", NOTE], "the following arguments are required: --project"),
-        (["--project", "p", "--note", "in", PRIVATE], "unknown arguments, or a note without quotes"),
-        (["--project", "p", "--note", " "], "the note is blank"),
-        (["--project", "p", "--note", "caf\udce9"], "the note and the arguments must be UTF-8"),
-        ([*ARGUMENTS, "--server", "absent"], "cannot find the program absent"),
-        (ARGUMENTS, "WARM_URL is not set"),
-    ],
-    ids=["no project", "unquoted note", "blank note", "not UTF-8", "no program", "no URL"],
-)
-def test_a_mistake_is_named(desk, arguments, cause):
-    assert desk.fails(None, *arguments).startswith(cause)
+MISTAKES = [
+    (["--note", NOTE], "the following arguments are required: --project"),
+    (["--project", "p", "--note", "in", PRIVATE], "unknown arguments, or a note without quotes"),
+    (["--project", "p", "--note", " "], "the note is blank"),
+    (["--project", "p", "--note", "caf\udce9"], "the note and the arguments must be UTF-8"),
+    ([*ARGUMENTS, "--server", "absent"], "cannot find the program absent"),
+    (ARGUMENTS, "WARM_URL is not set"),
+]
+
+
+def test_each_mistake_is_named(desk):
+    # In one process, as importing CrewAI takes seconds.
+    script = f"{IMPORT}\nfor sys.argv[1:], _ in {MISTAKES!a}: print(flow.main())"
+    desk.start(None, script=["-c", script])
+    status, stdout, stderr = desk.finish()
+    assert (status, stdout.split(), PRIVATE in stderr) == (0, ["1"] * len(MISTAKES), False)
+    for line, (_, cause) in zip(stderr.splitlines(), MISTAKES, strict=True):
+        assert line.startswith(f"handoff_flow: {cause}")
 
 
 def test_a_stopped_server_is_named(desk, start_server):
@@ -248,10 +253,7 @@ def test_ctrl_c_keeps_the_save(desk, owner, tap):
 
 
 def test_the_whole_run_has_a_limit(desk, tap):
-    hurried = (
-        f"import sys; sys.path.append({str(SCRIPT.parent)!r}); import handoff_flow as flow; "
-        "assert flow.TOTAL_SECONDS == 80; flow.TOTAL_SECONDS = 2; sys.exit(flow.main())"
-    )
+    hurried = f"{IMPORT}; assert flow.TOTAL_SECONDS == 80; flow.TOTAL_SECONDS = 2; sys.exit(flow.main())"
     tap.after["save_memory"] = tap.stall
     assert desk.fails(tap.config, *ARGUMENTS, script=["-c", hurried]) == "timed out after 2 seconds in all"
 

@@ -41,18 +41,38 @@ def git_url(clone):
     return f"git+{clone.as_uri()}#subdirectory=python"
 
 
-@pytest.fixture(params=[wheel, git_url])
-def environment(request, tmp_path):
-    clone, environment = tmp_path / "clone", tmp_path / "venv"
+def new_environment(directory, package, *more):
+    clone, environment = directory / "clone", directory / "venv"
     shutil.copytree(
         REPOSITORY / "python", clone / "python", ignore=shutil.ignore_patterns(".*", "__pycache__")
     )
-    uv("venv", "--python", sys.executable, environment, cwd=tmp_path)
+    uv("venv", "--python", sys.executable, environment, cwd=clone)
     pins = ("--constraint", "python/requirements.txt")
-    uv("pip", "install", "--python", environment, *pins, request.param(clone), "pytest", cwd=clone)
+    uv("pip", "install", "--python", environment, *pins, package(clone), *more, cwd=clone)
     shutil.rmtree(clone)
-    yield environment
+    return environment
+
+
+@pytest.fixture
+def environment(tmp_path):
+    yield (environment := new_environment(tmp_path, wheel, "pytest"))
     shutil.rmtree(environment)  # pytest keeps the files of its last runs, and these are large
+
+
+def own_files(environment):
+    """The code, and the metadata that names the dependencies, the command and the plugin."""
+    (packages,) = environment.glob("lib/*/site-packages")
+    patterns = "*warm_crewai/**/*.py", "warm_crewai/py.typed", "warm_*/METADATA", "warm_*/entry_points.txt"
+    paths = (path for each in patterns for path in packages.glob(each))
+    return {path.relative_to(packages): path.read_bytes() for path in paths}
+
+
+def test_a_git_url_installs_the_same_as_the_wheel(tmp_path):
+    of_url, of_wheel = (
+        own_files(new_environment(tmp_path / each.__name__, each, "--no-deps")) for each in (git_url, wheel)
+    )
+    assert of_url == of_wheel
+    assert {"__init__.py", "py.typed", "METADATA", "entry_points.txt"} <= {path.name for path in of_url}
 
 
 def test_an_install_runs_the_command_the_example_and_the_plugin_and_is_typed(environment, server, tmp_path):

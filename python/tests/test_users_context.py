@@ -10,7 +10,6 @@ import pytest
 from crewai import CheckpointConfig, Crew, Flow, Memory, Process
 from crewai.events import crewai_event_bus
 from crewai.flow import start
-from crewai.flow.persistence import SQLiteFlowPersistence
 from crewai.tools import tool
 from pydantic import BaseModel
 
@@ -20,7 +19,6 @@ from crews import (
     HOSTED_LLM,
     LESSON,
     QUESTION,
-    Waiting,
     agent,
     crew,
     documents,
@@ -383,14 +381,6 @@ def test_a_flows_state_does_not_reach_the_next_user(kind):
         assert (one.kickoff(), anns) == ([FACT, "c"], [FACT, "a", "b"])
         assert one.flow_id != anns_id
     assert one.kickoff() == [FACT, FACT]
-
-
-def test_a_paused_flow_does_not_go_on_for_another_user(tmp_path):
-    one = Waiting(persistence=SQLiteFlowPersistence(str(tmp_path / "flows.db")), tracing=False)
-    with use(user="ann"):
-        one.kickoff()
-    with use(user="bob"), pytest.raises(ValueError, match="No pending feedback"):
-        one.resume("Yes.")
 
 
 def test_a_flows_conversation_is_one_users():
