@@ -196,15 +196,14 @@ func (s sharedServer) sendUntilAccepted(t *testing.T, first line, request string
 	}
 }
 
+// This runs alone. A server that other tests starve of CPU takes its own delays for stalled requests.
 func TestEveryRequestOfABurstIsAnswered(t *testing.T) {
-	t.Parallel()
 	const burst = 400
 	for name, tenantOf := range map[string]func(int) string{
 		"one tenant":   func(int) string { return "t" },
 		"many tenants": func(i int) string { return fmt.Sprint("t", i/2) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			s := startShared(t, false, "--max-connections=128")
 			lines := generate(burst, func(int) line { return s.dial(t) })
 			inParallel(t, burst, func(i int) error {
