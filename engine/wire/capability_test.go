@@ -21,7 +21,7 @@ var (
 	sinceVersion020 = []wire.Capability{
 		"long_text", "partial_query", "write_check", "recall", "children", "storage_guard", "jobs", "merge",
 		"replaced_delete", "model_change", "touch", "postgres_ca",
-		"accepted_loss",
+		"accepted_loss", "history", "retention",
 	}
 )
 

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from crewai import BaseLLM, Memory
 from crewai.events.event_listener import event_listener
-from crewai.flow.flow import Flow, start
+from crewai.flow.flow import Flow, FlowState, start
 from crewai.memory.types import MemoryRecord
+from pydantic import Field
 
 import warm_crewai
 
@@ -40,6 +41,10 @@ class MergingLLM(BaseLLM):
         )
 
 
+class Contents(FlowState):
+    contents: list[str] = Field(default_factory=list)
+
+
 def serve() -> None:
     # Its panels would go to standard output, from a thread that takes the interpreter from the saves.
     event_listener.formatter.verbose = False
@@ -51,11 +56,11 @@ def serve() -> None:
     memory = Memory(llm=MergingLLM(model="scripted"), embedder=embed, root_scope="/")
     fresh = (f"new-{i} {FILLER}" for i in count())
 
-    class Saving(Flow[dict[str, Any]]):
+    class Saving(Flow[Contents]):
         @start()
         def save(self) -> list[float]:
             seconds = []
-            for content in self.state["contents"]:
+            for content in self.state.contents:
                 began = time.perf_counter()
                 memory.remember(content, scope="/", categories=["facts"], importance=0.5)
                 seconds.append(time.perf_counter() - began)
