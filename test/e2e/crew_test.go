@@ -120,7 +120,8 @@ func TestTheExampleJobRunsWithAReadOnlyRoot(t *testing.T) {
 		return found
 	}
 	enginetest.Eventually(t, func() error {
-		if memories, knowledge := count(crewlayout.Memory), count(crewlayout.Knowledge); memories > 0 || knowledge == 0 {
+		memories, knowledge := count(crewlayout.Memory), count(crewlayout.Knowledge)
+		if memories > 0 || knowledge == 0 {
 			return fmt.Errorf("there are %d memories, and %d pieces of knowledge", memories, knowledge)
 		}
 		return nil
