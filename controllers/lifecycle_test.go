@@ -206,8 +206,9 @@ func (l *lifecycle) serveEveryTenant() {
 		delete(l.saved, name)
 	}
 	l.await(func() error {
-		if l.findCrew().Status.MissingData != nil {
-			l.startEmpty(l.findCrew())
+		// It is read once, since the operator may clear the loss at any moment.
+		if crew := l.findCrew(); crew.Status.MissingData != nil {
+			l.acceptLoss(crew, crew.Status.MissingData.ID)
 		}
 		for _, name := range lifecycleTenants {
 			if err := l.isReady(l.findTenant(name)); err != nil {

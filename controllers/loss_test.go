@@ -39,7 +39,11 @@ func (s *tenancy) awaitLoss(tenant *v1alpha1.MemoryTenant, cause string) {
 // startEmpty gives up the missing records of the CrewMemory, or of one tenant.
 func (s *tenancy) startEmpty(resource client.Object) {
 	s.T.Helper()
-	loss := kubetest.Get[v1alpha1.CrewMemory](s.Namespace, s.crew.Name).Status.MissingData.ID
+	s.acceptLoss(resource, kubetest.Get[v1alpha1.CrewMemory](s.Namespace, s.crew.Name).Status.MissingData.ID)
+}
+
+func (s *tenancy) acceptLoss(resource client.Object, loss string) {
+	s.T.Helper()
 	s.Must(s.Patch(resource,
 		fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, v1alpha1.AnnotationStartEmpty, loss)))
 }
