@@ -191,6 +191,9 @@ func (s *openSet) load(e *entry) {
 	if e.loadErr == nil {
 		// This may refuse the store in its turn, so it starts after the old refusal has been cleared.
 		e.tenant.StartMaintenance(fair.WithTenant(s.running, e.id))
+	} else if !isRefused {
+		// The cause may have passed by the next request, which must not be given this error.
+		s.requestClose(e)
 	}
 	close(e.loaded)
 	if isRefused {
