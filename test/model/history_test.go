@@ -239,7 +239,6 @@ func (s historyStep) revert() {
 		counts
 		Run     string
 		Skipped []struct{ ID, Reason string } `json:"skipped_records"`
-		Count   int                           `json:"skipped"`
 	}
 	sent := time.Now()
 	s.call("POST revert", body, &reply)
